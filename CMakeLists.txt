@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+file(STRINGS common/version.hpp version_line REGEX "version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(dlaunch VERSION ${version} LANGUAGES CXX)
+
+option(DLAUNCH_TESTS "Build the unit tests" ON)
+option(DLAUNCH_WERROR "Treat warnings as errors" OFF)
+option(DLAUNCH_STATIC_RUNTIME "Link libstdc++ and OpenSSL into dlaunch, which then starts sooner" ON)
+set(DLAUNCH_SANITIZERS "" CACHE STRING "For -fsanitize, as in address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(GNUInstallDirs)
+
+add_subdirectory(common)
+add_subdirectory(rendezvousd)
+add_subdirectory(agent)
+add_subdirectory(launcher)
+add_subdirectory(examples)
+if(DLAUNCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(TARGETS dlaunch rendezvousd)
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs configs TYPE DOC)

@@ -1,0 +1,32 @@
+add_library(dlaunch_agent STATIC
+  agent.cpp
+  children.cpp
+  console.cpp
+  daemon_finder.cpp
+  embedded_daemon.cpp
+  farewell.cpp
+  file_writer.cpp
+  gpus.cpp
+  job_signals.cpp
+  keeper.cpp
+  keeper_main.cpp
+  launched_agent.cpp
+  library_network.cpp
+  lifecycle.cpp
+  line_buffer.cpp
+  line_merger.cpp
+  messages.cpp
+  peer_agent.cpp
+  prober.cpp
+  program.cpp
+  rank_output.cpp
+  rank_plan.cpp
+  rank_processes.cpp
+  rank_store.cpp
+  signal_relay.cpp
+  slurm_variables.cpp
+  socket_owner.cpp
+  store_gate.cpp
+  survey.cpp
+)
+target_link_libraries(dlaunch_agent PUBLIC dlaunch_daemon)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "agent/file_writer.hpp"
+#include "agent/outlet.hpp"
+
+namespace dlaunch {
+
+/// This process's standard output and error.
+class Console final : public Outlet {
+public:
+    /// `reader_gone` is called once if the other end of a pipe is closed, as by `head`.
+    Console(EventLoop& loop, Callback reader_gone);
+
+    void write(int rank, Channel channel, std::string_view bytes) override;
+    void say(const std::string& text) override;
+    [[nodiscard]] bool congested(Channel channel) const override;
+
+    /// Calls back once everything has been written.
+    void when_flushed(Callback flushed);
+
+private:
+    [[nodiscard]] FileWriter& writer(Channel channel) {
+        return channel == Channel::errors && errors_ ? *errors_ : output_;
+    }
+    void watch_for_closed_pipe(EventLoop& loop);
+    void review();
+    void lose_reader();
+
+    Callback reader_gone_;
+    Callback flushed_;
+    FileWriter output_;
+    /// Absent when both streams are one file, whose lines must then be kept apart by one writer.
+    std::optional<FileWriter> errors_;
+    bool warned_ = false;
+    UniqueFd pipe_events_;
+    std::optional<Watch> pipe_watch_;
+    Timer review_;
+};
+
+}  // namespace dlaunch

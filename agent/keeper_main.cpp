@@ -1,0 +1,134 @@
+#include "agent/keeper_main.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+
+#include "agent/children.hpp"
+#include "agent/rank_processes.hpp"
+#include "agent/signal_relay.hpp"
+#include "common/frame.hpp"
+#include "common/overloaded.hpp"
+#include "common/signals.hpp"
+#include "common/transport.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// A plain poll loop: this process must stay small and simple enough never to be the one that fails.
+class KeeperLoop {
+public:
+    KeeperLoop(UniqueFd commands, UniqueFd reports, std::uint64_t rank_descriptor_limit)
+        : commands_{std::move(commands)}, reports_{std::move(reports)}, ranks_{rank_descriptor_limit} {}
+
+    void run() {
+        while (true) {
+            std::array<pollfd, 3> sources{{{commands_.get(), POLLIN, 0},
+                                           {signals_.fd(), POLLIN, 0},
+                                           {unsent_.empty() ? -1 : reports_.get(), POLLOUT, 0}}};
+            const TimePoint deadline = std::min({lease_end_, ranks_.next_deadline(), relay_.next_deadline()});
+            ::poll(sources.data(), sources.size(), poll_timeout(deadline));
+
+            while (const auto signal = signals_.next()) {
+                if (signal->number != SIGCHLD && is_slurm_step_daemon(signal->sender)) {
+                    relay_.witnessed(signal->number, Clock::now());
+                }
+            }
+            if (sources[0].revents != 0 && !read_commands()) return;
+            advance_to(Clock::now());
+        }
+    }
+
+private:
+    bool read_commands() {
+        iovec data{chunk_.data(), chunk_.size()};
+        alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
+        msghdr header{
+            .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+        const ssize_t got = ::recvmsg(commands_.get(), &header, MSG_CMSG_CLOEXEC);
+        if (got <= 0) return got < 0 && errno == EINTR;
+
+        if (const cmsghdr* passed = CMSG_FIRSTHDR(&header)) {
+            std::array<int, 2> fds{-1, -1};
+            std::memcpy(fds.data(), CMSG_DATA(passed), passed->cmsg_len - CMSG_LEN(0));
+            pipes_.emplace_back(UniqueFd{fds[0]}, UniqueFd{fds[1]});
+        }
+        unread_.append(chunk_.data(), static_cast<std::size_t>(got));
+        std::string_view rest = unread_;
+        while (const auto body = take_frame(rest)) {
+            if (auto message = decode_keeper(*body)) obey(*message);
+        }
+        unread_.erase(0, unread_.size() - rest.size());
+        return true;
+    }
+
+    void obey(KeeperMessage& message) {
+        std::visit(
+            Overloaded{
+                [&](SpawnRank& order) {
+                    if (pipes_.empty()) pipes_.emplace_back();  // Lost for want of descriptors.
+                    ranks_.spawn(order, pipes_.front().first, pipes_.front().second);
+                    pipes_.pop_front();
+                },
+                [&](AllSpawned&) { ranks_.all_spawned(); },
+                [&](StopRanks& stop) { relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now()); },
+                [&](NudgeRanks& nudge) { relay_.request({nudge.signal}, nudge.from_scheduler, Clock::now()); },
+                [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
+            message);
+    }
+
+    void advance_to(TimePoint now) {
+        for (const SignalRelay::Delivery& delivery : relay_.take_due(now)) {
+            if (delivery.grace) {
+                ranks_.stop(delivery.signal, *delivery.grace, delivery.needed, now);
+            } else if (delivery.needed) {
+                ranks_.nudge(delivery.signal);
+            }
+        }
+        if (now >= lease_end_) {
+            lease_end_ = never;
+            if (ranks_.active()) unsent_ += encode_keeper(LeaseRanOut{});
+            ranks_.stop(SIGKILL, {}, true, now);
+        }
+        ranks_.advance_to(now);
+        for (const KeeperMessage& report : ranks_.take_reports()) {
+            unsent_ += encode_keeper(report);
+            if (!std::holds_alternative<Cleared>(report)) continue;
+            lease_end_ = never;
+            relay_ = {};
+        }
+        // Never blocks: the agent may be frozen.
+        if (!unsent_.empty()) unsent_.erase(0, Transport{reports_.get()}.write(unsent_).bytes);
+    }
+
+    UniqueFd commands_;
+    UniqueFd reports_;
+    SignalQueue signals_{{SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}};
+    RankProcesses ranks_;
+    SignalRelay relay_;
+    TimePoint lease_end_ = never;
+    std::array<char, 16384> chunk_{};
+    std::string unread_;
+    std::string unsent_;
+    std::deque<std::pair<UniqueFd, UniqueFd>> pipes_;
+};
+
+}  // namespace
+
+void run_keeper(UniqueFd commands, UniqueFd reports, std::uint64_t rank_descriptor_limit) {
+    // Its own session and name keep it out of the way of a SIGKILL meant for dlaunch's group, or of `pkill dlaunch`.
+    ::setsid();
+    ::prctl(PR_SET_NAME, "rank-keeper");
+    become_subreaper();
+    KeeperLoop loop{std::move(commands), std::move(reports), rank_descriptor_limit};
+    loop.run();
+    kill_descendants([](pid_t) { return true; });
+}
+
+}  // namespace dlaunch

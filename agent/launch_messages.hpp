@@ -1,0 +1,60 @@
+#pragma once
+
+// Between a fan-out launcher and its agents. Field order is wire format: add at the end only.
+
+#include <optional>
+#include <variant>
+
+#include "agent/keeper_messages.hpp"
+#include "agent/outlet.hpp"
+#include "agent/spec.hpp"
+
+namespace dlaunch {
+
+inline constexpr std::size_t launch_frame_limit = 16U << 20U;
+
+/// The hidden first argument that makes dlaunch an agent: `dlaunch --agent NODE [TICKET_FILE]`.
+inline constexpr std::string_view agent_flag = "--agent";
+
+/// How an agent finds its launcher. It holds the job's key, so it travels on standard input or in a private file.
+struct LaunchTicket {
+    std::string job_id;
+    std::string secret;
+    std::string launcher_host;
+    std::vector<std::string> addresses;
+    std::uint16_t port = 0;
+};
+
+// From the launcher, with StopRequest and NudgeRanks. A Verdict ends the agent's part.
+
+struct Launch {
+    /// Without hosts in its meeting, the daemon is the launcher's own.
+    AgentSpec spec;
+    /// NAME=VALUE, to lay over the agent's own.
+    std::vector<std::string> environment;
+    /// NAME=VALUE, for where the agent has none.
+    std::vector<std::string> fallback_environment;
+    std::string directory;
+    unsigned umask = 0;
+};
+
+// From an agent, with Note. Its last message is a Verdict.
+
+struct Present {
+    /// Its number, or the scheduler's name for it.
+    std::string node;
+    std::string version;
+};
+
+struct Output {
+    int rank = 0;
+    Channel channel = Channel::output;
+    std::string bytes;
+};
+
+using LaunchMessage = std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict>;
+
+[[nodiscard]] std::string encode_launch(const LaunchMessage& message);
+[[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);
+
+}  // namespace dlaunch

@@ -1,0 +1,226 @@
+#include "agent/launched_agent.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/agent.hpp"
+#include "agent/job_signals.hpp"
+#include "agent/launch_messages.hpp"
+#include "common/failure.hpp"
+#include "common/frame.hpp"
+#include "common/overloaded.hpp"
+#include "common/verdicts.hpp"
+#include "common/version.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// With nobody left to read their output or their result, ranks get only the time to tidy up.
+constexpr Duration orphan_grace = 2s;
+
+class LaunchedAgent final : public Outlet {
+public:
+    LaunchedAgent(std::string node, LaunchTicket ticket)
+        : node_{std::move(node)},
+          ticket_{std::move(ticket)},
+          key_{ticket_.secret},
+          signals_{loop_, [this](const StopRequest& request) { stop(request); },
+                   [this](const NudgeRanks& order) { nudge(order); }},
+          dialer_{loop_, plan_call(), [this](Dialed dialed) { connected(std::move(dialed)); }},
+          deadline_{loop_} {}
+
+    void run() {
+        loop_.run();
+        if (!failure_.empty()) throw Failure{exit_code::cannot_run, failure_};
+    }
+
+    void write(int rank, Channel channel, std::string_view bytes) override {
+        send(Output{rank, channel, std::string{bytes}});
+    }
+    void say(const std::string& text) override { send(Note{text}); }
+    [[nodiscard]] bool congested(Channel /*channel*/) const override { return link_ && link_->stream().congested(); }
+
+private:
+    [[nodiscard]] DialPlan plan_call() const {
+        DialPlan plan{.hello = {.service = Service::launcher, .job = ticket_.job_id}, .key = key_, .timeout = 10s};
+        // The address that the starter came from is known to work, at least in the other direction.
+        const Environment environment = current_environment();
+        const std::string came_from = split(lookup(environment, "SSH_CONNECTION")
+                                                .value_or(lookup(environment, "SLURM_LAUNCH_NODE_IPADDR").value_or("")),
+                                            ' ')
+                                          .front();
+        for (const std::string& text : ticket_.addresses) {
+            if (const auto address = Address::parse(text)) {
+                plan.targets.insert(text == came_from ? plan.targets.begin() : plan.targets.end(),
+                                    {*address, ticket_.port});
+            }
+        }
+        return plan;
+    }
+
+    void connected(Dialed dialed) {
+        if (!dialed.link) {
+            failure_ = cat(this_host(), " cannot reach the launcher on ", ticket_.launcher_host, ": ",
+                           describe(dialed.errors), "; with --master-port P the job needs only ports P and P+1 open");
+            loop_.stop();
+            return;
+        }
+        launcher_address_ = dialed.route.peer.address;
+        link_ = std::move(dialed.link);
+        link_->start(launch_frame_limit, {.frame = [this](std::string_view body) { receive(body); },
+                                          .closed = [this](const Transfer& why) { lose_launcher(why.error); },
+                                          .drained = [this] { relieve(); }});
+        send(Present{node_, std::string{version}});
+        deadline_.after(60s, [this] { lose_launcher("it sent no command"); });
+    }
+
+    void receive(std::string_view body) {
+        auto message = decode_launch(body);
+        if (!message) {
+            lose_launcher("it sent a message that this version of dlaunch does not know");
+            return;
+        }
+        std::visit(Overloaded{[&](Launch& launch) { begin(launch); }, [&](StopRequest& request) { stop(request); },
+                              [&](NudgeRanks& order) { nudge(order); },
+                              [&](Verdict& verdict) { abort(verdict, shutdown_timeout_); }, [](auto&) {}},
+                   *message);
+    }
+
+    void begin(Launch& launch) {
+        if (agent_ || finished_) return;
+        deadline_.cancel();
+        if (::chdir(launch.directory.c_str()) != 0) {
+            const int cause = errno;
+            finish({exit_code::cannot_run,
+                    cat("cannot enter the working directory ", quote(launch.directory), " on ", this_host(), ": ",
+                        error_text(cause), "; start dlaunch from one that every node has")});
+            return;
+        }
+        AgentContext context{.environment = from_assignments(launch.environment),
+                             .directory = launch.directory,
+                             .umask = launch.umask,
+                             .under_launcher = true};
+        context.environment.merge(current_environment());
+        Environment fallback = from_assignments(launch.fallback_environment);
+        // A scheduler may have made the launcher's on that host only.
+        if (::access(lookup(fallback, "TMPDIR").value_or("").c_str(), W_OK) != 0) fallback.erase("TMPDIR");
+        context.environment.merge(fallback);
+        context.environment["PWD"] = launch.directory;
+
+        Meeting& meeting = launch.spec.meeting;
+        if (meeting.hosts.empty()) {
+            meeting.hosts = {launcher_address_.text()};
+            meeting.ports = {ticket_.port};
+            context.key = key_;
+        } else if (!meeting.secret.empty()) {
+            context.key.emplace(meeting.secret);
+        }
+        shutdown_timeout_ = launch.spec.shutdown_timeout;
+        agent_.emplace(loop_, keeper_, *this, std::move(launch.spec), std::move(context),
+                       [this](const Verdict& verdict) { finish(verdict); });
+    }
+
+    void stop(const StopRequest& request) {
+        if (agent_) {
+            agent_->stop(request);
+        } else {
+            finish(stop_verdict(request.signal, this_host()));
+        }
+    }
+
+    void nudge(const NudgeRanks& order) {
+        if (agent_) agent_->nudge(order);
+    }
+
+    void abort(const Verdict& verdict, Duration grace) {
+        if (agent_) {
+            agent_->abort(verdict, grace);
+        } else {
+            finish(verdict);
+        }
+    }
+
+    void lose_launcher(const std::string& why) {
+        link_.reset();
+        relieve();
+        if (finished_) loop_.stop();
+        abort({exit_code::cannot_run, cat(this_host(), " lost the launcher on ", ticket_.launcher_host, ": ", why)},
+              std::min(orphan_grace, shutdown_timeout_));
+    }
+
+    /// The launcher hangs up when it has read the verdict, and so all the output before it.
+    void finish(const Verdict& verdict) {
+        if (std::exchange(finished_, true)) return;
+        send(verdict);
+        if (!link_) {
+            failure_ = verdict.reason;
+            loop_.stop();
+        } else if (agent_ && !agent_->heard_verdict()) {
+            // The launcher's host may be gone, and with it any chance of a hang-up.
+            deadline_.after(5s, [this] { loop_.stop(); });
+        }
+    }
+
+    void send(const LaunchMessage& message) {
+        if (link_) link_->send(encode_launch(message));
+    }
+
+    std::string node_;
+    LaunchTicket ticket_;
+    Keeper keeper_;
+    EventLoop loop_;
+    Key key_;
+    JobSignals signals_;
+    Dialer dialer_;
+    Timer deadline_;
+    std::unique_ptr<Link> link_;
+    Address launcher_address_;
+    Duration shutdown_timeout_{};
+    std::optional<Agent> agent_;
+    bool finished_ = false;
+    std::string failure_;
+};
+
+/// Reads one frame and no more: srun keeps standard input open.
+LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
+    std::string bytes;
+    if (arguments.size() > 1) {
+        const auto content = read_file(arguments[1]);
+        if (!content)
+            throw_errno("read the job's key from ", quote(arguments[1]), " on ", this_host(),
+                        " (is that folder shared?)");
+        bytes = *content;
+    } else {
+        bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
+        bytes += read_all(STDIN_FILENO, std::min(frame_length(bytes).value_or(0), launch_frame_limit)).value_or("");
+    }
+    std::string_view rest = bytes;
+    auto message = decode_launch(take_frame(rest).value_or(""));
+    if (!message || !std::holds_alternative<LaunchTicket>(*message)) {
+        reject_input("the agent on ", this_host(),
+                     " got no ticket from a launcher; does a login script read standard input?");
+    }
+    return std::get<LaunchTicket>(std::move(*message));
+}
+
+/// A number, or the name of the variable in which a scheduler puts the node's name.
+std::string read_node(const std::vector<std::string>& arguments) {
+    const std::string word = arguments.empty() ? "" : arguments.front();
+    const auto node = parse_integer(word) ? word : lookup(current_environment(), word);
+    if (!node) reject_input(agent_flag, " is for dlaunch's own use");
+    return *node;
+}
+
+}  // namespace
+
+int run_launched_agent(const std::vector<std::string>& arguments) {
+    const std::string node = read_node(arguments);
+    LaunchTicket ticket = read_ticket(arguments);
+    hold_job_signals();
+    LaunchedAgent{node, std::move(ticket)}.run();
+    return 0;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,92 @@
+#include "agent/library_network.hpp"
+
+#include <algorithm>
+
+#include "common/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/socket.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// NCCL reads the environment, then the user's file, then the site's.
+std::optional<std::string> nccl_setting(const std::string& name, const Environment& environment) {
+    if (auto value = lookup(environment, name)) return value;
+    const std::string own_file =
+        lookup(environment, "NCCL_CONF_FILE").value_or(lookup(environment, "HOME").value_or("") + "/.nccl.conf");
+    for (const std::string& path : {own_file, std::string{"/etc/nccl.conf"}}) {
+        if (auto value = lookup(from_assignments(split(read_file(path).value_or(""), '\n')), name)) return value;
+    }
+    return std::nullopt;
+}
+
+/// NCCL's order of preference; lower is better.
+int nccl_preference(std::string_view name) {
+    if (name.starts_with("ib")) return 0;
+    if (name.starts_with("docker")) return 2;
+    if (name.starts_with("lo")) return 3;
+    return name.starts_with("virbr") ? 4 : 1;
+}
+
+}  // namespace
+
+bool user_chose_interface(Library library, const Environment& environment) {
+    if (library == gloo) return lookup(environment, "GLOO_SOCKET_IFNAME").has_value();
+    return nccl_setting("NCCL_SOCKET_IFNAME", environment) || lookup(environment, "NCCL_COMM_ID");
+}
+
+Address predict_nccl_address(const std::vector<Interface>& interfaces, const Environment& environment) {
+    const auto family = nccl_setting("NCCL_SOCKET_FAMILY", environment);
+    const Interface* best = nullptr;
+    for (const Interface& interface : interfaces) {
+        const bool v4 = interface.address.is_v4();
+        if (family == (v4 ? "AF_INET6" : "AF_INET") || (!v4 && interface.address.is_loopback())) continue;
+        if (best == nullptr || nccl_preference(interface.name) < nccl_preference(best->name)) best = &interface;
+    }
+    return best != nullptr ? best->address : Address::loopback();
+}
+
+Address predict_gloo_address(const std::vector<Interface>& interfaces,
+                             const std::vector<Address>& own_name_resolves_to) {
+    const auto bindable = std::ranges::find_if(
+        own_name_resolves_to, [&](const Address& address) { return is_own_address(interfaces, address); });
+    return bindable != own_name_resolves_to.end() ? *bindable : Address::loopback();
+}
+
+void name_interface(Library library, const std::string& interface, Environment& environment) {
+    // Without the equals sign NCCL takes the name for a prefix, and eth1 would match eth10.
+    if (library == nccl) environment["NCCL_SOCKET_IFNAME"] = '=' + interface;
+    if (library == gloo) environment["GLOO_SOCKET_IFNAME"] = interface;
+}
+
+Environment steer_libraries(const std::vector<int>& stranded, const Survey& survey, const Address& source) {
+    Environment variables;
+    const auto proven = std::ranges::find(survey.interfaces, source, &Interface::address);
+    if (proven == survey.interfaces.end() || source.is_loopback()) return variables;
+    for (const int number : stranded) {
+        const auto library = static_cast<std::size_t>(number);
+        if (library < survey.library_addresses.size() && !survey.library_addresses[library].empty()) {
+            name_interface(static_cast<Library>(library), proven->name, variables);
+        }
+    }
+    return variables;
+}
+
+std::vector<Interface> select_network(const std::vector<Interface>& interfaces, const std::string& network) {
+    const auto range = Cidr::parse(network);
+    std::vector<Interface> chosen;
+    std::vector<std::string> present;
+    for (const Interface& interface : interfaces) {
+        if (!interface.address.is_v4() && interface.address.is_link_local()) continue;
+        if (range ? range->contains(interface.address) : interface.name == network) chosen.push_back(interface);
+        present.push_back(cat(interface.name, ' ', interface.address.text()));
+    }
+    if (chosen.empty()) {
+        throw Failure{exit_code::cannot_run,
+                      cat("--network ", printable(network), " matches nothing on ", this_host(), ", which has ",
+                          list_some(present), "; where names differ between hosts, give a CIDR")};
+    }
+    return chosen;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "agent/keeper_messages.hpp"
+#include "common/job_messages.hpp"
+
+namespace dlaunch {
+
+namespace action {
+struct Send {
+    JobMessage message;
+};
+/// Drop the link, if there is one, and look for the daemon.
+struct Dial {};
+/// Something that this node alone knows.
+struct Say {
+    std::string text;
+};
+/// The ranks are over; the agent's work is done.
+struct Exit {
+    Verdict verdict;
+};
+}  // namespace action
+
+/// The daemon's orders and news appear as themselves, once each.
+using Action = std::variant<action::Send, action::Dial, action::Say, action::Exit, RollCall, Note, OpenStore, Probe,
+                            FreePort, Round, StopRanks, Lease>;
+
+/// An agent's decisions, from its first call to the daemon to its exit code.
+/// Events and time go in and actions come out; it has no sockets, no processes and no clock.
+class Lifecycle {
+public:
+    /// `daemon_name` completes "waiting for ...".
+    Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now);
+
+    // The link to the daemon.
+    void connected(bool standing, TimePoint now);
+    void dial_failed(std::string why, bool for_good);
+    void disconnected(const std::string& why, TimePoint now);
+    void received(const JobMessage& message, TimePoint now);
+
+    /// The outcome of an OpenStore, a Probe or a FreePort.
+    void answer(JobMessage message);
+
+    // The ranks.
+    void rank_failed(RankFailed failure, TimePoint now);
+    void ranks_ended(TimePoint now);
+    void lease_ran_out();
+
+    /// This node cannot go on.
+    void fault(const Verdict& verdict, TimePoint now);
+    void stop_requested(const StopRequest& request, TimePoint now);
+    /// Ends this node's part with a verdict from elsewhere, giving the ranks at most `grace`.
+    void abort(const Verdict& verdict, Duration grace);
+
+    void advance_to(TimePoint now);
+    [[nodiscard]] TimePoint next_deadline() const;
+    [[nodiscard]] std::vector<Action> take_actions();
+
+    [[nodiscard]] bool has_run() const { return round_.has_value(); }
+    /// The verdict is the daemon's, and not this node's own conclusion.
+    [[nodiscard]] bool heard_verdict() const { return heard_verdict_; }
+
+private:
+    void on(const HeartbeatAck& ack, TimePoint now);
+    void on(const RollCall& roll_call, TimePoint now);
+    void on(const Note& note, TimePoint now);
+    void on(const OpenStore& order, TimePoint now);
+    void on(const Probe& order, TimePoint now);
+    void on(const FreePort& order, TimePoint now);
+    void on(const Round& round, TimePoint now);
+    void on(const Stop& stop, TimePoint now);
+    void on(const Verdict& verdict, TimePoint now);
+    void on(const Forgotten& forgotten, TimePoint now);
+
+    /// False for an order that has been seen before.
+    bool reach_step(int attempt, int step);
+    void stop_ranks(int signal, bool from_scheduler, Duration grace);
+    void settle_alone(TimePoint now);
+    void conclude(const Verdict& verdict) { abort(verdict, shutdown_timeout_); }
+    void give_up();
+    [[nodiscard]] Verdict daemon_lost(const std::string& why) const;
+    [[nodiscard]] std::string silence() const;
+    [[nodiscard]] bool has_lease() const { return join_.heartbeat_timeout > Duration::zero(); }
+
+    Join join_;
+    std::string daemon_name_;
+    Duration shutdown_timeout_;
+    TimePoint started_;
+
+    bool connected_ = false;
+    bool standing_ = false;
+    /// The daemon came back without any record of this job.
+    bool forgotten_ = false;
+    std::string dial_error_ = "no answer yet";
+
+    std::pair<int, int> step_{-1, 0};
+    std::optional<Round> round_;
+    bool running_ = false;
+    bool stopping_ = false;
+    /// What the daemon has been told in this attempt, to tell it again on a new link.
+    std::vector<JobMessage> journal_;
+
+    std::optional<Verdict> stop_verdict_;
+    bool impatient_ = false;
+    /// The best guess, for when the daemon cannot be asked.
+    std::optional<Verdict> likely_;
+    std::optional<Verdict> verdict_;
+    bool heard_verdict_ = false;
+    bool exited_ = false;
+
+    TimePoint next_heartbeat_ = never;
+    TimePoint link_deadline_ = never;
+    TimePoint lease_end_ = never;
+    TimePoint give_up_at_ = never;
+    TimePoint next_note_ = never;
+
+    std::vector<Action> actions_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/event_loop.hpp"
+
+namespace dlaunch {
+
+enum class Channel : int { output = 1, errors = 2 };
+
+/// Where an agent's output goes: to its own standard streams, or over a link to the launcher.
+class Outlet {
+public:
+    Outlet() = default;
+    virtual ~Outlet() = default;
+    Outlet(const Outlet&) = delete;
+    Outlet& operator=(const Outlet&) = delete;
+
+    /// Takes whole lines, or an unfinished one that has waited long enough.
+    virtual void write(int rank, Channel channel, std::string_view bytes) = 0;
+
+    /// One of dlaunch's own messages.
+    virtual void say(const std::string& text) = 0;
+
+    /// While this holds, writers should leave the ranks' output in its pipes.
+    [[nodiscard]] virtual bool congested(Channel channel) const = 0;
+
+    /// The callback runs whenever congestion may have eased.
+    void on_relief(Callback relieved) { relieved_ = std::move(relieved); }
+
+protected:
+    void relieve() const {
+        if (relieved_) relieved_();
+    }
+
+private:
+    Callback relieved_;
+};
+
+}  // namespace dlaunch

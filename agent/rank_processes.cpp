@@ -1,0 +1,160 @@
+#include "agent/rank_processes.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/children.hpp"
+#include "common/exec.hpp"
+#include "common/failure.hpp"
+#include "common/signals.hpp"
+#include "common/socket.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Enough for a helper such as Python's resource tracker to tidy /dev/shm.
+constexpr Duration leftover_grace = 2s;
+/// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
+constexpr Duration kill_patience = 5s;
+
+std::string_view exec_advice(int error) {
+    if (error == ENOEXEC) return "; if it is a script, give it a #! line";
+    if (error == ENOENT) return "; check its #! line (also for Windows line ends), or the loader that it was built for";
+    return "";
+}
+
+[[noreturn]] void become_rank(SpawnRank& order, int output, int errors, pid_t keeper, std::uint64_t limit) {
+    ::setpgid(0, 0);
+    // The last resort, for when the agent and the keeper are killed together.
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != keeper) ::_exit(exit_code::cannot_run);
+
+    if (!order.inherit_input) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    ::dup2(output, STDOUT_FILENO);
+    ::dup2(errors, STDERR_FILENO);
+    if (order.umask) ::umask(*order.umask);
+    restore_descriptor_limit(limit);
+    reset_signals();
+
+    const bool in_place = order.directory.empty() || ::chdir(order.directory.c_str()) == 0;
+    const int error = in_place ? execute(order.path, order.words, order.environment) : errno;
+    write_all(STDERR_FILENO, cat("dlaunch: cannot run ", quote(order.path), " on ", this_host(), ": ",
+                                 error_text(error), exec_advice(error), '\n'));
+    ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
+}
+
+}  // namespace
+
+void RankProcesses::spawn(SpawnRank& order, const UniqueFd& output, const UniqueFd& errors) {
+    active_ = true;
+    const pid_t keeper = ::getpid();
+    // Not vfork: an exec that hangs on a network file system must not hold up the lease.
+    const pid_t pid = output && errors ? ::fork() : -1;
+    if (pid == 0) become_rank(order, output.get(), errors.get(), keeper, descriptor_limit_);
+    if (pid < 0) {
+        reports_.emplace_back(SpawnFailed{output && errors ? errno : EMFILE});
+        return;
+    }
+    ::setpgid(pid, pid);  // On both sides, so that the group exists whichever runs first.
+    ranks_[pid] = {order.rank};
+}
+
+void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
+    if (!active_) return;
+    reap();  // Those that have died already did so of their own accord.
+    kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
+    if (!stop_signals_.insert(signal).second) return;
+    for (auto& [pid, rank] : ranks_) {
+        rank.signalled = true;
+        signalled_groups_.insert(::getpgid(pid));
+        if (!send) continue;
+        signal_child_and_group(pid, signal);
+        signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
+    }
+}
+
+void RankProcesses::nudge(int signal) {
+    for (const auto& [pid, rank] : ranks_) ::kill(pid, signal);
+}
+
+void RankProcesses::reap() {
+    int status = 0;
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+        leftovers_.erase(pid);
+        const auto entry = ranks_.extract(pid);
+        if (!entry) continue;
+        const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+        reports_.emplace_back(
+            RankExited{.rank = entry.mapped().number,
+                       .pid = pid,
+                       .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                       .signal = signal,
+                       .provoked = entry.mapped().signalled && (signal == 0 || stop_signals_.contains(signal))});
+    }
+}
+
+void RankProcesses::advance_to(TimePoint now) {
+    reap();
+    if (!active_) return;
+    if (now >= kill_at_) {
+        stop(SIGKILL, {}, true, now);
+        give_up_at_ = std::min(give_up_at_, now + kill_patience);
+    }
+    const bool killing = give_up_at_ != never;
+    if (!killing && !(all_spawned_ && ranks_.empty())) return;
+
+    const std::vector<pid_t> children = list_children();
+    if (all_spawned_ && ((children.empty() && ranks_.empty()) || now >= give_up_at_)) {
+        clear(children);
+        return;
+    }
+    for (const pid_t child : children) {
+        if (killing) {
+            signal_child_and_group(child, SIGKILL);
+        } else {
+            dismiss_leftover(child, now);
+        }
+    }
+}
+
+void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
+    const auto [entry, is_new] = leftovers_.try_emplace(child, now + leftover_grace);
+    if (is_new && signalled_groups_.contains(::getpgid(child))) {
+        // A wrapper script dies at once while the program under it saves a checkpoint: that keeps its full grace.
+        entry->second = never;
+        const auto heeds = [&](int signal) { return !process_ignores(child, signal); };
+        if (!stop_signals_.contains(SIGTERM) && std::ranges::none_of(stop_signals_, heeds)) ::kill(child, SIGTERM);
+    } else if (is_new) {
+        // Where no stop has set a limit, this one bounds even a chain of processes that keep forking.
+        if (stop_signals_.empty()) kill_at_ = std::min(kill_at_, entry->second);
+        ::kill(child, SIGTERM);
+        ::kill(child, SIGCONT);
+    } else if (now >= entry->second) {
+        entry->second = never;
+        signal_child_and_group(child, SIGKILL);
+    }
+}
+
+void RankProcesses::clear(std::vector<int> unkillable) {
+    std::vector<KeeperMessage> reports = take_reports();
+    reports.emplace_back(Cleared{std::move(unkillable)});
+    *this = RankProcesses{descriptor_limit_};
+    reports_ = std::move(reports);
+}
+
+TimePoint RankProcesses::next_deadline() const {
+    if (give_up_at_ != never) return give_up_at_;
+    TimePoint deadline = kill_at_;
+    for (const auto& [child, kill_at] : leftovers_) deadline = std::min(deadline, kill_at);
+    return deadline;
+}
+
+std::vector<KeeperMessage> RankProcesses::take_reports() { return std::exchange(reports_, {}); }
+
+}  // namespace dlaunch

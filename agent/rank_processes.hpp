@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "agent/keeper_messages.hpp"
+#include "common/descriptor.hpp"
+
+namespace dlaunch {
+
+/// The keeper's children: one attempt's ranks, and whatever they leave behind.
+class RankProcesses {
+public:
+    /// Ranks get this soft limit on open files, the one that dlaunch was started with.
+    explicit RankProcesses(std::uint64_t descriptor_limit) : descriptor_limit_{descriptor_limit} {}
+
+    void spawn(SpawnRank& order, const UniqueFd& output, const UniqueFd& errors);
+    void all_spawned() { active_ = all_spawned_ = true; }
+
+    /// With `send` false, somebody else has delivered the signal and only the grace period starts.
+    void stop(int signal, Duration grace, bool send, TimePoint now);
+    void nudge(int signal);
+
+    /// Reaps, and ends what is overdue. Call it after every event.
+    void advance_to(TimePoint now);
+    [[nodiscard]] TimePoint next_deadline() const;
+
+    [[nodiscard]] bool active() const { return active_; }
+    [[nodiscard]] std::vector<KeeperMessage> take_reports();
+
+private:
+    struct Rank {
+        int number = 0;
+        bool signalled = false;
+    };
+
+    void reap();
+    void dismiss_leftover(pid_t child, TimePoint now);
+    void clear(std::vector<int> unkillable);
+
+    std::uint64_t descriptor_limit_;
+    bool active_ = false;
+    bool all_spawned_ = false;
+    std::map<pid_t, Rank> ranks_;
+    std::set<int> stop_signals_;
+    std::set<pid_t> signalled_groups_;
+    /// When each is to be killed.
+    std::map<pid_t, TimePoint> leftovers_;
+    TimePoint kill_at_ = never;
+    TimePoint give_up_at_ = never;
+    std::vector<KeeperMessage> reports_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,26 @@
+find_package(Threads REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(CLI11 2.1 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(nlohmann_json 3.10 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+
+# dlaunch starts once per job, and loading shared libraries would be much of its time. A target opts in to
+# the archives with this property. The daemon does not, and so gets the system's security updates.
+add_library(dlaunch_openssl INTERFACE)
+target_include_directories(dlaunch_openssl SYSTEM INTERFACE "${OPENSSL_INCLUDE_DIR}")
+get_filename_component(openssl_folder "${OPENSSL_SSL_LIBRARY}" DIRECTORY)
+set(archives OpenSSL::SSL)
+if(EXISTS "${openssl_folder}/libssl.a")
+  # Newer builds of libcrypto.a need these two.
+  find_library(ZLIB_ARCHIVE libz.a)
+  find_library(ZSTD_ARCHIVE libzstd.a)
+  set(archives "${openssl_folder}/libssl.a" "${openssl_folder}/libcrypto.a" ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+  list(FILTER archives EXCLUDE REGEX "NOTFOUND$")
+endif()
+set(wants_archives "$<BOOL:$<TARGET_PROPERTY:DLAUNCH_STATIC_RUNTIME>>")
+foreach(archive IN LISTS archives)
+  target_link_libraries(dlaunch_openssl INTERFACE "$<${wants_archives}:${archive}>")
+endforeach()
+target_link_libraries(dlaunch_openssl INTERFACE "$<$<NOT:${wants_archives}>:OpenSSL::SSL>" ${CMAKE_DL_LIBS})
+target_link_options(dlaunch_openssl INTERFACE "$<${wants_archives}:SHELL:-static-libstdc++ -static-libgcc>")

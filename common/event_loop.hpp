@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/time.hpp"
+
+namespace dlaunch {
+
+using Callback = std::function<void()>;
+
+/// The one place where Asio is included: its headers cost every file that sees them many seconds.
+///
+/// A loop belongs to one thread, and must outlive its timers and watches. Those may be destroyed at
+/// any moment, even inside their own callback; nothing of theirs runs afterwards.
+class EventLoop {
+public:
+    EventLoop();
+    ~EventLoop();
+    EventLoop(const EventLoop&) = delete;
+    EventLoop& operator=(const EventLoop&) = delete;
+
+    /// Returns after `stop`.
+    void run();
+    void stop();
+
+private:
+    friend class Timer;
+    friend class Watch;
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+/// Holds at most one pending call; setting another replaces it.
+class Timer {
+public:
+    explicit Timer(EventLoop& loop) : loop_{loop} {}
+    ~Timer();
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+
+    void at(TimePoint when, Callback callback);
+    void after(Duration delay, Callback callback) { at(Clock::now() + delay, std::move(callback)); }
+    /// Once the current callback has returned.
+    void soon(Callback callback);
+    void cancel();
+    [[nodiscard]] bool pending() const;
+
+private:
+    struct State;
+    void replace(Callback callback);
+
+    EventLoop& loop_;
+    std::shared_ptr<State> state_;
+};
+
+/// Calls back once per request when a descriptor is ready. Makes the descriptor non-blocking, does not
+/// own it, and must be destroyed before it is closed.
+class Watch {
+public:
+    Watch(EventLoop& loop, int fd);
+    ~Watch();
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+
+    void when_readable(Callback callback);
+    void when_writable(Callback callback);
+
+private:
+    struct State;
+    std::shared_ptr<State> state_;
+};
+
+/// Lets a method find out that a callback has destroyed its object.
+class Lifetime {
+public:
+    using Witness = std::weak_ptr<const char>;
+    [[nodiscard]] Witness witness() const { return token_; }
+
+private:
+    std::shared_ptr<const char> token_ = std::make_shared<const char>();
+};
+
+}  // namespace dlaunch

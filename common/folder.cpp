@@ -1,0 +1,34 @@
+#include "common/folder.hpp"
+
+#include <dirent.h>
+#include <ftw.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+
+namespace dlaunch {
+
+std::vector<std::string> list_folder(const std::string& path) {
+    std::vector<std::string> names;
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder{::opendir(path.c_str()), ::closedir};
+    while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
+        const std::string_view name{entry->d_name};
+        if (name != "." && name != "..") names.emplace_back(name);
+    }
+    std::ranges::sort(names);
+    return names;
+}
+
+void remove_tree(const std::string& path) {
+    if (::rmdir(path.c_str()) == 0 || errno == ENOENT) return;
+    const auto remove_entry = [](const char* entry, const struct stat*, int, FTW*) {
+        static_cast<void>(std::remove(entry));
+        return 0;
+    };
+    ::nftw(path.c_str(), remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+}  // namespace dlaunch

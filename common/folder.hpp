@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace dlaunch {
+
+/// The names in a folder, sorted; none if it cannot be read.
+[[nodiscard]] std::vector<std::string> list_folder(const std::string& path);
+
+/// Removes what it can. Links are removed, not followed, and other file systems are not entered.
+void remove_tree(const std::string& path);
+
+}  // namespace dlaunch

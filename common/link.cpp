@@ -1,0 +1,34 @@
+#include "common/link.hpp"
+
+#include "common/frame.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+void Link::start(std::size_t frame_limit, Handlers handlers) {
+    frame_limit_ = frame_limit;
+    handlers_ = std::make_shared<Handlers>(std::move(handlers));
+    stream_.start({.data = [this](std::string_view bytes) { return split_frames(bytes); },
+                   .closed = handlers_->closed,
+                   .drained = handlers_->drained});
+}
+
+std::size_t Link::split_frames(std::string_view bytes) {
+    const auto witness = lifetime_.witness();
+    std::string_view rest = bytes;
+    while (!witness.expired() && !stream_.paused()) {
+        const auto handlers = handlers_;
+        if (frame_length(rest).value_or(0) > frame_limit_) {
+            stream_.pause();
+            handlers->closed({Transfer::Status::broken, 0,
+                              cat("not dlaunch's protocol, or a message of over ", frame_limit_, " bytes")});
+            break;
+        }
+        const auto body = take_frame(rest);
+        if (!body) break;
+        handlers->frame(*body);
+    }
+    return bytes.size() - rest.size();
+}
+
+}  // namespace dlaunch

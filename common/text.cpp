@@ -1,0 +1,139 @@
+#include "common/text.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+namespace dlaunch {
+namespace {
+
+constexpr std::string_view blanks = " \t\r\n\v\f";
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+/// Removes the leading digits and returns them without leading zeros.
+std::string_view take_number(std::string_view& text) {
+    std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+    text.remove_prefix(digits.size());
+    digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+    return digits;
+}
+
+}  // namespace
+
+std::vector<std::string> split(std::string_view text, char separator) {
+    std::vector<std::string> pieces;
+    while (true) {
+        const std::size_t end = text.find(separator);
+        pieces.emplace_back(text.substr(0, end));
+        if (end == std::string_view::npos) return pieces;
+        text.remove_prefix(end + 1);
+    }
+}
+
+std::vector<std::string> words(std::string_view text) {
+    std::vector<std::string> found;
+    for (text = trim(text); !text.empty(); text = trim(text.substr(found.back().size()))) {
+        found.emplace_back(text.substr(0, text.find_first_of(blanks)));
+    }
+    return found;
+}
+
+std::string_view trim(std::string_view text) {
+    const std::size_t first = text.find_first_not_of(blanks);
+    if (first == std::string_view::npos) return {};
+    return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+std::string lower_case(std::string_view text) {
+    std::string lower{text};
+    for (char& letter : lower) {
+        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    return lower;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+    std::string joined;
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+        if (index > 0) joined += separator;
+        joined += parts[index];
+    }
+    return joined;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+    std::int64_t number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error != std::errc{} || end != text.end()) return std::nullopt;
+    return number;
+}
+
+bool natural_less(std::string_view left, std::string_view right) {
+    std::string_view a = left;
+    std::string_view b = right;
+    while (!a.empty() && !b.empty()) {
+        if (is_digit(a.front()) && is_digit(b.front())) {
+            const std::string_view first = take_number(a);
+            const std::string_view second = take_number(b);
+            if (first.size() != second.size()) return first.size() < second.size();
+            if (first != second) return first < second;
+        } else {
+            if (a.front() != b.front()) return a.front() < b.front();
+            a.remove_prefix(1);
+            b.remove_prefix(1);
+        }
+    }
+    if (a.empty() != b.empty()) return a.empty();
+    return left < right;  // "n01" and "n1" still need an order.
+}
+
+std::string printable(std::string_view text, std::size_t limit) {
+    constexpr std::string_view hex = "0123456789abcdef";
+    std::string safe;
+    const std::string_view shown = text.substr(0, limit);
+    for (std::size_t index = 0; index < shown.size(); ++index) {
+        const auto byte = static_cast<unsigned char>(shown[index]);
+        // U+0080 to U+009F are control characters too; in UTF-8 they are C2 80 to C2 9F.
+        const bool wide_control = byte >= 0x80 && byte < 0xa0 && index > 0 && shown[index - 1] == '\xc2';
+        if (wide_control) safe.pop_back();
+        if (byte < 0x20 || byte == 0x7f || wide_control) {
+            safe += cat("\\x", hex[byte >> 4U], hex[byte & 0xfU]);
+        } else {
+            safe += shown[index];
+        }
+    }
+    return text.size() > limit ? safe + "..." : safe;
+}
+
+std::string quote(std::string_view text) { return cat('\'', printable(text), '\''); }
+
+std::string prefix_lines(std::string_view prefix, std::string_view text) {
+    std::string lines;
+    for (const std::string& line : split(text, '\n')) lines += cat(prefix, line, '\n');
+    return lines;
+}
+
+std::string count_of(std::int64_t count, std::string_view noun) { return cat(count, ' ', noun, count == 1 ? "" : "s"); }
+
+std::string list_some(const std::vector<std::string>& names, std::size_t limit) {
+    if (names.size() <= limit) return join(names, ", ");
+    const std::vector<std::string> shown{names.begin(), names.begin() + static_cast<std::ptrdiff_t>(limit)};
+    return cat(join(shown, ", "), " and ", names.size() - limit, " more");
+}
+
+std::string number_ranges(const std::vector<int>& ascending) {
+    constexpr std::size_t most_ranges = 32;
+    std::vector<std::string> ranges;
+    for (std::size_t first = 0; first < ascending.size();) {
+        if (ranges.size() == most_ranges) {
+            return cat(join(ranges, ","), " and ", ascending.size() - first, " more");
+        }
+        std::size_t last = first;
+        while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
+        ranges.push_back(first == last ? cat(ascending[first]) : cat(ascending[first], '-', ascending[last]));
+        first = last + 1;
+    }
+    return join(ranges, ",");
+}
+
+}  // namespace dlaunch

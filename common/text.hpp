@@ -1,0 +1,62 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dlaunch {
+
+namespace detail {
+inline void append(std::string& out, std::string_view part) { out += part; }
+inline void append(std::string& out, char part) { out += part; }
+template <std::integral Number>
+void append(std::string& out, Number part) {
+    out += std::to_string(part);
+}
+}  // namespace detail
+
+/// Joins strings and integers. GCC 12 has no std::format, and fmt would add a shared library to start-up.
+template <class... Parts>
+[[nodiscard]] std::string cat(const Parts&... parts) {
+    std::string out;
+    (detail::append(out, parts), ...);
+    return out;
+}
+
+/// Keeps empty pieces, so "a,,b" has three and "" has one.
+[[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);
+[[nodiscard]] std::vector<std::string> words(std::string_view text);
+[[nodiscard]] std::string_view trim(std::string_view text);
+[[nodiscard]] std::string lower_case(std::string_view text);
+[[nodiscard]] std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+inline void extend(std::vector<std::string>& list, const std::vector<std::string>& more) {
+    list.insert(list.end(), more.begin(), more.end());
+}
+
+/// The whole text must be one decimal number.
+[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// Orders "n2" before "n10".
+[[nodiscard]] bool natural_less(std::string_view left, std::string_view right);
+
+/// Makes others' text safe for a terminal or a log: control bytes are escaped and the length is capped.
+[[nodiscard]] std::string printable(std::string_view text, std::size_t limit = 200);
+[[nodiscard]] std::string quote(std::string_view text);
+
+/// Puts the prefix before every line, and ends the last.
+[[nodiscard]] std::string prefix_lines(std::string_view prefix, std::string_view text);
+
+/// "1 rank", "2 ranks".
+[[nodiscard]] std::string count_of(std::int64_t count, std::string_view noun);
+
+/// "a, b, c and 9 more": bounded, whatever the size of the job.
+[[nodiscard]] std::string list_some(const std::vector<std::string>& names, std::size_t limit = 8);
+
+/// "0-8,10-15" from ascending numbers, cut short after a few dozen ranges.
+[[nodiscard]] std::string number_ranges(const std::vector<int>& ascending);
+
+}  // namespace dlaunch

@@ -1,0 +1,18 @@
+#pragma once
+
+// Verdicts that the daemon, a cut-off agent and the launcher must all word alike.
+
+#include "common/job_messages.hpp"
+
+namespace dlaunch {
+
+[[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
+[[nodiscard]] Verdict stop_verdict(int signal, std::string_view host);
+
+[[nodiscard]] int signal_for_ranks(const StopRequest& request);
+
+/// Cleans a verdict that came over a link: lines stay, other control bytes go, and the code is a failure's.
+[[nodiscard]] Verdict sanitized_failure(const Verdict& verdict);
+[[nodiscard]] std::string printable_lines(std::string_view text);
+
+}  // namespace dlaunch

@@ -1,0 +1,40 @@
+add_library(dlaunch_launcher STATIC
+  agent_links.cpp
+  briefing.cpp
+  child_process.cpp
+  command_line.cpp
+  discovery/discovery.cpp
+  discovery/lsf.cpp
+  discovery/mpi.cpp
+  discovery/pbs.cpp
+  discovery/pmi.cpp
+  discovery/pmix.cpp
+  discovery/sge.cpp
+  discovery/slurm.cpp
+  discovery/surroundings.cpp
+  discovery/task_exchange.cpp
+  dry_run.cpp
+  fan_out.cpp
+  forwarded_environment.cpp
+  host.cpp
+  host_filter.cpp
+  host_range.cpp
+  hostfile.cpp
+  option_table.cpp
+  options.cpp
+  plan.cpp
+  plan_fan_out.cpp
+  plan_peer.cpp
+  starter_pool.cpp
+  starters/batch_systems.cpp
+  starters/srun.cpp
+  starters/ssh.cpp
+  starters/starter.cpp
+  text_file.cpp
+  ticket_file.cpp
+)
+target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_executable(dlaunch main.cpp)
+target_link_libraries(dlaunch PRIVATE dlaunch_launcher)
+set_target_properties(dlaunch PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})

@@ -1,0 +1,75 @@
+#include "launcher/agent_links.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/overloaded.hpp"
+#include "common/text.hpp"
+#include "common/verdicts.hpp"
+
+namespace dlaunch {
+
+AgentLinks::AgentLinks(Outlet& outlet, const std::vector<std::string>& hosts, Handlers handlers)
+    : outlet_{outlet}, hosts_{hosts}, handlers_{std::move(handlers)} {
+    outlet_.on_relief([this] {
+        if (outlet_.congested(Channel::output) || outlet_.congested(Channel::errors)) return;
+        for (const Remote& agent : agents_) agent.link->stream().resume();
+    });
+}
+
+void AgentLinks::adopt(std::unique_ptr<Link> link) {
+    const auto agent = agents_.insert(agents_.end(), {std::move(link)});
+    agent->link->start(launch_frame_limit, {.frame = [this, agent](std::string_view body) { receive(agent, body); },
+                                            .closed = [this, agent](const Transfer&) { end(agent, std::nullopt); }});
+}
+
+void AgentLinks::receive(RemoteRef agent, std::string_view body) {
+    stirred_ = true;
+    const auto message = decode_launch(body);
+    if (!message || agent->node.has_value() == std::holds_alternative<Present>(*message)) {
+        end(agent, std::nullopt);
+        return;
+    }
+    std::visit(Overloaded{[&](const Present& present) { introduce(agent, present); },
+                          [&](const Output& output) {
+                              outlet_.write(output.rank, output.channel, output.bytes);
+                              if (outlet_.congested(output.channel)) agent->link->stream().pause();
+                          },
+                          [&](const Note& note) { outlet_.say(printable_lines(note.text)); },
+                          [&](const Verdict& verdict) {
+                              end(agent, verdict.exit_code == 0 ? Verdict{} : sanitized_failure(verdict));
+                          },
+                          [](const auto&) {}},
+               *message);
+}
+
+void AgentLinks::introduce(RemoteRef agent, const Present& present) {
+    // srun starts all agents with one command, so they know their hosts but not their numbers.
+    const auto node = parse_integer(present.node).value_or(std::ranges::find(hosts_, present.node) - hosts_.begin());
+    const auto launch =
+        node >= 0 && node < std::ssize(hosts_) ? handlers_.present(static_cast<int>(node), present) : std::nullopt;
+    if (!launch) {
+        end(agent, std::nullopt);
+        return;
+    }
+    agent->node = static_cast<int>(node);
+    agent->link->send(encode_launch(*launch));
+}
+
+void AgentLinks::end(RemoteRef agent, const std::optional<Verdict>& verdict) {
+    const std::optional<int> node = agent->node;
+    agents_.erase(agent);
+    handlers_.ended(node, verdict);
+}
+
+void AgentLinks::tell_all(const LaunchMessage& message) {
+    const std::string frame = encode_launch(message);
+    for (const Remote& agent : agents_) agent.link->send(frame);
+}
+
+bool AgentLinks::stirred() {
+    return std::exchange(stirred_, false) ||
+           std::ranges::any_of(agents_, [](const Remote& agent) { return agent.link->stream().paused(); });
+}
+
+}  // namespace dlaunch

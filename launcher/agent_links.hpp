@@ -1,0 +1,50 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "agent/launch_messages.hpp"
+#include "common/link.hpp"
+
+namespace dlaunch {
+
+/// The launcher's links to its agents. Their output goes to the outlet, at the pace of its reader.
+class AgentLinks {
+public:
+    struct Handlers {
+        /// An agent has introduced itself. Returns what it is to run, or nothing to turn it away.
+        std::function<std::optional<Launch>(int node, const Present&)> present;
+        /// An agent's link has ended, with its verdict unless it was lost.
+        std::function<void(std::optional<int> node, const std::optional<Verdict>&)> ended;
+    };
+
+    AgentLinks(Outlet& outlet, const std::vector<std::string>& hosts, Handlers handlers);
+
+    void adopt(std::unique_ptr<Link> link);
+    void tell_all(const LaunchMessage& message);
+    void close_all() { agents_.clear(); }
+
+    [[nodiscard]] bool empty() const { return agents_.empty(); }
+    /// Some link has been busy, or held up by the outlet, since the last time that this was asked.
+    [[nodiscard]] bool stirred();
+
+private:
+    struct Remote {
+        std::unique_ptr<Link> link;
+        std::optional<int> node;
+    };
+    using RemoteRef = std::list<Remote>::iterator;
+
+    void receive(RemoteRef agent, std::string_view body);
+    void introduce(RemoteRef agent, const Present& present);
+    void end(RemoteRef agent, const std::optional<Verdict>& verdict);
+
+    Outlet& outlet_;
+    std::vector<std::string> hosts_;
+    Handlers handlers_;
+    std::list<Remote> agents_;
+    bool stirred_ = false;
+};
+
+}  // namespace dlaunch

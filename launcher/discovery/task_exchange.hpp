@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "common/time.hpp"
+#include "launcher/discovery/discovery.hpp"
+
+namespace dlaunch {
+
+/// mpirun's variables say neither where the first task is nor whether some other node has several, so the
+/// tasks tell each other through mpirun itself. They agree on a job id and a key on the way.
+class TaskExchange {
+public:
+    TaskExchange(const Environment& environment, Duration timeout);
+    /// Takes leave of mpirun, so keep this object until the ranks have ended.
+    ~TaskExchange();
+    TaskExchange(const TaskExchange&) = delete;
+    TaskExchange& operator=(const TaskExchange&) = delete;
+
+    /// Leaves the group as it is if mpirun offers no such service. Throws a Failure if it breaks down.
+    void consult(TaskGroup& tasks);
+
+private:
+    [[nodiscard]] std::string converse(const TaskGroup& tasks) const;
+    /// Empty at the timeout.
+    [[nodiscard]] std::optional<std::string> await_answer(int from_helper, const TaskGroup& tasks) const;
+
+    Environment environment_;
+    Duration timeout_;
+    std::optional<int> pmi_descriptor_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "launcher/plan.hpp"
+
+namespace dlaunch {
+
+/// The whole life of a launcher that starts one agent per node. Returns the exit code.
+[[nodiscard]] int run_fan_out(const Plan& plan, const Options& options, const Environment& environment);
+
+}  // namespace dlaunch

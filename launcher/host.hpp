@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dlaunch {
+
+/// One node of a host list or an allocation.
+struct Host {
+    std::string name;
+    /// For ssh.
+    std::string user;
+    std::optional<int> port;
+    /// The ranks that a hostfile asks for. A scheduler's slots count CPUs, and are never kept here.
+    std::optional<int> slots;
+    /// From --include or --exclude: the positions, among the node's GPUs, of those to use.
+    std::vector<int> gpus;
+    /// Its first line in the PBS nodefile, or its component of a heterogeneous Slurm job.
+    int scheduler_index = 0;
+};
+
+[[nodiscard]] std::vector<std::string> names_of(const std::vector<Host>& hosts);
+
+/// Letter case aside, and where only one of them has a domain, that too.
+[[nodiscard]] bool is_same_host(const std::string& left, const std::string& right);
+
+}  // namespace dlaunch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dlaunch {
+
+/// Splits at commas and blanks, except inside brackets.
+[[nodiscard]] std::vector<std::string> split_host_list(std::string_view list);
+
+/// Expands Slurm's host-list grammar, as in "login,r[1-2]n[01-03,7]-ib", in Slurm's order and keeping
+/// repeats. Throws a Failure that begins with `origin`.
+[[nodiscard]] std::vector<std::string> expand_hosts(std::string_view list, std::string_view origin);
+
+}  // namespace dlaunch

@@ -1,0 +1,49 @@
+#include <unistd.h>
+
+#include "agent/launch_messages.hpp"
+#include "agent/launched_agent.hpp"
+#include "agent/peer_agent.hpp"
+#include "common/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/key.hpp"
+#include "common/version.hpp"
+#include "launcher/discovery/task_exchange.hpp"
+#include "launcher/dry_run.hpp"
+#include "launcher/fan_out.hpp"
+#include "launcher/option_table.hpp"
+
+namespace dlaunch {
+namespace {
+
+int print(const std::string& text) { return write_all(STDOUT_FILENO, text) == 0 ? 0 : exit_code::cannot_run; }
+
+int run(const std::vector<std::string>& arguments) {
+    ensure_standard_streams();
+    if (!arguments.empty() && arguments.front() == agent_flag)
+        return run_launched_agent({arguments.begin() + 1, arguments.end()});
+
+    Surroundings around = look_around();
+    const CommandLine line = read_command_line(arguments, around.environment);
+    if (line.settings.contains("help")) return print(help_text());
+    if (line.settings.contains("version")) return print(cat("dlaunch ", version, '\n'));
+
+    const Options options = interpret(line, around.environment);
+    const std::string secret = options.secret_file.empty() ? "" : read_secret_file(options.secret_file);
+    if (options.dry_run != Options::DryRun::no) {
+        const Plan plan = make_plan(options, around, nullptr);
+        return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));
+    }
+
+    TaskExchange exchange{around.environment, options.spec.join_timeout};
+    Plan plan = make_plan(options, around, [&](TaskGroup& tasks) { exchange.consult(tasks); });
+    if (!secret.empty()) plan.spec.meeting.secret = secret;
+    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, around.environment);
+    return run_peer_agent(std::move(plan.spec), std::move(around.environment));
+}
+
+}  // namespace
+}  // namespace dlaunch
+
+int main(int argc, char** argv) {
+    return dlaunch::run_reporting_failure("dlaunch", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+}

@@ -1,0 +1,257 @@
+#include "launcher/options.hpp"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "common/failure.hpp"
+#include "launcher/text_file.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::array<std::string_view, 7> starter_names{"auto", "local", "ssh", "srun", "pbsdsh", "blaunch", "qrsh"};
+
+[[noreturn]] void reject(const Setting& setting, std::string_view wanted) {
+    reject_input(setting.origin, " takes ", wanted, ", not ", quote(setting.value));
+}
+
+int to_number(const Setting& setting, int least, int most, std::string_view otherwise = "") {
+    const auto number = parse_integer(trim(setting.value));
+    if (!number || *number < least || *number > most)
+        reject(setting, cat("a number from ", least, " to ", most, otherwise));
+    return static_cast<int>(*number);
+}
+
+Duration to_duration(const Setting& setting, Duration least) {
+    const auto duration = parse_duration(setting.value);
+    if (!duration || *duration < least) {
+        reject(setting, cat("a time such as 30, 500ms or 5m", least > 0ms ? cat(", at least ", describe(least)) : ""));
+    }
+    return *duration;
+}
+
+/// Typed access to the settings. Of a repeated option, the last counts.
+class Reader {
+public:
+    explicit Reader(const CommandLine& line) : line_{line} {}
+
+    [[nodiscard]] std::vector<Setting> all(std::string_view name) const {
+        const auto found = line_.settings.find(name);
+        return found == line_.settings.end() ? std::vector<Setting>{} : found->second;
+    }
+
+    [[nodiscard]] const Setting* last(std::string_view name) const {
+        const auto found = line_.settings.find(name);
+        return found == line_.settings.end() ? nullptr : &found->second.back();
+    }
+
+    /// An empty value is nearly always an unset shell variable, and must not quietly mean "not given".
+    [[nodiscard]] std::string text(std::string_view name, std::string_view otherwise = "") const {
+        const Setting* setting = last(name);
+        if (setting != nullptr && setting->value.empty())
+            reject_input(setting->origin, " is empty; is a shell variable unset?");
+        return setting != nullptr ? setting->value : std::string{otherwise};
+    }
+
+    [[nodiscard]] bool is_on(std::string_view name) const {
+        const Setting* setting = last(name);
+        const std::string value = setting != nullptr ? lower_case(setting->value) : "0";
+        if (const auto number = parse_integer(value)) return *number != 0;
+        if (value != "true" && value != "false") reject(*setting, "no value, or 0 or 1");
+        return value == "true";
+    }
+
+    [[nodiscard]] std::optional<int> number(std::string_view name, int least, int most) const {
+        const Setting* setting = last(name);
+        return setting != nullptr ? std::optional{to_number(*setting, least, most)} : std::nullopt;
+    }
+
+    void duration(std::string_view name, Duration least, Duration& value) const {
+        if (const Setting* setting = last(name)) value = to_duration(*setting, least);
+    }
+
+    [[nodiscard]] std::optional<std::size_t> choice(std::string_view name,
+                                                    const std::vector<std::string>& choices) const {
+        const Setting* setting = last(name);
+        if (setting == nullptr) return std::nullopt;
+        const auto found = std::ranges::find(choices, setting->value);
+        if (found == choices.end()) reject(*setting, cat("one of ", join(choices, ", ")));
+        return static_cast<std::size_t>(found - choices.begin());
+    }
+
+    [[nodiscard]] std::optional<Endpoint> endpoint(std::string_view name) const {
+        const Setting* setting = last(name);
+        if (setting == nullptr) return std::nullopt;
+        auto endpoint = Endpoint::parse(trim(setting->value));
+        if (!endpoint) reject(*setting, "HOST, HOST:PORT or [IPV6]:PORT");
+        return endpoint;
+    }
+
+    [[nodiscard]] std::string host(std::string_view name) const {
+        const auto parsed = endpoint(name);
+        if (parsed && parsed->port) reject(*last(name), "a host with no port");
+        return parsed ? parsed->host : "";
+    }
+
+private:
+    const CommandLine& line_;
+};
+
+void read_size(const Reader& reader, Options& options) {
+    if (const Setting* nnodes = reader.last("nnodes")) {
+        const std::vector<std::string> bounds = split(nnodes->value, ':');
+        if (bounds.size() > 2 || bounds.front() != bounds.back())
+            reject(*nnodes, "one number (jobs have a fixed size)");
+        options.nnodes = to_number({bounds.front(), nnodes->origin}, 1, most_members);
+    }
+    if (const Setting* nproc = reader.last("nproc-per-node")) {
+        using enum RankCount::Rule;
+        RankCount& ranks = options.spec.ranks;
+        options.nproc_given = true;
+        if (nproc->value == "gpu" || nproc->value == "cpu") {
+            ranks.rule = nproc->value == "gpu" ? gpus : cpus;
+        } else if (nproc->value == "auto") {
+            ranks.rule = gpus_else_cpus;
+        } else {
+            ranks = {given, to_number(*nproc, 1, most_ranks_per_member, ", gpu, cpu or auto")};
+        }
+    }
+    options.per_node = reader.is_on("per-node");
+    if (!options.per_node) return;
+    if (options.spec.ranks.given > 1)
+        reject_input("--per-node starts one process on each node; leave out --nproc-per-node");
+    options.spec.ranks = {RankCount::Rule::given, 1};
+    options.nproc_given = true;
+}
+
+void read_program(const Reader& reader, const CommandLine& line, Program& program) {
+    if (line.program.empty() || line.program.front().empty()) {
+        reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
+    }
+    program.name = line.program.front();
+    program.arguments.assign(line.program.begin() + 1, line.program.end());
+    program.pass_local_rank = reader.is_on("pass-local-rank");
+    if (reader.is_on("module") && reader.is_on("no-python")) reject_input("-m and --no-python exclude each other");
+    if (reader.is_on("module")) program.kind = Program::Kind::module;
+    if (reader.is_on("no-python")) program.kind = Program::Kind::executable;
+}
+
+void add_variable(const Setting& setting, const Environment& environment, Environment& extra) {
+    const std::size_t equals = setting.value.find('=');
+    const std::string name = setting.value.substr(0, equals);
+    if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
+    if (equals != std::string::npos) {
+        extra[name] = setting.value.substr(equals + 1);
+    } else if (const auto inherited = environment.find(name); inherited != environment.end()) {
+        extra[name] = inherited->second;
+    } else {
+        reject_input(setting.origin, " names ", quote(name), ", which is not set; export it, or write ",
+                     printable(name), "=VALUE");
+    }
+}
+
+/// Shell scripts get reused as such files, so `export` and enclosing quotes are understood. Nothing is expanded.
+std::string plain_assignment(std::string_view line) {
+    if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));
+    const std::size_t equals = line.find('=');
+    if (equals == std::string_view::npos) return std::string{line};
+    std::string_view value = trim(line.substr(equals + 1));
+    if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
+        value = value.substr(1, value.size() - 2);
+    }
+    return cat(trim(line.substr(0, equals)), '=', value);
+}
+
+std::vector<std::string> read_extra_environment(const Reader& reader, const Environment& environment) {
+    Environment extra;
+    for (const Setting& file : reader.all("env-file")) {
+        int number = 0;
+        for (const std::string& text : read_lines(file.value, "environment file")) {
+            const std::string place = cat(printable(file.value), ':', ++number, ": a line");
+            const std::string_view line = trim(text);
+            if (!line.empty() && !line.starts_with('#'))
+                add_variable({plain_assignment(line), place}, environment, extra);
+        }
+    }
+    for (const Setting& setting : reader.all("env")) add_variable(setting, environment, extra);
+    return to_assignments(extra);
+}
+
+void read_network(const Reader& reader, AgentSpec& spec) {
+    if (const auto port = reader.number("master-port", 0, UINT16_MAX - 1); port.value_or(0) != 0) {
+        spec.master_port = static_cast<std::uint16_t>(*port);
+    }
+    spec.local_address = reader.host("local-addr");
+    spec.network = reader.text("network");
+    if (spec.network.find('/') != std::string::npos && !Cidr::parse(spec.network)) {
+        reject(*reader.last("network"), "an interface name, or a network such as 10.0.0.0/8");
+    }
+    for (const Setting& setting : reader.all("store-allow")) {
+        for (const std::string& network : split(setting.value, ',')) {
+            if (!Cidr::parse(network)) reject(setting, "a network such as 10.0.0.0/8");
+            spec.store_allow.push_back(network);
+        }
+    }
+}
+
+void read_timeouts(const Reader& reader, const Environment& environment, AgentSpec& spec) {
+    const std::string torchrun_variable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
+    if (const auto value = lookup(environment, torchrun_variable);
+        value && reader.last("shutdown-timeout") == nullptr) {
+        spec.shutdown_timeout = to_duration({*value, torchrun_variable}, 0ms);
+    }
+    reader.duration("shutdown-timeout", 0ms, spec.shutdown_timeout);
+    reader.duration("join-timeout", 100ms, spec.join_timeout);
+    reader.duration("heartbeat-timeout", 100ms, spec.heartbeat_timeout);
+    spec.max_restarts = reader.number("max-restarts", 0, INT_MAX - 1).value_or(0);
+}
+
+void read_way_to_start(const Reader& reader, Options& options) {
+    options.hostfile = reader.text("hostfile");
+    options.hosts = reader.text("hosts");
+    options.include = reader.text("include");
+    options.exclude = reader.text("exclude");
+    if (const auto index = reader.choice("launcher", {starter_names.begin(), starter_names.end()});
+        index.value_or(0) > 0) {
+        options.launcher = static_cast<StarterKind>(*index);
+    }
+    for (const Setting& setting : reader.all("launcher-arg")) options.launcher_arguments.push_back(setting.value);
+    options.standalone = reader.is_on("standalone");
+
+    options.node_rank = reader.number("node-rank", 0, most_members - 1);
+    options.master_addr = reader.host("master-addr");
+    // torchrun's own default for it is the empty string, and scripts pass that on.
+    if (const Setting* endpoint = reader.last("rdzv-endpoint"); endpoint != nullptr && !endpoint->value.empty()) {
+        options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
+    }
+    options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
+    options.daemon = reader.endpoint("daemon");
+    options.secret_file = reader.text("secret-file");
+    options.spec.job_id = reader.text("rdzv-id");
+}
+
+}  // namespace
+
+std::string_view name_of(StarterKind kind) { return starter_names.at(static_cast<std::size_t>(kind)); }
+
+Options interpret(const CommandLine& line, const Environment& environment) {
+    const Reader reader{line};
+    Options options;
+    AgentSpec& spec = options.spec;
+    read_size(reader, options);
+    read_way_to_start(reader, options);
+    read_network(reader, spec);
+    read_timeouts(reader, environment, spec);
+    read_program(reader, line, spec.program);
+    spec.extra_environment = read_extra_environment(reader, environment);
+    spec.role = reader.text("role", spec.role);
+    spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
+    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(options.per_node ? 1 : 0) == 0;
+
+    const std::size_t dry_run = reader.choice("dry-run", {"0", "1", "text", "json"}).value_or(0);
+    if (dry_run > 0) options.dry_run = dry_run == 3 ? Options::DryRun::json : Options::DryRun::text;
+    return options;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "common/exec.hpp"
+#include "common/failure.hpp"
+#include "common/random.hpp"
+#include "launcher/host_filter.hpp"
+#include "launcher/hostfile.hpp"
+#include "launcher/plan.hpp"
+#include "launcher/text_file.hpp"
+
+namespace dlaunch {
+namespace {
+
+StarterKind starter_of(const Allocation& allocation) {
+    if (allocation.scheduler == "slurm") return StarterKind::srun;
+    if (allocation.scheduler == "pbs") return StarterKind::pbsdsh;
+    return allocation.scheduler == "lsf" ? StarterKind::blaunch : StarterKind::qrsh;
+}
+
+/// A scheduler's starter addresses nodes by their place in the allocation, so a user's list must be within it.
+void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
+    if (!allocation || starter_of(*allocation) != plan.starter) {
+        reject_input("--launcher ", name_of(plan.starter),
+                     " works only inside a job of its scheduler, and this is not one; ",
+                     "submit the command as a job, or use --launcher ssh");
+    }
+    for (Host& host : plan.hosts) {
+        const auto granted = std::ranges::find_if(
+            allocation->hosts, [&](const Host& other) { return is_same_host(host.name, other.name); });
+        if (granted == allocation->hosts.end()) {
+            reject_input(host.name, " is not in the allocation (", list_some(names_of(allocation->hosts)),
+                         "); leave it out");
+        }
+        host.name = granted->name;
+        host.scheduler_index = granted->scheduler_index;
+    }
+}
+
+void choose_listed_hosts(const Options& options, Plan& plan) {
+    if (!options.hostfile.empty() && !options.hosts.empty())
+        reject_input("--hostfile and --hosts exclude each other; give one");
+    const bool from_file = !options.hostfile.empty();
+    plan.source = from_file ? "hostfile" : "hosts";
+    plan.why = cat("--", plan.source, " was given");
+    plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
+                           : parse_host_list(options.hosts);
+    plan.starter = options.launcher.value_or(StarterKind::ssh);
+}
+
+void choose_allocated_hosts(const Options& options, const Surroundings& around, const Allocation& allocation,
+                            Plan& plan) {
+    plan.source = allocation.scheduler;
+    plan.why = cat("this is inside an allocation (", allocation.evidence, "), and not one of its tasks");
+    plan.hosts = allocation.hosts;
+    plan.starter = options.launcher.value_or(starter_of(allocation));
+    if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, around.environment)) {
+        plan.why += cat("; ", name_of(plan.starter), " is not in PATH");
+        plan.starter = StarterKind::ssh;
+    }
+    plan.spec.slurm_variables = allocation.scheduler == "slurm";
+}
+
+void keep_nnodes(const Options& options, Plan& plan) {
+    if (!options.nnodes) return;
+    if (*options.nnodes > std::ssize(plan.hosts)) {
+        reject_input("--nnodes is ", *options.nnodes, ", but there ", plan.hosts.size() == 1 ? "is only " : "are only ",
+                     count_of(std::ssize(plan.hosts), "host"), " (", list_some(names_of(plan.hosts)),
+                     "); ask for more, or lower it");
+    }
+    plan.hosts.resize(static_cast<std::size_t>(*options.nnodes));
+}
+
+}  // namespace
+
+Plan plan_fan_out(const Options& options, const Surroundings& around) {
+    Plan plan{.mode = Plan::Mode::fan_out, .spec = options.spec, .nproc_given = options.nproc_given};
+    const bool listed = !options.hostfile.empty() || !options.hosts.empty();
+    std::optional<Allocation> allocation;
+    if (listed) {
+        choose_listed_hosts(options, plan);
+        if (plan.starter != StarterKind::ssh && plan.starter != StarterKind::local)
+            locate_in_allocation(plan, find_allocation(around));
+    } else if (options.launcher == StarterKind::local) {
+        plan.source = "local";
+        plan.why = "--launcher local was given";
+        plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)), {.name = around.host});
+    } else {
+        allocation = find_allocation(around);
+        if (!allocation)
+            reject_input("--launcher needs hosts; give --hosts or --hostfile, or run it inside a scheduler's job");
+        choose_allocated_hosts(options, around, *allocation, plan);
+        if (plan.starter != StarterKind::ssh && plan.starter != starter_of(*allocation))
+            locate_in_allocation(plan, allocation);
+    }
+    plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
+    keep_nnodes(options, plan);
+
+    AgentSpec& spec = plan.spec;
+    spec.members = static_cast<int>(plan.hosts.size());
+    if (spec.job_id.empty()) spec.job_id = random_hex(8);
+    if (plan.starter == StarterKind::srun) spec.slurm_variables = true;
+    for (int node = 0; node < spec.members; ++node) {
+        plan.nodes.push_back(
+            {plan.hosts[static_cast<std::size_t>(node)].name, fixed_count(spec_for_node(plan, node).ranks)});
+    }
+    plan.whole_allocation = allocation && allocation->hosts.size() == plan.hosts.size();
+    if (allocation && allocation->own_node)
+        plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
+
+    // A script that already holds its one node's CPUs and GPUs has nothing to start. salloc's shell may not.
+    const bool holds_node = plan.source != "slurm" || lookup(around.environment, "SLURMD_NODENAME");
+    if (spec.members == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
+        spec = spec_for_node(plan, 0);
+        spec.meeting.hosting = Meeting::Hosting::alone;
+        plan.mode = Plan::Mode::alone;
+        plan.why += "; its one node is this one";
+    }
+    use_standing_daemon(options, spec);
+    return plan;
+}
+
+AgentSpec spec_for_node(const Plan& plan, int node) {
+    AgentSpec spec = plan.spec;
+    spec.node_rank = node;
+    spec.meeting.hosting = Meeting::Hosting::elsewhere;
+    apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
+    if (plan.starter == StarterKind::local && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
+        spec.gpu_share = {node, spec.members};
+    }
+    return spec;
+}
+
+}  // namespace dlaunch

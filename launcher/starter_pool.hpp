@@ -1,0 +1,69 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <set>
+
+#include "agent/launch_messages.hpp"
+#include "common/signals.hpp"
+#include "launcher/child_process.hpp"
+#include "launcher/starters/starter.hpp"
+
+namespace dlaunch {
+
+/// Runs the starters, a bounded number at a time, and listens to what they say.
+class StarterPool {
+public:
+    struct Handlers {
+        /// A starter gave up before all its agents had called.
+        std::function<void(const Verdict&)> failed;
+        /// The last starter has ended.
+        Callback emptied;
+    };
+
+    StarterPool(EventLoop& loop, const Plan& plan, const Environment& environment, std::uint64_t descriptor_limit,
+                Handlers handlers);
+
+    /// `ticket_for` gives what a command reads on standard input.
+    void start(std::vector<StarterCommand> commands, std::function<std::string(const StarterCommand&)> ticket_for);
+    void agent_called(int node);
+
+    /// Starts no more, and ends those that no agent has come through.
+    void cancel_pending();
+    void signal_all(int signal);
+
+    [[nodiscard]] bool empty() const { return running_.empty(); }
+    /// The latest line of a starter that is still awaited, to show with the roll call.
+    [[nodiscard]] std::string latest_words() const;
+
+private:
+    struct Starter {
+        Starter(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
+            : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()} {}
+        StarterCommand command;
+        ChildProcess process;
+        Watch watch;
+        std::set<int> awaited;
+        std::string tail;
+        bool silent = false;
+    };
+
+    void start_more();
+    void start_one(StarterCommand command);
+    void listen(Starter& starter);
+    void read_words(Starter& starter);
+    void reap();
+    void report(Starter& starter, const std::string& how);
+
+    EventLoop& loop_;
+    const Plan& plan_;
+    const Environment& environment_;
+    std::uint64_t descriptor_limit_;
+    Handlers handlers_;
+    std::function<std::string(const StarterCommand&)> ticket_for_;
+    std::list<StarterCommand> queued_;
+    std::list<Starter> running_;
+    SignalWatch deaths_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,26 @@
+add_library(dlaunch_daemon STATIC
+  barriers.cpp
+  blame.cpp
+  daemon.cpp
+  job.cpp
+  job_attempt.cpp
+  library_check.cpp
+  listener.cpp
+  liveness.cpp
+  master_search.cpp
+  native_requests.cpp
+  native_session.cpp
+  placement.cpp
+  roster.cpp
+  server.cpp
+  service.cpp
+  store.cpp
+  store_service.cpp
+  torch_parser.cpp
+  torch_session.cpp
+  warn.cpp
+)
+target_link_libraries(dlaunch_daemon PUBLIC dlaunch_common)
+
+add_executable(rendezvousd main.cpp)
+target_link_libraries(rendezvousd PRIVATE dlaunch_daemon CLI11::CLI11 spdlog::spdlog)

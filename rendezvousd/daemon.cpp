@@ -1,0 +1,157 @@
+#include "rendezvousd/daemon.hpp"
+
+#include <utility>
+
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr Duration join_patience = 30s;
+constexpr Duration farewell_patience = 2s;
+/// For how long an agent that was cut off can still come back for the verdict.
+constexpr Duration verdict_memory = 10min;
+constexpr std::size_t most_jobs = 65536;
+constexpr std::size_t longest_job_id = 1024;
+
+std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : cat("job ", quote(id)); }
+
+}  // namespace
+
+void Daemon::serve(Caller caller) {
+    const std::string job_id = caller.hello.job;
+    if (!standing() && !jobs_.empty()) {
+        // The next job of a script may call while this one is on its way out. Unanswered, it calls again.
+        const Job& job = jobs_.begin()->second->job;
+        if (job.verdict() && !job.expects_latecomers()) return;
+    }
+    if (!standing() && job_id != *options_.only_job) {
+        caller.refuse(cat("this port of ", this_host(), " belongs to another job, not to ", describe_job(job_id),
+                          "; give each job its own port, and all of a job's nodes one --rdzv-id"));
+    } else if (standing() && (job_id.empty() || job_id.size() > longest_job_id)) {
+        caller.refuse(cat("rendezvousd on ", this_host(), " serves many jobs, so yours needs an --rdzv-id of 1 to ",
+                          longest_job_id, " bytes"));
+    } else {
+        adopt(caller.welcome({.standing = standing()}), job_id, caller.route);
+        if (options_.on_caller) options_.on_caller();
+    }
+}
+
+std::unique_ptr<Link> Daemon::connect_within_process() {
+    auto [near_end, far_end] = make_socket_pair();
+    adopt(std::make_unique<Link>(loop_, std::move(near_end)), options_.only_job.value_or(""), Route{});
+    return std::make_unique<Link>(loop_, std::move(far_end));
+}
+
+void Daemon::adopt(std::unique_ptr<Link> link, std::string job_id, const Route& route) {
+    const LinkId id = ++last_link_;
+    Connection& connection = connections_.try_emplace(id, loop_).first->second;
+    connection.link = std::move(link);
+    connection.job_id = std::move(job_id);
+    connection.route = route;
+    connection.deadline.after(join_patience, [this, id] { close(id, false); });
+    connection.link->start(
+        job_frame_limit,
+        {.frame = [this, id](std::string_view body) { receive(id, body); },
+         .closed = [this, id](const Transfer& why) { close(id, why.status == Transfer::Status::ended); }});
+}
+
+void Daemon::receive(LinkId id, std::string_view body) {
+    Connection& connection = connections_.at(id);
+    auto message = decode_job(body);
+    // An agent that sends without reading must not fill the daemon's memory with answers.
+    if (!message || connection.link->stream().congested() ||
+        connection.joined == std::holds_alternative<Join>(*message)) {
+        close(id, false);
+    } else if (!connection.joined) {
+        join(id, std::get<Join>(std::move(*message)));
+    } else if (const auto hosted = connection.job.lock()) {
+        hosted->job.receive(id, *message, Clock::now());
+        settle(hosted);
+    }
+}
+
+void Daemon::join(LinkId id, Join join) {
+    Connection& connection = connections_.at(id);
+    connection.joined = true;
+    connection.deadline.cancel();
+
+    const auto found = jobs_.find(connection.job_id);
+    auto hosted = found == jobs_.end() ? nullptr : found->second;
+    if (!hosted || !hosted->job.knows(join.agent)) {
+        if (join.resuming) {
+            send(id, Forgotten{});
+            return;
+        }
+        if (!hosted && jobs_.size() == most_jobs) {
+            send(id, Verdict{exit_code::cannot_run, cat("rendezvousd on ", this_host(), " is at its limit of ",
+                                                        most_jobs, " jobs; try later")});
+            return;
+        }
+        // A finished job's id starts a new job.
+        if (!hosted || (standing() && (hosted->job.verdict() || hosted->job.deserted()))) {
+            hosted = std::make_shared<HostedJob>(loop_, connection.job_id, Job{standing(), options_.expected_hosts});
+            jobs_[hosted->id] = hosted;
+        }
+    }
+    connection.job = hosted;
+    hosted->job.join(id, {std::move(join), connection.route}, Clock::now());
+    settle(hosted);
+}
+
+void Daemon::send(LinkId id, const JobMessage& message) {
+    const auto found = connections_.find(id);
+    if (found == connections_.end()) return;
+    found->second.link->send(encode_job(message));
+    if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message)) {
+        // The agent hangs up first, which proves that it has heard.
+        found->second.deadline.after(join_patience, [this, id] { close(id, false); });
+    }
+}
+
+void Daemon::close(LinkId id, bool deliberately) {
+    const auto hosted = connections_.extract(id).mapped().job.lock();
+    if (hosted) {
+        hosted->job.link_closed(id, deliberately, Clock::now());
+        settle(hosted);
+    }
+}
+
+void Daemon::settle(const std::shared_ptr<HostedJob>& hosted) {
+    for (const Envelope& envelope : hosted->job.take_outbox()) send(envelope.link, envelope.message);
+
+    const auto& verdict = hosted->job.verdict();
+    if (verdict && !std::exchange(hosted->announced, true)) {
+        hosted->timer.cancel();
+        if (standing()) hosted->timer.after(verdict_memory, [this, job_id = hosted->id] { jobs_.erase(job_id); });
+        if (options_.on_verdict) options_.on_verdict(hosted->id, *verdict);
+    } else if (const TimePoint due = hosted->job.next_deadline(); due < hosted->timer_due && !verdict) {
+        // Heartbeats only push the deadline back. Waking early for nothing is cheaper than moving the timer for each.
+        hosted->timer_due = due;
+        hosted->timer.at(due, [this, job = std::weak_ptr{hosted}] {
+            const auto alive = job.lock();
+            alive->timer_due = never;
+            alive->job.advance_to(Clock::now());
+            settle(alive);
+        });
+    }
+    check_farewells();
+}
+
+void Daemon::when_farewells_said(Callback done) {
+    farewells_said_ = std::move(done);
+    farewell_.after(farewell_patience, [this] { std::exchange(farewells_said_, nullptr)(); });
+    check_farewells();
+}
+
+void Daemon::check_farewells() {
+    if (!farewells_said_) return;
+    for (const auto& [id, hosted] : jobs_) {
+        const Job& job = hosted->job;
+        // Without a verdict there is nothing to hear: the agents learn more from the daemon's going.
+        if (job.verdict() && (job.live_links() > 0 || job.expects_latecomers())) return;
+    }
+    farewell_.soon([this] { std::exchange(farewells_said_, nullptr)(); });
+}
+
+}  // namespace dlaunch

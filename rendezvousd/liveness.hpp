@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "common/time.hpp"
+
+namespace dlaunch {
+
+/// The daemon's side of the leases. A lease here runs from when a heartbeat arrived, and the agent's from
+/// when it was sent, so a member's ranks are dead by the time that it is declared lost.
+class Liveness {
+public:
+    /// A member with a zero timeout is never lost.
+    void track(int member, Duration timeout, TimePoint now);
+    void forget(int member);
+    void heard_from(int member, TimePoint now);
+
+    /// Reports each silent member once, in the order of their deadlines.
+    ///
+    /// If everybody has fallen silent, it is likelier that the daemon was frozen or cut off. With
+    /// `patient`, nobody is then lost, and all leases start afresh when the first member is heard again.
+    [[nodiscard]] std::vector<int> advance_to(TimePoint now, bool patient);
+
+    [[nodiscard]] TimePoint next_deadline() const;
+    [[nodiscard]] bool cut_off() const { return cut_off_; }
+
+private:
+    struct Lease {
+        Duration timeout;
+        TimePoint end;
+    };
+
+    void renew(int member, Lease& lease, TimePoint now);
+
+    std::map<int, Lease> leases_;
+    std::set<std::pair<TimePoint, int>> by_end_;
+    TimePoint last_heard_;
+    bool cut_off_ = false;
+};
+
+}  // namespace dlaunch

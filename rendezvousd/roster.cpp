@@ -1,0 +1,113 @@
+#include "rendezvousd/roster.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+namespace dlaunch {
+
+std::string find_flaw(const Join& join) {
+    const auto within = [](int number, int count) { return number >= 0 && number < count; };
+    if (join.members < 1 || join.members > most_members) return cat("a job has 1 to ", most_members, " agents");
+    if (join.ranks < 1 || join.ranks > (join.task ? 1 : most_ranks_per_member)) {
+        return cat("an agent runs 1 to ", most_ranks_per_member, " ranks, and a task one");
+    }
+    if (!within(join.node_rank.value_or(0), join.members)) return "the node rank is not below the number of nodes";
+    if (join.task &&
+        (!within(join.task->rank, join.members) || !within(join.task->local_rank.value_or(0), join.members))) {
+        return "the task's rank is not below the number of tasks";
+    }
+    if (join.agent.empty() || join.max_restarts < 0) return "the agent has no id, or a negative restart budget";
+    return {};
+}
+
+std::string Roster::find_conflict(const Member& newcomer) const {
+    if (members_.empty()) return {};
+    const Join& join = newcomer.join;
+    if (join.task.has_value() != first().join.task.has_value()) {
+        return cat("of ", first().name(), " and ", newcomer.name(),
+                   ", one is a single task and the other a whole node; start every agent the same way");
+    }
+    if (join.members != expected()) {
+        return cat(first().name(), " has --nnodes ", expected(), " but ", newcomer.name(), " has --nnodes ",
+                   join.members, "; give every node the same");
+    }
+    const auto claim = newcomer.claim();
+    if (const auto rival = claim ? by_claim_.find(*claim) : by_claim_.end(); rival != by_claim_.end()) {
+        return cat(at(rival->second).name(), " and ", newcomer.name(), " both claim ",
+                   join.task ? "rank " : "node rank ", *claim,
+                   "; give each node its own --node-rank, and each job its own --rdzv-id or port");
+    }
+    if (complete()) {
+        return cat(newcomer.name(), " is one too many: the job of ", first().name(), " already has its ",
+                   count_of(expected(), "node"), "; raise --nnodes, or give each job its own --rdzv-id");
+    }
+    return {};
+}
+
+MemberId Roster::add(Member member) {
+    const MemberId id = next_id_++;
+    by_agent_.emplace(member.join.agent, id);
+    if (const auto claim = member.claim()) by_claim_.emplace(*claim, id);
+    members_.emplace(id, std::move(member));
+    return id;
+}
+
+void Roster::remove(MemberId id) {
+    const Member member = std::move(members_.extract(id).mapped());
+    by_agent_.erase(member.join.agent);
+    if (const auto claim = member.claim()) by_claim_.erase(*claim);
+}
+
+std::optional<MemberId> Roster::find(const std::string& agent) const {
+    const auto found = by_agent_.find(agent);
+    return found == by_agent_.end() ? std::nullopt : std::optional{found->second};
+}
+
+std::string Roster::roll_call() const {
+    if (members_.empty()) return "no node has joined";
+    const bool tasks = first().join.task.has_value();
+    const std::string count = cat(members_.size(), " of ", expected(), tasks ? " tasks" : " nodes", " joined");
+
+    if (by_claim_.size() < members_.size()) {
+        // Without node ranks, nobody knows whom to expect.
+        std::vector<std::string> present;
+        for (const auto& [id, member] : members_) present.push_back(member.join.host);
+        std::ranges::sort(present, natural_less);
+        return cat(count, " (", list_some(present), "); missing: ", expected() - std::ssize(members_), " more");
+    }
+
+    std::vector<int> missing;
+    std::vector<std::string> hosts;
+    for (int claim = 0; claim < expected(); ++claim) {
+        if (by_claim_.contains(claim)) continue;
+        missing.push_back(claim);
+        if (std::ssize(expected_hosts_) == expected())
+            hosts.push_back(expected_hosts_[static_cast<std::size_t>(claim)]);
+    }
+    return cat(count, "; missing: ", tasks ? "rank" : "node rank", missing.size() == 1 ? " " : "s ",
+               number_ranges(missing), hosts.empty() ? "" : cat(" (", list_some(hosts), ')'));
+}
+
+std::vector<MemberId> Roster::in_order() const {
+    std::vector<MemberId> unclaimed;
+    for (const auto& [id, member] : members_) {
+        if (!member.claim()) unclaimed.push_back(id);
+    }
+    std::ranges::sort(unclaimed, [this](MemberId left, MemberId right) {
+        const Join& a = at(left).join;
+        const Join& b = at(right).join;
+        if (a.host != b.host) return natural_less(a.host, b.host);
+        return std::tie(at(left).route.peer.address, a.pid, a.agent) <
+               std::tie(at(right).route.peer.address, b.pid, b.agent);
+    });
+
+    std::vector<MemberId> order;
+    auto next_unclaimed = unclaimed.begin();
+    for (int position = 0; position < expected(); ++position) {
+        const auto claimed = by_claim_.find(position);
+        order.push_back(claimed != by_claim_.end() ? claimed->second : *next_unclaimed++);
+    }
+    return order;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,134 @@
+#include "rendezvousd/server.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "common/failure.hpp"
+#include "rendezvousd/torch_parser.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr Duration greeting_timeout = 10s;
+constexpr unsigned char tls_handshake_record = 0x16;
+/// A handshake under way holds several times the memory of a finished one.
+constexpr int most_handshakes = 512;
+
+}  // namespace
+
+std::unique_ptr<Link> Caller::welcome(const Welcome& answer) {
+    link->send(encode_greeting(answer));
+    return std::move(link);
+}
+
+void Caller::refuse(std::string reason) {
+    link->send(encode_greeting(Refusal{std::move(reason)}));
+    link->stream().flush();
+    link.reset();
+}
+
+Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn)
+    : loop_{loop},
+      key_{std::move(key)},
+      warn_{throttled(std::move(warn))},
+      listener_{loop, std::move(listening), warn_, [this](UniqueFd socket) { accept(std::move(socket)); }} {}
+
+void Server::accept(UniqueFd socket) {
+    const auto stranger = strangers_.emplace(strangers_.end(), loop_);
+    stranger->route = route_of(socket.get());
+    stranger->socket = std::move(socket);
+    stranger->deadline.after(greeting_timeout, [this, stranger] { expire(stranger); });
+    stranger->first_byte.emplace(loop_, stranger->socket.get()).when_readable([this, stranger] { identify(stranger); });
+}
+
+void Server::identify(StrangerRef stranger) {
+    unsigned char first = 0;
+    const ssize_t got = ::recv(stranger->socket.get(), &first, 1, MSG_PEEK);
+    if (got < 0 && errno == EAGAIN) {
+        stranger->first_byte->when_readable([this, stranger] { identify(stranger); });
+        return;
+    }
+    if (got > 0 && first == static_cast<unsigned char>(plain_preamble.front())) {
+        read_preamble(stranger);
+        return;
+    }
+    stranger->first_byte.reset();
+    if (got > 0 && first == tls_handshake_record && key_) {
+        stranger->tls = Stranger::Tls::queued;
+        handshake_queue_.splice(handshake_queue_.end(), strangers_, stranger);
+        start_handshakes();
+        return;
+    }
+    if (got > 0 && first == tls_handshake_record) {
+        // Anything that is not TLS tells the caller at once that its key is of no use here.
+        (void)Transport{stranger->socket.get()}.write("dlaunch: this port has no key\n");
+    } else if (got > 0 && TorchParser::may_start_with(first) && torch_.admits && torch_.admits(stranger->route)) {
+        torch_.serve(std::move(stranger->socket));
+    }
+    forget(stranger);
+}
+
+void Server::read_preamble(StrangerRef stranger) {
+    std::array<char, plain_preamble.size()> buffer{};
+    const Transfer got = Transport{stranger->socket.get()}.read(std::span{buffer}.subspan(stranger->preamble.size()));
+    stranger->preamble.append(buffer.data() + stranger->preamble.size(), got.bytes);
+    if (!got.error.empty() || !plain_preamble.starts_with(stranger->preamble)) {
+        forget(stranger);
+    } else if (stranger->preamble != plain_preamble) {
+        stranger->first_byte->when_readable([this, stranger] { read_preamble(stranger); });
+    } else {
+        stranger->first_byte.reset();
+        await_hello(stranger, nullptr);
+    }
+}
+
+void Server::start_handshakes() {
+    while (handshakes_ < most_handshakes && !handshake_queue_.empty()) {
+        const auto stranger = handshake_queue_.begin();
+        strangers_.splice(strangers_.end(), handshake_queue_, stranger);
+        stranger->tls = Stranger::Tls::shaking;
+        ++handshakes_;
+        await_hello(stranger, key_->secure_server(stranger->socket.get()));
+    }
+}
+
+void Server::await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport) {
+    stranger->link = std::make_unique<Link>(loop_, std::move(stranger->socket), std::move(transport));
+    stranger->link->start(greeting_frame_limit,
+                          {.frame = [this, stranger](std::string_view body) { dispatch(stranger, body); },
+                           .closed = [this, stranger](const Transfer&) { forget(stranger); }});
+}
+
+void Server::dispatch(StrangerRef stranger, std::string_view body) {
+    Caller caller{std::move(stranger->link), {}, stranger->route, stranger->tls != Stranger::Tls::no};
+    forget(stranger);
+
+    auto greeting = decode_greeting(body);
+    if (!greeting || !std::holds_alternative<Hello>(*greeting)) return;
+    caller.hello = std::get<Hello>(std::move(*greeting));
+
+    // A later client names its newest version, and falls back to the one in the welcome.
+    const auto service = services_.find(caller.hello.service);
+    if (caller.hello.version < protocol_version) {
+        caller.refuse(cat("dlaunch on ", this_host(), " does not speak protocol version ", caller.hello.version));
+    } else if (service == services_.end() || !service->second) {
+        caller.refuse(cat("this port of ", this_host(), " belongs to another job, or to another part of dlaunch"));
+    } else {
+        std::function{service->second}(std::move(caller));
+    }
+}
+
+void Server::expire(StrangerRef stranger) {
+    // PyTorch before 2.1 opens a second connection, never speaks on it, and aborts if it closes.
+    const bool silent = stranger->first_byte && stranger->preamble.empty();
+    if (!silent || !torch_.admits || !torch_.admits(stranger->route)) forget(stranger);
+}
+
+void Server::forget(StrangerRef stranger) {
+    if (stranger->tls == Stranger::Tls::shaking) --handshakes_;
+    (stranger->tls == Stranger::Tls::queued ? handshake_queue_ : strangers_).erase(stranger);
+    start_handshakes();
+}
+
+}  // namespace dlaunch

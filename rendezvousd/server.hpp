@@ -1,0 +1,77 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+
+#include "common/greeting.hpp"
+#include "common/key.hpp"
+#include "common/link.hpp"
+#include "common/socket.hpp"
+#include "rendezvousd/listener.hpp"
+
+namespace dlaunch {
+
+/// A native connection that has said hello.
+struct Caller {
+    std::unique_ptr<Link> link;
+    Hello hello;
+    Route route;
+    bool has_key = false;
+
+    /// The new owner must start the link before it returns to the loop.
+    [[nodiscard]] std::unique_ptr<Link> welcome(const Welcome& answer = {});
+    void refuse(std::string reason);
+};
+
+/// One port for every protocol: a connection's first byte tells PyTorch's from TLS and from the native one.
+class Server {
+public:
+    struct TorchService {
+        std::function<bool(const Route&)> admits;
+        std::function<void(UniqueFd)> serve;
+    };
+
+    Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn);
+
+    [[nodiscard]] SocketAddress address() const { return listener_.address(); }
+
+    /// An empty handler withdraws the offer.
+    void offer(Service service, std::function<void(Caller)> handler) { services_[service] = std::move(handler); }
+    void offer_torch(TorchService service) { torch_ = std::move(service); }
+
+private:
+    /// A connection that has not yet said what it wants.
+    struct Stranger {
+        explicit Stranger(EventLoop& loop) : deadline{loop} {}
+        UniqueFd socket;
+        std::optional<Watch> first_byte;
+        std::unique_ptr<Link> link;
+        Timer deadline;
+        Route route;
+        std::string preamble;
+        enum class Tls { no, queued, shaking } tls = Tls::no;
+    };
+    using StrangerRef = std::list<Stranger>::iterator;
+
+    void accept(UniqueFd socket);
+    void identify(StrangerRef stranger);
+    void read_preamble(StrangerRef stranger);
+    void start_handshakes();
+    void await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport);
+    void dispatch(StrangerRef stranger, std::string_view body);
+    void expire(StrangerRef stranger);
+    void forget(StrangerRef stranger);
+
+    EventLoop& loop_;
+    std::optional<Key> key_;
+    Warn warn_;
+    std::map<Service, std::function<void(Caller)>> services_;
+    TorchService torch_;
+    std::list<Stranger> strangers_;
+    std::list<Stranger> handshake_queue_;
+    int handshakes_ = 0;
+    Listener listener_;
+};
+
+}  // namespace dlaunch

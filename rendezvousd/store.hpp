@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace dlaunch {
+
+/// Names one parked request. Tickets must grow, so that the lowest is the oldest.
+using Ticket = std::uint64_t;
+
+/// A write that is refused changes nothing.
+enum class WriteError { none, store_full, value_too_long, not_a_number };
+[[nodiscard]] std::string_view describe(WriteError error);
+
+inline constexpr std::string_view reply_too_long = "the reply would pass the limit for one message; ask for fewer keys";
+
+/// The key-value engine behind both protocols, with PyTorch's semantics. It has no clock and no sockets:
+/// after a write, `take_woken` says which parked requests may now be answered.
+class Store {
+public:
+    static constexpr std::size_t default_capacity = std::size_t{1} << 30U;
+
+    explicit Store(std::size_t capacity_bytes = default_capacity) : capacity_{capacity_bytes} {}
+
+    struct Counted {
+        WriteError error = WriteError::none;
+        std::int64_t value = 0;
+    };
+    struct Swapped {
+        WriteError error = WriteError::none;
+        bool stored = false;
+    };
+
+    [[nodiscard]] const std::string* get(const std::string& key) const;
+    [[nodiscard]] WriteError set(const std::string& key, std::string value);
+    /// All or nothing. Takes key, value, key, value...
+    [[nodiscard]] WriteError multi_set(std::span<std::string> pairs);
+    [[nodiscard]] WriteError append(const std::string& key, std::string_view tail);
+    /// Counters are decimal text; a missing one is 0.
+    [[nodiscard]] Counted add(const std::string& key, std::int64_t amount);
+    /// A missing key matches an empty `expected`.
+    [[nodiscard]] Swapped compare_set(const std::string& key, std::string_view expected, std::string desired);
+    bool erase(const std::string& key);
+    /// Queues are not counted or listed.
+    [[nodiscard]] std::size_t count() const { return values_.size(); }
+    /// Empty if the names would take more than `byte_limit`.
+    [[nodiscard]] std::optional<std::vector<std::string>> list(std::string_view prefix, std::size_t byte_limit) const;
+
+    /// Queues have names of their own, but one that is not empty satisfies `exists` and `wait`.
+    [[nodiscard]] WriteError queue_push(const std::string& queue, std::string value);
+    std::optional<std::string> queue_pop(const std::string& queue);
+    [[nodiscard]] std::size_t queue_length(const std::string& queue) const;
+
+    [[nodiscard]] bool exists(const std::string& key) const;
+
+    /// Wakes the ticket once every key has existed, which may be at once.
+    void wait(Ticket ticket, std::span<const std::string> keys);
+    /// PyTorch's barrier: counts the arrival under `key`, and wakes the ticket once the count reaches `size`.
+    [[nodiscard]] WriteError wait_for_count(Ticket ticket, const std::string& key, std::int64_t size);
+    /// Returns the keys that the ticket still waited for.
+    std::vector<std::string> cancel(Ticket ticket);
+    [[nodiscard]] std::vector<Ticket> take_woken();
+
+private:
+    using Waiters = std::unordered_map<std::string, std::set<Ticket>>;
+
+    [[nodiscard]] std::size_t cost_now(const std::string& key) const;
+    void put(const std::string& key, std::string value);
+    void satisfy_all(Waiters& waiters, const std::string& key);
+    void satisfy(Ticket ticket, const std::string& key);
+
+    std::size_t capacity_;
+    std::size_t used_ = 0;
+    std::unordered_map<std::string, std::string> values_;
+    std::unordered_map<std::string, std::list<std::string>> queues_;
+    Waiters key_waiters_;
+    Waiters count_waiters_;
+    std::unordered_map<Ticket, std::set<std::string>> awaited_;
+    std::vector<Ticket> woken_;
+};
+
+}  // namespace dlaunch

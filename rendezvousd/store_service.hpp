@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "common/link.hpp"
+#include "common/store_messages.hpp"
+#include "rendezvousd/barriers.hpp"
+#include "rendezvousd/store.hpp"
+#include "rendezvousd/warn.hpp"
+
+namespace dlaunch {
+
+/// One client's connection to a store.
+class StoreSession {
+public:
+    StoreSession() = default;
+    virtual ~StoreSession() = default;
+    StoreSession(const StoreSession&) = delete;
+    StoreSession& operator=(const StoreSession&) = delete;
+
+    /// A request that this session parked is over; it succeeded if `failure` is empty.
+    virtual void released(Ticket ticket, StoreStatus status, const std::string& failure) = 0;
+};
+
+/// A store and its clients, of either protocol. Destroying it closes their connections.
+class StoreService {
+public:
+    StoreService(EventLoop& loop, Warn warn, std::size_t capacity_bytes = Store::default_capacity)
+        : loop_{loop}, warn_{std::move(warn)}, store_{capacity_bytes} {}
+
+    void serve_torch(UniqueFd socket);
+    void serve_native(std::unique_ptr<Link> link);
+
+    // For sessions.
+
+    [[nodiscard]] EventLoop& loop() { return loop_; }
+    [[nodiscard]] Store& store() { return store_; }
+    [[nodiscard]] Barriers& barriers() { return barriers_; }
+
+    [[nodiscard]] Ticket park(StoreSession& session);
+    /// Returns the keys that the ticket still waited for.
+    std::vector<std::string> unpark(Ticket ticket);
+    /// Answers whatever the last store operation has woken.
+    void release_woken();
+    void release(const Barriers::Release& release, StoreStatus if_failed);
+
+    /// Destroys the session. A reason, if there is one, is passed on as a warning.
+    void close(StoreSession& session, int socket, std::string_view reason = {});
+
+private:
+    void adopt(std::unique_ptr<StoreSession> session);
+    void release_one(Ticket ticket, StoreStatus status, const std::string& failure);
+
+    EventLoop& loop_;
+    Warn warn_;
+    Store store_;
+    Barriers barriers_;
+    Ticket last_ticket_ = 0;
+    std::unordered_map<Ticket, StoreSession*> parked_;
+    std::unordered_map<StoreSession*, std::unique_ptr<StoreSession>> sessions_;  // Last: they unpark as they go.
+};
+
+}  // namespace dlaunch

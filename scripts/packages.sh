@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: what each needs from Debian or Ubuntu, and how to get it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${DLAUNCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dlaunch}
+export root cache
+
+is_installed() { [[ $(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# Debian 12 and Ubuntu 23.x default to Boost 1.74 and offer 1.81 under its own name.
+boost_package() {
+    local header=/usr/include/boost/version.hpp
+    if [[ -f $header ]] && (($(awk '$2 == "BOOST_VERSION" { print $3 }' "$header") >= 108100)); then
+        return
+    elif grep -qE '^VERSION_CODENAME=(bookworm|lunar|mantic)$' /etc/os-release; then
+        echo libboost1.81-dev
+    else
+        echo libboost-dev
+    fi
+}
+
+# need PACKAGE...: as root, install those that are missing; otherwise name them and fail.
+need() {
+    command -v dpkg-query >/dev/null || return 0 # Elsewhere, CMake says what it cannot find.
+    local package missing=()
+    for package in "$@"; do is_installed "$package" || missing+=("$package"); done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        echo "Some packages are missing. Install them, or ask an administrator to:" >&2
+        echo "  sudo apt-get install ${missing[*]}" >&2
+        return 1
+    fi
+    echo "Installing ${missing[*]}" >&2
+    apt-get update -qq >&2
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" </dev/null >&2
+}
+
+# shellcheck disable=SC2207  # One word or none.
+build_packages=(g++ cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev)
+test_packages=(catch2 python3-pytest)
+# Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
+cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
+    openmpi-bin libopenmpi-dev)
+export build_packages test_packages cluster_packages
+
+# build PRESET TESTS: configure and build, with progress on standard error.
+build() {
+    local preset=$1 tests=$2 strict=OFF
+    [[ -z ${CI:-} ]] || strict=ON
+    (
+        cd "$root" &&
+            cmake --preset "$preset" --log-level=WARNING -DDLAUNCH_TESTS="$tests" -DDLAUNCH_WERROR=$strict >/dev/null &&
+            cmake --build --preset "$preset" --parallel "$(nproc)" | sed '/^ninja: no work to do/d'
+    ) >&2
+}
