@@ -51,6 +51,12 @@ unsigned server_key(SSL* session, const char* name, unsigned char* out, unsigned
     return name != nullptr && identity == name ? copy_key(session, out, room) : 0;
 }
 
+void become_client(SSL* session) {
+    // No authority is trusted, so a server that offers a certificate in place of the key is refused.
+    SSL_set_verify(session, SSL_VERIFY_PEER, nullptr);
+    SSL_set_connect_state(session);
+}
+
 class TlsTransport final : public Transport {
 public:
     TlsTransport(SSL_CTX* context, int socket, void (*set_role)(SSL*))
@@ -128,8 +134,6 @@ void Key::prepare() const {
     SSL_CTX_set_app_data(context, state_.get());
     SSL_CTX_set_psk_client_callback(context, client_key);
     SSL_CTX_set_psk_server_callback(context, server_key);
-    // No authority is trusted, so a server that offers a certificate in place of the key is refused.
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     // Frames carry their length, so a missing close_notify hides nothing.
@@ -140,7 +144,7 @@ void Key::prepare() const {
 
 std::unique_ptr<Transport> Key::secure_client(int socket) const {
     prepare();
-    return std::make_unique<TlsTransport>(state_->context.get(), socket, SSL_set_connect_state);
+    return std::make_unique<TlsTransport>(state_->context.get(), socket, become_client);
 }
 
 std::unique_ptr<Transport> Key::secure_server(int socket) const {
