@@ -16,6 +16,7 @@ add_library(dlaunch_agent STATIC
   line_buffer.cpp
   line_merger.cpp
   messages.cpp
+  mpi_programs.cpp
   peer_agent.cpp
   prober.cpp
   program.cpp

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/library_network.hpp"
+#include "agent/mpi_programs.hpp"
 #include "agent/rank_plan.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
@@ -208,13 +209,7 @@ void Agent::perform(const FreePort& order) {
 }
 
 void Agent::perform(const Round& round) {
-    const Placement& placement = round.placement;
-    const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
-    if (round.attempt == 0 && placement.first_rank == 0 && spec_.verbosity + (surprising ? 1 : 0) > 0) {
-        outlet_.say(cat(count_of(placement.world_size, "rank"), " on ", count_of(placement.nodes, "node"), "; ",
-                        this_host(), " runs ", placement.local_world_size,
-                        surprising ? cat(" (", survey_.ranks_source, ')') : ""));
-    }
+    if (round.attempt == 0 && round.placement.first_rank == 0) introduce(round.placement);
     try {
         spawn_ranks(round);
     } catch (const Failure& failure) {
@@ -222,6 +217,22 @@ void Agent::perform(const Round& round) {
     }
     keeper_.send(AllSpawned{});
     if (keeper_lost_) ranks_ended();
+}
+
+void Agent::introduce(const Placement& placement) {
+    const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
+    if (spec_.verbosity + (surprising ? 1 : 0) > 0) {
+        outlet_.say(cat(count_of(placement.world_size, "rank"), " on ", count_of(placement.nodes, "node"), "; ",
+                        this_host(), " runs ", placement.local_world_size,
+                        surprising ? cat(" (", survey_.ranks_source, ')') : ""));
+    }
+    const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
+    if (placement.world_size > 1 && !one_rank_per_task && spec_.verbosity >= 0 && links_mpi(survey_.command.path)) {
+        outlet_.say(cat(quote(spec_.program.name),
+                        " links MPI, and its MPI_Init will find each rank alone. To give it one world, start ",
+                        "one task per rank: mpirun -n ", placement.world_size, " dlaunch ",
+                        printable(spec_.program.name)));
+    }
 }
 
 void Agent::spawn_ranks(const Round& round) {

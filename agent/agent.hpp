@@ -63,6 +63,8 @@ private:
     void perform(const Round& round);
     void perform(const StopRanks& order);
     void perform(const Lease& lease) const { keeper_.send(lease); }
+    /// Says what the user may not expect of the job.
+    void introduce(const Placement& placement);
     void spawn_ranks(const Round& round);
 
     EventLoop& loop_;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <utility>
 
 #include "common/failure.hpp"
@@ -23,7 +24,7 @@ struct stat status_of(int fd) {
 
 }  // namespace
 
-Console::Console(EventLoop& loop, Callback reader_gone)
+Console::Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone)
     : reader_gone_{std::move(reader_gone)}, output_{loop, STDOUT_FILENO, [this] { review(); }}, review_{loop} {
     const struct stat output = status_of(STDOUT_FILENO);
     const struct stat errors = status_of(STDERR_FILENO);
@@ -80,7 +81,7 @@ void Console::review() {
 }
 
 void Console::lose_reader() {
-    if (reader_gone_) std::exchange(reader_gone_, nullptr)();
+    if (reader_gone_) std::exchange(reader_gone_, nullptr)({.signal = SIGPIPE, .host = this_host()});
 }
 
 }  // namespace dlaunch

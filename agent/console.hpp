@@ -4,6 +4,7 @@
 
 #include "agent/file_writer.hpp"
 #include "agent/outlet.hpp"
+#include "common/job_messages.hpp"
 
 namespace dlaunch {
 
@@ -11,7 +12,7 @@ namespace dlaunch {
 class Console final : public Outlet {
 public:
     /// `reader_gone` is called once if the other end of a pipe is closed, as by `head`.
-    Console(EventLoop& loop, Callback reader_gone);
+    Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone);
 
     void write(int rank, Channel channel, std::string_view bytes) override;
     void say(const std::string& text) override;
@@ -28,7 +29,7 @@ private:
     void review();
     void lose_reader();
 
-    Callback reader_gone_;
+    std::function<void(const StopRequest&)> reader_gone_;
     Callback flushed_;
     FileWriter output_;
     /// Absent when both streams are one file, whose lines must then be kept apart by one writer.

@@ -1,6 +1,7 @@
 #include "agent/job_signals.hpp"
 
 #include "agent/children.hpp"
+#include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
@@ -32,7 +33,7 @@ void JobSignals::receive(ReceivedSignal signal) {
         nudge_({signal.number, from_scheduler});
     } else {
         // Only Ctrl-C escalates: Slurm sends TERM twice at a time limit.
-        stop_({signal.number, signal.number == SIGINT && ++interrupts_ > 1, from_scheduler});
+        stop_({signal.number, signal.number == SIGINT && ++interrupts_ > 1, from_scheduler, this_host()});
     }
 }
 

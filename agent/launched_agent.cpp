@@ -126,7 +126,7 @@ private:
         if (agent_) {
             agent_->stop(request);
         } else {
-            finish(stop_verdict(request.signal, this_host()));
+            finish(stop_verdict(request));
         }
     }
 

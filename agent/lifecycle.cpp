@@ -215,7 +215,7 @@ void Lifecycle::fault(const Verdict& verdict, TimePoint now) {
 }
 
 void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
-    if (!stop_verdict_) stop_verdict_ = stop_verdict(request.signal, join_.host);
+    if (!stop_verdict_) stop_verdict_ = stop_verdict(request);
     impatient_ |= request.kill;
     // The ranks here need not wait for the daemon's echo.
     stop_ranks(signal_for_ranks(request), request.from_scheduler, shutdown_timeout_);

@@ -10,7 +10,7 @@ namespace {
 class PeerAgent {
 public:
     PeerAgent(AgentSpec spec, AgentContext context)
-        : console_{loop_, [this] { stop({SIGPIPE}); }},
+        : console_{loop_, [this](const StopRequest& request) { stop(request); }},
           farewell_{loop_, console_, spec.shutdown_timeout},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
                    [this](const NudgeRanks& order) { agent_.nudge(order); }},

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "agent/library_network.hpp"
+#include "agent/mpi_programs.hpp"
 #include "common/failure.hpp"
 #include "common/name_lookup.hpp"
 #include "common/random.hpp"
@@ -92,6 +93,7 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
         survey.gpus = take_share(find_gpus(survey.environment), spec.gpu_share);
         count_ranks(spec.ranks, survey);
         check_descriptors(survey.ranks);
+        if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
     } catch (const Failure& failure) {
         survey.fault = {failure.code(), failure.what()};

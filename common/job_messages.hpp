@@ -111,6 +111,8 @@ struct StopRequest {
     bool kill = false;
     /// The scheduler sent the signal, and may be sending it to the ranks as well.
     bool from_scheduler = false;
+    /// Where it arrived, which may be the launcher's host.
+    std::string host;
 };
 
 /// The agent cannot go on, and so neither can the job.

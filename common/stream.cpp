@@ -54,7 +54,8 @@ void Stream::receive() {
             watch_.when_writable([this] { retry_output(); });
             break;
         default:
-            close(result);
+            // A write may have used up the error of a reset, which then reads like an orderly end.
+            close(result.status == ended && output_ == broken ? Transfer{broken, 0, "connection reset"} : result);
             return;
     }
     await_input();

@@ -13,7 +13,9 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
     return sanitized_failure({failure.exit_code, cat(rank, " failed with exit code ", failure.exit_code)});
 }
 
-Verdict stop_verdict(int signal, std::string_view host) {
+Verdict stop_verdict(const StopRequest& request) {
+    const int signal = request.signal;
+    const std::string host = printable(request.host);
     if (signal == SIGPIPE) return {exit_code::of_signal(signal), cat("stopped: the output on ", host, " was closed")};
     return {exit_code::of_signal(signal), cat("stopped by ", signal_name(signal), " to dlaunch on ", host)};
 }

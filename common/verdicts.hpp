@@ -7,7 +7,7 @@
 namespace dlaunch {
 
 [[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
-[[nodiscard]] Verdict stop_verdict(int signal, std::string_view host);
+[[nodiscard]] Verdict stop_verdict(const StopRequest& request);
 
 [[nodiscard]] int signal_for_ranks(const StopRequest& request);
 

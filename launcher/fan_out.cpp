@@ -29,7 +29,7 @@ public:
         : plan_{plan},
           briefing_{plan, environment},
           key_{briefing_.secret()},
-          console_{loop_, [this] { stop({SIGPIPE}); }},
+          console_{loop_, [this](const StopRequest& request) { stop(request); }},
           farewell_{loop_, console_, plan.spec.shutdown_timeout},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
                    [this](const NudgeRanks& order) { links_.tell_all(order); }},
@@ -112,7 +112,7 @@ private:
 
     void stop(const StopRequest& request) {
         farewell_.told_to_stop(request);
-        if (!stopped_) stopped_ = stop_verdict(request.signal, this_host());
+        if (!stopped_) stopped_ = stop_verdict(request);
         impatient_ |= request.kill;
         links_.tell_all(request);
         if (!missing_.empty()) end_with(*stopped_);
@@ -156,6 +156,7 @@ private:
 
     void wait_for_links(Duration patience) {
         if (announced_) return;
+        static_cast<void>(links_.stirred());  // Only what happens from now on counts.
         patience_.after(patience, [this] {
             // Output that is still flowing, or waiting for its reader, is worth waiting for.
             if (links_.stirred() && !impatient_ && !(stopped_ && ++extensions_ > most_extensions())) {
@@ -173,8 +174,7 @@ private:
     void leave_if_done() {
         if (!verdict_ || !links_.empty()) return;
         if (!std::exchange(announced_, true)) {
-            const bool stop_wins = stopped_ && (stopped_->exit_code != verdict_->exit_code ||
-                                                verdict_->reason.find(';') == std::string::npos);
+            const bool stop_wins = stopped_ && stopped_->exit_code != verdict_->exit_code;
             farewell_.announce(stop_wins ? *stopped_ : *verdict_, true);
             ticket_file_.reset();
             // Starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.

@@ -14,8 +14,8 @@ void Blame::node_failed(const Verdict& verdict) {
     if (!cause_) cause_ = verdict;
 }
 
-void Blame::told_to_stop(const Member& member, int signal) {
-    if (!stop_) stop_ = stop_verdict(signal, member.join.host);
+void Blame::told_to_stop(const StopRequest& request) {
+    if (!stop_) stop_ = stop_verdict(request);
 }
 
 Verdict Blame::verdict() const {

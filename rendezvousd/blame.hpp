@@ -15,7 +15,7 @@ public:
     /// A node was lost or cannot go on, so no further attempt is possible either.
     void node_failed(const Verdict& verdict);
 
-    void told_to_stop(const Member& member, int signal);
+    void told_to_stop(const StopRequest& request);
 
     /// Ranks that merely lost a peer do not count.
     [[nodiscard]] bool knows_cause() const { return cause_ || stop_; }

@@ -124,9 +124,9 @@ void Job::on(MemberId /*id*/, const Fault& fault, TimePoint now) {
     break_off(now);
 }
 
-void Job::on(MemberId id, const StopRequest& request, TimePoint now) {
+void Job::on(MemberId /*id*/, const StopRequest& request, TimePoint now) {
     if (request.signal < 1 || request.signal >= NSIG) return;
-    blame_.told_to_stop(roster_.at(id), request.signal);
+    blame_.told_to_stop(request);
     if (ranks_run()) {
         stop_ranks(signal_for_ranks(request), request.from_scheduler, now);
     } else {

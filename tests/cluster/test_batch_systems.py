@@ -1,0 +1,100 @@
+"""PBS, LSF and Grid Engine. None can be installed here, so their starters are stand-ins that use ssh."""
+
+import signal
+import stat
+
+import pytest
+
+from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
+from support.processes import PROGRAMS, ROOT
+
+
+@pytest.fixture
+def in_job(run, hosts):
+    """Runs a command on node01, as the script of a job with these variables."""
+
+    def start(variables, *command, starters=True):
+        path = ":".join([f"{hosts.folder}/bin", *[str(PROGRAMS)] * starters, run.env["PATH"]])
+        return run.spawn(*hosts.on("node01"), *command, env={**variables, "PATH": path})
+
+    return start
+
+
+def pbs(run, *lines):
+    nodefile = run.script("aux/7.login", "".join(line + "\n" for line in lines), 0o644)
+    return {"PBS_JOBID": "7.login", "PBS_NODEFILE": nodefile, "PBS_TASKNUM": 1, "PBS_O_WORKDIR": run.folder}
+
+
+def tickets(hosts):
+    return list((hosts.folder / "home").glob(".dlaunch-ticket-*"))
+
+
+def test_pytorch_with_the_example_pbs_script(run, in_job, project):
+    assert_all_reduced(2, in_job(pbs(run, "node01", "node02"), "bash", ROOT / "configs/train.pbs").finish())
+
+
+@pytest.mark.parametrize("starters", [True, False], ids=["pbsdsh", "ssh"])
+def test_one_agent_per_host_with_the_scripts_environment(run, hosts, in_job, starters):
+    variables = {**pbs(run, "node01", "node01", "node03", "node01", "node02", "node03"), "EXPORTED": "x"}
+    ranks = described(in_job(variables, "dlaunch", *DESCRIBE, starters=starters).finish())
+    assert [rank["host"] for rank in ranks] == ["node01", "node03", "node02"]
+    assert {(rank["cwd"], rank["umask"], rank["env"]["EXPORTED"]) for rank in ranks} == {(str(run.folder), 0o22, "x")}
+    assert column(ranks[1:], "PBS_NODENUM") == (["1", "2"] if starters else [None, None])
+    assert tickets(hosts) == []
+
+
+def test_an_exit_code_comes_back_although_pbsdsh_drops_it(run, in_job):
+    job = in_job(pbs(run, "node01", "node02"), "dlaunch", "sh", "-c", "[ $RANK = 0 ] || { echo why >&2; exit 7; }")
+    assert job.finish(7).err.startswith("why\ndlaunch: rank 1 on node02")
+
+
+def test_qdel_on_the_first_host_reaches_every_rank(run, hosts, in_job):
+    job = in_job(pbs(run, "node01", "node02", "node03"), "dlaunch", *LISTEN, "TERM=0")
+    job.ready(3)
+    assert tickets(hosts) == []
+    job.signal(signal.SIGTERM)
+    assert job.finish(143).out.count("got TERM") == 3
+
+
+def test_a_task_that_never_starts_is_reported(run, hosts, in_job):
+    job = in_job(pbs(run, "node01", "node02"), "sh", "-c", f"cp {hosts.dlaunch} /run/dlaunch; exec /run/dlaunch true")
+    assert "agent on node02" in job.finish(125).err and "exit status 254" in job.err
+    assert tickets(hosts) == []
+
+
+def test_the_key_file_is_private_and_gone_after_a_stop(run, hosts, in_job):
+    stuck = run.script("stuck/pbsdsh", "#!/bin/sh\nexec sleep 600")
+    job = in_job(pbs(run, "node01", "node02"), "sh", "-c", f"PATH={stuck.parent}:$PATH exec dlaunch true")
+    job.wait_for("missing: node02")
+    assert [stat.S_IMODE(ticket.stat().st_mode) for ticket in tickets(hosts)] == [0o600]
+    job.signal(signal.SIGTERM)
+    job.finish(143)
+    assert tickets(hosts) == []
+
+
+def test_pytorch_in_tasks_of_pbsdsh(run, hosts, in_job, project, torch):
+    variables = pbs(run, "node01", "node02")
+    settings = run.script("pbs.conf", f"PBS_HOME={run.folder}\n")
+    task = f"env PBS_CONF_FILE={settings} PYTHON_EXEC={torch} {hosts.dlaunch} {run.folder}/train.py"
+    assert in_job(variables, "sh", "-c", f"pbsdsh -n 0 -- {task} & pbsdsh -n 1 -- {task}; wait").finish().out == ""
+    assert_all_reduced(2, run.spawn("cat", f"{variables['PBS_NODEFILE']}.out").finish())
+
+
+def test_pytorch_under_lsf(in_job, project):
+    assert_all_reduced(2, in_job({"LSB_JOBID": 1, "LSB_MCPU_HOSTS": "node01 8 node02 8 "}, "dlaunch", "train").finish())
+
+
+def test_pytorch_under_grid_engine(run, in_job, project):
+    hostfile = run.script("pe", "node01 4 all.q@node01 UNDEFINED\nnode02 4 all.q@node02 UNDEFINED\nnode01 4 b.q <NULL>\n")
+    assert_all_reduced(2, in_job({"PE_HOSTFILE": hostfile}, "dlaunch", "train").finish())
+
+
+def test_an_ordinary_user_under_pbs(run, hosts):
+    (hosts.home / "nodes").write_text("node01\nnode02\n")
+    (hosts.folder / "bin/pbsdsh").write_bytes((PROGRAMS / "pbsdsh").read_bytes())
+    (hosts.folder / "bin/pbsdsh").chmod(0o755)
+    env = {"PBS_JOBID": 1, "PBS_NODEFILE": hosts.home / "nodes", "PATH": f"{hosts.folder}/bin:/usr/bin:/bin"}
+    try:
+        assert len(run.spawn(*hosts.as_researcher("node01"), "dlaunch", hosts.hello, env=env).finish().lines) == 2
+    finally:
+        (hosts.folder / "bin/pbsdsh").unlink()

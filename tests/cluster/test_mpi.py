@@ -1,0 +1,75 @@
+"""Peers under the real mpirun of Open MPI and mpiexec of MPICH."""
+
+import subprocess
+
+import pytest
+
+from support.peers import DESCRIBE, assert_all_reduced, column, described, require
+from support.processes import PROGRAMS
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def flavour(request):
+    require(f"mpirun.{request.param}", f"mpicc.{request.param}")
+    return request.param
+
+
+@pytest.fixture
+def mpirun(run, hosts, flavour):
+    """Runs dlaunch from the login host, which is not part of the job."""
+
+    def start(slots, *arguments, where=None):
+        listed = ",".join(f"{host}:{count}" for host, count in slots.items())
+        # The hosts share /tmp and their hardware's description, which Open MPI takes for its own on each.
+        options = {
+            "openmpi": ["--allow-run-as-root", "--bind-to", "none", "--mca", "orte_tmpdir_base", "/dev/shm", "-H", listed],
+            "mpich": ["-genv", "UCX_TLS", "tcp,self", "-hosts", listed],
+        }[flavour]
+        if flavour == "openmpi" and "PYTHON_EXEC" in run.env:
+            options += ["-x", "PYTHON_EXEC"]
+        words = [f"mpirun.{flavour}", *options, "-n", sum(slots.values()), hosts.dlaunch, *arguments]
+        return run.spawn(*(where or hosts.on("login")), *words)
+
+    return start
+
+
+@pytest.fixture
+def mpi_program(run, flavour):
+    subprocess.run([f"mpicc.{flavour}", PROGRAMS / "mpi_all_reduce.c", "-o", run.folder / "mpi_program"], check=True)
+    return run.folder / "mpi_program"
+
+
+def test_pytorch_with_one_task_per_node(mpirun, project):
+    assert_all_reduced(4, mpirun({"node02": 1, "node01": 1}, "--nproc-per-node", 2, "train").finish())
+
+
+def test_each_task_keeps_its_rank_also_where_it_is_alone_on_its_node(mpirun):
+    # node01's one task could not tell by itself that it must not start a rank per GPU.
+    job = mpirun({"node01": 1, "node03": 2}, "-x", "CUDA_VISIBLE_DEVICES=0,1", *DESCRIBE).finish()
+    ranks = described(job)
+    assert [rank["host"] for rank in ranks] == ["node01", "node03", "node03"]
+    assert ["".join(row) for row in column(ranks, "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK")] == [
+        *("0010", "1021", "2121")
+    ]
+    assert set(column(ranks, "MASTER_ADDR")) == {"10.77.0.1"}
+
+
+@pytest.mark.parametrize("slots", [{"node01": 2, "node02": 2}, {"node01": 1, "node02": 1}])
+def test_mpi_init_and_all_reduce_work_under_dlaunch(mpirun, mpi_program, slots):
+    job = mpirun(slots, mpi_program).finish()
+    assert_all_reduced(sum(slots.values()), job)
+    assert "dlaunch:" not in job.err
+
+
+def test_an_mpi_program_started_any_other_way_gets_a_warning(run, hosts, mpi_program):
+    job = run.spawn(*hosts.on("node01"), hosts.dlaunch, "--nproc-per-node", 2, mpi_program).finish(None)
+    assert job.err.count("mpirun -n 2 dlaunch") == 1
+
+
+def test_a_failure_comes_through(mpirun):
+    job = mpirun({"node01": 1, "node02": 1}, "sh", "-c", "[ $RANK = 1 ] && exit 3; exec sleep 600").finish(None)
+    assert job.code != 0 and "dlaunch: rank 1 on node02" in job.err
+
+
+def test_an_ordinary_user_can_do_it_all(hosts, mpirun):
+    assert len(mpirun({"node01": 2, "node02": 1}, hosts.hello, where=hosts.as_researcher("login")).finish().lines) == 3

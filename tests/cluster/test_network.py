@@ -1,0 +1,148 @@
+"""Networks that defeat the defaults of NCCL, Gloo and launch scripts."""
+
+import ctypes.util
+import glob
+import re
+import sys
+
+import pytest
+
+from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, column, described, missing
+from support.processes import await_condition, await_exit
+
+BOTH = ("--hosts", "node01,node02")
+CHOICES = ("MASTER_ADDR", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+NODES = ("node01", "node02")
+
+
+@pytest.fixture
+def launch(run, fresh):
+    def start(*arguments, on="login", **options):
+        for host in NODES:
+            await_condition(lambda host=host: carriers_are_up(fresh, host), "the links")
+        return run.spawn(*fresh.on(on), fresh.dlaunch, *arguments, **options)
+
+    return start
+
+
+def carriers_are_up(cluster, host):
+    return not re.search(r"NO-CARRIER|state (DOWN|LOWERLAYERDOWN).*\n.*link/ether", cluster.shell(host, "ip link show up"))
+
+
+def choices(*jobs):
+    return column(described(*(job.finish() for job in jobs)), *CHOICES)
+
+
+def static_peers(launch, master, *program):
+    return [launch("--nnodes", 2, "--node-rank", n, "--master-addr", master, *program, on=NODES[n]) for n in range(2)]
+
+
+def test_a_host_whose_name_resolves_to_127_0_1_1(fresh, launch, torch):
+    fresh.write_hosts("node01", "127.0.1.1 node01\n10.77.0.2 node02\n")
+    fresh.write_hosts("node02", "127.0.1.1 node02\n10.77.0.1 node01\n")
+    assert choices(launch(*BOTH, *DESCRIBE, on="node01")) == [("10.77.0.1", None, "eth0")] * 2
+    assert choices(*static_peers(launch, "node01", *DESCRIBE)) == [("node01", None, "eth0")] * 2
+    assert_all_reduced(2, launch(*BOTH, ALL_REDUCE, on="node01").finish())
+
+
+def test_no_name_service_at_all(fresh, launch, torch):
+    for host in ("login", *NODES):
+        fresh.write_hosts(host, "")
+    assert_all_reduced(2, launch("--hosts", "10.77.0.[1-2]", ALL_REDUCE).finish())
+
+
+def test_the_same_docker0_address_on_every_host(fresh, launch, torch):
+    for host in ("login", *NODES):
+        fresh.add_dead_end(host, "docker0", "172.17.0.1/16")
+    assert choices(launch(*BOTH, *DESCRIBE)) == [("10.77.0.1", None, None)] * 2
+
+    for host in NODES:
+        fresh.write_hosts(host, f"172.17.0.1 {host}\n")
+    assert choices(launch(*BOTH, *DESCRIBE)) == [("10.77.0.1", None, "eth0")] * 2
+    assert_all_reduced(2, launch(*BOTH, ALL_REDUCE).finish())
+
+
+def test_interface_names_differ_and_nccls_default_leads_nowhere(fresh, launch):
+    fresh.shell("node02", "ip link set eth0 down; ip link set eth0 name enp5s0 up")
+    for number, host in enumerate(NODES):
+        fresh.add_dead_end(host, "ib0", f"10.88.0.{number + 1}/24")
+    assert choices(launch(*BOTH, *DESCRIBE)) == [("10.77.0.1", "=eth0", None), ("10.77.0.1", "=enp5s0", None)]
+    assert choices(launch(*BOTH, *DESCRIBE, env={"NCCL_SOCKET_IFNAME": "ib"})) == [("10.77.0.1", "ib", None)] * 2
+
+
+def test_a_fabric_that_works_is_left_alone_and_network_overrides(fresh, launch, torch):
+    fresh.connect(("node01", "ib0", "10.88.0.1/24"), ("node02", "ib1", "10.88.0.2/24"))
+    assert choices(launch(*BOTH, *DESCRIBE)) == [("10.77.0.1", None, None)] * 2
+
+    fabric = ("--network", "10.88.0.0/24")
+    assert choices(launch(*BOTH, *fabric, *DESCRIBE)) == [("10.88.0.1", "=ib0", "ib0"), ("10.88.0.1", "=ib1", "ib1")]
+    assert choices(launch(*BOTH, "--network", "eth0", *DESCRIBE)) == [("10.77.0.1", "=eth0", "eth0")] * 2
+    assert_all_reduced(2, launch(*BOTH, *fabric, ALL_REDUCE).finish())
+    error = launch(*BOTH, "--network", "ib0", "true").finish(125).err
+    assert "matches nothing on node02" in error and "ib1 10.88.0.2" in error
+
+
+def test_the_master_address_is_one_that_every_node_reached(fresh, launch):
+    fresh.connect(("node01", "eth1", "10.88.0.1/24"), ("node02", "eth1", "10.88.0.2/24"))
+    fresh.firewall("node01", "ip saddr 10.77.0.2 reject")
+    assert choices(launch(*BOTH, *DESCRIBE)) == [("10.88.0.1", "=eth1", "eth1")] * 2
+
+
+def test_ipv6_only(fresh, launch, torch):
+    for number, host in enumerate(("login", *NODES)):
+        fresh.shell(host, f"ip -4 address flush dev eth0; ip address add fd77::{number + 16:x}/64 dev eth0 nodad")
+        fresh.write_hosts(host, "")
+    six = ("--hosts", "fd77::11,[fd77::12]:1")
+    assert choices(launch(*six, *DESCRIBE)) == [("fd77::11", None, "eth0")] * 2
+    assert_all_reduced(2, launch(*six, ALL_REDUCE).finish())
+    assert_all_reduced(2, *(peer.finish() for peer in static_peers(launch, "fd77::11", ALL_REDUCE)))
+
+
+@pytest.mark.parametrize("action", ["drop", "reject with icmpx admin-prohibited", "reject with tcp reset"])
+def test_a_firewall_in_front_of_the_store_is_reported_with_both_ends(fresh, launch, action):
+    fresh.firewall("node01", f"ip saddr 10.77.0.2 tcp dport != 29600 {action}")
+    job = launch(*BOTH, "echo", "ran").finish(125)
+    assert "store on node01" in job.err and "from node02 to 10.77.0.1:" in job.err and "firewall" in job.err
+    assert job.out == ""
+    launch(*BOTH, "--master-port", 29600, fresh.hello).finish()
+
+
+def test_a_firewall_in_front_of_the_launcher_is_reported_with_both_ends(fresh, launch):
+    fresh.firewall("login", "tcp dport != 29601 tcp flags syn reject with icmpx admin-prohibited")
+    error = launch("--hosts", "node02", "true").finish(125).err
+    assert "node02 cannot reach the launcher on login" in error and "firewall" in error
+    launch(*BOTH, "--master-port", 29600, fresh.hello).finish()
+
+
+def test_a_firewall_between_peers_is_reported_while_they_wait(fresh, launch):
+    fresh.firewall("node01", "tcp dport 29500 drop")
+    static_peers(launch, "node01", "true")[1].wait_for(r"node02 is waiting for node rank 0 at node01:29500 .*firewall")
+
+
+def test_a_node_that_is_cut_off_is_declared_lost_and_fences_itself(fresh, launch):
+    job = launch(*BOTH, "--heartbeat-timeout", 2, *LISTEN, "0:TERM=0")
+    ranks = job.ready(2)
+    fresh.firewall("node02", "iifname eth0 drop")
+    await_exit(ranks[1])
+    assert "node02" in job.finish(125).err.splitlines()[-1]
+    fresh.await_no_agents()
+
+
+ASK_NCCL = """
+import ctypes, os, socket, sys
+identifier = ctypes.create_string_buffer(128)
+assert ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(identifier) == 0
+os.write(1, f"{os.environ.get('RANK')} {socket.inet_ntoa(identifier.raw[12:16])}\\n".encode())
+"""
+
+
+def test_the_real_nccl_takes_the_interface_that_it_is_given(run, fresh, launch):
+    # Without a GPU, NCCL still opens its bootstrap socket, and the id holds that socket's address.
+    library = ctypes.util.find_library("nccl") or next(iter(glob.glob("/usr/local/cuda/lib64/libnccl.so.2")), None)
+    if not library:
+        missing("NCCL")
+    for host in NODES:
+        fresh.add_dead_end(host, "ib0", "10.88.0.1/24")
+    ask = [sys.executable, "-c", ASK_NCCL, library]
+    assert launch(*BOTH, *ask).finish().lines == ["0 10.77.0.1", "1 10.77.0.2"]
+    assert run.spawn(*fresh.on("node01"), *ask).finish().lines == ["None 10.88.0.1"]

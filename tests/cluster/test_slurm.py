@@ -1,0 +1,263 @@
+"""Real Slurm, in all three habits. The GPUs are device files that Slurm accounts for, and nothing more."""
+
+import os
+import shlex
+import signal
+import sys
+
+import pytest
+
+from support.cluster import cluster_of
+from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described, missing
+from support.processes import ROOT, await_condition
+
+DESCRIBER = shlex.join(map(str, DESCRIBE))
+LISTENER = shlex.join(map(str, LISTEN))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with cluster_of(4, "--slurm") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module", params=["linuxproc", "cgroup"])
+def tracked(request):
+    """A cluster with each kind of process tracking."""
+    if request.param == "cgroup" and not os.path.isdir("/sys/fs/cgroup/freezer"):
+        missing("the cgroup v1 freezer")
+    with cluster_of(2, "--slurm=cgroup" if request.param == "cgroup" else "--slurm") as cluster:
+        yield cluster
+
+
+class Batch:
+    """An sbatch job, whose output is followed as it is written."""
+
+    def __init__(self, run, cluster, options, script=None, where=None):
+        self.run, self.cluster = run, cluster
+        self.log = (cluster.home if where else run.folder) / f"job-{len(run.started)}.out"
+        wrap = ["--wrap", script] if script else []
+        path = {"PATH": f"{cluster.folder}/bin:{run.env['PATH']}"}
+        words = ["sbatch", "--parsable", "--output", self.log, *shlex.split(options), *wrap]
+        self.id = run.spawn(*(where or cluster.on("login")), *words, env=path).finish().out.strip()
+
+    def text(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def wait_for(self, text, count):
+        await_condition(lambda: self.text().count(text) >= count, f"{count} x {text!r} in {self.log}")
+
+    def finish(self, code=0):
+        await_condition(lambda: not self.cluster.shell("login", f"squeue -h -j {self.id}"), f"the end of {self.log}")
+        self.out = self.text()
+        self.lines = sorted(self.out.splitlines())
+        state = self.cluster.shell("login", f"scontrol show job {self.id}")
+        assert code is None or f" ExitCode={code}:0" in state, self.out + state
+        return self
+
+    def __repr__(self):
+        return self.text()
+
+
+@pytest.fixture
+def sbatch(run, cluster):
+    return lambda *arguments, **options: Batch(run, cluster, *arguments, **options)
+
+
+@pytest.fixture
+def login(run, cluster):
+    path = {"PATH": f"{cluster.folder}/bin:{run.env['PATH']}"}
+    return lambda command, **options: run.spawn(*cluster.on("login"), *shlex.split(command), env=path, **options)
+
+
+@pytest.mark.parametrize("example", ["train.sbatch", "task-per-gpu.sbatch"])
+def test_pytorch_with_the_example_scripts(sbatch, project, example):
+    assert_all_reduced(4, sbatch(str(ROOT / "configs" / example)).finish())
+
+
+def test_pytorch_with_one_task_per_node(login, project):
+    assert_all_reduced(4, login("srun -N2 --gres=gpu:2 dlaunch train").finish())
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus", "cpus"),
+    [
+        ("-N2 --gres=gpu:3", [3, 3], [1, 1]),
+        ("-N2 --ntasks-per-node=4 --gpus-per-task=1 --cpus-per-task=2", [4, 4], [8, 8]),
+        ("-N2 --gpus=11", [8, 3], [1, 1]),
+        ("-N3 -n8 --gpus-per-task=1", [6, 1, 1], [6, 1, 1]),
+        ("-N2 --gpus-per-node=2 --ntasks-per-gpu=1 --mem=2000", [2, 2], [2, 2]),
+        ("-N2 --exclusive --gpus-per-node=8 --distribution=cyclic", [8, 8], [32, 32]),
+        ("-N2 --gres=gpu:2 --export=NONE", [2, 2], [1, 1]),
+        ("-N2 -n6", [0, 0], [5, 1]),
+        ("-N1 --gres=gpu:2", [2], [1]),
+    ],
+)
+def test_each_agent_gets_all_that_its_node_was_granted(cluster, sbatch, options, gpus, cpus):
+    ranks = described(sbatch(options, f"{cluster.dlaunch} {DESCRIBER}").finish())
+    firsts = [rank["env"] for rank in ranks if rank["env"]["DLAUNCH_LOCAL_RANK"] == "0"]
+    assert [int(env["LOCAL_WORLD_SIZE"]) for env in firsts] == [max(count, 1) for count in gpus]
+    assert [len(env.get("CUDA_VISIBLE_DEVICES", "").replace(",", "")) for env in firsts] == gpus
+    assert [int(env["SLURM_CPUS_ON_NODE"]) for env in firsts] == cpus
+
+
+def test_ranks_of_a_fan_out_see_slurms_task_variables_as_srun_would_set_them(sbatch):
+    names = ["PROCID", "LOCALID", "NODEID", "GTIDS", "NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE", "NTASKS_PER_NODE"]
+    names += ["STEP_NUM_TASKS", "STEP_TASKS_PER_NODE", "STEP_NUM_NODES", "CPUS_PER_TASK", "GPUS_PER_NODE"]
+    echo = "sh -c 'echo $0 " + " ".join(f"$SLURM_{name}" for name in names) + "'"
+    job = sbatch("-N2 --ntasks-per-node=3 -c2 --gpus-per-node=3", f"srun {echo} srun; dlaunch -q {echo} ours").finish()
+    assert len(job.lines) == 12
+    assert [line[5:] for line in job.lines[:6]] == [line[5:] for line in job.lines[6:]]
+
+
+def test_a_heterogeneous_job_uses_every_component(run, sbatch):
+    script = run.script("het", f"#!/bin/sh\n#SBATCH -N1 --gres=gpu:1\n#SBATCH hetjob\n#SBATCH -N2 --gres=gpu:2\ndlaunch {DESCRIBER}")
+    assert column(described(sbatch(str(script)).finish()), "NODE_RANK") == ["0", "1", "1", "2", "2"]
+
+
+def test_salloc_and_a_part_of_the_allocation(login):
+    for flags, hosts in (("", 3), ("--nnodes 2", 2), ("--exclude node01", 2)):
+        ranks = described(login(f"salloc -w node[01-03] --gres=gpu:2 dlaunch {flags} {DESCRIBER}").finish())
+        assert (len(ranks), len({rank["host"] for rank in ranks})) == (2 * hosts, hosts)
+
+
+def test_a_shell_from_srun_pty_fans_out(cluster, login):
+    command = "srun -N2 --gres=gpu:2 --pty sh -c '[ $SLURM_PROCID != 0 ] || dlaunch dlaunch-hello; true'"
+    assert login(f"script -qec {shlex.quote(command)} /dev/null").finish().out.count("add up to 6") == 4
+
+
+def test_a_job_submitted_from_a_step_ignores_the_stale_variables(run, cluster, login):
+    login(f"srun -N2 sh -c '[ $SLURM_PROCID != 0 ] || sbatch --wait -N2 -o inner.out --wrap \"dlaunch dlaunch-hello\"'").finish()
+    assert (run.folder / "inner.out").read_text().count("add up to 1") == 2
+
+
+@pytest.mark.parametrize("options", ["-N2 --ntasks-per-node=2", "-N3 -n8 -m cyclic", "-N2 -n3", "-N1 -n3"])
+def test_each_task_keeps_its_rank_when_nodes_have_several(login, options):
+    ranks = described(login(f"srun {options} --gres=gpu:8 dlaunch {DESCRIBER}").finish())
+    ours = column(ranks, "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "NNODES")
+    assert ours == column(ranks, "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_NTASKS", "SLURM_NNODES")
+    hosts = [rank["host"] for rank in ranks]
+    assert column(ranks, "LOCAL_WORLD_SIZE") == [str(hosts.count(host)) for host in hosts]
+    assert len(set(column(ranks, "MASTER_ADDR", "MASTER_PORT", "DLAUNCH_JOB_ID"))) == 1
+
+
+def test_a_task_that_sees_one_gpu_calls_it_device_0(login):
+    ranks = described(login(f"srun -N1 -n2 --gpus-per-task=1 dlaunch {DESCRIBER}").finish())
+    assert column(ranks, "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE") == [("0", "0", "0"), ("0", "1", "0")]
+
+
+def test_several_tasks_with_several_ranks_each_is_explained(login):
+    error = login("srun -N2 -n3 dlaunch --nproc-per-node 4 true").finish(2).err
+    assert "srun --ntasks-per-node=1 dlaunch --nproc-per-node 4" in error and "srun --ntasks-per-node=4 dlaunch" in error
+
+
+def test_a_torchrun_script_works_with_the_word_replaced(sbatch):
+    flags = "--nnodes 2 --nproc_per_node 2 --rdzv_id $SLURM_JOB_ID --rdzv_backend c10d --rdzv_endpoint node02:29500"
+    static = "--nnodes 2 --nproc_per_node 2 --node_rank \\$SLURM_PROCID --master_addr node01 --master_port 29501"
+    job = sbatch("-w node[01-02]", f'srun dlaunch {flags} dlaunch-hello && srun sh -c "dlaunch {static} dlaunch-hello"')
+    assert job.finish().out.count("add up to 6") == 8
+
+
+def test_peers_agree_on_a_port_when_their_first_choices_are_taken(run, login):
+    # One is held by a server that never answers, the other by a socket that does not listen.
+    squatter = run.script(
+        "squat.py",
+        """
+import json, os, socket, subprocess
+ports = json.loads(subprocess.check_output(["dlaunch", "--dry-run=json", "true"]))["daemon"]["ports"]
+silent, bound = socket.create_server(("", ports[0])), socket.socket()
+bound.bind(("", ports[1]))
+subprocess.run(["dlaunch", "dlaunch-hello"], check=True)
+""",
+    )
+    assert len(login(f"srun -N3 {sys.executable} {squatter}").finish().lines) == 3
+
+
+def test_steps_array_tasks_and_jobs_can_share_nodes_and_need_no_scontrol(run, cluster, sbatch):
+    steps = "for i in 1 2 3; do srun --overlap env PATH=/nowhere {0.dlaunch} {0.hello} & done; wait".format(cluster)
+    jobs = [sbatch(f"-w node[01-02] --open-mode=append {options}", steps) for options in ("--array=1-2", "")]
+    assert [job.finish().out.count("add up to 1") for job in jobs] == [12, 6]
+
+
+def test_a_host_outside_the_allocation_cannot_join(run, cluster, login):
+    late = run.script("late", '#!/bin/sh\n[ $SLURM_PROCID = 0 ] || { read -r _; }\nexec dlaunch "$@"')
+    flags = "--rdzv-id known --master-port 29555"
+    job = login(f"srun -w node[01-02] {late} {flags} dlaunch-hello", stdin=-1)
+    job.wait_for(r"missing: node rank 1 \(node02\)")
+    outsider = [cluster.dlaunch, *flags.split(), "--nnodes", 2, "--node-rank", 1, "--master-addr", "node01", "true"]
+    assert "not the address of a host of the allocation" in run.spawn(*cluster.on("node03"), *outsider).finish(125).err
+    job.popen.stdin.close()
+    assert len(job.finish().lines) == 2
+
+
+def test_a_missing_dlaunch_on_one_node_is_reported_at_once(cluster, sbatch):
+    job = sbatch("-N2", "cp $(which dlaunch) /run/dlaunch; /run/dlaunch echo ran").finish(125)
+    assert "No such file or directory" in job.out and "ran\n" not in job.out
+
+
+def test_a_failed_rank_gives_the_job_its_exit_code(sbatch):
+    for start in ("", "srun"):
+        job = sbatch("-N2", f"{start} dlaunch sh -c '[ $RANK = 1 ] && exit 13; exec sleep 600'").finish(13)
+        assert "dlaunch: rank 1 on node" in job.out
+
+
+def test_an_ordinary_user_can_do_it_all(cluster, sbatch):
+    script = "dlaunch dlaunch-hello && srun dlaunch dlaunch-hello && srun -N2 -n2 --ntasks-per-node=1 dlaunch dlaunch-hello"
+    job = sbatch("-N2 --ntasks-per-node=2 --gres=gpu:2", script, where=cluster.as_researcher("login"))
+    assert job.finish().out.count("add up to 6") == 12
+
+
+def test_ctrl_c_in_an_salloc_shell_reaches_the_ranks_and_not_srun(cluster, login):
+    job = login(f"salloc -N2 sh -c 'echo launcher $$; exec dlaunch {LISTENER} INT=0'")
+    job.ready(2)
+    os.kill(int(job.wait_for(r"launcher (\d+)")[0]), signal.SIGINT)
+    assert job.finish(130).out.count("got INT") == 2
+
+
+def test_every_node_cleans_up_when_the_launcher_is_killed(run, cluster, login):
+    job = login(f"salloc -N2 sh -c 'dlaunch {LISTENER} & echo launcher $!; read _'", stdin=-1)
+    job.ready(2)
+    os.kill(int(job.wait_for(r"launcher (\d+)")[0]), signal.SIGKILL)
+    cluster.await_no_agents()
+    job.popen.stdin.close()
+    job.finish(None)
+    run.await_nothing_left()
+
+
+FORMS = {
+    "fan-out": ("-N2 --gres=gpu:2", "dlaunch"),
+    "task per node": ("-N2 --gres=gpu:2", "srun dlaunch"),
+    "task per gpu": ("-N2 --ntasks-per-node=2", "srun dlaunch"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_slurms_signals_reach_every_rank_once(run, tracked, form):
+    options, command = FORMS[form]
+    # The ranks write to a file of their own, and never exit: only Slurm's SIGKILL ends the chance of a second signal.
+    job = Batch(run, tracked, options, f"{command} sh -c 'exec {LISTENER} >>heard'")
+    heard = run.folder / "heard"
+
+    def count(text):
+        return heard.read_text().count(text) if heard.exists() else 0
+
+    await_condition(lambda: count("ready") == 4, "the ranks")
+    tracked.shell("login", f"scancel --signal=USR1 {job.id}")
+    await_condition(lambda: count("got USR1") >= 4, "USR1")
+    tracked.shell("login", f"scancel {job.id}")
+    job.finish(None)
+    lines = sorted(line for line in heard.read_text().splitlines() if line.startswith("got"))
+    assert lines == [f"got {name} {rank}" for name in ("TERM", "USR1") for rank in range(4)], job
+    tracked.await_no_agents()
+
+
+def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
+    # Slurm looks at time limits twice a minute, so the three forms share the wait.
+    jobs = [
+        Batch(run, tracked, f"{options} --time=1 --signal=USR1@59", f"{command} sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'")
+        for options, command in FORMS.values()
+    ]
+    for job in jobs:
+        heard = run.folder / f"heard{job.finish(None).id}"
+        lines = sorted(line for line in heard.read_text().splitlines() if line.startswith("got"))
+        assert lines == [f"got {name} {rank}" for name in ("TERM", "USR1") for rank in range(4)], job

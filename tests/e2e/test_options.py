@@ -1,0 +1,72 @@
+"""The command line as a user meets it."""
+
+import json
+import re
+
+import pytest
+
+from support.processes import ROOT
+
+
+def test_two_nodes_with_no_way_to_the_second_lists_the_ways(run):
+    error = run.run("--nnodes", 2, "true", code=2).err
+    for way in ("--hostfile", "--launcher local", "--master-addr", "--rdzv-endpoint", "--daemon", "Slurm"):
+        assert way in error
+    assert all(line.startswith("dlaunch: ") for line in error.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no program to run"),
+        (["--bogus", "true"], "unknown option '--bogus'"),
+        (["--master", "x", "true"], "--master-addr or --master-port"),
+        (["--nnodes", "--standalone", "true"], "--nnodes needs a value"),
+        (["--nnodes", "0", "true"], "--nnodes takes a number from 1"),
+        (["--nproc-per-node", "1000000", "true"], "from 1 to 4096"),
+        (["--nproc-per-node", "gpu", "true"], "has no GPU"),
+        (["--join-timeout", "soon", "true"], "--join-timeout takes a time"),
+        (["--nnodes", "2", "--node-rank", "2", "true"], "count from 0"),
+        (["--nnodes", "2", "--rdzv-endpoint", "h:0", "true"], "port 0"),
+        (["--rdzv-backend", "etcd", "true"], "one of static, c10d"),
+        (["--hostfile", "absent", "true"], "cannot read the hostfile 'absent'"),
+        (["--hostfile", "", "true"], "--hostfile is empty"),
+        (["--per-node", "--nproc-per-node", "2", "true"], "one process on each node"),
+        (["-x", "UNSET", "true"], "which is not set"),
+        (["--launcher", "\x1b[2J", "true"], "'\\x1b[2J'"),
+    ],
+)
+def test_bad_input_exits_2_and_starts_nothing(run, arguments, message):
+    job = run.run(*arguments, code=2)
+    assert message in job.err and job.out == ""
+
+
+def test_a_flag_beats_dlaunch_variables_which_beat_pet_variables(run):
+    def ranks(*flags, **env):
+        return len(run.run(*flags, "echo", env=env).lines)
+
+    assert ranks(PET_NPROC_PER_NODE=2) == 2
+    assert ranks(PET_NPROC_PER_NODE=2, DLAUNCH_NPROC_PER_NODE=3) == 3
+    assert ranks("--nproc_per_node=1", "--nproc-per", 4, DLAUNCH_NPROC_PER_NODE=3) == 4
+    assert "PET_NNODES takes" in run.run("true", env={"PET_NNODES": "x"}, code=2).err
+
+
+def test_an_inherited_world_size_is_never_a_quiet_solo_run(run):
+    assert "--node-rank $RANK" in run.run("true", env={"WORLD_SIZE": 4}, code=2).err
+    assert run.run("--standalone", "sh", "-c", "echo $WORLD_SIZE", env={"WORLD_SIZE": 4}).out == "1\n"
+
+
+def test_a_dry_run_explains_and_starts_nothing(run):
+    flags = ["--hosts", "a.invalid:4,b.invalid", "touch", "ran"]
+    plan = json.loads(run.run("--dry-run=json", *flags).out)
+    assert plan["source"] == "hosts"
+    assert plan["nodes"] == [{"host": "a.invalid", "ranks": 4}, {"host": "b.invalid", "ranks": None}]
+    assert "because: --hosts was given" in run.run("--dry-run", *flags).out
+    assert not (run.folder / "ran").exists()
+
+
+def test_every_option_is_in_the_manual(run):
+    manual = (ROOT / "docs/options.md").read_text()
+    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run.run("--help").out, re.MULTILINE)
+    assert len(options) > 30
+    assert [option for option in options if option not in manual] == []

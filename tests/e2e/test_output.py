@@ -1,0 +1,105 @@
+"""The ranks' output: whole, complete, prompt, and bounded."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.processes import DLAUNCH, memory_kib
+
+ONE_NODE = ("--nproc-per-node", 4)
+LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
+both_ways = pytest.mark.parametrize("how", [ONE_NODE, LOCAL], ids=["one node", "launcher"])
+
+
+@both_ways
+@pytest.mark.parametrize("merged", [False, True], ids=["apart", "2>&1"])
+def test_lines_are_never_interleaved_or_lost(run, how, merged):
+    program = """
+import os
+rank = os.environ["RANK"].encode()
+for fd in (1, 2):
+    with open(fd, "wb", buffering=8192, closefd=False) as stream:
+        text = b"".join(b"%s %d %d %s\\n" % (rank, fd, n, rank * (1_000_000 if n % 1000 == 0 else n % 300)) for n in range(3000))
+        for start in range(0, len(text), 8192):
+            stream.write(text[start:start + 8192])
+"""
+    job = run.run(*how, sys.executable, "-c", program, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
+    seen = {}
+    for line in (job.out + job.err).splitlines():
+        rank, fd, number, filler = line.split(" ")
+        assert filler == rank * (1_000_000 if int(number) % 1000 == 0 else int(number) % 300)
+        seen.setdefault((rank, fd), []).append(int(number))
+    assert list(seen.values()) == [list(range(3000))] * 8
+    assert merged or {line[2] for line in job.out.splitlines()} == {"1"}
+
+
+@pytest.mark.parametrize("how", [(), ("--launcher", "local")])
+def test_any_bytes_pass_unchanged(run, how):
+    data = random.Random(1).randbytes(1_000_000) + b"\0" * 9_000_000
+    (run.folder / "data").write_bytes(data)
+    assert run.run(*how, "cat", "data").raw == data
+
+
+@both_ways
+def test_last_lines_without_a_newline_are_kept_apart(run, how):
+    assert run.run(*how, "sh", "-c", "printf last$RANK").lines == ["last0", "last1", "last2", "last3"]
+
+
+def test_a_prompt_appears_before_its_answer(run):
+    job = run.start("sh", "-c", 'printf "name? "; read name; echo "hello $name"', stdin=subprocess.PIPE)
+    job.wait_for(r"name\? ")
+    with job.popen.stdin as stdin:
+        stdin.write(b"you\n")
+    assert job.finish().out == "name? hello you\n"
+
+
+def test_a_progress_bar_that_never_pauses_appears(run):
+    job = run.start("--launcher", "local", "sh", "-c", 'while :; do printf "\\r50%%"; sleep 0.01; done')
+    job.wait_for("50%")
+    assert "\n" not in job.out
+
+
+@both_ways
+def test_a_slow_reader_holds_the_ranks_back(run, how):
+    read_end, write_end = os.pipe()
+    job = run.start(*how, "sh", "-c", "yes $(seq -s '' 300) | head -c 79300000", stdout=write_end)
+    os.close(write_end)
+    total = 0
+    with open(read_end, "rb", buffering=0) as reader:
+        # Small reads are far slower than the ranks, so nearly all would pile up in dlaunch if it let them.
+        while total < 100_000_000:
+            total += len(reader.read(256))
+        assert max(memory_kib(pid, "VmHWM") for pid in run.survivors()) < 50_000
+        total += len(reader.readall())
+    assert total == 4 * 79_300_000
+    job.finish()
+
+
+@both_ways
+def test_a_stalled_reader_cannot_keep_a_stopped_job_alive(run, how):
+    read_end, write_end = os.pipe()
+    job = run.start(*how, "--shutdown-timeout", "100ms", "yes", stdout=write_end)
+    os.close(write_end)
+    assert os.read(read_end, 2) == b"y\n"
+    job.signal(signal.SIGTERM)
+    job.finish(143)
+    run.await_nothing_left()
+    os.close(read_end)
+
+
+@both_ways
+@pytest.mark.parametrize("program", ["yes", "sh -c 'echo y; exec sleep 600'"], ids=["loud", "quiet"])
+def test_head_ends_the_job_cleanly(run, how, program):
+    pipeline = run.spawn("bash", "-c", f"{DLAUNCH} {' '.join(map(str, how))} {program} | head -1; echo $PIPESTATUS")
+    assert (pipeline.finish().out, pipeline.err) == ("y\n141\n", "")
+    assert run.survivors() == []
+
+
+def test_a_full_disk_is_reported_and_the_job_goes_on(run):
+    with open("/dev/full", "wb") as full:
+        job = run.run("sh", "-c", "seq 100000; echo survived >&2", stdout=full)
+    assert job.err.count("No space left on device") == 1 and "survived" in job.err

@@ -1,0 +1,95 @@
+"""Hosts in network namespaces, with real sshd and Slurm: see scripts/testcluster."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.peers import missing, require
+from support.processes import BIN, PATIENCE, ROOT, await_exit
+
+RESEARCHER = 4242
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.command = ["env", f"TESTCLUSTER_DIR={folder}", str(ROOT / "scripts/testcluster")]
+        # Copies, because the checkout may be closed to the ordinary account.
+        self.dlaunch = str(folder / "bin/dlaunch")
+        self.hello = str(folder / "bin/dlaunch-hello")
+        self.home = folder / "researcher"
+
+    def on(self, host):
+        """The words that run a command on a host."""
+        return [*self.command, "exec", host]
+
+    def as_researcher(self, host):
+        identity = [f"--reuid={RESEARCHER}", f"--regid={RESEARCHER}", "--clear-groups"]
+        return [*self.on(host), "setpriv", *identity, "env", "-C", self.home, f"HOME={self.home}", "TMPDIR=/tmp"]
+
+    def shell(self, host, script):
+        words = [*self.on(host), "sh", "-ec", script]
+        return subprocess.run(words, check=True, text=True, stdout=subprocess.PIPE, timeout=PATIENCE).stdout
+
+    def write_hosts(self, host, text):
+        """Replaces one host's /etc/hosts. There is no DNS."""
+        (self.folder / "hosts" / host / "hosts").write_text("127.0.0.1 localhost\n" + text)
+
+    def connect(self, first, second):
+        """Adds a cable between two hosts; each end is (host, interface, address)."""
+        spaces = [self.namespace(host) for host, _, _ in (first, second)]
+        pair = ["link", "add", first[1], "type", "veth", "peer", "name", second[1], "netns", spaces[1]]
+        subprocess.run(["ip", "-n", spaces[0], *pair], check=True)
+        for host, interface, address in (first, second):
+            self.shell(host, f"ip address add {address} dev {interface}; ip link set {interface} up")
+
+    def namespace(self, host):
+        inode = int(self.shell(host, "stat -Lc %i /proc/self/ns/net"))
+        return next(entry.name for entry in Path("/run/netns").iterdir() if entry.stat().st_ino == inode)
+
+    def add_dead_end(self, host, interface, address):
+        """An interface that is up and leads nowhere, like a container bridge."""
+        self.shell(
+            host,
+            f"ip link add {interface} type veth peer name docker-end; ip link set docker-end addrgenmode none up;"
+            f"ip address add {address} dev {interface}; ip link set {interface} up",
+        )
+
+    def firewall(self, host, rule):
+        self.shell(host, f"nft 'table inet test {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}'")
+
+    def agents(self):
+        """Every dlaunch on any host, keepers included."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(entry / "exe") == self.dlaunch:
+                    found.append(int(entry.name))
+        return found
+
+    def await_no_agents(self):
+        while pids := self.agents():
+            await_exit(*pids)
+
+
+@contextlib.contextmanager
+def cluster_of(*arguments):
+    if os.geteuid() != 0:
+        missing("root, for network namespaces,")
+    require("ip", "nft", "sshd", "ssh")
+    if any(str(argument).startswith("--slurm") for argument in arguments):
+        require("slurmd", "slurmctld", "munged", "srun")
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="testcluster-", dir="/tmp")))
+    cluster.folder.chmod(0o755)
+    try:
+        subprocess.run([*cluster.command, "up", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+        (cluster.folder / "bin").mkdir()
+        for program in ("dlaunch", "dlaunch-hello"):
+            shutil.copy(BIN / program, cluster.folder / "bin")
+        yield cluster
+    finally:
+        subprocess.run([*cluster.command, "down"], check=True)
+        shutil.rmtree(cluster.folder)

@@ -1,0 +1,63 @@
+"""Real programs that some tests need. Outside CI, a missing one is a visible skip."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.processes import PROGRAMS
+
+# Prints its environment and arguments as JSON, and starts quickly.
+DESCRIBE = [sys.executable, "-IS", PROGRAMS / "describe.py"]
+# Prints `ready RANK PID`, then `got SIGNAL RANK` for each signal.
+LISTEN = [sys.executable, "-IS", PROGRAMS / "listen.py"]
+ALL_REDUCE = PROGRAMS / "all_reduce.py"
+
+
+def missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing, and CI must have it")
+    pytest.skip(f"{what} is missing")
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin:/sbin"):
+            missing(program)
+
+
+@functools.cache
+def torch_version(python):
+    if not python or not shutil.which(python):
+        return None
+    code = "import torch.distributed; print(torch.__version__)"
+    result = subprocess.run([python, "-c", code], capture_output=True, text=True, check=False)
+    return tuple(int(part) for part in result.stdout.split(".")[:2]) if result.returncode == 0 else None
+
+
+def find_torch(accept, what):
+    for python in (os.environ.get("DLAUNCH_TEST_PYTHON"), "python", "python3", "/usr/bin/python3"):
+        if (version := torch_version(python)) and accept(version):
+            return shutil.which(python)
+    return missing(what)
+
+
+def described(*processes):
+    """What DESCRIBE printed, in the order of the ranks."""
+    ranks = [json.loads(line) for process in processes for line in process.out.splitlines() if line.startswith("{")]
+    return sorted(ranks, key=lambda rank: int(rank["env"]["RANK"]))
+
+
+def column(ranks, *names):
+    values = [tuple(rank["env"].get(name) for name in names) for rank in ranks]
+    return [value[0] for value in values] if len(names) == 1 else values
+
+
+def assert_all_reduced(world_size, *processes):
+    lines = sorted(line for process in processes for line in process.lines if line.startswith("reduced"))
+    total = world_size * (world_size + 1) // 2
+    assert lines == sorted(f"reduced {rank} of {world_size}: {total}" for rank in range(world_size)), processes

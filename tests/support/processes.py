@@ -1,0 +1,222 @@
+"""Starts the programs under test, and waits for what they print instead of sleeping."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("DLAUNCH_TEST_BIN", ROOT / "build/bin"))
+DLAUNCH = str(BIN / "dlaunch")
+RENDEZVOUSD = str(BIN / "rendezvousd")
+HELLO = str(BIN / "dlaunch-hello")
+PROGRAMS = ROOT / "tests/programs"
+DATA = ROOT / "tests/data"
+
+# Only a broken run ever waits this long.
+PATIENCE = int(os.environ.get("DLAUNCH_TEST_PATIENCE", 180))
+
+MARK = "DLAUNCH_TEST_MARK"
+
+
+class Process:
+    """A child whose output is collected as it comes."""
+
+    def __init__(self, command, *, env, cwd, **options):
+        self.command = [word if isinstance(word, bytes) else str(word) for word in command]
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        self.popen = subprocess.Popen(self.command, env=env, cwd=cwd, start_new_session=True, **options)
+        self.pid = self.popen.pid
+        self._changed = threading.Condition()
+        self._bytes = {"out": bytearray(), "err": bytearray()}
+        self._open = 0
+        for name, pipe in (("out", self.popen.stdout), ("err", self.popen.stderr)):
+            if pipe:
+                with self._changed:
+                    self._open += 1
+                threading.Thread(target=self._collect, args=(name, pipe), daemon=True).start()
+
+    def _collect(self, name, pipe):
+        with pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                with self._changed:
+                    self._bytes[name] += chunk
+                    self._changed.notify_all()
+        with self._changed:
+            self._open -= 1
+            self._changed.notify_all()
+
+    @property
+    def raw(self):
+        return bytes(self._bytes["out"])
+
+    @property
+    def out(self):
+        return self.raw.decode(errors="replace")
+
+    @property
+    def err(self):
+        return bytes(self._bytes["err"]).decode(errors="replace")
+
+    @property
+    def lines(self):
+        return sorted(self.out.splitlines())
+
+    def __repr__(self):
+        return f"{self.command}\ncode: {self.popen.poll()}\nout: {self.out[-3000:]}\nerr: {self.err[-3000:]}"
+
+    def wait_for(self, pattern, count=1):
+        """Returns the matches, on either stream, once there are `count`."""
+
+        def matches():
+            return re.findall(pattern, self.out + "\n" + self.err, re.MULTILINE)
+
+        with self._changed:
+            self._changed.wait_for(lambda: len(matches()) >= count or not self._open, PATIENCE)
+            assert len(matches()) >= count, f"no {count} x {pattern!r} from {self}"
+            return matches()
+
+    def ready(self, count):
+        """The pids of the ranks that print `ready RANK PID`, by rank."""
+        return {int(rank): int(pid) for rank, pid in self.wait_for(r"ready (\d+) (\d+)", count)}
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def running(self):
+        return self.popen.poll() is None
+
+    def finish(self, code=0):
+        """Waits for the exit and the end of the output, and checks the code unless it is None."""
+        with self._changed:
+            assert self._changed.wait_for(lambda: not self._open, PATIENCE), f"still running: {self}"
+        self.code = self.popen.wait(PATIENCE)
+        assert code is None or self.code == code, f"expected code {code} of {self}"
+        return self
+
+
+class Runner:
+    """Everything that one test starts. A variable marks all descendants, so that none can hide."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.scratch = folder / "tmp"
+        self.scratch.mkdir()
+        kept = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
+        self.env = {**kept, MARK: str(folder), "TMPDIR": str(self.scratch), "CUDA_VISIBLE_DEVICES": ""}
+        self.started = []
+
+    def spawn(self, *command, env=None, cwd=None, **options):
+        merged = {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        self.started.append(Process(command, env=merged, cwd=cwd or self.folder, **options))
+        return self.started[-1]
+
+    def start(self, *arguments, **options):
+        return self.spawn(DLAUNCH, *arguments, **options)
+
+    def run(self, *arguments, code=0, **options):
+        return self.start(*arguments, **options).finish(code)
+
+    def peers(self, count, *arguments, port=None, ranks=None, **options):
+        """One dlaunch per node rank, with torchrun's static flags."""
+        common = ["--nnodes", count, "--master-addr", "127.0.0.1", "--master-port", port or free_port()]
+        return [self.start(*common, "--node-rank", rank, *arguments, **options) for rank in ranks or range(count)]
+
+    def daemon(self, *arguments, listen="127.0.0.1:0", prefix=()):
+        daemon = self.spawn(*prefix, RENDEZVOUSD, "--listen", listen, *arguments)
+        daemon.address, port = daemon.wait_for(r"^listening on (.*:(\d+))\n")[0]
+        daemon.port = int(port)
+        return daemon
+
+    def script(self, name, text, mode=0o755):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def secret(self, name="key", text="a secret of ample length"):
+        return self.script(name, text + "\n", 0o600)
+
+    def survivors(self):
+        mark = f"{MARK}={self.folder}\0".encode()
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (entry / "environ").read_bytes():
+                    found.append(int(entry.name))
+        return found
+
+    def await_nothing_left(self):
+        while pids := self.survivors():
+            await_exit(*pids)
+        assert list(self.scratch.glob("dlaunch-*")) == []
+
+    def close(self):
+        while pids := self.survivors():
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            await_exit(*pids)
+        for process in self.started:
+            process.popen.kill()
+            process.popen.wait()
+            assert "Sanitizer" not in process.err and "runtime error" not in process.err, process
+
+
+def await_exit(*pids):
+    for pid in pids:
+        try:
+            handle = os.pidfd_open(pid)
+        except ProcessLookupError:
+            continue
+        try:
+            assert select.select([handle], [], [], PATIENCE)[0], f"process {pid} is still alive"
+        finally:
+            os.close(handle)
+
+
+def await_condition(condition, what):
+    """For states of the kernel or a scheduler that raise no event."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def stat_fields(pid):
+    """/proc/PID/stat from its third field, the state."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def is_alive(pid):
+    try:
+        return stat_fields(pid)[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def parent_of(pid):
+    return int(stat_fields(pid)[1])
+
+
+def memory_kib(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()).group(1))
+
+
+_ports = iter(range(10000 + os.getpid() % 20 * 200, 15000, 2))
+
+
+def free_port():
+    """One whose successor is free too, from below the range that the kernel hands out by itself."""
+    for port in _ports:
+        with contextlib.suppress(OSError), socket.create_server(("", port)), socket.create_server(("", port + 1)):
+            return port
+    raise AssertionError("out of ports")
