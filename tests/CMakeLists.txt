@@ -1,0 +1,18 @@
+find_package(Catch2 CONFIG REQUIRED)
+
+add_executable(dlaunch-unit-tests
+  unit/main.cpp
+  unit/test_discovery.cpp
+  unit/test_hosts.cpp
+  unit/test_job.cpp
+  unit/test_lifecycle.cpp
+  unit/test_node.cpp
+  unit/test_output.cpp
+  unit/test_store.cpp
+  unit/test_store_client.cpp
+  unit/test_wire.cpp
+)
+target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher Catch2::Catch2)
+# Optimizing Catch2's macros would double the time to build, and save none.
+target_compile_options(dlaunch-unit-tests PRIVATE -O0)
+add_test(NAME unit COMMAND dlaunch-unit-tests)
