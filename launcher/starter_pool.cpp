@@ -26,10 +26,14 @@ std::vector<std::string> last_lines(const std::string& text, std::size_t count) 
 }
 
 /// srun goes on when one task fails, and only says "srun: error: node02: task 1: Exited with exit code 2".
-bool reports_failed_task(const std::string& text) {
-    return std::ranges::any_of(split(text, '\n'), [](const std::string& line) {
-        return line.starts_with("srun: error: ") && line.find(": task") != std::string::npos;
-    });
+std::optional<std::string> hosts_of_failed_task(const std::string& text) {
+    constexpr std::string_view start = "srun: error: ";
+    for (const std::string& line : split(text, '\n')) {
+        const std::size_t end = line.find(": task", start.size());
+        if (line.starts_with(start) && end != std::string::npos)
+            return printable(line.substr(start.size(), end - start.size()));
+    }
+    return std::nullopt;
 }
 
 }  // namespace
@@ -66,8 +70,7 @@ void StarterPool::start_more() {
 }
 
 void StarterPool::start_one(StarterCommand command) {
-    ChildProcess::Options options{command.words, environment_, ticket_for_(command), !command.direct,
-                                  descriptor_limit_};
+    ChildProcess::Options options{command.words, environment_, ticket_for_(command), command.tied, descriptor_limit_};
     if (!command.direct) {
         const auto path = find_in_path(command.words.front(), environment_);
         if (!path) {
@@ -90,7 +93,12 @@ void StarterPool::listen(Starter& starter) {
     starter.watch.when_readable([this, &starter] {
         read_words(starter);
         if (!starter.silent) listen(starter);
-        if (!starter.awaited.empty() && reports_failed_task(starter.tail)) report(starter, "failed");
+        if (hosts_of_failed_task(starter.tail) && !starter.settling.pending()) {
+            // The task's own words take another way, and may come just after srun's.
+            starter.settling.after(200ms, [this, &starter] {
+                if (!starter.awaited.empty()) report(starter, "reports a failed task");
+            });
+        }
         if (starter.silent) reap();
     });
 }
@@ -122,8 +130,8 @@ void StarterPool::reap() {
 void StarterPool::report(Starter& starter, const std::string& how) {
     std::vector<std::string> hosts;
     for (const int node : starter.awaited) hosts.push_back(plan_.hosts[static_cast<std::size_t>(node)].name);
-    std::string text = cat("cannot start the agent on ", list_some(hosts), ": ",
-                           starter.command.direct ? "it" : starter.command.words.front(), ' ', how);
+    std::string text = cat("cannot start the agent on ", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
+                           ": ", starter.command.direct ? "it" : starter.command.words.front(), ' ', how);
     for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;
     // An agent that ran has given its own advice.
     const bool agent_spoke =

@@ -39,10 +39,11 @@ public:
 private:
     struct Starter {
         Starter(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
-            : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()} {}
+            : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()}, settling{loop} {}
         StarterCommand command;
         ChildProcess process;
         Watch watch;
+        Timer settling;
         std::set<int> awaited;
         std::string tail;
         bool silent = false;

@@ -10,7 +10,7 @@ is_installed() { [[ $(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null) =
 # Debian 12 and Ubuntu 23.x default to Boost 1.74 and offer 1.81 under its own name.
 boost_package() {
     local header=/usr/include/boost/version.hpp
-    if [[ -f $header ]] && (($(awk '$2 == "BOOST_VERSION" { print $3 }' "$header") >= 108100)); then
+    if [[ -f $header ]] && (($(awk '$1 == "#define" && $2 == "BOOST_VERSION" { print $3 }' "$header") >= 108100)); then
         return
     elif grep -qE '^VERSION_CODENAME=(bookworm|lunar|mantic)$' /etc/os-release; then
         echo libboost1.81-dev

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
@@ -33,12 +34,6 @@ std::string make_announcement(ProcessManager& manager, const TaskGroup& tasks) {
 
 }  // namespace
 
-TaskExchange::TaskExchange(const Environment& environment, Duration timeout) : timeout_{timeout} {
-    for (const char* name : {"PMI_FD", "PMIX_NAMESPACE", "PATH"}) {
-        if (const auto value = lookup(environment, name)) environment_[name] = *value;
-    }
-}
-
 TaskExchange::~TaskExchange() {
     if (pmi_descriptor_) finalize_pmi(*pmi_descriptor_);
 }
@@ -48,12 +43,18 @@ void TaskExchange::consult(TaskGroup& tasks) {
     if (descriptor && ::fcntl(*descriptor, F_GETFD) >= 0) pmi_descriptor_ = descriptor;
     if (!pmi_descriptor_ && !lookup(environment_, "PMIX_NAMESPACE")) return;
 
+    // With PMIx's shared-memory stores, the job's data goes when its first client leaves, and MPI_Init would
+    // then fail. All clients of a job must use one kind of store.
+    constexpr const char* store_variable = "PMIX_GDS_MODULE";
+    if (!pmi_descriptor_) environment_[store_variable] = "hash";
+
     // In a process of its own: libpmix starts threads, and neither service has timeouts.
     Pipe answer = make_pipe();
     const pid_t helper = ::fork();
     if (helper < 0) throw_errno("start a process on ", this_host());
     if (helper == 0) {
         ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+        ::setenv(store_variable, "hash", 1);
         write_all(answer.write.get(), converse(tasks));
         ::_exit(0);
     }

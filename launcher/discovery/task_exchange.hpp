@@ -11,7 +11,8 @@ namespace dlaunch {
 /// tasks tell each other through mpirun itself. They agree on a job id and a key on the way.
 class TaskExchange {
 public:
-    TaskExchange(const Environment& environment, Duration timeout);
+    /// `environment` is the one that ranks will inherit, and may have to be amended.
+    TaskExchange(Environment& environment, Duration timeout) : environment_{environment}, timeout_{timeout} {}
     /// Takes leave of mpirun, so keep this object until the ranks have ended.
     ~TaskExchange();
     TaskExchange(const TaskExchange&) = delete;
@@ -25,7 +26,7 @@ private:
     /// Empty at the timeout.
     [[nodiscard]] std::optional<std::string> await_answer(int from_helper, const TaskGroup& tasks) const;
 
-    Environment environment_;
+    Environment& environment_;
     Duration timeout_;
     std::optional<int> pmi_descriptor_;
 };

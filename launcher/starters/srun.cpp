@@ -118,6 +118,7 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
                          "SLURM_GPU_BIND", "SLURM_TRES_",   "SLURM_DISTRIB",  "SLURM_CPU_BIND",  "SLURM_MEM_PER",
                          "SLURM_EXACT",    "SLURM_LABELIO", "SLURM_HOSTFILE", "SLURM_PTY_"};
         command.advice = cat("every node must see ", input.executable, "; --launcher-arg passes options to srun");
+        command.tied = false;  // TERM to srun would kill the agents before they had cleaned up.
         commands.push_back(std::move(command));
     }
     return commands;

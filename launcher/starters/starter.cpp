@@ -58,8 +58,10 @@ std::vector<StarterCommand> starter_commands(const StarterInput& input) {
     std::vector<StarterCommand> commands;
     for (int node = 0; node < std::ssize(plan.hosts); ++node) {
         if (all_local || is_this_host(plan.hosts[static_cast<std::size_t>(node)], plan, interfaces)) {
-            commands.push_back(
-                {.nodes = {node}, .words = {input.executable, std::string{agent_flag}, cat(node)}, .direct = true});
+            commands.push_back({.nodes = {node},
+                                .words = {input.executable, std::string{agent_flag}, cat(node)},
+                                .direct = true,
+                                .tied = false});
         } else {
             commands.push_back(remote_command(input, node));
         }

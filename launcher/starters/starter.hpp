@@ -15,6 +15,8 @@ struct StarterCommand {
     std::vector<std::string> unset;
     /// The command is the agent itself, on this host.
     bool direct = false;
+    /// It gets TERM if the launcher is killed. Agents notice that by themselves, but a login that hangs would not.
+    bool tied = true;
     /// What to try if it fails.
     std::string advice;
 };

@@ -108,7 +108,7 @@ def test_a_firewall_in_front_of_the_store_is_reported_with_both_ends(fresh, laun
 
 
 def test_a_firewall_in_front_of_the_launcher_is_reported_with_both_ends(fresh, launch):
-    fresh.firewall("login", "tcp dport != 29601 tcp flags syn reject with icmpx admin-prohibited")
+    fresh.firewall("login", "tcp dport != 29601 tcp flags == syn reject with icmpx admin-prohibited")
     error = launch("--hosts", "node02", "true").finish(125).err
     assert "node02 cannot reach the launcher on login" in error and "firewall" in error
     launch(*BOTH, "--master-port", 29600, fresh.hello).finish()

@@ -1,4 +1,4 @@
-"""A rank that prints what it was given. Bytes that are not UTF-8 survive as surrogates."""
+"""A rank that records what it was given. Bytes that are not UTF-8 survive as surrogates."""
 
 import json
 import os
@@ -16,5 +16,8 @@ description = {
     "umask": os.umask(0),
     "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
 }
-# One write, for starters that pass on whatever pieces they get.
-os.write(1, json.dumps(description).encode() + b"\n")
+# srun and mpirun cut long lines up, so only the file's name is printed.
+path = f"/tmp/described-{os.urandom(8).hex()}.json"
+with open(path, "x") as file:
+    json.dump(description, file)
+os.write(1, path.encode() + b"\n")

@@ -6,12 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.processes import PROGRAMS
 
-# Prints its environment and arguments as JSON, and starts quickly.
+# Records its environment and arguments, for `described`.
 DESCRIBE = [sys.executable, "-IS", PROGRAMS / "describe.py"]
 # Prints `ready RANK PID`, then `got SIGNAL RANK` for each signal.
 LISTEN = [sys.executable, "-IS", PROGRAMS / "listen.py"]
@@ -47,8 +48,12 @@ def find_torch(accept, what):
 
 
 def described(*processes):
-    """What DESCRIBE printed, in the order of the ranks."""
-    ranks = [json.loads(line) for process in processes for line in process.out.splitlines() if line.startswith("{")]
+    """What DESCRIBE recorded, in the order of the ranks."""
+    ranks = []
+    for path in (Path(line) for process in processes for line in process.lines if line.startswith("/tmp/described-")):
+        ranks.append(json.loads(path.read_text()))
+        path.unlink()
+    assert ranks, processes
     return sorted(ranks, key=lambda rank: int(rank["env"]["RANK"]))
 
 
