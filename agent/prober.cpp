@@ -1,5 +1,7 @@
 #include "agent/prober.hpp"
 
+#include <utility>
+
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -17,6 +19,7 @@ Prober::Prober(EventLoop& loop, const Probe& order, const Address& daemon_addres
       hello_{.service = Service::probe, .job = order.token, .addresses = outward_addresses(survey.interfaces)},
       done_{std::move(done)},
       result_{order.attempt, order.stage, std::vector<std::string>(order.addresses.size())},
+      own_picks_{survey.library_addresses},
       pending_{order.addresses.size()} {
     for (std::size_t index = 0; index < order.addresses.size(); ++index) {
         // Only --local-addr can make this a name.
@@ -30,10 +33,6 @@ Prober::Prober(EventLoop& loop, const Probe& order, const Address& daemon_addres
             result_.errors[index] = cat(quote(host), ", which does not resolve: ", found.error);
             finish_one();
         });
-    }
-    for (std::size_t library = 0; library < std::min(order.library_addresses.size(), survey.library_addresses.size());
-         ++library) {
-        try_library(static_cast<int>(library), survey.library_addresses[library], order.library_addresses[library]);
     }
 }
 
@@ -54,7 +53,7 @@ void Prober::try_address(std::size_t index, const std::vector<Address>& addresse
 void Prober::try_library(int library, const std::string& own_pick, const std::string& first_pick) {
     const auto source = Address::parse(own_pick);
     const auto target = Address::parse(first_pick);
-    if (!source || !target) return;
+    if (!source || !target || source_towards(first_pick) == source) return;
     ++pending_;
     dialers_.emplace_back(
         loop_,
@@ -66,7 +65,13 @@ void Prober::try_library(int library, const std::string& own_pick, const std::st
 }
 
 void Prober::finish_one() {
-    if (--pending_ == 0) std::function{done_}(Probed{result_});
+    if (--pending_ > 0) return;
+    // Libraries come second, since their path is usually the one that has just been proven.
+    const std::vector<std::string> own_picks = std::exchange(own_picks_, {});
+    for (std::size_t library = 0; library < std::min(order_.library_addresses.size(), own_picks.size()); ++library) {
+        try_library(static_cast<int>(library), own_picks[library], order_.library_addresses[library]);
+    }
+    if (pending_ == 0) std::function{done_}(Probed{result_});
 }
 
 std::optional<Address> Prober::source_towards(const std::string& address) const {

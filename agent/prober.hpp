@@ -30,6 +30,7 @@ private:
     std::function<void(const Probed&)> done_;
     Probed result_;
     std::map<std::string, Address> sources_;
+    std::vector<std::string> own_picks_;
     std::size_t pending_;
     std::list<NameLookup> lookups_;
     std::list<Dialer> dialers_;

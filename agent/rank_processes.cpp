@@ -1,19 +1,16 @@
 #include "agent/rank_processes.hpp"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <utility>
 
 #include "agent/children.hpp"
 #include "common/exec.hpp"
-#include "common/failure.hpp"
-#include "common/signals.hpp"
-#include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
@@ -23,45 +20,29 @@ constexpr Duration leftover_grace = 2s;
 /// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
 constexpr Duration kill_patience = 5s;
 
-std::string_view exec_advice(int error) {
-    if (error == ENOEXEC) return "; if it is a script, give it a #! line";
-    if (error == ENOENT) return "; check its #! line (also for Windows line ends), or the loader that it was built for";
-    return "";
-}
-
-[[noreturn]] void become_rank(SpawnRank& order, int output, int errors, pid_t keeper, std::uint64_t limit) {
-    ::setpgid(0, 0);
-    // The last resort, for when the agent and the keeper are killed together.
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (::getppid() != keeper) ::_exit(exit_code::cannot_run);
-
-    if (!order.inherit_input) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    ::dup2(output, STDOUT_FILENO);
-    ::dup2(errors, STDERR_FILENO);
-    if (order.umask) ::umask(*order.umask);
-    restore_descriptor_limit(limit);
-    reset_signals();
-
-    const bool in_place = order.directory.empty() || ::chdir(order.directory.c_str()) == 0;
-    const int error = in_place ? execute(order.path, order.words, order.environment) : errno;
-    write_all(STDERR_FILENO, cat("dlaunch: cannot run ", quote(order.path), " on ", this_host(), ": ",
-                                 error_text(error), exec_advice(error), '\n'));
-    ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
-}
-
 }  // namespace
 
 void RankProcesses::spawn(SpawnRank& order, const UniqueFd& output, const UniqueFd& errors) {
     active_ = true;
-    const pid_t keeper = ::getpid();
-    // Not vfork: an exec that hangs on a network file system must not hold up the lease.
-    const pid_t pid = output && errors ? ::fork() : -1;
-    if (pid == 0) become_rank(order, output.get(), errors.get(), keeper, descriptor_limit_);
-    if (pid < 0) {
-        reports_.emplace_back(SpawnFailed{output && errors ? errno : EMFILE});
+    const UniqueFd nothing{::open("/dev/null", O_RDONLY | O_CLOEXEC)};
+    if (!output || !errors || !nothing) {
+        reports_.emplace_back(SpawnFailed{EMFILE});
         return;
     }
-    ::setpgid(pid, pid);  // On both sides, so that the group exists whichever runs first.
+    const pid_t pid =
+        dlaunch::spawn({.path = std::move(order.path),
+                        .words = std::move(order.words),
+                        .environment = std::move(order.environment),
+                        .streams = {order.inherit_input ? STDIN_FILENO : nothing.get(), output.get(), errors.get()},
+                        .directory = std::move(order.directory),
+                        .umask = order.umask,
+                        .descriptor_limit = descriptor_limit_,
+                        // The last resort, for when the agent and the keeper are killed together.
+                        .orphan_signal = SIGKILL});
+    if (pid < 0) {
+        reports_.emplace_back(SpawnFailed{errno});
+        return;
+    }
     ranks_[pid] = {order.rank};
 }
 

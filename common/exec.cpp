@@ -1,11 +1,13 @@
 #include "common/exec.hpp"
 
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
-
-#include "common/text.hpp"
+#include "common/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/signals.hpp"
+#include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
@@ -18,11 +20,47 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
     return pointers;
 }
 
+std::string_view exec_advice(int error) {
+    if (error == ENOEXEC) return "; if it is a script, give it a #! line";
+    if (error == ENOENT) return "; check its #! line (also for Windows line ends), or the loader that it was built for";
+    return "";
+}
+
+/// Runs in the parent's memory, so whatever it allocates must be freed before it leaves.
+[[noreturn]] void become(const Spawn& order, char* const* words, char* const* environment, pid_t parent) noexcept {
+    if (order.own_session) {
+        ::setsid();
+    } else {
+        ::setpgid(0, 0);
+    }
+    ::prctl(PR_SET_PDEATHSIG, order.orphan_signal);
+    if (::getppid() != parent) ::_exit(exit_code::cannot_run);
+
+    for (int stream = 0; stream < 3; ++stream) ::dup2(order.streams[static_cast<std::size_t>(stream)], stream);
+    if (order.umask) ::umask(*order.umask);
+    if (order.descriptor_limit) restore_descriptor_limit(*order.descriptor_limit);
+    reset_signals();
+    if (order.directory.empty() || ::chdir(order.directory.c_str()) == 0)
+        ::execve(order.path.c_str(), words, environment);
+
+    const int error = errno;
+    write_all(STDERR_FILENO, cat("dlaunch: cannot run ", quote(order.path), " on ", this_host(), ": ",
+                                 error_text(error), exec_advice(error), '\n'));
+    ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
+}
+
 }  // namespace
 
-int execute(const std::string& path, std::vector<std::string>& arguments, std::vector<std::string>& assignments) {
-    ::execve(path.c_str(), pointers_to(arguments).data(), pointers_to(assignments).data());
-    return errno;
+pid_t spawn(Spawn order) {
+    const std::vector<char*> words = pointers_to(order.words);
+    const std::vector<char*> environment = pointers_to(order.environment);
+    const pid_t parent = ::getpid();
+    // fork's copying was a tenth of a small job's start-up, and posix_spawn cannot set a limit or a death signal.
+    // NOLINTBEGIN(*vfork,*.Vfork,cert-pos33-c)
+    const pid_t child = ::vfork();
+    if (child == 0) become(order, words.data(), environment.data(), parent);
+    // NOLINTEND(*vfork,*.Vfork,cert-pos33-c)
+    return child;
 }
 
 bool is_regular_file(const std::string& path) {

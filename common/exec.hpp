@@ -1,5 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,8 +12,27 @@
 
 namespace dlaunch {
 
-/// Replaces this process. Returns an errno if it cannot.
-int execute(const std::string& path, std::vector<std::string>& arguments, std::vector<std::string>& assignments);
+/// A program to start, and the state to start it in. It gets default signal handling.
+struct Spawn {
+    std::string path;
+    std::vector<std::string> words;
+    /// NAME=VALUE.
+    std::vector<std::string> environment;
+    /// Its standard input, output and error.
+    std::array<int, 3> streams{0, 1, 2};
+    /// Empty for this process's.
+    std::string directory;
+    std::optional<unsigned> umask;
+    std::optional<std::uint64_t> descriptor_limit;
+    /// It always leads a process group; this gives it a session too.
+    bool own_session = false;
+    /// What it gets if this process dies; 0 for nothing.
+    int orphan_signal = 0;
+};
+
+/// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard
+/// error, and exits with 126 or 127.
+[[nodiscard]] pid_t spawn(Spawn order);
 
 [[nodiscard]] bool is_regular_file(const std::string& path);
 [[nodiscard]] bool is_executable_file(const std::string& path);

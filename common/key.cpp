@@ -119,8 +119,11 @@ Key::Key(std::string secret) : state_{std::make_shared<State>()} { state_->secre
 
 void Key::prepare() const {
     if (state_->context) return;
-    // The system's configuration is about certificates, which are never used here.
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
+    // The system's configuration is about certificates, which are never used here. The tables of legacy
+    // algorithm names would take as long to fill as all the rest.
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
+                         OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
+                     nullptr);
     SSL_CTX* context = SSL_CTX_new(TLS_method());
     state_->context.reset(context);
     const std::string& secret = state_->secret;

@@ -27,7 +27,7 @@ std::optional<Duration> parse_duration(std::string_view text) {
     if (std::isnan(number) || number < 0 || number > static_cast<double>(longest_duration.count())) {
         return std::nullopt;
     }
-    return Duration{std::llround(number)};
+    return std::chrono::round<Duration>(std::chrono::duration<double, std::milli>{number});
 }
 
 std::string describe(Duration duration) {

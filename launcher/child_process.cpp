@@ -1,7 +1,6 @@
 #include "launcher/child_process.hpp"
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,23 +18,14 @@ ChildProcess::ChildProcess(Options options) {
     Pipe output = make_pipe();
     write_all(input.write.get(), options.input);
     input.write.reset();
-    std::vector<std::string> assignments = to_assignments(options.environment);
-    const pid_t parent = ::getpid();
-
-    pid_ = ::fork();
+    pid_ = spawn({.path = options.words.front(),
+                  .words = options.words,
+                  .environment = to_assignments(options.environment),
+                  .streams = {input.read.get(), output.write.get(), output.write.get()},
+                  .descriptor_limit = options.descriptor_limit,
+                  .own_session = true,
+                  .orphan_signal = options.tied ? SIGTERM : 0});
     if (pid_ < 0) throw_errno("start ", options.words.front(), " on ", this_host());
-    if (pid_ == 0) {
-        ::setsid();
-        if (options.tied) ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-        ::dup2(input.read.get(), STDIN_FILENO);
-        ::dup2(output.write.get(), STDOUT_FILENO);
-        ::dup2(output.write.get(), STDERR_FILENO);
-        if (options.descriptor_limit != 0) restore_descriptor_limit(options.descriptor_limit);
-        reset_signals();
-        const int error = ::getppid() == parent ? execute(options.words.front(), options.words, assignments) : ESRCH;
-        write_all(STDERR_FILENO, cat(options.words.front(), ": ", error_text(error), '\n'));
-        ::_exit(exit_code::not_found);
-    }
     output_ = std::move(output.read);
 }
 
@@ -54,8 +44,7 @@ std::optional<int> ChildProcess::exit_code() {
 }
 
 void ChildProcess::signal(int signal) {
-    // The group does not exist until the child has run setsid.
-    if (!exit_code() && ::kill(-pid_, signal) != 0) ::kill(pid_, signal);
+    if (!exit_code()) ::kill(-pid_, signal);
 }
 
 std::string run_for_output(std::vector<std::string> words, const Environment& environment, Duration timeout) {

@@ -24,7 +24,7 @@ public:
         std::string input;
         /// It gets SIGTERM if this process dies.
         bool tied = true;
-        std::uint64_t descriptor_limit = 0;
+        std::optional<std::uint64_t> descriptor_limit;
     };
 
     /// Throws a Failure.

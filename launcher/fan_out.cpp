@@ -177,7 +177,8 @@ private:
             const bool stop_wins = stopped_ && stopped_->exit_code != verdict_->exit_code;
             farewell_.announce(stop_wins ? *stopped_ : *verdict_, true);
             ticket_file_.reset();
-            // Starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.
+            starters_.end_disposable();
+            // Other starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.
             patience_.after(last_words, [this] {
                 starters_.signal_all(SIGTERM);
                 starters_.signal_all(SIGCONT);

@@ -153,6 +153,12 @@ void StarterPool::cancel_pending() {
     }
 }
 
+void StarterPool::end_disposable() {
+    for (Starter& starter : running_) {
+        if (starter.command.disposable) starter.process.signal(SIGTERM);
+    }
+}
+
 void StarterPool::signal_all(int signal) {
     for (Starter& starter : running_) starter.process.signal(signal);
 }

@@ -30,6 +30,8 @@ public:
 
     /// Starts no more, and ends those that no agent has come through.
     void cancel_pending();
+    /// For when every agent has finished or been given up.
+    void end_disposable();
     void signal_all(int signal);
 
     [[nodiscard]] bool empty() const { return running_.empty(); }

@@ -5,7 +5,7 @@ namespace dlaunch {
 
 StarterCommand ssh_command(const StarterInput& input, int node) {
     const Host& host = input.plan.hosts.at(static_cast<std::size_t>(node));
-    StarterCommand command{.nodes = {node}, .words = {"ssh"}};
+    StarterCommand command{.nodes = {node}, .words = {"ssh"}, .disposable = true};
     // ssh keeps the first value that it is given for an option, so the user's come first.
     extend(command.words, input.user_arguments);
     // -T: a terminal would mangle the ticket. BatchMode: a prompt would wait for ever.

@@ -17,6 +17,8 @@ struct StarterCommand {
     bool direct = false;
     /// It gets TERM if the launcher is killed. Agents notice that by themselves, but a login that hangs would not.
     bool tied = true;
+    /// Nothing is gained by waiting for it to notice that its agent has finished.
+    bool disposable = false;
     /// What to try if it fails.
     std::string advice;
 };
