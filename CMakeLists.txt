@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-file(STRINGS common/version.hpp version_line REGEX "version = ")
+file(STRINGS common/version.hpp version_line REGEX " version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(dlaunch VERSION ${version} LANGUAGES CXX)
 
@@ -22,6 +22,4 @@ if(DLAUNCH_TESTS)
   add_subdirectory(tests)
 endif()
 
-install(TARGETS dlaunch rendezvousd)
-install(FILES README.md TYPE DOC)
-install(DIRECTORY docs configs TYPE DOC)
+include(cmake/Install.cmake)

@@ -2,10 +2,13 @@ add_library(dlaunch_agent STATIC
   agent.cpp
   children.cpp
   console.cpp
+  cpu_binding.cpp
   daemon_finder.cpp
   embedded_daemon.cpp
   farewell.cpp
   file_writer.cpp
+  gpu_binding.cpp
+  gpu_inventory.cpp
   gpus.cpp
   job_signals.cpp
   keeper.cpp
@@ -17,6 +20,8 @@ add_library(dlaunch_agent STATIC
   line_merger.cpp
   messages.cpp
   mpi_programs.cpp
+  node_health.cpp
+  nvml.cpp
   peer_agent.cpp
   prober.cpp
   program.cpp
@@ -29,5 +34,7 @@ add_library(dlaunch_agent STATIC
   socket_owner.cpp
   store_gate.cpp
   survey.cpp
+  topology.cpp
 )
+target_include_directories(dlaunch_agent SYSTEM PRIVATE "${HWLOC_INCLUDE_DIR}")
 target_link_libraries(dlaunch_agent PUBLIC dlaunch_daemon)

@@ -99,6 +99,7 @@ void Agent::hear_keeper(const KeeperMessage& message) {
     std::visit(
         Overloaded{
             [&](const RankExited& exit) {
+                output_.hurry(exit.rank);
                 if (exit.provoked || (exit.exit_code == 0 && exit.signal == 0)) return;
                 const bool lost_peer = speaks_of_lost_peer(output_.last_words(exit.rank));
                 lifecycle_.rank_failed({0, exit.rank, exit.pid, exit.exit_code, exit.signal, lost_peer}, now);
@@ -151,7 +152,9 @@ void Agent::act() {
 }
 
 void Agent::perform(const action::Send& send) {
-    if (daemon_link_) daemon_link_->send(encode_job(send.message));
+    JobMessage message = send.message;
+    if (auto* join = std::get_if<Join>(&message)) join->report.clock_ms = wall_clock_ms();
+    if (daemon_link_) daemon_link_->send(encode_job(message));
 }
 
 void Agent::perform(const action::Dial& /*dial*/) {
@@ -253,7 +256,8 @@ void Agent::spawn_ranks(const Round& round) {
                        .environment = to_assignments(plan.environment),
                        .directory = context_.directory,
                        .umask = context_.umask,
-                       .inherit_input = plan.rank == 0 && !context_.under_launcher},
+                       .inherit_input = plan.rank == 0 && !context_.under_launcher,
+                       .cpus = std::move(plan.cpus)},
                       output.get(), errors.get());
     }
 }

@@ -38,7 +38,6 @@ public:
     [[nodiscard]] bool speaks_for_job() const;
 
     [[nodiscard]] bool has_run() const { return lifecycle_.has_run(); }
-    [[nodiscard]] bool heard_verdict() const { return lifecycle_.heard_verdict(); }
 
     /// Calls back when an embedded daemon, if there is one, is no longer needed by the other nodes.
     void when_free_to_exit(Callback done);

@@ -22,6 +22,7 @@ struct SpawnRank {
     std::string directory;
     std::optional<unsigned> umask;
     bool inherit_input = false;
+    std::vector<int> cpus;
 };
 
 struct AllSpawned {};

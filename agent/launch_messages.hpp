@@ -25,6 +25,8 @@ struct LaunchTicket {
     std::uint16_t port = 0;
 };
 
+// Both ends send Heartbeats.
+
 // From the launcher, with StopRequest and NudgeRanks. A Verdict ends the agent's part.
 
 struct Launch {
@@ -52,7 +54,8 @@ struct Output {
     std::string bytes;
 };
 
-using LaunchMessage = std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict>;
+using LaunchMessage =
+    std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict, Heartbeat>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

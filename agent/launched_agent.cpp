@@ -8,6 +8,7 @@
 #include "agent/agent.hpp"
 #include "agent/job_signals.hpp"
 #include "agent/launch_messages.hpp"
+#include "agent/pulse.hpp"
 #include "common/failure.hpp"
 #include "common/frame.hpp"
 #include "common/overloaded.hpp"
@@ -77,6 +78,7 @@ private:
     }
 
     void receive(std::string_view body) {
+        pulse_.heard();
         auto message = decode_launch(body);
         if (!message) {
             lose_launcher("it sent a message that this version of dlaunch does not know");
@@ -90,7 +92,7 @@ private:
 
     void begin(Launch& launch) {
         if (agent_ || finished_) return;
-        deadline_.cancel();
+        beat(launch.spec.heartbeat_timeout);
         if (::chdir(launch.directory.c_str()) != 0) {
             const int cause = errno;
             finish({exit_code::cannot_run,
@@ -122,6 +124,17 @@ private:
                        [this](const Verdict& verdict) { finish(verdict); });
     }
 
+    void beat(Duration timeout) {
+        deadline_.after(Pulse::interval(timeout), [this, timeout] {
+            if (!pulse_.tick()) {
+                lose_launcher(cat("no heartbeat for ", describe(timeout)));
+                return;
+            }
+            if (!congested(Channel::output)) send(Heartbeat{});
+            beat(timeout);
+        });
+    }
+
     void stop(const StopRequest& request) {
         if (agent_) {
             agent_->stop(request);
@@ -143,6 +156,7 @@ private:
     }
 
     void lose_launcher(const std::string& why) {
+        deadline_.cancel();
         link_.reset();
         relieve();
         if (finished_) loop_.stop();
@@ -157,9 +171,6 @@ private:
         if (!link_) {
             failure_ = verdict.reason;
             loop_.stop();
-        } else if (agent_ && !agent_->heard_verdict()) {
-            // The launcher's host may be gone, and with it any chance of a hang-up.
-            deadline_.after(5s, [this] { loop_.stop(); });
         }
     }
 
@@ -175,6 +186,7 @@ private:
     JobSignals signals_;
     Dialer dialer_;
     Timer deadline_;
+    Pulse pulse_;
     std::unique_ptr<Link> link_;
     Address launcher_address_;
     Duration shutdown_timeout_{};

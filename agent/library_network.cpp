@@ -9,7 +9,29 @@
 namespace dlaunch {
 namespace {
 
-/// NCCL reads the environment, then the user's file, then the site's.
+/// NCCL's order of preference; lower is better.
+int nccl_preference(std::string_view name) {
+    if (name.starts_with("ib")) return 0;
+    if (name.starts_with("docker")) return 2;
+    if (name.starts_with("lo")) return 3;
+    return name.starts_with("virbr") ? 4 : 1;
+}
+
+/// An optional ^ for "not", an optional = for whole names, then names or prefixes between commas.
+bool nccl_accepts(std::string_view filter, std::string_view name) {
+    const bool excluding = filter.starts_with('^');
+    filter.remove_prefix(excluding ? 1 : 0);
+    const bool exact = filter.starts_with('=');
+    std::vector<std::string> patterns = split(filter.substr(exact ? 1 : 0), ',');
+    std::erase(patterns, "");
+    const auto matches = [&](const std::string& pattern) {
+        return exact ? name == pattern : name.starts_with(pattern);
+    };
+    return excluding != (patterns.empty() || std::ranges::any_of(patterns, matches));
+}
+
+}  // namespace
+
 std::optional<std::string> nccl_setting(const std::string& name, const Environment& environment) {
     if (auto value = lookup(environment, name)) return value;
     const std::string own_file =
@@ -20,30 +42,27 @@ std::optional<std::string> nccl_setting(const std::string& name, const Environme
     return std::nullopt;
 }
 
-/// NCCL's order of preference; lower is better.
-int nccl_preference(std::string_view name) {
-    if (name.starts_with("ib")) return 0;
-    if (name.starts_with("docker")) return 2;
-    if (name.starts_with("lo")) return 3;
-    return name.starts_with("virbr") ? 4 : 1;
-}
-
-}  // namespace
-
 bool user_chose_interface(Library library, const Environment& environment) {
     if (library == gloo) return lookup(environment, "GLOO_SOCKET_IFNAME").has_value();
     return nccl_setting("NCCL_SOCKET_IFNAME", environment) || lookup(environment, "NCCL_COMM_ID");
 }
 
-Address predict_nccl_address(const std::vector<Interface>& interfaces, const Environment& environment) {
+std::optional<Interface> predict_nccl_interface(const std::vector<Interface>& interfaces,
+                                                const Environment& environment) {
     const auto family = nccl_setting("NCCL_SOCKET_FAMILY", environment);
-    const Interface* best = nullptr;
+    const std::string filter = nccl_setting("NCCL_SOCKET_IFNAME", environment).value_or("");
+    std::optional<Interface> best;
     for (const Interface& interface : interfaces) {
         const bool v4 = interface.address.is_v4();
         if (family == (v4 ? "AF_INET6" : "AF_INET") || (!v4 && interface.address.is_loopback())) continue;
-        if (best == nullptr || nccl_preference(interface.name) < nccl_preference(best->name)) best = &interface;
+        // A filter takes the first match, and has no fallback. One of a single character counts as unset.
+        if (filter.size() > 1) {
+            if (nccl_accepts(filter, interface.name)) return interface;
+        } else if (!best || nccl_preference(interface.name) < nccl_preference(best->name)) {
+            best = interface;
+        }
     }
-    return best != nullptr ? best->address : Address::loopback();
+    return best;
 }
 
 Address predict_gloo_address(const std::vector<Interface>& interfaces,

@@ -11,8 +11,14 @@ namespace dlaunch {
 /// By a variable, or for NCCL also in one of its configuration files.
 [[nodiscard]] bool user_chose_interface(Library library, const Environment& environment);
 
-/// Both give loopback where the library would find nothing better.
-[[nodiscard]] Address predict_nccl_address(const std::vector<Interface>& interfaces, const Environment& environment);
+/// From the environment, else the user's configuration file, else the site's.
+[[nodiscard]] std::optional<std::string> nccl_setting(const std::string& name, const Environment& environment);
+
+/// The one that NCCL would bootstrap on, with or without NCCL_SOCKET_IFNAME; empty if it would find none.
+[[nodiscard]] std::optional<Interface> predict_nccl_interface(const std::vector<Interface>& interfaces,
+                                                              const Environment& environment);
+
+/// Loopback where Gloo would find nothing better.
 [[nodiscard]] Address predict_gloo_address(const std::vector<Interface>& interfaces,
                                            const std::vector<Address>& own_name_resolves_to);
 

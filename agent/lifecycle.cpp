@@ -160,7 +160,6 @@ void Lifecycle::on(const Stop& stop, TimePoint /*now*/) {
 }
 
 void Lifecycle::on(const Verdict& verdict, TimePoint /*now*/) {
-    heard_verdict_ = true;
     // A stop that crossed the news of success on the way still counts: this node was told to stop.
     conclude(verdict.exit_code == 0 ? stop_verdict_.value_or(Verdict{}) : sanitized_failure(verdict));
 }
@@ -169,7 +168,7 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
     forgotten_ = true;
     connected_ = false;
     next_heartbeat_ = link_deadline_ = never;
-    dial_error_ = "it has been restarted, and no longer knows this job";
+    dial_error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
     if (running_) actions_.emplace_back(action::Say{cat(daemon_name_, ": ", dial_error_, "; the ranks run on")});
     settle_alone(now);
 }

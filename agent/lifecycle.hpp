@@ -61,8 +61,6 @@ public:
     [[nodiscard]] std::vector<Action> take_actions();
 
     [[nodiscard]] bool has_run() const { return round_.has_value(); }
-    /// The verdict is the daemon's, and not this node's own conclusion.
-    [[nodiscard]] bool heard_verdict() const { return heard_verdict_; }
 
 private:
     void on(const HeartbeatAck& ack, TimePoint now);
@@ -109,7 +107,7 @@ private:
     /// The best guess, for when the daemon cannot be asked.
     std::optional<Verdict> likely_;
     std::optional<Verdict> verdict_;
-    bool heard_verdict_ = false;
+
     bool exited_ = false;
 
     TimePoint next_heartbeat_ = never;

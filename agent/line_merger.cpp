@@ -7,7 +7,8 @@ void LineMerger::merge(int source, std::string_view bytes, std::string& out) {
     if (bytes.empty()) return;
 
     // Progress bars of several ranks take turns on one line, as they would unaided, instead of scrolling.
-    if (open_source_ && open_source_ != source && !(open_line_redraws_ && bytes.front() == '\r')) {
+    const bool takes_over = open_line_redraws_ && bytes.front() == '\r';
+    if (open_source_ && open_source_ != source && !takes_over) {
         out += '\n';
         interrupted_.insert(*open_source_);
         open_line_redraws_ = false;

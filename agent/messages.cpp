@@ -1,3 +1,4 @@
+#include "agent/gpu_inventory.hpp"
 #include "agent/keeper_messages.hpp"
 #include "agent/launch_messages.hpp"
 #include "common/codec.hpp"
@@ -9,5 +10,14 @@ std::optional<KeeperMessage> decode_keeper(std::string_view body) { return codec
 
 std::string encode_launch(const LaunchMessage& message) { return codec::encode(message); }
 std::optional<LaunchMessage> decode_launch(std::string_view body) { return codec::decode<LaunchMessage>(body); }
+
+std::string encode_inventory(const GpuInventory& inventory) {
+    return codec::encode(std::variant<GpuInventory>{inventory});
+}
+
+std::optional<GpuInventory> decode_inventory(std::string_view frame) {
+    const auto message = codec::decode<std::variant<GpuInventory>>(take_frame(frame).value_or(""));
+    return message ? std::optional{std::get<GpuInventory>(*message)} : std::nullopt;
+}
 
 }  // namespace dlaunch

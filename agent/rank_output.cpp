@@ -41,17 +41,17 @@ UniqueFd RankOutput::open(int rank, Channel channel) {
 
 void RankOutput::serve(Source& source) {
     // The rest of an unfinished line may be waiting in the pipe, so its deadline waits too.
-    source.held = outlet_.congested(source.channel);
+    source.held = source.allowance == 0 && outlet_.congested(source.channel);
     if (source.held) return;
 
-    read_once(source);
+    source.allowance -= std::min(source.allowance, read_once(source));
     if (source.ended || Clock::now() >= source.lines.deadline()) pass_on(source, source.lines.take());
     source.timer.at(source.lines.deadline(), [this, &source] { serve(source); });
     if (!source.ended) source.watch.when_readable([this, &source] { serve(source); });
 }
 
 std::size_t RankOutput::read_once(Source& source) {
-    thread_local std::array<char, 64U << 10U> buffer;
+    static thread_local std::array<char, 64U << 10U> buffer;
     const ssize_t got = ::read(source.pipe.get(), buffer.data(), buffer.size());
     source.ended = got == 0;
     if (got <= 0) return 0;
@@ -74,6 +74,14 @@ void RankOutput::drain(Source& source) {
 
 void RankOutput::pass_on(const Source& source, std::string_view bytes) {
     if (!bytes.empty()) outlet_.write(source.rank, source.channel, bytes);
+}
+
+void RankOutput::hurry(int rank) {
+    for (Source& source : sources_) {
+        if (source.rank != rank) continue;
+        source.allowance = 512U << 10U;
+        if (source.held) serve(source);
+    }
 }
 
 std::string RankOutput::last_words(int rank) {

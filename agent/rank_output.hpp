@@ -20,6 +20,10 @@ public:
     /// Returns the end that the rank writes to.
     [[nodiscard]] UniqueFd open(int rank, Channel channel);
 
+    /// For a rank that has exited. A filter such as `tee` may still hold the end of its output and has only a
+    /// moment left to pass it on, so that much is read however slow the reader.
+    void hurry(int rank);
+
     /// The end of what a rank that has exited wrote to standard error.
     [[nodiscard]] std::string last_words(int rank);
 
@@ -36,6 +40,8 @@ private:
         Channel channel = Channel::output;
         LineBuffer lines;
         std::string tail;
+        /// Bytes that may be read in spite of congestion.
+        std::size_t allowance = 0;
         bool held = false;
         bool ended = false;
     };

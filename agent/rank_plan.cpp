@@ -35,25 +35,25 @@ Environment job_variables(const AgentSpec& spec, const Survey& survey, const Rou
     set_unless_inherited("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     if (placement.local_world_size > 1) set_unless_inherited("OMP_NUM_THREADS", "1");
     if (!spec.scheduler_job.empty()) variables["DLAUNCH_SCHEDULER_JOB"] = spec.scheduler_job;
-    if (survey.gpus.narrowed) variables["CUDA_VISIBLE_DEVICES"] = join(survey.gpus.entries, ",");
+
     return variables;
 }
 
 Environment rank_variables(const Survey& survey, const Round& round, int index, const std::string& scratch_folder) {
     const int rank = round.placement.first_rank + index;
     const int local_rank = round.placement.first_local_rank + index;
-    const int gpus = static_cast<int>(survey.gpus.entries.size());
-    // Scripts call set_device(LOCAL_RANK), and a task that was granted one GPU of its own sees it as device 0.
-    const bool sees_only_its_own = gpus == 1 && survey.ranks == 1;
-
+    const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
     Environment variables{
         {"RANK", cat(rank)},
-        {"LOCAL_RANK", cat(sees_only_its_own ? 0 : local_rank)},
+        {"LOCAL_RANK", cat(binding.sees_only_its_own ? 0 : local_rank)},
         {"ROLE_RANK", cat(round.placement.first_role_rank + index)},
         {"DLAUNCH_LOCAL_RANK", cat(local_rank)},
         {"TORCHELASTIC_ERROR_FILE", cat(scratch_folder, "/attempt_", round.attempt, "_rank_", rank, "_error.json")},
     };
-    if (gpus > 0) variables["DLAUNCH_DEVICE"] = cat(local_rank % gpus);
+    if (binding.device) variables["DLAUNCH_DEVICE"] = cat(*binding.device);
+    if (binding.visible) {
+        for (const std::string& name : survey.gpus.variables) variables[name] = *binding.visible;
+    }
     return variables;
 }
 
@@ -71,6 +71,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
     for (int index = 0; index < survey.ranks; ++index) {
         RankPlan plan{round.placement.first_rank + index, survey.command.words,
                       rank_variables(survey, round, index, scratch_folder)};
+        plan.cpus = survey.bindings.at(static_cast<std::size_t>(index)).cpus;
         plan.environment.insert(shared.begin(), shared.end());
         if (spec.slurm_variables) plan.environment.merge(slurm_task_variables(round, index));
         if (spec.program.pass_local_rank) plan.words.push_back(cat("--local_rank=", plan.environment.at("LOCAL_RANK")));

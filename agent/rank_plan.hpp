@@ -11,6 +11,7 @@ struct RankPlan {
     int rank = 0;
     std::vector<std::string> words;
     Environment environment;
+    std::vector<int> cpus;
 };
 
 /// The command line and the environment of each of this agent's ranks. Error files go in `scratch_folder`.

@@ -15,6 +15,8 @@
 namespace dlaunch {
 namespace {
 
+/// For the `tee` of a wrapper script to pass on the last lines and end by itself.
+constexpr Duration leftover_settling = 1s;
 /// Enough for a helper such as Python's resource tracker to tidy /dev/shm.
 constexpr Duration leftover_grace = 2s;
 /// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
@@ -37,6 +39,7 @@ void RankProcesses::spawn(SpawnRank& order, const UniqueFd& output, const Unique
                         .directory = std::move(order.directory),
                         .umask = order.umask,
                         .descriptor_limit = descriptor_limit_,
+                        .cpus = std::move(order.cpus),
                         // The last resort, for when the agent and the keeper are killed together.
                         .orphan_signal = SIGKILL});
     if (pid < 0) {
@@ -104,20 +107,31 @@ void RankProcesses::advance_to(TimePoint now) {
     }
 }
 
+RankProcesses::Leftover RankProcesses::sentence(pid_t child, TimePoint now) {
+    if (signalled_groups_.empty()) {
+        // This limit also bounds a chain of processes that keep forking.
+        kill_at_ = std::min(kill_at_, now + leftover_settling + leftover_grace);
+        return {.term_at = now + leftover_settling};
+    }
+    // A wrapper script dies at once while the program under it saves a checkpoint: that keeps its full grace.
+    if (!signalled_groups_.contains(::getpgid(child))) {
+        return {.term_at = now, .kill_at = process_ignores(child, SIGTERM) ? now + leftover_grace : never};
+    }
+    // A script's background jobs ignore SIGINT.
+    const auto heeded = [&](int signal) { return signal == SIGTERM || !process_ignores(child, signal); };
+    return {.term_at = std::ranges::any_of(stop_signals_, heeded) ? never : now};
+}
+
 void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
-    const auto [entry, is_new] = leftovers_.try_emplace(child, now + leftover_grace);
-    if (is_new && signalled_groups_.contains(::getpgid(child))) {
-        // A wrapper script dies at once while the program under it saves a checkpoint: that keeps its full grace.
-        entry->second = never;
-        const auto heeds = [&](int signal) { return !process_ignores(child, signal); };
-        if (!stop_signals_.contains(SIGTERM) && std::ranges::none_of(stop_signals_, heeds)) ::kill(child, SIGTERM);
-    } else if (is_new) {
-        // Where no stop has set a limit, this one bounds even a chain of processes that keep forking.
-        if (stop_signals_.empty()) kill_at_ = std::min(kill_at_, entry->second);
+    if (!leftovers_.contains(child)) leftovers_[child] = sentence(child, now);
+    Leftover& leftover = leftovers_.at(child);
+    if (now >= leftover.term_at) {
+        leftover.term_at = never;
         ::kill(child, SIGTERM);
         ::kill(child, SIGCONT);
-    } else if (now >= entry->second) {
-        entry->second = never;
+    }
+    if (now >= leftover.kill_at) {
+        leftover.kill_at = never;
         signal_child_and_group(child, SIGKILL);
     }
 }
@@ -132,7 +146,8 @@ void RankProcesses::clear(std::vector<int> unkillable) {
 TimePoint RankProcesses::next_deadline() const {
     if (give_up_at_ != never) return give_up_at_;
     TimePoint deadline = kill_at_;
-    for (const auto& [child, kill_at] : leftovers_) deadline = std::min(deadline, kill_at);
+    for (const auto& [child, leftover] : leftovers_)
+        deadline = std::min({deadline, leftover.term_at, leftover.kill_at});
     return deadline;
 }
 

@@ -37,7 +37,14 @@ private:
         bool signalled = false;
     };
 
+    /// A process that outlived the ranks.
+    struct Leftover {
+        TimePoint term_at = never;
+        TimePoint kill_at = never;
+    };
+
     void reap();
+    [[nodiscard]] Leftover sentence(pid_t child, TimePoint now);
     void dismiss_leftover(pid_t child, TimePoint now);
     void clear(std::vector<int> unkillable);
 
@@ -47,8 +54,7 @@ private:
     std::map<pid_t, Rank> ranks_;
     std::set<int> stop_signals_;
     std::set<pid_t> signalled_groups_;
-    /// When each is to be killed.
-    std::map<pid_t, TimePoint> leftovers_;
+    std::map<pid_t, Leftover> leftovers_;
     TimePoint kill_at_ = never;
     TimePoint give_up_at_ = never;
     std::vector<KeeperMessage> reports_;

@@ -19,6 +19,7 @@ SocketOwners::SocketOwners(const SocketAddress& own_listener)
 std::optional<uid_t> SocketOwners::owner_of_peer(const Route& route) const { return owner(route.peer, route.local); }
 
 std::optional<uid_t> SocketOwners::owner(const SocketAddress& local, const SocketAddress& remote) const {
+    if (netlink_.get() < 0) return std::nullopt;
     struct Request {
         nlmsghdr header;
         inet_diag_req_v2 body;

@@ -56,6 +56,16 @@ struct GpuShare {
     std::vector<int> positions;
 };
 
+struct BindingPolicy {
+    /// `whole_node` is for --per-node, whose one process deals the GPUs out itself.
+    enum class Gpus : int { all, single, none, whole_node };
+    enum class Cpus : int { node, socket, exclusive, core_complex };
+    Gpus gpus = Gpus::all;
+    int gpus_per_rank = 1;
+    bool oversubscribe = false;
+    std::optional<Cpus> cpus;
+};
+
 struct AgentSpec {
     std::string job_id;
     Meeting meeting;
@@ -91,6 +101,11 @@ struct AgentSpec {
     std::string scheduler_job;
     /// Give each rank the task variables that srun would have.
     bool slurm_variables = false;
+
+    BindingPolicy binding;
+    /// For a task: how many its node has.
+    int tasks_here = 1;
+    bool errors_are_fatal = true;
 };
 
 }  // namespace dlaunch

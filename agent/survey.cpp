@@ -1,37 +1,35 @@
 #include "agent/survey.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "agent/cpu_binding.hpp"
 #include "agent/library_network.hpp"
 #include "agent/mpi_programs.hpp"
+#include "agent/node_health.hpp"
 #include "common/failure.hpp"
 #include "common/name_lookup.hpp"
 #include "common/random.hpp"
 #include "common/socket.hpp"
+#include "common/version.hpp"
 
 namespace dlaunch {
 namespace {
 
-int usable_cpus() {
-    cpu_set_t allowed;
-    if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-    return static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN));  // More CPUs than a cpu_set_t holds.
-}
-
-void count_ranks(const RankCount& count, Survey& survey) {
+void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
     using enum RankCount::Rule;
-    const int granted = static_cast<int>(survey.gpus.entries.size());
+    const int granted = static_cast<int>(survey.gpus.gpus.size());
     if (count.rule == given) {
         survey.ranks = count.given;
         survey.ranks_source = count.source;
     } else if (count.rule == cpus || (count.rule == gpus_else_cpus && granted == 0)) {
-        survey.ranks = usable_cpus();
+        survey.ranks = std::max(static_cast<int>(allowed_cpus().size()), 1);
     } else if (granted > 0) {
-        survey.ranks = granted;
-        if (count.rule == gpus_else_one) survey.ranks_source = cat("one per GPU in ", survey.gpus.source);
+        survey.ranks = std::max(granted / gpus_per_rank, 1);
+        if (count.rule == gpus_else_one)
+            survey.ranks_source =
+                cat("one per ", gpus_per_rank > 1 ? cat(gpus_per_rank, " GPUs") : "GPU", " in ", survey.gpus.source);
     } else if (count.rule != gpus_else_one) {
         reject_input("--nproc-per-node gpu, but ", this_host(), " has no GPU for this job; give a number instead");
     }
@@ -43,6 +41,35 @@ void check_descriptors(int ranks) {
     throw Failure{exit_code::cannot_run, cat(count_of(ranks, "rank"), " need ", needed, " open files, but ",
                                              this_host(), " allows ", descriptor_limit(), "; raise `ulimit -Hn`")};
 }
+
+void bind_cpus(BindingPolicy::Cpus mode, const GpuGrant& node_grant, Survey& survey) {
+    const auto topology = load_topology();
+    if (!topology) {
+        survey.report.findings.push_back(
+            {Severity::warning, "--numa-binding needs hwloc 2, so the ranks are not bound", "install libhwloc15"});
+        return;
+    }
+    const std::vector<int> allowed = allowed_cpus();
+    for (RankBinding& binding : survey.bindings)
+        binding.cpus = choose_cpus(mode, *topology, allowed, binding.gpus, node_grant.gpus);
+}
+
+void survey_gpus(const AgentSpec& spec, Survey& survey) {
+    const BindingPolicy& policy = spec.binding;
+    const bool unwanted = policy.gpus == BindingPolicy::Gpus::none && spec.ranks.rule == RankCount::Rule::given;
+    const GpuInventory inventory =
+        !unwanted && may_have_gpus(survey.environment) ? take_gpu_inventory() : GpuInventory{};
+    const GpuGrant node_grant = find_grant(survey.environment, inventory);
+    survey.gpus = take_share(node_grant, spec.gpu_share);
+    count_ranks(spec.ranks, policy.gpus_per_rank, survey);
+    survey.bindings = bind_gpus(survey.gpus, spec, survey.ranks);
+    report_gpus(survey.gpus, inventory, survey.bindings, spec, survey.environment, survey.report);
+    if (policy.cpus && survey.report.gpus > 0 && policy.gpus != BindingPolicy::Gpus::whole_node)
+        bind_cpus(*policy.cpus, node_grant, survey);
+}
+
+/// Agents of --launcher local share one machine.
+bool crosses_hosts(const AgentSpec& spec) { return spec.members > 1 && spec.gpu_share.count == 1; }
 
 void survey_network(const AgentSpec& spec, Survey& survey) {
     survey.interfaces = list_interfaces();
@@ -58,11 +85,11 @@ void survey_network(const AgentSpec& spec, Survey& survey) {
     }
     if (!spec.local_address.empty()) survey.addresses = {spec.local_address};
 
-    // Agents that share one machine never cross a network.
-    if (spec.members == 1 || spec.gpu_share.count > 1) return;
+    if (!crosses_hosts(spec)) return;
     survey.library_addresses.resize(library_count);
     if (!user_chose_interface(nccl, survey.environment)) {
-        survey.library_addresses[nccl] = predict_nccl_address(survey.interfaces, survey.environment).text();
+        const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
+        survey.library_addresses[nccl] = (interface ? interface->address : Address::loopback()).text();
     }
     if (!user_chose_interface(gloo, survey.environment)) {
         survey.library_addresses[gloo] =
@@ -88,13 +115,16 @@ Environment combine(const Environment& inherited, Environment extra) {
 
 Survey survey_node(const AgentSpec& spec, const Environment& environment) {
     Survey survey{combine(environment, from_assignments(spec.extra_environment))};
+    survey.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal};
     try {
         survey.command = resolve_program(spec.program, survey.environment);
-        survey.gpus = take_share(find_gpus(survey.environment), spec.gpu_share);
-        count_ranks(spec.ranks, survey);
+        survey_gpus(spec, survey);
         check_descriptors(survey.ranks);
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
+        check_interface_choices(survey.environment, survey.report);
+        if (survey.report.gpus > 0) check_limits("", survey.report);
+        if (crosses_hosts(spec)) gather_facts(spec.program, survey, survey.report);
     } catch (const Failure& failure) {
         survey.fault = {failure.code(), failure.what()};
     }
@@ -120,7 +150,8 @@ Join make_join(const AgentSpec& spec, const Survey& survey) {
             .addresses_fixed = !spec.local_address.empty() || !spec.network.empty(),
             .master_named = spec.master_named,
             .fault = survey.fault,
-            .library_addresses = survey.library_addresses};
+            .library_addresses = survey.library_addresses,
+            .report = survey.report};
 }
 
 }  // namespace dlaunch

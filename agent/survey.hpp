@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "agent/gpus.hpp"
+#include "agent/gpu_binding.hpp"
 #include "agent/program.hpp"
 #include "common/interfaces.hpp"
 
@@ -17,6 +17,9 @@ struct Survey {
     int ranks = 1;
     /// Why that many, if the user did not say.
     std::string ranks_source;
+    /// One for each rank.
+    std::vector<RankBinding> bindings;
+    NodeReport report;
     /// Empty in a job of one agent, which needs no network.
     std::vector<Interface> interfaces;
     /// Where other nodes may reach this one.

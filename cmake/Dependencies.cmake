@@ -4,6 +4,17 @@ find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
+# Only the header: the library is loaded at run time, by jobs that ask for CPU binding.
+find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
+
+# Without these two, everything but the NCCL library and its programs is built.
+include("${CMAKE_CURRENT_LIST_DIR}/Nccl.cmake")
+if(TARGET NCCL::nccl)
+  set(DLAUNCH_HAS_NCCL ON)
+else()
+  set(DLAUNCH_HAS_NCCL OFF)
+  message(STATUS "CUDA or NCCL was not found: dlaunch::nccl and dlaunch-nccl-check are left out")
+endif()
 
 # dlaunch starts once per job, and loading shared libraries would be much of its time. A target opts in to
 # the archives with this property. The daemon does not, and so gets the system's security updates.

@@ -1,26 +1,50 @@
-add_library(dlaunch_common STATIC
+# libdlaunch, which ranks link: no event loop and no TLS. The programs build on it too.
+add_library(dlaunch_library STATIC
   address.cpp
   descriptor.cpp
-  dialer.cpp
-  doorbell.cpp
   environment.cpp
-  event_loop.cpp
-  exec.cpp
   failure.cpp
-  folder.cpp
-  interfaces.cpp
-  key.cpp
-  link.cpp
+  library/nccl_bootstrap.cpp
+  library/rank.cpp
+  library/store_client.cpp
   messages.cpp
-  name_lookup.cpp
-  random.cpp
-  signals.cpp
   socket.cpp
-  store_client.cpp
-  stream.cpp
   text.cpp
   time.cpp
   transport.cpp
+)
+add_library(dlaunch::dlaunch ALIAS dlaunch_library)
+set_target_properties(dlaunch_library PROPERTIES OUTPUT_NAME dlaunch EXPORT_NAME dlaunch POSITION_INDEPENDENT_CODE ON)
+target_include_directories(dlaunch_library
+  PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_compile_features(dlaunch_library INTERFACE cxx_std_17)
+target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>")
+
+add_library(dlaunch_common STATIC
+  dialer.cpp
+  doorbell.cpp
+  event_loop.cpp
+  exec.cpp
+  folder.cpp
+  helper_process.cpp
+  interfaces.cpp
+  key.cpp
+  link.cpp
+  name_lookup.cpp
+  random.cpp
+  signals.cpp
+  stream.cpp
   verdicts.cpp
 )
-target_link_libraries(dlaunch_common PUBLIC Threads::Threads Boost::headers dlaunch_openssl)
+target_link_libraries(dlaunch_common PUBLIC dlaunch_library Threads::Threads Boost::headers dlaunch_openssl)
+
+if(DLAUNCH_HAS_NCCL)
+  add_library(dlaunch_nccl STATIC library/communicator.cpp library/real_nccl.cpp)
+  add_library(dlaunch::nccl ALIAS dlaunch_nccl)
+  set_target_properties(dlaunch_nccl PROPERTIES EXPORT_NAME nccl POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(dlaunch_nccl PUBLIC dlaunch_library NCCL::nccl)
+
+  add_executable(dlaunch-nccl-check library/nccl_check.cpp)
+  target_link_libraries(dlaunch-nccl-check PRIVATE dlaunch_nccl CLI11::CLI11)
+  set_target_properties(dlaunch-nccl-check PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

@@ -41,7 +41,7 @@ struct Timer::State {
     std::uint64_t setting = 0;
 };
 
-Timer::~Timer() { cancel(); }
+Timer::~Timer() { cancel(); }  // NOLINT(bugprone-exception-escape): cancelling a timer cannot fail.
 
 void Timer::replace(Callback callback) {
     if (!state_) state_ = std::make_shared<State>(loop_.state_->context.get_executor());

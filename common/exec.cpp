@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <climits>
+
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/signals.hpp"
@@ -39,6 +41,11 @@ std::string_view exec_advice(int error) {
     for (int stream = 0; stream < 3; ++stream) ::dup2(order.streams[static_cast<std::size_t>(stream)], stream);
     if (order.umask) ::umask(*order.umask);
     if (order.descriptor_limit) restore_descriptor_limit(*order.descriptor_limit);
+    if (!order.cpus.empty()) {
+        CpuMask mask{};
+        for (const int cpu : order.cpus) CPU_SET_S(static_cast<std::size_t>(cpu), sizeof mask, mask.data());
+        ::sched_setaffinity(0, sizeof mask, mask.data());
+    }
     reset_signals();
     if (order.directory.empty() || ::chdir(order.directory.c_str()) == 0)
         ::execve(order.path.c_str(), words, environment);
@@ -56,11 +63,18 @@ pid_t spawn(Spawn order) {
     const std::vector<char*> environment = pointers_to(order.environment);
     const pid_t parent = ::getpid();
     // fork's copying was a tenth of a small job's start-up, and posix_spawn cannot set a limit or a death signal.
-    // NOLINTBEGIN(*vfork,*.Vfork,cert-pos33-c)
+    // NOLINTBEGIN(*vfork,*.Vfork,*-unsafe-functions,cert-*)
     const pid_t child = ::vfork();
     if (child == 0) become(order, words.data(), environment.data(), parent);
-    // NOLINTEND(*vfork,*.Vfork,cert-pos33-c)
+    // NOLINTEND(*vfork,*.Vfork,*-unsafe-functions,cert-*)
     return child;
+}
+
+std::string own_executable() {
+    std::array<char, PATH_MAX> path{};
+    if (::readlink("/proc/self/exe", path.data(), path.size() - 1) < 0)
+        throw_errno("read /proc/self/exe on ", this_host());
+    return path.data();
 }
 
 bool is_regular_file(const std::string& path) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <array>
@@ -11,6 +12,9 @@
 #include "common/environment.hpp"
 
 namespace dlaunch {
+
+/// Room for the 8,192 CPUs that Linux can have.
+using CpuMask = std::array<cpu_set_t, 8>;
 
 /// A program to start, and the state to start it in. It gets default signal handling.
 struct Spawn {
@@ -24,6 +28,8 @@ struct Spawn {
     std::string directory;
     std::optional<unsigned> umask;
     std::optional<std::uint64_t> descriptor_limit;
+    /// Empty for this process's.
+    std::vector<int> cpus;
     /// It always leads a process group; this gives it a session too.
     bool own_session = false;
     /// What it gets if this process dies; 0 for nothing.
@@ -33,6 +39,9 @@ struct Spawn {
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard
 /// error, and exits with 126 or 127.
 [[nodiscard]] pid_t spawn(Spawn order);
+
+/// The absolute path of this program.
+[[nodiscard]] std::string own_executable();
 
 [[nodiscard]] bool is_regular_file(const std::string& path);
 [[nodiscard]] bool is_executable_file(const std::string& path);

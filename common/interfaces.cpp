@@ -2,11 +2,13 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
 #include <memory>
 
+#include "common/descriptor.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -32,6 +34,14 @@ std::vector<Interface> list_interfaces() {
         }
     }
     return interfaces;
+}
+
+std::optional<int> mtu_of(const std::string& interface) {
+    // Not from /sys, which may describe another network namespace.
+    const UniqueFd socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    ifreq request{};
+    interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+    return ::ioctl(socket.get(), SIOCGIFMTU, &request) == 0 ? std::optional{request.ifr_mtu} : std::nullopt;
 }
 
 bool is_own_address(const std::vector<Interface>& interfaces, const Address& address) {

@@ -16,6 +16,8 @@ struct Interface {
 /// In the kernel's order, which is the order in which NCCL and Gloo choose.
 [[nodiscard]] std::vector<Interface> list_interfaces();
 
+[[nodiscard]] std::optional<int> mtu_of(const std::string& interface);
+
 [[nodiscard]] bool is_own_address(const std::vector<Interface>& interfaces, const Address& address);
 
 /// The addresses at which other hosts may reach this one, likeliest first: container bridges come last.

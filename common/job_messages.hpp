@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/node_report.hpp"
 #include "common/time.hpp"
 
 namespace dlaunch {
@@ -61,6 +62,7 @@ struct Join {
     std::optional<Verdict> fault;
     /// One for each Library: the address that it would pick by itself. Empty where the user has chosen.
     std::vector<std::string> library_addresses;
+    NodeReport report;
 };
 
 struct Heartbeat {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <vector>
-
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -16,12 +14,9 @@ void fill(void* buffer, std::size_t size) {
 }  // namespace
 
 std::string random_hex(std::size_t bytes) {
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::vector<unsigned char> raw(bytes);
+    std::string raw(bytes, '\0');
     fill(raw.data(), raw.size());
-    std::string hex;
-    for (const unsigned char byte : raw) hex += cat(digits[byte >> 4U], digits[byte & 0xfU]);
-    return hex;
+    return to_hex(raw);
 }
 
 std::uint32_t random_below(std::uint32_t bound) {

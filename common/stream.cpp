@@ -41,7 +41,7 @@ void Stream::receive() {
     if (paused_ || closed_ || deferred_.pending()) return;
 
     // One read per turn keeps a flooding peer from starving the others. An idle stream holds no buffer.
-    thread_local std::array<char, 64U << 10U> buffer;
+    static thread_local std::array<char, 64U << 10U> buffer;
     const Transfer result = transport_->read(buffer);
     switch (result.status) {
         case moved:

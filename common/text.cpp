@@ -68,6 +68,22 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
     return number;
 }
 
+std::string to_hex(std::string_view bytes) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string hex;
+    for (const char byte : bytes) {
+        hex += digits[static_cast<unsigned char>(byte) / 16];
+        hex += digits[static_cast<unsigned char>(byte) % 16];
+    }
+    return hex;
+}
+
+std::uint32_t stable_hash(std::string_view bytes) {
+    std::uint32_t hash = 2166136261U;  // FNV-1a.
+    for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619U;
+    return hash;
+}
+
 bool natural_less(std::string_view left, std::string_view right) {
     std::string_view a = left;
     std::string_view b = right;
@@ -88,7 +104,6 @@ bool natural_less(std::string_view left, std::string_view right) {
 }
 
 std::string printable(std::string_view text, std::size_t limit) {
-    constexpr std::string_view hex = "0123456789abcdef";
     std::string safe;
     const std::string_view shown = text.substr(0, limit);
     for (std::size_t index = 0; index < shown.size(); ++index) {
@@ -97,7 +112,7 @@ std::string printable(std::string_view text, std::size_t limit) {
         const bool wide_control = byte >= 0x80 && byte < 0xa0 && index > 0 && shown[index - 1] == '\xc2';
         if (wide_control) safe.pop_back();
         if (byte < 0x20 || byte == 0x7f || wide_control) {
-            safe += cat("\\x", hex[byte >> 4U], hex[byte & 0xfU]);
+            safe += "\\x" + to_hex(shown.substr(index, 1));
         } else {
             safe += shown[index];
         }

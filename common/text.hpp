@@ -40,6 +40,11 @@ inline void extend(std::vector<std::string>& list, const std::vector<std::string
 /// The whole text must be one decimal number.
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
 
+[[nodiscard]] std::string to_hex(std::string_view bytes);
+
+/// The same in every build, unlike std::hash. Not for secrets.
+[[nodiscard]] std::uint32_t stable_hash(std::string_view bytes);
+
 /// Orders "n2" before "n10".
 [[nodiscard]] bool natural_less(std::string_view left, std::string_view right);
 

@@ -42,6 +42,10 @@ Duration time_until(TimePoint deadline, TimePoint now) {
     return deadline <= now ? Duration::zero() : std::chrono::ceil<Duration>(deadline - now);
 }
 
+std::int64_t wall_clock_ms() {
+    return std::chrono::floor<Duration>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 int poll_timeout(TimePoint deadline) {
     if (deadline == never) return -1;
     return static_cast<int>(std::min<Duration::rep>(time_until(deadline, Clock::now()).count(), INT_MAX));

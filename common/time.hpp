@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,8 @@ inline constexpr Duration longest_duration = std::chrono::hours{24 * 365};
 
 /// Rounded up, and never negative.
 [[nodiscard]] Duration time_until(TimePoint deadline, TimePoint now);
+
+[[nodiscard]] std::int64_t wall_clock_ms();
 
 /// The timeout argument with which poll() returns at the deadline.
 [[nodiscard]] int poll_timeout(TimePoint deadline);

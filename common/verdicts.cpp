@@ -13,6 +13,11 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
     return sanitized_failure({failure.exit_code, cat(rank, " failed with exit code ", failure.exit_code)});
 }
 
+Verdict loss_verdict(std::string_view node, std::string_view how) {
+    return {exit_code::cannot_run,
+            cat("lost ", node, ": ", how, "; check that host and its network, or whether the job was suspended")};
+}
+
 Verdict stop_verdict(const StopRequest& request) {
     const int signal = request.signal;
     const std::string host = printable(request.host);
@@ -31,7 +36,7 @@ Verdict sanitized_failure(const Verdict& verdict) {
 }
 
 std::string printable_lines(std::string_view text) {
-    constexpr std::size_t limit = 4096;
+    constexpr std::size_t limit = 8192;
     std::vector<std::string> lines = split(text.substr(0, limit), '\n');
     for (std::string& line : lines) line = printable(line, limit);
     return join(lines, "\n");

@@ -7,6 +7,7 @@
 namespace dlaunch {
 
 [[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
+[[nodiscard]] Verdict loss_verdict(std::string_view node, std::string_view how);
 [[nodiscard]] Verdict stop_verdict(const StopRequest& request);
 
 [[nodiscard]] int signal_for_ranks(const StopRequest& request);

@@ -37,4 +37,7 @@ target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent PRIVATE nlohmann_jso
 
 add_executable(dlaunch main.cpp)
 target_link_libraries(dlaunch PRIVATE dlaunch_launcher)
-set_target_properties(dlaunch PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})
+
+add_executable(dlaunchctl ctl/diagnosis.cpp ctl/doctor.cpp ctl/examination.cpp ctl/main.cpp)
+target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher nlohmann_json::nlohmann_json)
+set_target_properties(dlaunch dlaunchctl PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})

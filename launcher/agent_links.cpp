@@ -9,8 +9,14 @@
 
 namespace dlaunch {
 
-AgentLinks::AgentLinks(Outlet& outlet, const std::vector<std::string>& hosts, Handlers handlers)
-    : outlet_{outlet}, hosts_{hosts}, handlers_{std::move(handlers)} {
+AgentLinks::AgentLinks(EventLoop& loop, Outlet& outlet, std::vector<std::string> hosts, Duration heartbeat_timeout,
+                       Handlers handlers)
+    : outlet_{outlet},
+      hosts_{std::move(hosts)},
+      heartbeat_timeout_{heartbeat_timeout},
+      handlers_{std::move(handlers)},
+      beat_{loop} {
+    beat();
     outlet_.on_relief([this] {
         if (outlet_.congested(Channel::output) || outlet_.congested(Channel::errors)) return;
         for (const Remote& agent : agents_) agent.link->stream().resume();
@@ -19,19 +25,22 @@ AgentLinks::AgentLinks(Outlet& outlet, const std::vector<std::string>& hosts, Ha
 
 void AgentLinks::adopt(std::unique_ptr<Link> link) {
     const auto agent = agents_.insert(agents_.end(), {std::move(link)});
-    agent->link->start(launch_frame_limit, {.frame = [this, agent](std::string_view body) { receive(agent, body); },
-                                            .closed = [this, agent](const Transfer&) { end(agent, std::nullopt); }});
+    agent->link->start(
+        launch_frame_limit,
+        {.frame = [this, agent](std::string_view body) { receive(agent, body); },
+         .closed = [this, agent](const Transfer&) { lose(agent, "its agent exited, or its connection broke"); }});
 }
 
 void AgentLinks::receive(RemoteRef agent, std::string_view body) {
-    stirred_ = true;
+    agent->pulse.heard();
     const auto message = decode_launch(body);
     if (!message || agent->node.has_value() == std::holds_alternative<Present>(*message)) {
-        end(agent, std::nullopt);
+        lose(agent, "it sent a message that this version of dlaunch does not know");
         return;
     }
     std::visit(Overloaded{[&](const Present& present) { introduce(agent, present); },
                           [&](const Output& output) {
+                              stirred_ = true;
                               outlet_.write(output.rank, output.channel, output.bytes);
                               if (outlet_.congested(output.channel)) agent->link->stream().pause();
                           },
@@ -56,10 +65,29 @@ void AgentLinks::introduce(RemoteRef agent, const Present& present) {
     agent->link->send(encode_launch(*launch));
 }
 
-void AgentLinks::end(RemoteRef agent, const std::optional<Verdict>& verdict) {
+void AgentLinks::beat() {
+    beat_.after(Pulse::interval(heartbeat_timeout_), [this] {
+        for (auto next = agents_.begin(); next != agents_.end();) {
+            const auto agent = next++;
+            // Its heartbeats are queued behind output that the reader has not taken.
+            if (agent->link->stream().paused()) agent->pulse.heard();
+            if (!agent->pulse.tick()) lose(agent, cat("no heartbeat for ", describe(heartbeat_timeout_)));
+        }
+        tell_all(Heartbeat{});
+        beat();
+    });
+}
+
+void AgentLinks::lose(RemoteRef agent, const std::string& how) {
     const std::optional<int> node = agent->node;
+    end(agent,
+        node ? std::optional{loss_verdict(cat("node ", *node, ", ", hosts_[static_cast<std::size_t>(*node)]), how)}
+             : std::nullopt);
+}
+
+void AgentLinks::end(RemoteRef agent, const std::optional<Verdict>& verdict) {
     agents_.erase(agent);
-    handlers_.ended(node, verdict);
+    handlers_.ended(verdict);
 }
 
 void AgentLinks::tell_all(const LaunchMessage& message) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/launch_messages.hpp"
+#include "agent/pulse.hpp"
 #include "common/link.hpp"
 
 namespace dlaunch {
@@ -15,34 +16,40 @@ public:
     struct Handlers {
         /// An agent has introduced itself. Returns what it is to run, or nothing to turn it away.
         std::function<std::optional<Launch>(int node, const Present&)> present;
-        /// An agent's link has ended, with its verdict unless it was lost.
-        std::function<void(std::optional<int> node, const std::optional<Verdict>&)> ended;
+        /// A link has ended: with the agent's verdict, with one that says it was lost, or before it was anybody's.
+        std::function<void(const std::optional<Verdict>&)> ended;
     };
 
-    AgentLinks(Outlet& outlet, const std::vector<std::string>& hosts, Handlers handlers);
+    AgentLinks(EventLoop& loop, Outlet& outlet, std::vector<std::string> hosts, Duration heartbeat_timeout,
+               Handlers handlers);
 
     void adopt(std::unique_ptr<Link> link);
     void tell_all(const LaunchMessage& message);
     void close_all() { agents_.clear(); }
 
     [[nodiscard]] bool empty() const { return agents_.empty(); }
-    /// Some link has been busy, or held up by the outlet, since the last time that this was asked.
+    /// Some link has carried output, or been held up by the outlet, since the last time that this was asked.
     [[nodiscard]] bool stirred();
 
 private:
     struct Remote {
         std::unique_ptr<Link> link;
         std::optional<int> node;
+        Pulse pulse;
     };
     using RemoteRef = std::list<Remote>::iterator;
 
     void receive(RemoteRef agent, std::string_view body);
     void introduce(RemoteRef agent, const Present& present);
+    void beat();
+    void lose(RemoteRef agent, const std::string& how);
     void end(RemoteRef agent, const std::optional<Verdict>& verdict);
 
     Outlet& outlet_;
     std::vector<std::string> hosts_;
+    Duration heartbeat_timeout_;
     Handlers handlers_;
+    Timer beat_;
     std::list<Remote> agents_;
     bool stirred_ = false;
 };

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "common/exec.hpp"
 #include "common/failure.hpp"
 #include "common/interfaces.hpp"
 #include "common/random.hpp"
@@ -13,13 +14,6 @@
 
 namespace dlaunch {
 namespace {
-
-std::string own_executable() {
-    std::array<char, PATH_MAX> path{};
-    if (::readlink("/proc/self/exe", path.data(), path.size() - 1) < 0)
-        throw_errno("read /proc/self/exe on ", this_host());
-    return path.data();
-}
 
 /// By the name that the user knows it by: the other nodes may mount a linked folder somewhere else.
 std::string working_directory(const Environment& environment) {

@@ -14,6 +14,7 @@
 namespace dlaunch {
 
 ChildProcess::ChildProcess(Options options) {
+    default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
     Pipe input = make_pipe();
     Pipe output = make_pipe();
     write_all(input.write.get(), options.input);
@@ -41,6 +42,12 @@ std::optional<int> ChildProcess::exit_code() {
         exit_code_ = WIFSIGNALED(status) ? exit_code::of_signal(WTERMSIG(status)) : WEXITSTATUS(status);
     }
     return exit_code_;
+}
+
+int ChildProcess::wait() {
+    siginfo_t ended{};
+    if (!exit_code_) ::waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOWAIT);
+    return exit_code().value_or(exit_code::cannot_run);
 }
 
 void ChildProcess::signal(int signal) {

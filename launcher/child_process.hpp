@@ -39,6 +39,9 @@ public:
     /// Reaps it if it has ended, and then gives its code as a shell would.
     [[nodiscard]] std::optional<int> exit_code();
 
+    /// Blocks until it has ended.
+    int wait();
+
     /// To its whole process group.
     void signal(int signal);
 

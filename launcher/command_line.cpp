@@ -1,6 +1,7 @@
 #include "launcher/command_line.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "common/failure.hpp"
@@ -21,6 +22,22 @@ const OptionInfo& find_by_name(std::string name) {
         matches.push_back(cat("--", option.name));
     }
     if (matches.size() > 1) reject_input(quote(typed), " could be ", join(matches, " or "), "; spell it out");
+    constexpr std::array unsupported{"rdzv-conf",
+                                     "run-path",
+                                     "start-method",
+                                     "log-dir",
+                                     "redirects",
+                                     "tee",
+                                     "log-line-prefix-template",
+                                     "local-ranks-filter",
+                                     "duplicate-stdout-filters",
+                                     "duplicate-stderr-filters",
+                                     "logs-specs",
+                                     "event-log-handler",
+                                     "signals-to-handle",
+                                     "print-completion"};
+    if (std::ranges::count(unsupported, name) > 0)
+        reject_input("torchrun's --", name, " is not supported; leave it out");
     if (found == nullptr) {
         reject_input("unknown option ", quote(typed),
                      "; see dlaunch --help. Options for your program go after its name");

@@ -40,6 +40,7 @@ std::string plan_as_text(const Plan& plan) {
         text += cat("meet at: ", printable(host_and_port(meeting.hosts.front(), meeting.ports.front())),
                     meeting.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
+    for (const std::string& warning : plan.warnings) text += cat("warning: ", warning, '\n');
     text += cat("nodes:   ", plan.nodes.size(), '\n');
     for (const PlannedNode& node : plan.nodes) {
         text += cat("  ", node.host.empty() ? "(another peer)" : printable(node.host), ": ",

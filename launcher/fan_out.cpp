@@ -40,11 +40,12 @@ public:
                    .expected_hosts = names_of(plan.hosts),
                    .on_verdict = [this](const std::string&, const Verdict& verdict) { daemon_decided(verdict); }},
                   [this](const std::string& line) { console_.say(line); }},
-          links_{console_,
+          links_{loop_,
+                 console_,
                  names_of(plan.hosts),
+                 plan.spec.heartbeat_timeout,
                  {.present = [this](int node, const Present& present) { return welcome(node, present); },
-                  .ended = [this](std::optional<int> node,
-                                  const std::optional<Verdict>& verdict) { agent_ended(node, verdict); }}},
+                  .ended = [this](const std::optional<Verdict>& verdict) { agent_ended(verdict); }}},
           starters_{loop_,
                     plan,
                     environment,
@@ -76,8 +77,7 @@ public:
 private:
     void await_agents(Duration interval) {
         roll_call_.at(std::min(Clock::now() + interval, join_deadline_), [this] {
-            std::vector<std::string> hosts;
-            for (const int node : missing_) hosts.push_back(plan_.hosts[static_cast<std::size_t>(node)].name);
+            const std::vector<std::string> hosts = names_of(plan_.hosts, missing_);
             const std::string words = starters_.latest_words();
             const std::string status =
                 cat(plan_.hosts.size() - missing_.size(), " of ", plan_.hosts.size(),
@@ -100,14 +100,14 @@ private:
             ticket_file_.reset();
         }
         starters_.agent_called(node);
-        if (present.version != version) {
+        if (!are_compatible(present.version, version)) {
             end_with({exit_code::cannot_run,
                       cat(plan_.hosts[static_cast<std::size_t>(node)].name, " has dlaunch ", printable(present.version),
                           " but ", this_host(), " has ", version, "; install the same on every node")});
             return std::nullopt;
         }
-        // Later than the launcher's own deadline, which can name the hosts and quote the starter.
-        return briefing_.launch(node, time_until(join_deadline_, Clock::now()) + last_words);
+        // Just after the launcher's own deadline, which can name the hosts and quote the starter.
+        return briefing_.launch(node, time_until(join_deadline_, Clock::now()) + 250ms);
     }
 
     void stop(const StopRequest& request) {
@@ -127,15 +127,8 @@ private:
         wait_for_links(last_words);
     }
 
-    void agent_ended(std::optional<int> node, const std::optional<Verdict>& verdict) {
-        if (verdict) {
-            end_with(*verdict);
-        } else if (node && !verdict_) {
-            const std::string& host = plan_.hosts[static_cast<std::size_t>(*node)].name;
-            end_with({exit_code::cannot_run,
-                      cat("lost node ", *node, ", ", host,
-                          ": its agent exited, or its connection broke; check that host and its network")});
-        }
+    void agent_ended(const std::optional<Verdict>& verdict) {
+        if (verdict) end_with(*verdict);
         leave_if_done();
     }
 
@@ -159,7 +152,7 @@ private:
         static_cast<void>(links_.stirred());  // Only what happens from now on counts.
         patience_.after(patience, [this] {
             // Output that is still flowing, or waiting for its reader, is worth waiting for.
-            if (links_.stirred() && !impatient_ && !(stopped_ && ++extensions_ > most_extensions())) {
+            if (links_.stirred() && !impatient_ && (!stopped_ || ++extensions_ <= most_extensions())) {
                 wait_for_links(last_words);
                 return;
             }

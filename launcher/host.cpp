@@ -11,6 +11,13 @@ std::vector<std::string> names_of(const std::vector<Host>& hosts) {
     return names;
 }
 
+std::vector<std::string> names_of(const std::vector<Host>& hosts, const std::set<int>& nodes) {
+    std::vector<std::string> names;
+    names.reserve(nodes.size());
+    for (const int node : nodes) names.push_back(hosts.at(static_cast<std::size_t>(node)).name);
+    return names;
+}
+
 bool is_same_host(const std::string& left, const std::string& right) {
     const std::string a = lower_case(left);
     const std::string b = lower_case(right);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Host {
 };
 
 [[nodiscard]] std::vector<std::string> names_of(const std::vector<Host>& hosts);
+[[nodiscard]] std::vector<std::string> names_of(const std::vector<Host>& hosts, const std::set<int>& nodes);
 
 /// Letter case aside, and where only one of them has a domain, that too.
 [[nodiscard]] bool is_same_host(const std::string& left, const std::string& right);

@@ -36,6 +36,9 @@ int run(const std::vector<std::string>& arguments) {
 
     TaskExchange exchange{around.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, around, [&](TaskGroup& tasks) { exchange.consult(tasks); });
+    for (const std::string& warning : plan.warnings) {
+        if (plan.spec.verbosity >= 0) write_all(STDERR_FILENO, cat("dlaunch: warning: ", warning, '\n'));
+    }
     if (!secret.empty()) plan.spec.meeting.secret = secret;
     if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, around.environment);
     return run_peer_agent(std::move(plan.spec), std::move(around.environment));

@@ -32,6 +32,13 @@ constexpr auto table = std::to_array<OptionInfo>({
     {"pass-local-rank", "", "add --local_rank=N to the arguments"},
     {"role", "NAME", "the ranks' ROLE_NAME (default)", 0, torchrun},
 
+    {"gpu-bind", "all|single|none", "the GPUs that a rank sees: the node's (all), or its own; none for CPU jobs", 0, false, "GPUs and checks"},
+    {"virtual-local-rank", "", "the same as --gpu-bind single", 0, torchrun},
+    {"gpus-per-rank", "N", "GPUs for each rank (1)"},
+    {"oversubscribe", "", "let ranks share a GPU"},
+    {"numa-binding", "MODE", "bind ranks near their GPUs: node, socket, exclusive or core-complex"},
+    {"no-checks", "", "turn the errors of the checks before launch into warnings"},
+
     {"node-rank", "N", "this node's place, from 0", 0, torchrun, "One dlaunch per node, started by you"},
     {"master-addr", "HOST", "the host of node rank 0 (127.0.0.1)", 0, torchrun},
     {"master-port", "PORT", "where to meet there (29500); also pins MASTER_PORT", 0, torchrun},

@@ -125,6 +125,19 @@ void read_size(const Reader& reader, Options& options) {
     options.nproc_given = true;
 }
 
+void read_binding(const Reader& reader, Options& options) {
+    using Gpus = BindingPolicy::Gpus;
+    BindingPolicy& policy = options.spec.binding;
+    policy.gpus = static_cast<Gpus>(
+        reader.choice("gpu-bind", {"all", "single", "none"}).value_or(reader.is_on("virtual-local-rank") ? 1 : 0));
+    if (options.per_node && policy.gpus != Gpus::none) policy.gpus = Gpus::whole_node;
+    policy.gpus_per_rank = reader.number("gpus-per-rank", 1, most_ranks_per_member).value_or(1);
+    policy.oversubscribe = reader.is_on("oversubscribe");
+    if (const auto mode = reader.choice("numa-binding", {"node", "socket", "exclusive", "core-complex"}))
+        policy.cpus = static_cast<BindingPolicy::Cpus>(*mode);
+    options.spec.errors_are_fatal = !reader.is_on("no-checks");
+}
+
 void read_program(const Reader& reader, const CommandLine& line, Program& program) {
     if (line.program.empty() || line.program.front().empty()) {
         reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
@@ -213,7 +226,7 @@ void read_way_to_start(const Reader& reader, Options& options) {
     options.include = reader.text("include");
     options.exclude = reader.text("exclude");
     if (const auto index = reader.choice("launcher", {starter_names.begin(), starter_names.end()});
-        index.value_or(0) > 0) {
+        index && *index > 0) {
         options.launcher = static_cast<StarterKind>(*index);
     }
     for (const Setting& setting : reader.all("launcher-arg")) options.launcher_arguments.push_back(setting.value);
@@ -240,6 +253,7 @@ Options interpret(const CommandLine& line, const Environment& environment) {
     Options options;
     AgentSpec& spec = options.spec;
     read_size(reader, options);
+    read_binding(reader, options);
     read_way_to_start(reader, options);
     read_network(reader, spec);
     read_timeouts(reader, environment, spec);

@@ -25,7 +25,7 @@ bool is_nested(const Environment& environment) {
 Plan follow_rules(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
     if (options.standalone) {
         if (options.nnodes > 1)
-            reject_input("--standalone means this node only, but --nnodes is ", *options.nnodes, "; leave one out");
+            reject_input("--standalone means this node only, but --nnodes is above 1; leave one out");
         return plan_alone(options, around, "--standalone was given");
     }
     if (!options.nnodes && options.node_rank.value_or(0) == 0 && !asks_for_fan_out(options) &&
@@ -46,11 +46,23 @@ Plan follow_rules(const Options& options, const Surroundings& around, const Cons
 Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
     Plan plan = follow_rules(options, around, consult);
     plan.spec.scheduler_job = scheduler_job(around.environment);
+    if (plan.mode == Plan::Mode::fan_out &&
+        (options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint)) {
+        plan.warnings.emplace_back(
+            "dlaunch starts the other nodes itself, so it ignores --node-rank, --master-addr and --rdzv-endpoint");
+    }
+    if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(around.environment)) {
+        if (const auto tasks = find_tasks(around); tasks && tasks->size > 1 && tasks->rank == 0) {
+            plan.warnings.push_back(
+                cat("each of the ", tasks->size,
+                    " tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint"));
+        }
+    }
     return plan;
 }
 
 Plan plan_alone(const Options& options, const Surroundings& around, std::string why) {
-    if (options.nnodes > 1) {
+    if (options.nnodes && *options.nnodes > 1) {
         reject_input("--nnodes ", *options.nnodes, ", but nothing says where the other nodes are. Use one of:\n",
                      "  --hosts a,b or --hostfile FILE       start them over ssh\n",
                      "  --launcher local                     run them all on this machine\n",
@@ -93,7 +105,7 @@ bool use_standing_daemon(const Options& options, AgentSpec& spec) {
 
 void refuse_to_train_alone(const Environment& environment) {
     const auto world_size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
-    if (world_size.value_or(1) <= 1) return;
+    if (!world_size || *world_size <= 1) return;
     reject_input("WORLD_SIZE is ", *world_size,
                  ", so this looks like one of several nodes, but nothing says how to meet the others.\n",
                  "If it counts nodes, use: --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR "

@@ -25,6 +25,8 @@ struct Plan {
     std::string source;
     std::string why;
     std::vector<PlannedNode> nodes;
+    /// What the user may not expect of it.
+    std::vector<std::string> warnings;
 
     /// This process's own; in fan-out, what all agents share.
     AgentSpec spec;

@@ -18,9 +18,9 @@ std::vector<std::uint16_t> ports_for(const std::string& job_id) {
     constexpr std::uint32_t first_port = 20000;
     constexpr std::uint32_t span = 7000;
     constexpr std::uint32_t choices = 6;
-    std::uint32_t hash = 2166136261U;  // FNV-1a, since std::hash may differ between builds.
-    for (const char letter : job_id) hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
+    const std::uint32_t hash = stable_hash(job_id);
     std::vector<std::uint16_t> ports;
+    ports.reserve(choices);
     for (std::uint32_t choice = 0; choice < choices; ++choice) {
         ports.push_back(static_cast<std::uint16_t>(first_port + (hash % span + choice * 1013) % span));
     }
@@ -92,6 +92,7 @@ private:
         if (tasks.crowded) {
             refuse_several_ranks(tasks);
             spec_.task = Task{tasks.rank, tasks.local_rank};
+            spec_.tasks_here = tasks.tasks_here;
             spec_.node_rank = tasks.node;
             spec_.ranks = {RankCount::Rule::given, 1};
         } else if (!spec_.node_rank) {
@@ -193,11 +194,12 @@ private:
         if (spec_.master_name.empty())
             spec_.master_name = first_node_at_.empty() ? Address::loopback().text() : first_node_at_.front();
         if (!spec_.hosted_store && !spec_.master_port) spec_.master_port = default_master_port;
-        // Without node ranks the host's peer embeds the daemon, but need not come first and so cannot share its port.
+        // Unless that host is known to be the first node, one peer there embeds the daemon whatever its rank.
         const bool by_rank =
-            own_place() && (options_.node_rank || !from_scheduler_ || spec_.task || is_first_host(spec_.master_name));
-        const bool first = own_place() == 0;
-        spec_.meeting.hosting = !by_rank ? if_local : (first ? first_node : elsewhere);
+            own_place() && (options_.node_rank || !from_scheduler_ || is_first_host(spec_.master_name));
+        const bool may_embed = by_rank ? own_place() == 0 : !spec_.task || spec_.task->local_rank.value_or(0) == 0;
+        const Meeting::Hosting embedding = by_rank ? first_node : if_local;
+        spec_.meeting.hosting = may_embed ? embedding : elsewhere;
         spec_.meeting.hosts = {spec_.master_name};
         spec_.meeting.ports = {beside(spec_.master_port.value_or(default_master_port))};
         spec_.meeting.at_first_node = by_rank;

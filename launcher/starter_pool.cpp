@@ -19,6 +19,8 @@ constexpr std::size_t tail_bytes = 4096;
 std::vector<std::string> last_lines(const std::string& text, std::size_t count) {
     std::vector<std::string> lines;
     for (const std::string& line : split(text, '\n')) {
+        // srun says this of our --cpu-bind=none, and it is never the trouble.
+        if (line.find("lacks support for cpu binding") != std::string::npos) continue;
         if (!trim(line).empty()) lines.push_back(printable(trim(line), 600));
     }
     lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(count, lines.size())));
@@ -45,9 +47,7 @@ StarterPool::StarterPool(EventLoop& loop, const Plan& plan, const Environment& e
       environment_{environment},
       descriptor_limit_{descriptor_limit},
       handlers_{std::move(handlers)},
-      deaths_{loop, {SIGCHLD}, [this](ReceivedSignal) { reap(); }} {
-    default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
-}
+      deaths_{loop, {SIGCHLD}, [this](ReceivedSignal) { reap(); }} {}
 
 void StarterPool::start(std::vector<StarterCommand> commands,
                         std::function<std::string(const StarterCommand&)> ticket_for) {
@@ -84,7 +84,7 @@ void StarterPool::start_one(StarterCommand command) {
                                    [&](const std::string& prefix) { return variable.first.starts_with(prefix); });
     });
     Starter& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
-    starter.awaited.insert(starter.command.nodes.begin(), starter.command.nodes.end());
+    starter.awaited = starter.command.nodes;
     set_nonblocking(starter.process.output());
     listen(starter);
 }
@@ -128,8 +128,7 @@ void StarterPool::reap() {
 }
 
 void StarterPool::report(Starter& starter, const std::string& how) {
-    std::vector<std::string> hosts;
-    for (const int node : starter.awaited) hosts.push_back(plan_.hosts[static_cast<std::size_t>(node)].name);
+    const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
     std::string text = cat("cannot start the agent on ", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
                            ": ", starter.command.direct ? "it" : starter.command.words.front(), ' ', how);
     for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;

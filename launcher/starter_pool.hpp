@@ -54,7 +54,7 @@ private:
     void start_more();
     void start_one(StarterCommand command);
     void listen(Starter& starter);
-    void read_words(Starter& starter);
+    static void read_words(Starter& starter);
     void reap();
     void report(Starter& starter, const std::string& how);
 

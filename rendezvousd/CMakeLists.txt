@@ -10,6 +10,7 @@ add_library(dlaunch_daemon STATIC
   master_search.cpp
   native_requests.cpp
   native_session.cpp
+  node_checks.cpp
   placement.cpp
   roster.cpp
   server.cpp

@@ -1,5 +1,6 @@
 #include "rendezvousd/daemon.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/failure.hpp"
@@ -25,7 +26,7 @@ void Daemon::serve(Caller caller) {
         const Job& job = jobs_.begin()->second->job;
         if (job.verdict() && !job.expects_latecomers()) return;
     }
-    if (!standing() && job_id != *options_.only_job) {
+    if (!standing() && job_id != options_.only_job) {
         caller.refuse(cat("this port of ", this_host(), " belongs to another job, not to ", describe_job(job_id),
                           "; give each job its own port, and all of a job's nodes one --rdzv-id"));
     } else if (standing() && (job_id.empty() || job_id.size() > longest_job_id)) {
@@ -75,6 +76,7 @@ void Daemon::join(LinkId id, Join join) {
     Connection& connection = connections_.at(id);
     connection.joined = true;
     connection.deadline.cancel();
+    join.report.clock_ms = std::max<std::int64_t>(join.report.clock_ms, 0) - wall_clock_ms();
 
     const auto found = jobs_.find(connection.job_id);
     auto hosted = found == jobs_.end() ? nullptr : found->second;

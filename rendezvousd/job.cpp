@@ -8,6 +8,7 @@
 
 #include "common/failure.hpp"
 #include "common/verdicts.hpp"
+#include "rendezvousd/node_checks.hpp"
 
 namespace dlaunch {
 namespace {
@@ -67,7 +68,23 @@ void Job::admit(LinkId link, Member member, TimePoint now) {
     if (!roster_.complete()) return;
 
     order_ = roster_.in_order();
-    begin_attempt();
+    if (passes_checks()) begin_attempt();
+}
+
+bool Job::passes_checks() {
+    std::vector<JobFinding> findings = check_nodes(members_in_order());
+    const bool fatal = std::ranges::all_of(members_in_order(),
+                                           [](const Member* member) { return member->join.report.errors_are_fatal; });
+    if (fatal && !findings.empty() && findings.front().is_error) {
+        std::erase_if(findings, [](const JobFinding& finding) { return !finding.is_error; });
+        finish(
+            {exit_code::cannot_run, describe(findings, "") + "\nno rank was started; --no-checks goes on regardless"});
+        return false;
+    }
+    // Once for the job, and not once for each node.
+    const auto first_link = seats_.at(order_.front()).link;
+    if (first_link && !findings.empty()) outbox_.push_back({*first_link, Note{describe(findings, "warning: ")}});
+    return true;
 }
 
 void Job::resume(LinkId link, MemberId id, TimePoint now) {
@@ -97,7 +114,7 @@ void Job::receive(LinkId link, const JobMessage& message, TimePoint now) {
 
 void Job::on(MemberId id, const Heartbeat& heartbeat, TimePoint now) {
     liveness_.heard_from(id, now);
-    outbox_.push_back({*seats_.at(id).link, HeartbeatAck{heartbeat.sent_at}});
+    if (const auto link = seats_.at(id).link) outbox_.push_back({*link, HeartbeatAck{heartbeat.sent_at}});
 }
 
 void Job::link_closed(LinkId link, bool deliberately, TimePoint now) {
@@ -114,7 +131,7 @@ void Job::lose(MemberId id, std::string_view how, TimePoint now) {
     Seat& seat = seats_.at(id);
     const std::string name = roster_.at(id).name();
     const std::string node = order_.empty() ? name : cat("node ", seat.placement.node_rank, ", ", name);
-    const Verdict loss{exit_code::cannot_run, cat("lost ", node, ": ", how, "; check that host and its network")};
+    const Verdict loss = loss_verdict(node, how);
     seat.lost = true;
     liveness_.forget(id);
     if (phase_ != Phase::gathering) blame_.node_failed(loss);

@@ -65,6 +65,8 @@ private:
     void resume(LinkId link, MemberId id, TimePoint now);
     void lose(MemberId id, std::string_view how, TimePoint now);
 
+    /// Ends the job, or warns, if the nodes' reports give reason to.
+    bool passes_checks();
     void begin_attempt();
     void begin_probing();
     void start_ranks();
@@ -105,8 +107,8 @@ private:
     int restarts_ = 0;
     /// Members whose answer the phase waits for.
     std::set<MemberId> awaited_;
-    std::optional<MasterSearch> search_;
-    std::optional<LibraryCheck> libraries_;
+    MasterSearch search_;
+    LibraryCheck libraries_;
     StoreOpened store_;
     std::string master_address_;
     std::string ranks_per_node_;

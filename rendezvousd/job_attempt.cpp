@@ -40,14 +40,15 @@ void Job::begin_attempt() {
     signals_sent_.clear();
     culprit_deadline_ = never;
     ranks_per_node_ = describe_node_sizes(placements);
-    libraries_.emplace(members);
-    order(order_.front(), OpenStore{attempt_, search_.emplace(members).loopback_only(), placements.front().world_size});
+    libraries_ = LibraryCheck{members};
+    search_ = MasterSearch{members};
+    order(order_.front(), OpenStore{attempt_, search_.loopback_only(), placements.front().world_size});
 }
 
 void Job::on(MemberId id, const StoreOpened& opened, TimePoint /*now*/) {
     if (phase_ != Phase::opening || opened.attempt != attempt_ || id != order_.front()) return;
     store_ = opened;
-    if (search_->loopback_only()) {
+    if (search_.loopback_only()) {
         master_found(store_.loopback);
     } else {
         begin_probing();
@@ -57,23 +58,23 @@ void Job::on(MemberId id, const StoreOpened& opened, TimePoint /*now*/) {
 void Job::begin_probing() {
     phase_ = Phase::probing;
     awaited_ = {order_.begin(), order_.end()};
-    order_all(Probe{attempt_, search_->stage(), search_->addresses_to_try(), store_.port, store_.token,
-                    search_->stage() == 0 ? libraries_->addresses_to_try() : std::vector<std::string>{}});
+    order_all(Probe{attempt_, search_.stage(), search_.addresses_to_try(), store_.port, store_.token,
+                    search_.stage() == 0 ? libraries_.addresses_to_try() : std::vector<std::string>{}});
 }
 
 void Job::on(MemberId id, const Probed& probed, TimePoint /*now*/) {
-    if (phase_ != Phase::probing || probed.attempt != attempt_ || probed.stage != search_->stage()) return;
+    if (phase_ != Phase::probing || probed.attempt != attempt_ || probed.stage != search_.stage()) return;
     if (awaited_.erase(id) == 0) return;
-    search_->record(roster_.at(id), probed.errors);
-    libraries_->record(probed.stranded_libraries);
+    search_.record(roster_.at(id), probed.errors);
+    libraries_.record(probed.stranded_libraries);
     if (!awaited_.empty()) return;
 
-    if (auto address = search_->reached_by_all()) {
+    if (auto address = search_.reached_by_all()) {
         master_found(std::move(*address));
-    } else if (search_->next_stage()) {
+    } else if (search_.next_stage()) {
         begin_probing();
     } else {
-        finish({exit_code::cannot_run, search_->explain_failure(store_.port)});
+        finish({exit_code::cannot_run, search_.explain_failure(store_.port)});
     }
 }
 
@@ -103,9 +104,9 @@ void Job::start_ranks() {
                         .master_port = store_.port,
                         .hosted_store = terms().hosted_store,
                         .fenced = fenced(),
-                        .stranded_libraries = libraries_->stranded(),
+                        .stranded_libraries = libraries_.stranded(),
                         .ranks_per_node = ranks_per_node_,
-                        .master_seen_at = search_->seen_at()});
+                        .master_seen_at = search_.seen_at()});
     }
 }
 

@@ -12,6 +12,7 @@ namespace dlaunch {
 /// are left alone: they are often a fast fabric, and the path to MASTER_ADDR only the management network.
 class LibraryCheck {
 public:
+    LibraryCheck() = default;
     explicit LibraryCheck(const std::vector<const Member*>& members);
 
     /// One for each Library: the first member's pick, for the others to try from theirs. Empty where settled.

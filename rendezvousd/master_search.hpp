@@ -13,6 +13,7 @@ namespace dlaunch {
 /// to fail. The rest are tried together in a second stage.
 class MasterSearch {
 public:
+    MasterSearch() = default;
     explicit MasterSearch(const std::vector<const Member*>& members);
 
     /// No rank needs to cross a network, so the store need not be offered to one.

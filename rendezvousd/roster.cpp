@@ -32,8 +32,8 @@ std::string Roster::find_conflict(const Member& newcomer) const {
                    join.members, "; give every node the same");
     }
     const auto claim = newcomer.claim();
-    if (const auto rival = claim ? by_claim_.find(*claim) : by_claim_.end(); rival != by_claim_.end()) {
-        return cat(at(rival->second).name(), " and ", newcomer.name(), " both claim ",
+    if (claim && by_claim_.contains(*claim)) {
+        return cat(at(by_claim_.at(*claim)).name(), " and ", newcomer.name(), " both claim ",
                    join.task ? "rank " : "node rank ", *claim,
                    "; give each node its own --node-rank, and each job its own --rdzv-id or port");
     }
@@ -71,6 +71,7 @@ std::string Roster::roll_call() const {
     if (by_claim_.size() < members_.size()) {
         // Without node ranks, nobody knows whom to expect.
         std::vector<std::string> present;
+        present.reserve(members_.size());
         for (const auto& [id, member] : members_) present.push_back(member.join.host);
         std::ranges::sort(present, natural_less);
         return cat(count, " (", list_some(present), "); missing: ", expected() - std::ssize(members_), " more");
@@ -97,8 +98,11 @@ std::vector<MemberId> Roster::in_order() const {
         const Join& a = at(left).join;
         const Join& b = at(right).join;
         if (a.host != b.host) return natural_less(a.host, b.host);
-        return std::tie(at(left).route.peer.address, a.pid, a.agent) <
-               std::tie(at(right).route.peer.address, b.pid, b.agent);
+        // The agent that embeds the daemon has no port. It comes first, so that the store can share the daemon's.
+        const SocketAddress& from_a = at(left).route.peer;
+        const SocketAddress& from_b = at(right).route.peer;
+        return std::tuple{from_a.port != 0, from_a.address, a.pid, a.agent} <
+               std::tuple{from_b.port != 0, from_b.address, b.pid, b.agent};
     });
 
     std::vector<MemberId> order;

@@ -39,7 +39,8 @@ void Server::accept(UniqueFd socket) {
     stranger->route = route_of(socket.get());
     stranger->socket = std::move(socket);
     stranger->deadline.after(greeting_timeout, [this, stranger] { expire(stranger); });
-    stranger->first_byte.emplace(loop_, stranger->socket.get()).when_readable([this, stranger] { identify(stranger); });
+    stranger->first_byte = std::make_unique<Watch>(loop_, stranger->socket.get());
+    stranger->first_byte->when_readable([this, stranger] { identify(stranger); });
 }
 
 void Server::identify(StrangerRef stranger) {
@@ -84,7 +85,7 @@ void Server::read_preamble(StrangerRef stranger) {
 }
 
 void Server::start_handshakes() {
-    while (handshakes_ < most_handshakes && !handshake_queue_.empty()) {
+    while (key_ && handshakes_ < most_handshakes && !handshake_queue_.empty()) {
         const auto stranger = handshake_queue_.begin();
         strangers_.splice(strangers_.end(), handshake_queue_, stranger);
         stranger->tls = Stranger::Tls::shaking;

@@ -45,7 +45,7 @@ private:
     struct Stranger {
         explicit Stranger(EventLoop& loop) : deadline{loop} {}
         UniqueFd socket;
-        std::optional<Watch> first_byte;
+        std::unique_ptr<Watch> first_byte;
         std::unique_ptr<Link> link;
         Timer deadline;
         Route route;

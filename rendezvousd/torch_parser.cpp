@@ -1,6 +1,6 @@
 #include "rendezvousd/torch_parser.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 #include "common/store_messages.hpp"
@@ -57,28 +57,28 @@ template <class Number>
 std::optional<Number> peek(std::string_view bytes) {
     if (bytes.size() < sizeof(Number)) return std::nullopt;
     Number number{};
-    std::memcpy(&number, bytes.data(), sizeof number);
+    bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
     return number;
 }
 
 }  // namespace
 
 std::optional<TorchRequest> TorchParser::next(std::string_view& bytes) {
-    if (!error_.empty() || (!request_ && !read_opcode(bytes))) return std::nullopt;
-    if (!strings_wanted_ && !read_count(bytes)) return std::nullopt;
-    while (request_->strings.size() < *strings_wanted_) {
+    if (!error_.empty() || (next_part_ == Part::opcode && !read_opcode(bytes))) return std::nullopt;
+    if (next_part_ == Part::count && !read_count(bytes)) return std::nullopt;
+    while (request_.strings.size() < strings_wanted_) {
         if (!read_string(bytes)) return std::nullopt;
     }
 
-    const std::size_t number_bytes = layout_of(request_->op).number_bytes;
+    const std::size_t number_bytes = layout_of(request_.op).number_bytes;
     if (bytes.size() < number_bytes) return std::nullopt;
-    if (number_bytes == 4) request_->number = *peek<std::uint32_t>(bytes);
-    if (number_bytes == 8) request_->number = *peek<std::int64_t>(bytes);
+    if (number_bytes == 4) request_.number = peek<std::uint32_t>(bytes).value_or(0);
+    if (number_bytes == 8) request_.number = peek<std::int64_t>(bytes).value_or(0);
     bytes.remove_prefix(number_bytes);
 
-    strings_wanted_.reset();
+    next_part_ = Part::opcode;
     request_bytes_ = 0;
-    return std::exchange(request_, std::nullopt);
+    return std::exchange(request_, {});
 }
 
 bool TorchParser::read_opcode(std::string_view& bytes) {
@@ -106,6 +106,7 @@ bool TorchParser::read_opcode(std::string_view& bytes) {
     }
     bytes.remove_prefix(1);
     request_ = TorchRequest{*op};
+    next_part_ = Part::count;
     return true;
 }
 
@@ -121,7 +122,7 @@ std::optional<TorchOp> TorchParser::translate_old(unsigned char opcode) {
 }
 
 bool TorchParser::read_count(std::string_view& bytes) {
-    const Layout layout = layout_of(request_->op);
+    const Layout layout = layout_of(request_.op);
     std::uint64_t repeats = 1;
     if (layout.counted) {
         const auto count = peek<std::uint64_t>(bytes);
@@ -134,13 +135,14 @@ bool TorchParser::read_count(std::string_view& bytes) {
         repeats = *count;
     }
     strings_wanted_ = repeats * layout.strings;
+    next_part_ = Part::fields;
     return true;
 }
 
 bool TorchParser::read_string(std::string_view& bytes) {
     const auto length = peek<std::uint64_t>(bytes);
     if (!length) return false;
-    const bool is_key = request_->strings.size() % layout_of(request_->op).strings == 0;
+    const bool is_key = request_.strings.size() % std::max<std::size_t>(layout_of(request_.op).strings, 1) == 0;
     const std::size_t limit = is_key ? store_limit::key_bytes : store_limit::value_bytes;
     if (*length > limit) {
         error_ = cat("it sent a ", is_key ? "key" : "value", " of ", *length, " bytes; the limit is ", limit);
@@ -152,7 +154,7 @@ bool TorchParser::read_string(std::string_view& bytes) {
     }
     if (bytes.size() - sizeof *length < *length) return false;
 
-    request_->strings.emplace_back(bytes.substr(sizeof *length, *length));
+    request_.strings.emplace_back(bytes.substr(sizeof *length, *length));
     request_bytes_ += *length;
     bytes.remove_prefix(sizeof *length + *length);
     return true;

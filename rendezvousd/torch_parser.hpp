@@ -62,8 +62,9 @@ private:
     bool read_string(std::string_view& bytes);
 
     Dialect dialect_ = Dialect::unknown;
-    std::optional<TorchRequest> request_;
-    std::optional<std::size_t> strings_wanted_;
+    enum class Part { opcode, count, fields } next_part_ = Part::opcode;
+    TorchRequest request_;
+    std::size_t strings_wanted_ = 0;
     std::size_t request_bytes_ = 0;
     std::string error_;
 };

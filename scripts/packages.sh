@@ -36,7 +36,8 @@ need() {
 }
 
 # shellcheck disable=SC2207  # One word or none.
-build_packages=(g++ cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev)
+build_packages=(g++ cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev
+    libhwloc-dev)
 test_packages=(catch2 python3-pytest)
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev

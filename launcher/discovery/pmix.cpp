@@ -1,9 +1,10 @@
-#include <dlfcn.h>
+
 
 #include <array>
 #include <cstdint>
 
 #include "common/failure.hpp"
+#include "common/shared_library.hpp"
 #include "launcher/discovery/process_manager.hpp"
 
 namespace dlaunch {
@@ -27,12 +28,12 @@ constexpr std::uint8_t pmix_global = 3;
 
 class Pmix final : public ProcessManager {
 public:
-    explicit Pmix(void* library) : library_{library} { call("PMIx_Init", &self_, no_info, none); }
+    explicit Pmix(SharedLibrary library) : library_{std::move(library)} { call("PMIx_Init", &self_, no_info, none); }
     Pmix(const Pmix&) = delete;
     Pmix& operator=(const Pmix&) = delete;
 
     /// The rank can then connect under the same identity.
-    ~Pmix() override { try_call("PMIx_Finalize", no_info, none); }
+    ~Pmix() override { static_cast<void>(library_.call("PMIx_Finalize", no_info, none)); }
 
     void put(const std::string& key, const std::string& value) override {
         PmixValue wrapped{pmix_string, value.c_str()};
@@ -56,19 +57,13 @@ private:
     static constexpr std::size_t none = 0;
 
     template <class... Arguments>
-    int try_call(const char* name, Arguments... arguments) const {
-        const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, name));
-        return function != nullptr ? function(arguments...) : -1;
-    }
-
-    template <class... Arguments>
     void call(const char* name, Arguments... arguments) const {
-        if (const int status = try_call(name, arguments...); status != 0) {
+        if (const int status = library_.call(name, arguments...); status != 0) {
             throw Failure{exit_code::cannot_run, cat(name, " returned ", status)};
         }
     }
 
-    void* library_;
+    SharedLibrary library_;
     PmixProcess self_;
 };
 
@@ -81,7 +76,7 @@ std::unique_ptr<ProcessManager> connect_pmix(const Environment& environment) {
         if (folder.starts_with('/')) names.push_back(folder + "/../lib/libpmix.so.2");
     }
     for (const std::string& name : names) {
-        if (void* library = ::dlopen(name.c_str(), RTLD_NOW | RTLD_GLOBAL)) return std::make_unique<Pmix>(library);
+        if (SharedLibrary library{name, RTLD_GLOBAL | RTLD_NODELETE}) return std::make_unique<Pmix>(std::move(library));
     }
     return nullptr;
 }

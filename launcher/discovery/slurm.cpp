@@ -44,7 +44,8 @@ bool is_task_of_srun(const Surroundings& around) {
 
     // With no step daemon in sight, as in a container, stale values show by disagreeing with the job's own.
     const auto agree = [&](const char* a, const char* b) { return !value(a) || !value(b) || value(a) == value(b); };
-    const std::vector<std::string> hosts = expand_hosts(*value("SLURM_STEP_NODELIST"), "SLURM_STEP_NODELIST");
+    const std::vector<std::string> hosts =
+        expand_hosts(value("SLURM_STEP_NODELIST").value_or(""), "SLURM_STEP_NODELIST");
     const auto node = static_cast<std::size_t>(lookup_number(environment, "SLURM_NODEID").value_or(0));
     return node < hosts.size() && value("SLURMD_NODENAME").value_or(hosts[node]) == hosts[node] &&
            agree("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") && agree("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE");
@@ -98,6 +99,7 @@ std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
         reject_input("SLURM_STEP_NODELIST, ", counts, ", SLURM_NODEID and SLURM_PROCID disagree on ", around.host,
                      "; do not change them in the script, or use --standalone");
     }
+    tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];
     tasks.crowded = tasks.size > std::ssize(tasks.hosts);
     tasks.one_host = tasks.hosts.size() == 1;
 

@@ -1,13 +1,9 @@
 #include "launcher/discovery/task_exchange.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 
 #include "common/descriptor.hpp"
@@ -49,27 +45,15 @@ void TaskExchange::consult(TaskGroup& tasks) {
     if (!pmi_descriptor_) environment_[store_variable] = "hash";
 
     // In a process of its own: libpmix starts threads, and neither service has timeouts.
-    Pipe answer = make_pipe();
-    const pid_t helper = ::fork();
-    if (helper < 0) throw_errno("start a process on ", this_host());
-    if (helper == 0) {
-        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        ::setenv(store_variable, "hash", 1);
-        write_all(answer.write.get(), converse(tasks));
-        ::_exit(0);
-    }
-    answer.write.reset();
-    const std::optional<std::string> text = await_answer(answer.read.get(), tasks);
-    if (!text) ::kill(helper, SIGKILL);
-    ::waitpid(helper, nullptr, 0);
-
-    if (!text) {
-        throw Failure{exit_code::deadline, cat("--join-timeout passed: not all of mpirun's ", tasks.size,
-                                               " tasks have started dlaunch; see the others' output")};
-    }
-    const std::vector<std::string> fields = split(*text, ',');
-    if (text->starts_with(failed_mark) || fields.size() < 4) {
-        tasks.exchange_error = text->empty() ? "its process manager crashed" : text->substr(failed_mark.size());
+    HelperProcess helper{[&] {
+                             ::setenv(store_variable, "hash", 1);
+                             return converse(tasks);
+                         },
+                         pmi_descriptor_.value_or(-1)};
+    const std::string text = await_answer(helper, tasks);
+    const std::vector<std::string> fields = split(text, ',');
+    if (text.starts_with(failed_mark) || fields.size() < 4) {
+        tasks.exchange_error = text.empty() ? "its process manager crashed" : text.substr(failed_mark.size());
         return;
     }
     tasks.crowded = fields[0] == "1";
@@ -98,17 +82,17 @@ std::string TaskExchange::converse(const TaskGroup& tasks) const {
     }
 }
 
-std::optional<std::string> TaskExchange::await_answer(int from_helper, const TaskGroup& tasks) const {
+std::string TaskExchange::await_answer(HelperProcess& helper, const TaskGroup& tasks) const {
+    const std::string awaited = cat("all of mpirun's ", tasks.size, " tasks to start dlaunch");
     const TimePoint deadline = Clock::now() + timeout_;
-    pollfd answered{from_helper, POLLIN, 0};
-    while (::poll(&answered, 1, poll_timeout(std::min(deadline, Clock::now() + 5s))) <= 0) {
-        if (Clock::now() >= deadline) return std::nullopt;
-        if (tasks.local_rank == 0) {
-            write_all(STDERR_FILENO, cat("dlaunch: ", this_host(), " is waiting for all of mpirun's ", tasks.size,
-                                         " tasks to start dlaunch\n"));
-        }
+    while (true) {
+        if (auto answer = helper.await(std::min(deadline, Clock::now() + 5s))) return std::move(*answer);
+        if (Clock::now() >= deadline)
+            throw Failure{exit_code::deadline,
+                          cat("--join-timeout passed waiting for ", awaited, "; see the others' output")};
+        if (tasks.local_rank == 0)
+            write_all(STDERR_FILENO, cat("dlaunch: ", this_host(), " is waiting for ", awaited, '\n'));
     }
-    return read_all(from_helper, 65536).value_or("");
 }
 
 }  // namespace dlaunch

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/time.hpp"
+#include "common/helper_process.hpp"
 #include "launcher/discovery/discovery.hpp"
 
 namespace dlaunch {
@@ -23,8 +23,7 @@ public:
 
 private:
     [[nodiscard]] std::string converse(const TaskGroup& tasks) const;
-    /// Empty at the timeout.
-    [[nodiscard]] std::optional<std::string> await_answer(int from_helper, const TaskGroup& tasks) const;
+    [[nodiscard]] std::string await_answer(HelperProcess& helper, const TaskGroup& tasks) const;
 
     Environment& environment_;
     Duration timeout_;

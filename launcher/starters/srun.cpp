@@ -83,13 +83,12 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
     const std::map<std::string, int> gpus = gpus_by_host(job_details);
     std::map<int, StarterCommand> by_component;
     for (int node = 0; node < std::ssize(input.plan.hosts); ++node) {
-        by_component[input.plan.hosts[static_cast<std::size_t>(node)].scheduler_index].nodes.push_back(node);
+        by_component[input.plan.hosts[static_cast<std::size_t>(node)].scheduler_index].nodes.insert(node);
     }
 
     std::vector<StarterCommand> commands;
     for (auto& [component, command] : by_component) {
-        std::vector<std::string> hosts;
-        for (const int node : command.nodes) hosts.push_back(input.plan.hosts[static_cast<std::size_t>(node)].name);
+        const std::vector<std::string> hosts = names_of(input.plan.hosts, command.nodes);
         // One task per node with all that the job holds there, however it was asked for. An agent that fails
         // is dlaunch's business, so srun must not end the others.
         command.words = {"srun",

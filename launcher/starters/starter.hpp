@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@ namespace dlaunch {
 
 /// A command that starts the agents of one or more nodes.
 struct StarterCommand {
-    std::vector<int> nodes;
+    std::set<int> nodes;
     std::vector<std::string> words;
     /// Prefixes of variables to keep from it.
     std::vector<std::string> unset;

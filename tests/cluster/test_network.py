@@ -1,14 +1,9 @@
 """Networks that defeat the defaults of NCCL, Gloo and launch scripts."""
 
-import ctypes.util
-import glob
-import re
-import sys
-
 import pytest
 
-from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, column, described, missing
-from support.processes import await_condition, await_exit
+from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, built_with_nccl, column, described
+from support.processes import FOR_TESTS, await_exit
 
 BOTH = ("--hosts", "node01,node02")
 CHOICES = ("MASTER_ADDR", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
@@ -19,14 +14,10 @@ NODES = ("node01", "node02")
 def launch(run, fresh):
     def start(*arguments, on="login", **options):
         for host in NODES:
-            await_condition(lambda host=host: carriers_are_up(fresh, host), "the links")
+            fresh.await_carriers(host)
         return run.spawn(*fresh.on(on), fresh.dlaunch, *arguments, **options)
 
     return start
-
-
-def carriers_are_up(cluster, host):
-    return not re.search(r"NO-CARRIER|state (DOWN|LOWERLAYERDOWN).*\n.*link/ether", cluster.shell(host, "ip link show up"))
 
 
 def choices(*jobs):
@@ -128,21 +119,30 @@ def test_a_node_that_is_cut_off_is_declared_lost_and_fences_itself(fresh, launch
     fresh.await_no_agents()
 
 
-ASK_NCCL = """
-import ctypes, os, socket, sys
-identifier = ctypes.create_string_buffer(128)
-assert ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(identifier) == 0
-os.write(1, f"{os.environ.get('RANK')} {socket.inet_ntoa(identifier.raw[12:16])}\\n".encode())
-"""
+@pytest.fixture
+def oracle():
+    """Prints the address that dlaunch predicts for NCCL, and the one that the real library takes."""
+    return built_with_nccl(FOR_TESTS / "interface_oracle")
 
 
-def test_the_real_nccl_takes_the_interface_that_it_is_given(run, fresh, launch):
-    # Without a GPU, NCCL still opens its bootstrap socket, and the id holds that socket's address.
-    library = ctypes.util.find_library("nccl") or next(iter(glob.glob("/usr/local/cuda/lib64/libnccl.so.2")), None)
-    if not library:
-        missing("NCCL")
+def test_the_real_nccl_takes_the_interface_that_it_is_given(run, fresh, launch, oracle):
     for host in NODES:
         fresh.add_dead_end(host, "ib0", "10.88.0.1/24")
-    ask = [sys.executable, "-c", ASK_NCCL, library]
-    assert launch(*BOTH, *ask).finish().lines == ["0 10.77.0.1", "1 10.77.0.2"]
-    assert run.spawn(*fresh.on("node01"), *ask).finish().lines == ["None 10.88.0.1"]
+    assert launch(*BOTH, oracle).finish().lines == ["10.77.0.1 10.77.0.1", "10.77.0.2 10.77.0.2"]
+    assert run.spawn(*fresh.on("node01"), oracle).finish().lines == ["10.88.0.1 10.88.0.1"]
+
+
+def test_the_real_nccl_chooses_as_predicted(run, fresh, oracle):
+    filters = [None, "", "e", "en,eth", "ib,em", "=em1", "=em", "=ib0,em1", "eth9,=em1", "^lo", "^docker", "^=lo", "=^lo"]
+    filters += ["^lo,docker,virbr", "em, ib", ",em", "^lo,virbr,docker,em,ib"]
+    settings = [{"NCCL_SOCKET_IFNAME": text} for text in filters] + [{"NCCL_SOCKET_FAMILY": f} for f in ("AF_INET", "AF_INET6")]
+    fresh.shell("node01", "ip link delete eth0")
+    seen = set()
+    for added in (("virbr0", "10.1.0.1/24"), ("docker0", "10.2.0.1/24"), ("em1", "10.3.0.1/24"), ("ib0", "fd00::1/64 nodad")):
+        fresh.add_dead_end("node01", *added)
+        fresh.await_carriers("node01")
+        for env in settings:
+            predicted, actual = run.spawn(*fresh.on("node01"), oracle, env=env).finish().out.split()[-2:]
+            assert predicted == actual, (added, env)
+            seen.add(actual)
+    assert seen >= {"none", "127.0.0.1", "10.1.0.1", "10.2.0.1", "10.3.0.1", "fd00::1"}

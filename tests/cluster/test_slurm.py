@@ -142,8 +142,22 @@ def test_each_task_keeps_its_rank_when_nodes_have_several(login, options):
 
 
 def test_a_task_that_sees_one_gpu_calls_it_device_0(login):
-    ranks = described(login(f"srun -N1 -n2 --gpus-per-task=1 dlaunch {DESCRIBER}").finish())
-    assert column(ranks, "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE") == [("0", "0", "0"), ("0", "1", "0")]
+    # This Slurm confines nothing, so the renumbering that a device cgroup would do is done by hand.
+    for renumber in ("", "env CUDA_VISIBLE_DEVICES=0"):
+        job = login(f"srun -N2 --ntasks-per-node=2 --gpus-per-task=1 {renumber} dlaunch {DESCRIBER}").finish()
+        assert column(described(job), "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE") == [tuple("000"), tuple("010")] * 2
+        assert job.err.count("dlaunch:") == 1 and "can cost NVLink" in job.err
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_more_tasks_than_gpus_is_caught(login, gpus):
+    job = login(f"srun -N1 -n3 --gres=gpu:{gpus} dlaunch echo ran").finish(125)
+    assert f"3 ranks on {gpus} GPU" in job.err and "--oversubscribe" in job.err and job.out == ""
+
+
+def test_the_doctor_examines_the_allocation(login):
+    report = login("salloc -N3 dlaunchctl doctor").finish().out
+    assert report.count(" ok\n") == 3 and "No problem found" in report
 
 
 def test_several_tasks_with_several_ranks_each_is_explained(login):
@@ -156,6 +170,16 @@ def test_a_torchrun_script_works_with_the_word_replaced(sbatch):
     static = "--nnodes 2 --nproc_per_node 2 --node_rank \\$SLURM_PROCID --master_addr node01 --master_port 29501"
     job = sbatch("-w node[01-02]", f'srun dlaunch {flags} dlaunch-hello && srun sh -c "dlaunch {static} dlaunch-hello"')
     assert job.finish().out.count("add up to 6") == 8
+
+
+@pytest.mark.parametrize("master", ["node01", "10.77.0.1", "node02"])
+def test_tasks_can_meet_at_any_of_their_hosts(login, master):
+    job = login(f"srun -w node[01-02] -n4 dlaunch --master-addr {master} --master-port 29502 dlaunch-hello")
+    assert len(job.finish().lines) == 4
+
+
+def test_tasks_that_would_each_run_alone_are_warned(login):
+    assert login("srun -N2 dlaunch --master-addr localhost true").finish().err.count("a job of its own") == 1
 
 
 def test_peers_agree_on_a_port_when_their_first_choices_are_taken(run, login):

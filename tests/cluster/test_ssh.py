@@ -190,8 +190,10 @@ def test_the_rank_store_admits_only_the_jobs_nodes_and_user(run, hosts, launch, 
     assert answer(hosts.on("node03")) == ("admitted" if allowed else "refused")
     assert answer(hosts.as_researcher("node01")) == answer(hosts.as_researcher("node01"), "::1") == "refused"
     job.wait_for(rf"another user \(uid {RESEARCHER}\)")
-    native = run.spawn(*hosts.on("node04"), hosts.hello, env={"MASTER_ADDR": address, "MASTER_PORT": port})
-    assert "admits only its job's user and nodes" in native.finish(125).err
+    names = ["RANK", "WORLD_SIZE", "DLAUNCH_LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "NNODES", "DLAUNCH_ATTEMPT"]
+    identity = dict.fromkeys(names, 1)
+    native = run.spawn(*hosts.on("node04"), hosts.hello, env={**identity, "MASTER_ADDR": address, "MASTER_PORT": port})
+    assert "admits only its job's user and nodes" in native.finish(1).err
     job.signal(signal.SIGTERM)
     job.finish(143)
 

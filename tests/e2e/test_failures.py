@@ -169,3 +169,18 @@ def test_a_flood_of_output_to_a_stalled_reader_costs_no_heartbeat(run):
         assert sum(map(len, iter(lambda: reader.read(1 << 20), b""))) == 200_000_000
     for peer in peers:
         peer.finish()
+
+
+@pytest.mark.parametrize("frozen", ["agents", "launcher"])
+def test_a_fan_out_with_a_standing_daemon_notices_silence_by_itself(run, frozen):
+    job = run.start(*LOCAL, *QUICK, "--daemon", run.daemon().address, *LISTEN, "TERM=0")
+    ranks = job.ready(2).values()
+    if frozen == "launcher":
+        job.signal(signal.SIGSTOP)
+        await_exit(*ranks)
+        job.signal(signal.SIGCONT)
+    else:
+        for rank in ranks:
+            os.kill(parent_of(parent_of(rank)), signal.SIGSTOP)
+    assert "lost node" in job.finish(125).err
+    run.await_nothing_left()

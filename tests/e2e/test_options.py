@@ -20,6 +20,7 @@ def test_two_nodes_with_no_way_to_the_second_lists_the_ways(run):
     [
         ([], "no program to run"),
         (["--bogus", "true"], "unknown option '--bogus'"),
+        (["--log_dir", "x", "true"], "torchrun's --log-dir is not supported"),
         (["--master", "x", "true"], "--master-addr or --master-port"),
         (["--nnodes", "--standalone", "true"], "--nnodes needs a value"),
         (["--nnodes", "0", "true"], "--nnodes takes a number from 1"),

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.processes import DLAUNCH, memory_kib
+from support.processes import DLAUNCH, await_condition, free_port, memory_kib
 
 ONE_NODE = ("--nproc-per-node", 4)
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
@@ -103,3 +103,22 @@ def test_a_full_disk_is_reported_and_the_job_goes_on(run):
     with open("/dev/full", "wb") as full:
         job = run.run("sh", "-c", "seq 100000; echo survived >&2", stdout=full)
     assert job.err.count("No space left on device") == 1 and "survived" in job.err
+
+
+@pytest.mark.parametrize("how", [(), ("--launcher", "local")])
+def test_the_end_of_the_output_waits_for_a_reader_that_pauses_for_many_leases(run, how):
+    read_end, write_end = os.pipe()
+    script = "exec > >(tee copy); yes $(seq -s '' 300) | timeout 1 head -c 100000000; echo done >&2"
+    job = run.start(*how, "--heartbeat-timeout", "1s", "bash", "-c", script, stdout=write_end)
+    os.close(write_end)
+    await_condition(lambda: (run.folder / "copy").exists(), "the rank")
+    # Two roll calls of another job take longer than any of this one's deadlines.
+    run.start("--nnodes", 2, "--node-rank", 1, "--master-port", free_port(), "true").wait_for("is waiting", 2)
+    with open(read_end, "rb") as reader:
+        assert reader.read() == (run.folder / "copy").read_bytes()
+    job.finish()
+
+
+def test_a_wrapper_scripts_tee_gets_to_write_the_last_words(run):
+    job = run.run("bash", "-c", "exec > >(tee log) 2>&1; seq 50000; exit 1", code=1)
+    assert job.out.endswith("\n50000\n") and (run.folder / "log").read_text() == job.out

@@ -78,11 +78,13 @@ def test_neither_an_early_exit_nor_a_second_term_shortens_the_time_to_checkpoint
     assert heard(job.finish(143)) == ["got ALRM 1", "got TERM 0", "got TERM 1"]
 
 
-def test_a_program_under_a_wrapper_script_keeps_its_time_to_checkpoint(run):
-    job = run.start("--shutdown-timeout", "1h", "sh", "-c", f"{LISTENER} ALRM=0; true")
+@pytest.mark.parametrize("prefix", ["", "setsid"])
+def test_a_program_under_a_wrapper_script_keeps_its_time_to_checkpoint(run, prefix):
+    job = run.start("--shutdown-timeout", "1h", "sh", "-c", f"{prefix} {LISTENER} ALRM=0; true")
     program = job.ready(1)[0]
     job.signal(signal.SIGTERM)
     job.wait_for("waiting for the ranks")
+    run.run("sh", "-c", ESCAPE)  # Takes as long as a mere leftover is given.
     os.kill(program, signal.SIGALRM)
     assert heard(job.finish(143)) == ["got ALRM 0", "got TERM 0"]
 

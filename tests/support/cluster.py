@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from support.peers import missing, require
-from support.processes import BIN, PATIENCE, ROOT, await_exit
+from support.processes import BIN, PATIENCE, ROOT, await_condition, await_exit
 
 RESEARCHER = 4242
 
@@ -19,6 +20,7 @@ class Cluster:
         self.command = ["env", f"TESTCLUSTER_DIR={folder}", str(ROOT / "scripts/testcluster")]
         # Copies, because the checkout may be closed to the ordinary account.
         self.dlaunch = str(folder / "bin/dlaunch")
+        self.dlaunchctl = str(folder / "bin/dlaunchctl")
         self.hello = str(folder / "bin/dlaunch-hello")
         self.home = folder / "researcher"
 
@@ -52,11 +54,15 @@ class Cluster:
 
     def add_dead_end(self, host, interface, address):
         """An interface that is up and leads nowhere, like a container bridge."""
+        end = f"end-{interface}"
         self.shell(
             host,
-            f"ip link add {interface} type veth peer name docker-end; ip link set docker-end addrgenmode none up;"
+            f"ip link add {interface} type veth peer name {end}; ip link set {end} addrgenmode none; ip link set {end} up;"
             f"ip address add {address} dev {interface}; ip link set {interface} up",
         )
+
+    def await_carriers(self, host):
+        await_condition(lambda: not re.search("NO-CARRIER|DOWN", self.shell(host, "ip link show up")), "the links")
 
     def firewall(self, host, rule):
         self.shell(host, f"nft 'table inet test {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}'")
@@ -87,7 +93,7 @@ def cluster_of(*arguments):
     try:
         subprocess.run([*cluster.command, "up", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
         (cluster.folder / "bin").mkdir()
-        for program in ("dlaunch", "dlaunch-hello"):
+        for program in ("dlaunch", "dlaunchctl", "dlaunch-hello"):
             shutil.copy(BIN / program, cluster.folder / "bin")
         yield cluster
     finally:

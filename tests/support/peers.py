@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.processes import PROGRAMS
+from support.processes import FOR_TESTS, PROGRAMS
 
 # Records its environment and arguments, for `described`.
 DESCRIBE = [sys.executable, "-IS", PROGRAMS / "describe.py"]
@@ -23,6 +23,17 @@ def missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"{what} is missing, and CI must have it")
     pytest.skip(f"{what} is missing")
+
+
+def built_with_nccl(program):
+    if not program.exists():
+        missing("NCCL with the CUDA toolkit")
+    return program
+
+
+def stand_in_gpus(kinds, **more):
+    """The variables that make dlaunch find these GPUs: see tests/programs/nvml_stand_in.cpp."""
+    return {"LD_LIBRARY_PATH": FOR_TESTS, "STAND_IN_GPUS": kinds, "CUDA_VISIBLE_DEVICES": None, **more}
 
 
 def require(*programs):

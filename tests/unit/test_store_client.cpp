@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "common/doorbell.hpp"
-#include "common/store_client.hpp"
+#include "dlaunch/store.hpp"
 #include "rendezvousd/service.hpp"
 #include "tests/unit/catch.hpp"
 

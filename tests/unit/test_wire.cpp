@@ -8,13 +8,7 @@ using namespace dlaunch;
 
 namespace {
 
-std::string hex(const std::string& frame) {
-    std::string text;
-    for (const char byte : frame.substr(frame_header_bytes)) {
-        text += cat("0123456789abcdef"[(byte >> 4) & 15], "0123456789abcdef"[byte & 15]);
-    }
-    return text;
-}
+std::string hex(const std::string& frame) { return to_hex(frame.substr(frame_header_bytes)); }
 
 }  // namespace
 
@@ -42,7 +36,8 @@ TEST_CASE("messages keep their bytes") {
           "00"
           "02"
           "0206040278"
-          "00");
+          "00"
+          "0e00000000000002");
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) == "0a020406080a02");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"

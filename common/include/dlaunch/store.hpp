@@ -1,25 +1,23 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "common/descriptor.hpp"
-#include "common/store_messages.hpp"
+#include "dlaunch/error.hpp"
 
 namespace dlaunch {
 
-class StoreError : public std::runtime_error {
-public:
-    using std::runtime_error::runtime_error;
-};
-
-/// A blocking client of the native store protocol, for one thread. Every method may throw StoreError.
+/// A blocking client of the native store protocol, for one thread. Every method may throw an Error.
 class StoreClient {
 public:
     StoreClient(const std::string& host, std::uint16_t port);
+    StoreClient(StoreClient&& other) noexcept;
+    StoreClient& operator=(StoreClient&& other) noexcept;
+    ~StoreClient();
 
     /// The store of the job that this process is a rank of.
     [[nodiscard]] static StoreClient of_this_rank();
@@ -43,20 +41,13 @@ public:
     [[nodiscard]] std::int64_t queue_length(const std::string& queue);
 
     /// The error of a timeout names the keys, or the members, that are missing.
-    void wait(const std::vector<std::string>& keys, Duration timeout);
-    void barrier(const std::string& name, int size, std::optional<int> member, Duration timeout);
+    void wait(const std::vector<std::string>& keys, std::chrono::milliseconds timeout);
+    /// Can be used again as soon as it opens. `member` counts from 0; usually it is the rank.
+    void barrier(const std::string& name, int size, std::optional<int> member, std::chrono::milliseconds timeout);
 
 private:
-    StoreReply ask(StoreRequest request);
-    void send(std::string_view bytes, TimePoint deadline);
-    std::string receive(TimePoint deadline);
-    void await(short event, TimePoint deadline);
-    [[noreturn]] void give_up(const std::string& why);
-
-    std::string name_;
-    UniqueFd socket_;
-    std::string in_;
-    std::int64_t last_id_ = 0;
+    class Connection;
+    std::unique_ptr<Connection> connection_;
 };
 
 }  // namespace dlaunch

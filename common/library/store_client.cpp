@@ -1,5 +1,3 @@
-#include "common/store_client.hpp"
-
 #include <poll.h>
 
 #include <algorithm>
@@ -10,7 +8,9 @@
 #include "common/frame.hpp"
 #include "common/greeting.hpp"
 #include "common/socket.hpp"
+#include "common/store_messages.hpp"
 #include "common/transport.hpp"
+#include "dlaunch/store.hpp"
 
 namespace dlaunch {
 namespace {
@@ -28,7 +28,24 @@ bool ready(int socket, short event, TimePoint deadline) {
 
 }  // namespace
 
-StoreClient::StoreClient(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
+class StoreClient::Connection {
+public:
+    Connection(const std::string& host, std::uint16_t port);
+    StoreReply ask(StoreRequest request);
+
+private:
+    void send(std::string_view bytes, TimePoint deadline);
+    std::string receive(TimePoint deadline);
+    void await(short event, TimePoint deadline);
+    [[noreturn]] void give_up(const std::string& why);
+
+    std::string name_;
+    UniqueFd socket_;
+    std::string in_;
+    std::int64_t last_id_ = 0;
+};
+
+StoreClient::Connection::Connection(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
     const TimePoint deadline = Clock::now() + patience;
     auto [addresses, error] = resolve(host);
     for (const Address& address : addresses) {
@@ -49,16 +66,25 @@ StoreClient::StoreClient(const std::string& host, std::uint16_t port) : name_{ho
     if (!answer || !std::holds_alternative<Welcome>(*answer)) give_up("another kind of server answers there");
 }
 
+StoreClient::StoreClient(const std::string& host, std::uint16_t port)
+    : connection_{std::make_unique<Connection>(host, port)} {}
+StoreClient::StoreClient(StoreClient&& other) noexcept = default;
+StoreClient& StoreClient::operator=(StoreClient&& other) noexcept = default;
+StoreClient::~StoreClient() = default;
+
 StoreClient StoreClient::of_this_rank() {
     const Environment environment = current_environment();
     const auto host = lookup(environment, "MASTER_ADDR");
-    const auto port = lookup_number(environment, "MASTER_PORT");
-    if (!host || !port) throw StoreError{"MASTER_ADDR and MASTER_PORT are not set; start this program with dlaunch"};
+    const auto port = parse_integer(lookup(environment, "MASTER_PORT").value_or(""));
+    if (!host || !port) throw Error{"MASTER_ADDR and MASTER_PORT are not set; start this program with dlaunch"};
+    if (lookup(environment, "TORCHELASTIC_USE_AGENT_STORE") == "False") {
+        throw Error{"this job has no store of dlaunch's; leave out --store rank0 and --per-node"};
+    }
     return {*host, static_cast<std::uint16_t>(*port)};
 }
 
 void StoreClient::multi_set(const std::vector<std::string>& keys, const std::vector<std::string>& values) {
-    ask({.op = StoreOp::set, .keys = keys, .values = values});
+    connection_->ask({.op = StoreOp::set, .keys = keys, .values = values});
 }
 
 std::optional<std::string> StoreClient::get(const std::string& key) {
@@ -68,60 +94,60 @@ std::optional<std::string> StoreClient::get(const std::string& key) {
 }
 
 std::optional<std::vector<std::string>> StoreClient::multi_get(const std::vector<std::string>& keys) {
-    StoreReply reply = ask({.op = StoreOp::get, .keys = keys});
+    StoreReply reply = connection_->ask({.op = StoreOp::get, .keys = keys});
     if (reply.status == StoreStatus::missing) return std::nullopt;
     return std::move(reply.values);
 }
 
 std::int64_t StoreClient::add(const std::string& key, std::int64_t amount) {
-    return ask({.op = StoreOp::add, .keys = {key}, .number = amount}).number;
+    return connection_->ask({.op = StoreOp::add, .keys = {key}, .number = amount}).number;
 }
 
 bool StoreClient::compare_set(const std::string& key, const std::string& expected, const std::string& desired) {
-    return ask({.op = StoreOp::compare_set, .keys = {key}, .values = {expected, desired}}).number != 0;
+    return connection_->ask({.op = StoreOp::compare_set, .keys = {key}, .values = {expected, desired}}).number != 0;
 }
 
 void StoreClient::append(const std::string& key, const std::string& value) {
-    ask({.op = StoreOp::append, .keys = {key}, .values = {value}});
+    connection_->ask({.op = StoreOp::append, .keys = {key}, .values = {value}});
 }
 
 bool StoreClient::erase(const std::string& key) {
-    return ask({.op = StoreOp::erase, .keys = {key}}).status == StoreStatus::ok;
+    return connection_->ask({.op = StoreOp::erase, .keys = {key}}).status == StoreStatus::ok;
 }
 
 bool StoreClient::check(const std::vector<std::string>& keys) {
-    return ask({.op = StoreOp::check, .keys = keys}).status == StoreStatus::ok;
+    return connection_->ask({.op = StoreOp::check, .keys = keys}).status == StoreStatus::ok;
 }
 
 std::vector<std::string> StoreClient::list(const std::string& prefix) {
-    return ask({.op = StoreOp::list, .keys = {prefix}}).values;
+    return connection_->ask({.op = StoreOp::list, .keys = {prefix}}).values;
 }
 
-std::int64_t StoreClient::count() { return ask({.op = StoreOp::count}).number; }
+std::int64_t StoreClient::count() { return connection_->ask({.op = StoreOp::count}).number; }
 
 void StoreClient::queue_push(const std::string& queue, const std::string& value) {
-    ask({.op = StoreOp::queue_push, .keys = {queue}, .values = {value}});
+    connection_->ask({.op = StoreOp::queue_push, .keys = {queue}, .values = {value}});
 }
 
 std::optional<std::string> StoreClient::queue_pop(const std::string& queue) {
-    StoreReply reply = ask({.op = StoreOp::queue_pop, .keys = {queue}});
+    StoreReply reply = connection_->ask({.op = StoreOp::queue_pop, .keys = {queue}});
     if (reply.status == StoreStatus::missing) return std::nullopt;
     return std::move(reply.values.at(0));
 }
 
 std::int64_t StoreClient::queue_length(const std::string& queue) {
-    return ask({.op = StoreOp::queue_length, .keys = {queue}}).number;
+    return connection_->ask({.op = StoreOp::queue_length, .keys = {queue}}).number;
 }
 
 void StoreClient::wait(const std::vector<std::string>& keys, Duration timeout) {
-    ask({.op = StoreOp::wait, .keys = keys, .timeout = timeout});
+    connection_->ask({.op = StoreOp::wait, .keys = keys, .timeout = timeout});
 }
 
 void StoreClient::barrier(const std::string& name, int size, std::optional<int> member, Duration timeout) {
-    ask({.op = StoreOp::barrier, .keys = {name}, .number = size, .timeout = timeout, .member = member});
+    connection_->ask({.op = StoreOp::barrier, .keys = {name}, .number = size, .timeout = timeout, .member = member});
 }
 
-StoreReply StoreClient::ask(StoreRequest request) {
+StoreReply StoreClient::Connection::ask(StoreRequest request) {
     if (!socket_) give_up("the connection was lost earlier");
     request.id = ++last_id_;
     request.timeout = std::clamp(request.timeout, Duration::zero(), longest_duration);
@@ -131,11 +157,11 @@ StoreReply StoreClient::ask(StoreRequest request) {
     auto message = decode_store(receive(deadline));
     auto* reply = message ? std::get_if<StoreReply>(&*message) : nullptr;
     if (reply == nullptr || reply->id != last_id_) give_up("its reply is malformed");
-    if (reply->status != StoreStatus::ok && reply->status != StoreStatus::missing) throw StoreError{reply->reason};
+    if (reply->status != StoreStatus::ok && reply->status != StoreStatus::missing) throw Error{reply->reason};
     return std::move(*reply);
 }
 
-void StoreClient::send(std::string_view bytes, TimePoint deadline) {
+void StoreClient::Connection::send(std::string_view bytes, TimePoint deadline) {
     while (!bytes.empty()) {
         const Transfer result = Transport{socket_.get()}.write(bytes);
         if (result.status == Transfer::Status::broken) give_up(result.error);
@@ -144,7 +170,7 @@ void StoreClient::send(std::string_view bytes, TimePoint deadline) {
     }
 }
 
-std::string StoreClient::receive(TimePoint deadline) {
+std::string StoreClient::Connection::receive(TimePoint deadline) {
     std::array<char, 16384> buffer{};
     while (true) {
         std::string_view rest = in_;
@@ -161,13 +187,13 @@ std::string StoreClient::receive(TimePoint deadline) {
     }
 }
 
-void StoreClient::await(short event, TimePoint deadline) {
+void StoreClient::Connection::await(short event, TimePoint deadline) {
     if (!ready(socket_.get(), event, deadline)) give_up("it does not answer");
 }
 
-void StoreClient::give_up(const std::string& why) {
+void StoreClient::Connection::give_up(const std::string& why) {
     socket_.reset();
-    throw StoreError{cat(this_host(), " cannot use the store at ", name_, ": ", why)};
+    throw Error{cat(this_host(), " cannot use the store at ", name_, ": ", why)};
 }
 
 }  // namespace dlaunch

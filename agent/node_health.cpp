@@ -1,0 +1,99 @@
+#include "agent/node_health.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agent/library_network.hpp"
+#include "common/descriptor.hpp"
+#include "common/exec.hpp"
+#include "common/folder.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::uint64_t gibibyte = 1U << 30U;
+
+/// Of the size and both ends: a large executable must not slow the start.
+std::optional<std::uint32_t> hash_of_file(const std::string& path) {
+    constexpr off_t end_bytes = 256 << 10;
+    const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+    const auto head = read_all(file.get(), end_bytes);
+    const off_t size = ::lseek(file.get(), 0, SEEK_END);
+    if (!head || ::lseek(file.get(), std::max(end_bytes, size - end_bytes), SEEK_SET) < 0) return std::nullopt;
+    return stable_hash(cat(size, *head, read_all(file.get(), end_bytes).value_or("")));
+}
+
+/// The user's script, where the command is an interpreter.
+std::string program_file(const Program& program, const Command& command) {
+    const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
+    if (command.words.size() == 1)
+        return script_follows && is_regular_file(program.arguments.front()) ? program.arguments.front() : command.path;
+    return program.kind == Program::Kind::module ? "" : command.words.back();
+}
+
+}  // namespace
+
+void check_interface_choices(const Environment& environment, NodeReport& report) {
+    const auto for_nccl = nccl_setting("NCCL_SOCKET_IFNAME", environment);
+    const auto for_gloo = lookup(environment, "GLOO_SOCKET_IFNAME");
+    if (!for_nccl && !for_gloo) return;
+
+    const std::vector<Interface> interfaces = list_interfaces();
+    std::vector<std::string> names;
+    for (const Interface& interface : interfaces) {
+        if (std::ranges::count(names, interface.name) == 0) names.push_back(interface.name);
+    }
+    const auto complain = [&](Severity severity, std::string_view variable, const std::string& value) {
+        report.findings.push_back(
+            {severity, cat(variable, '=', value, " does not match the interfaces there: ", list_some(names, 16)),
+             "unset it and let dlaunch choose, or use --network"});
+    };
+    // With NCCL_COMM_ID, NCCL finds its interface by that address's subnet.
+    if (for_nccl && !lookup(environment, "NCCL_COMM_ID") && !predict_nccl_interface(interfaces, environment)) {
+        complain(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
+    }
+    // Gloo takes whole names, and needs every one.
+    if (for_gloo && !std::ranges::all_of(split(*for_gloo, ','), [&](const std::string& name) {
+            return name.empty() || std::ranges::count(names, name) > 0;
+        })) {
+        complain(Severity::error, "GLOO_SOCKET_IFNAME", *for_gloo);
+    }
+}
+
+void check_limits(const std::string& root, NodeReport& report) {
+    rlimit locked{};
+    if (!list_folder(root + "/sys/class/infiniband").empty() && ::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
+        locked.rlim_cur < gibibyte) {
+        report.findings.push_back(
+            {Severity::warning,
+             cat("InfiniBand needs locked memory, and the limit is ", locked.rlim_cur >> 10U, " KiB"),
+             "set `ulimit -l unlimited`, or ask an administrator to"});
+    }
+    struct statvfs shared{};
+    if (::statvfs((root + "/dev/shm").c_str(), &shared) != 0 || shared.f_blocks == 0) return;
+    // Half of what NCCL suggests, so that a container that was given just that passes.
+    if (const std::uint64_t free_bytes = shared.f_bavail * shared.f_frsize; free_bytes < gibibyte / 2) {
+        report.findings.push_back({Severity::warning, cat("/dev/shm has only ", free_bytes >> 20U, " MiB free"),
+                                   "NCCL and data loaders need more; give a container --shm-size=1g or more"});
+    }
+}
+
+void gather_facts(const Program& program, const Survey& survey, NodeReport& report) {
+    if (const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
+        interface && !interface->address.is_loopback()) {
+        if (const auto mtu = mtu_of(interface->name))
+            report.facts.push_back(
+                {"MTU", cat(*mtu), "large packets may be dropped; ask an administrator to make them equal"});
+    }
+    if (const auto hash = hash_of_file(program_file(program, survey.command))) {
+        report.facts.push_back(
+            {cat("the hash of ", printable(program.name)), cat(*hash), "copy the same file to every node"});
+    }
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,11 @@
+# Defines NCCL::nccl, with the CUDA runtime, if both are found. NCCL_ROOT may name the place.
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS "${CUDAToolkit_LIBRARY_DIR}" ENV NCCL_ROOT PATH_SUFFIXES lib)
+endif()
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY AND NOT TARGET NCCL::nccl)
+  add_library(NCCL::nccl INTERFACE IMPORTED)
+  target_include_directories(NCCL::nccl INTERFACE "${NCCL_INCLUDE_DIR}")
+  target_link_libraries(NCCL::nccl INTERFACE "${NCCL_LIBRARY}" CUDA::cudart)
+endif()

@@ -1,0 +1,140 @@
+// dlaunch-nccl-check: a rank program that bootstraps NCCL, verifies an all-reduce and times it.
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <thread>
+
+#include "common/failure.hpp"
+#include "common/library/real_nccl.hpp"
+#include "common/socket.hpp"
+#include "dlaunch/nccl.hpp"
+
+namespace dlaunch {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+struct Settings {
+    std::size_t bytes = 64U << 20U;
+    int iterations = 10;
+    int timeout_seconds = 120;
+    int ranks_per_root = CommunicatorOptions{}.ranks_per_root;
+};
+
+class DeviceBuffer {
+public:
+    explicit DeviceBuffer(std::size_t bytes) {
+        void* memory = nullptr;
+        require_cuda(cudaMalloc(&memory, bytes), "cudaMalloc");
+        memory_.reset(memory);
+    }
+    [[nodiscard]] void* get() const { return memory_.get(); }
+
+private:
+    std::unique_ptr<void, cudaError_t (*)(void*)> memory_{nullptr, cudaFree};
+};
+
+/// Differs by rank and by position, so that a lost rank and a misplaced chunk both show. Sums wrap exactly.
+std::uint32_t contribution(std::uint64_t rank_numbers, std::size_t index) {
+    return static_cast<std::uint32_t>(rank_numbers * (index % 1021 + 1));
+}
+
+/// cudaStreamSynchronize would wait for ever for a rank that has died.
+void await_stream(Communicator& communicator, Duration timeout) {
+    const TimePoint deadline = Clock::now() + timeout;
+    cudaError_t progress = cudaSuccess;
+    while ((progress = cudaStreamQuery(nullptr)) == cudaErrorNotReady) {
+        ncclResult_t state = ncclSuccess;
+        communicator.check(ncclCommGetAsyncError(communicator.get(), &state));
+        communicator.check(state);
+        if (Clock::now() >= deadline)
+            throw Error{cat("the all-reduce on ", this_host(), " did not finish in ", describe(timeout),
+                            "; try NCCL_DEBUG=INFO")};
+        std::this_thread::yield();
+    }
+    require_cuda(progress, "the all-reduce");
+}
+
+void verify(const std::vector<std::uint32_t>& sums, const Rank& self) {
+    const auto ranks = static_cast<std::uint64_t>(self.world_size);
+    for (std::size_t index = 0; index < sums.size(); ++index) {
+        const std::uint32_t expected = contribution(ranks * (ranks + 1) / 2, index);
+        if (sums[index] == expected) continue;
+        throw Error{cat("rank ", self.rank, " on ", this_host(), " got a wrong sum at element ", index, ": ",
+                        sums[index], ", not ", expected, "; suspect a GPU or a link, and tell an administrator")};
+    }
+}
+
+void check(const Settings& settings) {
+    const Rank self = this_rank();
+    const Duration timeout = std::chrono::seconds{settings.timeout_seconds};
+    StoreClient store = StoreClient::of_this_rank();
+    // Declared first, so that the communicator is aborted before cudaFree would wait for its kernels.
+    std::optional<DeviceBuffer> input;
+    std::optional<DeviceBuffer> output;
+
+    const TimePoint start = Clock::now();
+    Communicator communicator{store, {timeout, settings.ranks_per_root}};
+    const Seconds init_time = Clock::now() - start;
+
+    std::vector<std::uint32_t> values(settings.bytes / sizeof(std::uint32_t));
+    const std::size_t bytes = values.size() * sizeof(std::uint32_t);
+    for (std::size_t index = 0; index < values.size(); ++index)
+        values[index] = contribution(static_cast<std::uint64_t>(self.rank) + 1, index);
+    void* const from = input.emplace(bytes).get();
+    void* const to = output.emplace(bytes).get();
+    require_cuda(cudaMemcpy(from, values.data(), bytes, cudaMemcpyHostToDevice), "cudaMemcpy");
+
+    const auto all_reduce = [&](int times) {
+        require_cuda(cudaMemset(to, 0, bytes), "cudaMemset");
+        store.barrier("dlaunch/nccl-check", self.world_size, self.rank, timeout);
+        const TimePoint began = Clock::now();
+        for (int round = 0; round < times; ++round) {
+            communicator.check(
+                ncclAllReduce(from, to, values.size(), ncclUint32, ncclSum, communicator.get(), nullptr));
+        }
+        await_stream(communicator, timeout);
+        const Seconds each = Seconds{Clock::now() - began} / times;
+        require_cuda(cudaMemcpy(values.data(), to, bytes, cudaMemcpyDeviceToHost), "cudaMemcpy");
+        verify(values, self);
+        return each;
+    };
+    all_reduce(1);  // The first also connects the ranks.
+    const Seconds each = all_reduce(settings.iterations);
+
+    store.barrier("dlaunch/nccl-check", self.world_size, self.rank, timeout);  // Every rank's sums were right.
+    if (self.rank != 0) return;
+    // Each byte crosses a rank's link 2 (n - 1) / n times, as nccl-tests counts it.
+    const double bus_bytes = static_cast<double>(bytes) * 2 * (self.world_size - 1) / self.world_size;
+    std::cout << std::fixed << std::setprecision(2) << "all-reduce correct on " << count_of(self.world_size, "rank")
+              << "; init " << init_time.count() << " s; bus bandwidth " << bus_bytes / each.count() / 1e9
+              << " GB/s with " << bytes << " bytes\n";
+}
+
+int run(int argc, char** argv) {
+    Settings settings;
+    CLI::App app{"Checks NCCL across a job. Run it as: dlaunch dlaunch-nccl-check"};
+    app.add_option("--size", settings.bytes, "Bytes to all-reduce, as in 1GiB (64MiB)")
+        ->transform(CLI::AsSizeValue{false}.description(""))
+        ->check(CLI::Range(std::size_t{4}, SIZE_MAX).description(""));
+    app.add_option("--iterations", settings.iterations, "All-reduces to time (10)")->check(CLI::PositiveNumber);
+    app.add_option("--timeout", settings.timeout_seconds, "Seconds for each step (120)")->check(CLI::PositiveNumber);
+    app.add_option("--ranks-per-root", settings.ranks_per_root, "Ranks for each bootstrap root (128)")
+        ->check(CLI::PositiveNumber);
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : exit_code::bad_input;
+    }
+    check(settings);
+    return 0;
+}
+
+}  // namespace
+}  // namespace dlaunch
+
+int main(int argc, char** argv) {
+    return dlaunch::run_reporting_failure("dlaunch-nccl-check", [&] { return dlaunch::run(argc, argv); });
+}

@@ -1,0 +1,85 @@
+#include "launcher/ctl/diagnosis.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace dlaunch {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+std::string fact_of(const Join& node, std::string_view name) {
+    const auto found = std::ranges::find(node.report.facts, name, &Fact::name);
+    return found == node.report.facts.end() ? "" : found->value;
+}
+
+std::string address_of(const Join& node) { return node.addresses.empty() ? "" : node.addresses.front(); }
+
+std::string severity_of(const JobFinding& finding) { return finding.is_error ? "error" : "warning"; }
+
+std::string status_of(const Join& node, const std::vector<JobFinding>& findings) {
+    // Errors come first.
+    const auto worst = std::ranges::find_if(
+        findings, [&](const JobFinding& finding) { return std::ranges::count(finding.hosts, node.host) > 0; });
+    return worst == findings.end() ? "ok" : severity_of(*worst);
+}
+
+std::string align(std::vector<Row> rows) {
+    for (std::size_t column = 0; column + 1 < rows.front().size(); ++column) {
+        std::size_t width = 0;
+        for (Row& row : rows) {
+            row[column] = row[column].empty() ? "-" : printable(row[column]);
+            width = std::max(width, row[column].size());
+        }
+        for (Row& row : rows) row[column].resize(width, ' ');
+    }
+    std::string text;
+    for (const Row& row : rows) text += join(row, "  ") + '\n';
+    return text;
+}
+
+}  // namespace
+
+bool Diagnosis::has_error() const { return std::ranges::any_of(findings, &JobFinding::is_error); }
+
+std::string diagnosis_as_text(const Diagnosis& diagnosis) {
+    std::vector<Row> rows{{"NODE", "GPUS", "MODEL", "DRIVER", "ADDRESS", "MTU", "STATUS"}};
+    for (const Member& member : diagnosis.nodes) {
+        const Join& node = member.join;
+        rows.push_back({node.host, cat(node.report.gpus.value_or(0)), fact_of(node, "GPU model"),
+                        fact_of(node, "GPU driver"), address_of(node), fact_of(node, "MTU"),
+                        status_of(node, diagnosis.findings)});
+    }
+    std::string text = diagnosis.nodes.empty() ? "" : align(rows) + '\n';
+    for (const JobFinding& finding : diagnosis.findings)
+        text += cat(severity_of(finding), ": ", finding.text, "\n  fix: ", finding.fix, '\n');
+    if (diagnosis.findings.empty()) text += "No problem found.\n";
+    return cat(text, "NCCL check ", diagnosis.nccl_status, ": ", diagnosis.nccl_detail, '\n');
+}
+
+std::string diagnosis_as_json(const Diagnosis& diagnosis) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? Json{} : Json(text); };
+    Json json{{"ok", !diagnosis.has_error()}, {"nodes", Json::array()}, {"findings", Json::array()}};
+    for (const Member& member : diagnosis.nodes) {
+        const Join& node = member.join;
+        const auto mtu = parse_integer(fact_of(node, "MTU"));
+        json["nodes"].push_back({{"host", node.host},
+                                 {"gpus", node.report.gpus.value_or(0)},
+                                 {"model", or_null(fact_of(node, "GPU model"))},
+                                 {"driver", or_null(fact_of(node, "GPU driver"))},
+                                 {"address", or_null(address_of(node))},
+                                 {"mtu", mtu ? Json(*mtu) : Json{}},
+                                 {"status", status_of(node, diagnosis.findings)}});
+    }
+    for (const JobFinding& finding : diagnosis.findings) {
+        json["findings"].push_back({{"severity", severity_of(finding)},
+                                    {"hosts", finding.hosts},
+                                    {"text", finding.text},
+                                    {"fix", finding.fix}});
+    }
+    json["nccl"] = {{"status", diagnosis.nccl_status}, {"detail", diagnosis.nccl_detail}};
+    return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,140 @@
+#include "launcher/ctl/examination.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <span>
+
+#include "agent/library_network.hpp"
+#include "agent/node_health.hpp"
+#include "common/failure.hpp"
+#include "common/frame.hpp"
+#include "common/socket.hpp"
+#include "dlaunch/rank.hpp"
+#include "dlaunch/store.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::string_view line_start = "examined ";
+constexpr Duration connect_timeout = 3s;
+constexpr Duration step_timeout = 10min;
+
+struct Contact {
+    std::string host;
+    SocketAddress address;
+};
+
+/// Returns each rank's value, once all have given theirs.
+std::vector<std::string> share(StoreClient& store, const Rank& self, const std::string& topic, const std::string& value,
+                               bool wanted = true) {
+    store.set(cat("doctor/", topic, '/', self.rank), value);
+    store.barrier("doctor", self.world_size, self.rank, step_timeout);
+    std::vector<std::string> keys;
+    for (int rank = 0; wanted && rank < self.world_size; ++rank) keys.push_back(cat("doctor/", topic, '/', rank));
+    return store.multi_get(keys).value_or(std::vector<std::string>{});
+}
+
+/// Tries all at once, and returns those that did not answer.
+std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
+    std::vector<UniqueFd> sockets;
+    std::vector<int> errors;
+    for (const Contact& contact : contacts) {
+        sockets.push_back(begin_connect(contact.address));
+        errors.push_back(errno);
+    }
+    const TimePoint deadline = Clock::now() + connect_timeout;
+    std::vector<std::string> unreachable;
+    for (std::size_t index = 0; index < contacts.size(); ++index) {
+        pollfd done{sockets[index].get(), POLLOUT, 0};
+        if (sockets[index])
+            errors[index] = ::poll(&done, 1, poll_timeout(deadline)) > 0 ? connect_error(done.fd) : ETIMEDOUT;
+        if (errors[index] != 0) {
+            unreachable.push_back(cat(contacts[index].host, " (", contacts[index].address.address.text(), ": ",
+                                      error_text(errors[index]), ')'));
+        }
+    }
+    return unreachable;
+}
+
+/// On the network that NCCL would use, and at a port of the kernel's choosing, as NCCL's are.
+void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
+    const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
+    const std::string own = interface                  ? interface->address.text()
+                            : survey.addresses.empty() ? Address::loopback().text()
+                                                       : survey.addresses.front();
+    survey.addresses = {own};
+    const UniqueFd listener = listen_on({Address{}, 0});
+    if (!listener) throw_errno("open a port on ", this_host());
+
+    std::vector<Contact> contacts;
+    for (const std::string& line :
+         share(store, self, "contact", cat(this_host(), ' ', own, ' ', local_address(listener.get()).port))) {
+        const std::vector<std::string> fields = words(line);
+        contacts.push_back({fields.at(0),
+                            {Address::parse(fields.at(1)).value_or(Address{}),
+                             static_cast<std::uint16_t>(parse_integer(fields.at(2)).value_or(0))}});
+    }
+    // Each starts with its successor, so that no node is called by all at once.
+    std::ranges::rotate(contacts, contacts.begin() + self.rank);
+    contacts.erase(contacts.begin());
+
+    constexpr std::size_t batch = 256;
+    std::vector<std::string> unreachable;
+    for (std::size_t first = 0; first < contacts.size(); first += batch) {
+        extend(unreachable,
+               find_unreachable(std::span{contacts}.subspan(first, std::min(batch, contacts.size() - first))));
+        store.barrier("doctor", self.world_size, self.rank, step_timeout);
+        while (UniqueFd{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+        }  // Makes room in the backlog.
+    }
+    if (unreachable.empty()) return;
+    survey.report.findings.push_back(
+        {Severity::error, cat("cannot reach ", list_some(unreachable, 4)),
+         "NCCL and Gloo need every port open between all nodes; check the firewall, or use --network"});
+}
+
+}  // namespace
+
+void examine_node(bool print_all) {
+    const Rank self = this_rank();
+    raise_descriptor_limit();
+    // As for a job of several nodes that uses every GPU. The program is this one, which every node must have.
+    AgentSpec spec{.members = 2, .program = {.name = "/proc/self/exe"}};
+    spec.binding.gpus = BindingPolicy::Gpus::whole_node;
+    spec.ranks.rule = RankCount::Rule::given;
+    Survey survey = survey_node(spec, current_environment());
+    if (survey.fault) throw Failure{survey.fault->exit_code, survey.fault->reason};
+    if (survey.report.gpus == 0) check_limits("", survey.report);  // A job checks them only where there are GPUs.
+
+    StoreClient store = StoreClient::of_this_rank();
+    check_reachability(store, self, survey);
+    store.barrier("doctor", self.world_size, self.rank, step_timeout);
+    survey.report.clock_ms = wall_clock_ms();  // All leave the barrier together.
+
+    std::string lines;
+    for (const std::string& frame :
+         share(store, self, "report", encode_job(make_join(spec, survey)), print_all || self.rank == 0)) {
+        lines += cat(line_start, to_hex(frame), '\n');
+    }
+    write_all(STDOUT_FILENO, lines);
+}
+
+std::optional<Join> parse_examination(const std::string& line) {
+    if (!line.starts_with(line_start)) return std::nullopt;
+    std::string frame;
+    for (std::size_t at = line_start.size(); at + 2 <= line.size(); at += 2) {
+        unsigned char byte = 0;
+        std::from_chars(&line[at], &line[at] + 2, byte, 16);
+        frame += static_cast<char>(byte);
+    }
+    std::string_view rest = frame;
+    auto message = decode_job(take_frame(rest).value_or(""));
+    if (!message || !std::holds_alternative<Join>(*message)) return std::nullopt;
+    return std::get<Join>(std::move(*message));
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,21 @@
+#pragma once
+
+// The doctor runs an ordinary job, with one examiner for a rank on each node.
+
+#include <optional>
+#include <string>
+
+#include "common/job_messages.hpp"
+
+namespace dlaunch {
+
+/// The hidden first argument that makes dlaunchctl an examiner.
+inline constexpr std::string_view examine_command = "examine-node";
+
+/// Surveys this node, tries to reach every other, and with `print_all` or as rank 0 prints all nodes' results.
+void examine_node(bool print_all);
+
+/// Reads one line of what it printed.
+[[nodiscard]] std::optional<Join> parse_examination(const std::string& line);
+
+}  // namespace dlaunch

@@ -1,0 +1,87 @@
+"""libdlaunch, its NCCL bootstrap as far as that goes without a GPU, and the examples."""
+
+import os
+import re
+
+import pytest
+
+from support.peers import built_with_nccl
+from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT
+
+
+@pytest.fixture
+def bootstrap(run):
+    program = built_with_nccl(FOR_TESTS / "nccl_bootstrap_rank")
+
+    def start(ranks, *arguments, code=0):
+        env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(ranks))), "NCCL_SOCKET_IFNAME": "lo"}
+        return run.run("-q", program, *arguments, env=env, code=code)
+
+    return start
+
+
+@pytest.mark.parametrize(("ranks_per_root", "roots"), [(128, [0]), (3, [0, 3, 5]), (1, list(range(7)))])
+def test_every_rank_gets_the_roots_real_ids_in_order(bootstrap, ranks_per_root, roots):
+    said = {}
+    for rank, what, *values in map(str.split, bootstrap(7, ranks_per_root, 600_000).out.splitlines()):
+        said.setdefault(what, {}).setdefault(int(rank), []).append(values)
+
+    assert said["device"] == {rank: [[str(rank)]] * 2 for rank in range(7)}
+    assert sorted(said["made"]) == roots
+    calls = [["7", *(said["made"][root][call][0] for root in roots)] for call in range(2)]
+    assert said["init"] == dict.fromkeys(range(7), calls)
+    ids = calls[0][1:] + calls[1][1:]
+    assert len(set(ids)) == len(ids) and {len(bytes.fromhex(text)) for text in ids} == {128}
+
+
+@pytest.mark.parametrize(
+    ("misbehaviour", "message"),
+    [("absent", "with 2 of 3 members; missing: 1"), ("frozen", "rank 1 never came"), ("slow", "but rank 1 did not finish")],
+)
+def test_a_deadline_aborts_and_names_the_rank(bootstrap, misbehaviour, message):
+    job = bootstrap(3, 128, 4000, misbehaviour, code=125)
+    assert message in job.err and "aborted" in job.out
+
+
+def test_the_nccl_check_says_why_it_cannot_run_here(run):
+    program = built_with_nccl(BIN / "dlaunch-nccl-check")
+    assert "was given no GPU" in run.run(program, code=125).err
+    assert "cudaSetDevice(0) failed" in run.run(program, env={"CUDA_VISIBLE_DEVICES": "GPU-absent"}, code=125).err
+    assert "start this program with dlaunch" in run.spawn(program).finish(125).err
+
+
+def test_the_doctor_runs_the_nccl_check_where_there_are_gpus(run):
+    built_with_nccl(BIN / "dlaunch-nccl-check")
+    report = run.spawn(DLAUNCHCTL, "doctor", env={"CUDA_VISIBLE_DEVICES": "GPU-absent"}).finish(1).out
+    assert "error: the NCCL check failed" in report and "cudaSetDevice(0) failed" in report
+
+
+def test_the_store_is_missed_clearly_under_store_rank0(run):
+    assert "leave out --store rank0" in run.run("--store", "rank0", HELLO, code=1).err
+
+
+def test_an_outside_project_links_the_installed_library(run):
+    cache = (BIN.parent / "CMakeCache.txt").read_text()
+    sanitizers = re.search(r"^DLAUNCH_SANITIZERS:STRING=(.*)", cache, re.MULTILINE)[1]
+    run.spawn("cmake", "--install", BIN.parent, "--prefix", "first").finish()
+    prefix = (run.folder / "first").rename(run.folder / "moved")
+    headers = "".join(header.read_text() for header in (prefix / "include/dlaunch").iterdir())
+    assert not re.search(r'#include ["<](boost|nlohmann|common)', headers)
+
+    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", *[f"-DCMAKE_CXX_FLAGS=-fsanitize={sanitizers}"] * bool(sanitizers)]
+    run.spawn("cmake", "-S", ROOT / "examples", "-B", "outside", "-G", "Ninja", *flags).finish()
+    run.spawn("cmake", "--build", "outside").finish()
+    job = run.spawn(prefix / "bin/dlaunch", "--nnodes", 2, "--launcher", "local", "outside/dlaunch-hello").finish()
+    assert len(job.lines) == 2
+    assert os.path.exists(run.folder / "outside/dlaunch-all-reduce") == (BIN / "dlaunch-all-reduce").exists()
+
+
+def test_the_training_example_resumes_where_it_was(run, torch):
+    def train(checkpoint, steps):
+        flags = ["--checkpoint", checkpoint, "--steps", steps, "--save-every", 10]
+        return run.run("--nproc-per-node", 2, ROOT / "examples/train.py", *flags).out.splitlines()
+
+    whole = train("whole.pt", 40)
+    assert train("parts.pt", 20) == whole[:2]
+    assert train("parts.pt", 40) == ["resuming after step 20", *whole[2:]]
+    assert float(whole[-1].split()[-1]) < float(whole[0].split()[-1])

@@ -1,0 +1,50 @@
+"""What needs a real GPU. scripts/test-gpu runs these; one GPU is enough."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from support.peers import DESCRIBE, assert_all_reduced, column, described
+from support.processes import BIN, DLAUNCHCTL
+
+CHECK = BIN / "dlaunch-nccl-check"
+# NCCL refuses two ranks on one GPU of one host, so each claims a host of its own and they talk over loopback.
+SHARING = ["--oversubscribe", "-x", "NCCL_SOCKET_IFNAME=lo", "-x", "NCCL_IB_DISABLE=1", "env", "NCCL_HOSTID=rank%{RANK}"]
+
+
+@pytest.fixture(autouse=True)
+def inherit_the_grant(run):
+    run.env["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
+def test_nvml_finds_the_gpus_that_nvidia_smi_does(run):
+    listed = subprocess.run(["nvidia-smi", "-L"], check=True, capture_output=True, text=True).stdout
+    job = run.run(*DESCRIBE, env={"CUDA_VISIBLE_DEVICES": None})
+    assert "in NVML" in job.err or len(listed.splitlines()) == 1
+    assert column(described(job), "DLAUNCH_DEVICE") == [str(index) for index in range(listed.count("(UUID: GPU-"))]
+
+
+@pytest.mark.parametrize("flags", [[], ["--gpu-bind", "single"], ["--numa-binding", "exclusive"]])
+def test_the_nccl_check_on_every_gpu(run, flags):
+    assert "all-reduce correct" in run.run(*flags, CHECK).out
+
+
+@pytest.mark.parametrize("ranks_per_root", [128, 1])
+def test_the_nccl_check_on_two_ranks_that_may_share_a_gpu(run, ranks_per_root):
+    job = run.run("--nproc-per-node", 2, *SHARING, CHECK, "--size", "1MiB", "--ranks-per-root", ranks_per_root)
+    assert "all-reduce correct on 2 ranks" in job.out
+
+
+def test_the_example(run):
+    assert_all_reduced(2, run.run("--nproc-per-node", 2, *SHARING, BIN / "dlaunch-all-reduce"))
+
+
+def test_a_rank_that_never_comes_is_named(run):
+    job = run.run("--nproc-per-node", 2, *SHARING, "sh", "-c", f"[ $RANK = 1 ] || exec {CHECK} --timeout 10", code=125)
+    assert "missing: 1" in job.err
+
+
+def test_the_doctor(run):
+    assert json.loads(run.spawn(DLAUNCHCTL, "doctor", "--json").finish().out)["nccl"]["status"] == "passed"
