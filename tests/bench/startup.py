@@ -22,7 +22,9 @@ def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) 
     with tempfile.NamedTemporaryFile() as export:
         for _ in range(TURNS):
             options = ["--shell=none", "--style=none", "--warmup=1", f"--runs={runs}", f"--export-json={export.name}"]
-            result = subprocess.run([*prefix, "hyperfine", *options, *commands.values()], capture_output=True, text=True)
+            result = subprocess.run(
+                [*prefix, "hyperfine", *options, *commands.values()], capture_output=True, text=True
+            )
             if result.returncode != 0:
                 raise SystemExit(f"{title}: {result.stderr}")
             for name, measured in zip(commands, json.loads(Path(export.name).read_text())["results"], strict=True):

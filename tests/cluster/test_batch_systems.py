@@ -85,7 +85,9 @@ def test_pytorch_under_lsf(in_job, project):
 
 
 def test_pytorch_under_grid_engine(run, in_job, project):
-    hostfile = run.script("pe", "node01 4 all.q@node01 UNDEFINED\nnode02 4 all.q@node02 UNDEFINED\nnode01 4 b.q <NULL>\n")
+    hostfile = run.script(
+        "pe", "node01 4 all.q@node01 UNDEFINED\nnode02 4 all.q@node02 UNDEFINED\nnode01 4 b.q <NULL>\n"
+    )
     assert_all_reduced(2, in_job({"PE_HOSTFILE": hostfile}, "dlaunch", "train").finish())
 
 

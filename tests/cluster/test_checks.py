@@ -44,7 +44,13 @@ def test_the_odd_node_is_named_once_and_the_job_runs(site, launch):
     for host in ("node01", "node03"):
         site.shell(host, "printf '#!/bin/sh\\n# newer\\n' >/run/train; chmod +x /run/train")
     warnings = [line for line in launch("/run/train").finish().err.splitlines() if "warning" in line]
-    assert [line.split(": ")[2] for line in warnings] == ["GPU count", "GPU driver", "GPU model", "MTU", "the hash of /run/train"]
+    assert [line.split(": ")[2] for line in warnings] == [
+        "GPU count",
+        "GPU driver",
+        "GPU model",
+        "MTU",
+        "the hash of /run/train",
+    ]
     assert all("2 nodes agree on" in line and "; node02 differs (" in line for line in warnings)
 
 
@@ -84,7 +90,10 @@ def test_the_doctor_reports_each_finding_with_its_fix(site, doctor):
     report = json.loads(doctor("--json").finish(1).out)
     assert not report["ok"] and report["nccl"]["status"] == "skipped"
     assert [(node["gpus"], node["status"]) for node in report["nodes"]] == [(2, "ok"), (2, "error"), (2, "ok")]
-    assert [(finding["severity"], finding["hosts"]) for finding in report["findings"]] == [("error", ["node02"]), ("warning", ["node02"])]
+    assert [(finding["severity"], finding["hosts"]) for finding in report["findings"]] == [
+        ("error", ["node02"]),
+        ("warning", ["node02"]),
+    ]
     assert "error: node02: NVML reports GPU 1 lost\n  fix: exclude the node" in doctor().finish(1).out
 
 

@@ -22,7 +22,16 @@ def mpirun(run, hosts, flavour):
         listed = ",".join(f"{host}:{count}" for host, count in slots.items())
         # The hosts share /tmp and their hardware's description, which Open MPI takes for its own on each.
         options = {
-            "openmpi": ["--allow-run-as-root", "--bind-to", "none", "--mca", "orte_tmpdir_base", "/dev/shm", "-H", listed],
+            "openmpi": [
+                "--allow-run-as-root",
+                "--bind-to",
+                "none",
+                "--mca",
+                "orte_tmpdir_base",
+                "/dev/shm",
+                "-H",
+                listed,
+            ],
             "mpich": ["-genv", "UCX_TLS", "tcp,self", "-hosts", listed],
         }[flavour]
         if flavour == "openmpi" and "PYTHON_EXEC" in run.env:

@@ -133,12 +133,33 @@ def test_the_real_nccl_takes_the_interface_that_it_is_given(run, fresh, launch, 
 
 
 def test_the_real_nccl_chooses_as_predicted(run, fresh, oracle):
-    filters = [None, "", "e", "en,eth", "ib,em", "=em1", "=em", "=ib0,em1", "eth9,=em1", "^lo", "^docker", "^=lo", "=^lo"]
+    filters = [
+        None,
+        "",
+        "e",
+        "en,eth",
+        "ib,em",
+        "=em1",
+        "=em",
+        "=ib0,em1",
+        "eth9,=em1",
+        "^lo",
+        "^docker",
+        "^=lo",
+        "=^lo",
+    ]
     filters += ["^lo,docker,virbr", "em, ib", ",em", "^lo,virbr,docker,em,ib"]
-    settings = [{"NCCL_SOCKET_IFNAME": text} for text in filters] + [{"NCCL_SOCKET_FAMILY": f} for f in ("AF_INET", "AF_INET6")]
+    settings = [{"NCCL_SOCKET_IFNAME": text} for text in filters] + [
+        {"NCCL_SOCKET_FAMILY": f} for f in ("AF_INET", "AF_INET6")
+    ]
     fresh.shell("node01", "ip link delete eth0")
     seen = set()
-    for added in (("virbr0", "10.1.0.1/24"), ("docker0", "10.2.0.1/24"), ("em1", "10.3.0.1/24"), ("ib0", "fd00::1/64 nodad")):
+    for added in (
+        ("virbr0", "10.1.0.1/24"),
+        ("docker0", "10.2.0.1/24"),
+        ("em1", "10.3.0.1/24"),
+        ("ib0", "fd00::1/64 nodad"),
+    ):
         fresh.add_dead_end("node01", *added)
         fresh.await_carriers("node01")
         for env in settings:

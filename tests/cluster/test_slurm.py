@@ -111,7 +111,9 @@ def test_ranks_of_a_fan_out_see_slurms_task_variables_as_srun_would_set_them(sba
 
 
 def test_a_heterogeneous_job_uses_every_component(run, sbatch):
-    script = run.script("het", f"#!/bin/sh\n#SBATCH -N1 --gres=gpu:1\n#SBATCH hetjob\n#SBATCH -N2 --gres=gpu:2\ndlaunch {DESCRIBER}")
+    script = run.script(
+        "het", f"#!/bin/sh\n#SBATCH -N1 --gres=gpu:1\n#SBATCH hetjob\n#SBATCH -N2 --gres=gpu:2\ndlaunch {DESCRIBER}"
+    )
     assert column(described(sbatch(str(script)).finish()), "NODE_RANK") == ["0", "1", "1", "2", "2"]
 
 
@@ -127,7 +129,9 @@ def test_a_shell_from_srun_pty_fans_out(cluster, login):
 
 
 def test_a_job_submitted_from_a_step_ignores_the_stale_variables(run, cluster, login):
-    login(f"srun -N2 sh -c '[ $SLURM_PROCID != 0 ] || sbatch --wait -N2 -o inner.out --wrap \"dlaunch dlaunch-hello\"'").finish()
+    login(
+        "srun -N2 sh -c '[ $SLURM_PROCID != 0 ] || sbatch --wait -N2 -o inner.out --wrap \"dlaunch dlaunch-hello\"'"
+    ).finish()
     assert (run.folder / "inner.out").read_text().count("add up to 1") == 2
 
 
@@ -145,7 +149,10 @@ def test_a_task_that_sees_one_gpu_calls_it_device_0(login):
     # This Slurm confines nothing, so the renumbering that a device cgroup would do is done by hand.
     for renumber in ("", "env CUDA_VISIBLE_DEVICES=0"):
         job = login(f"srun -N2 --ntasks-per-node=2 --gpus-per-task=1 {renumber} dlaunch {DESCRIBER}").finish()
-        assert column(described(job), "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE") == [tuple("000"), tuple("010")] * 2
+        assert (
+            column(described(job), "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE")
+            == [tuple("000"), tuple("010")] * 2
+        )
         assert job.err.count("dlaunch:") == 1 and "can cost NVLink" in job.err
 
 
@@ -162,7 +169,9 @@ def test_the_doctor_examines_the_allocation(login):
 
 def test_several_tasks_with_several_ranks_each_is_explained(login):
     error = login("srun -N2 -n3 dlaunch --nproc-per-node 4 true").finish(2).err
-    assert "srun --ntasks-per-node=1 dlaunch --nproc-per-node 4" in error and "srun --ntasks-per-node=4 dlaunch" in error
+    assert (
+        "srun --ntasks-per-node=1 dlaunch --nproc-per-node 4" in error and "srun --ntasks-per-node=4 dlaunch" in error
+    )
 
 
 def test_a_torchrun_script_works_with_the_word_replaced(sbatch):
@@ -198,7 +207,7 @@ subprocess.run(["dlaunch", "dlaunch-hello"], check=True)
 
 
 def test_steps_array_tasks_and_jobs_can_share_nodes_and_need_no_scontrol(run, cluster, sbatch):
-    steps = "for i in 1 2 3; do srun --overlap env PATH=/nowhere {0.dlaunch} {0.hello} & done; wait".format(cluster)
+    steps = f"for i in 1 2 3; do srun --overlap env PATH=/nowhere {cluster.dlaunch} {cluster.hello} & done; wait"
     jobs = [sbatch(f"-w node[01-02] --open-mode=append {options}", steps) for options in ("--array=1-2", "")]
     assert [job.finish().out.count("add up to 1") for job in jobs] == [12, 6]
 
@@ -226,7 +235,9 @@ def test_a_failed_rank_gives_the_job_its_exit_code(sbatch):
 
 
 def test_an_ordinary_user_can_do_it_all(cluster, sbatch):
-    script = "dlaunch dlaunch-hello && srun dlaunch dlaunch-hello && srun -N2 -n2 --ntasks-per-node=1 dlaunch dlaunch-hello"
+    script = (
+        "dlaunch dlaunch-hello && srun dlaunch dlaunch-hello && srun -N2 -n2 --ntasks-per-node=1 dlaunch dlaunch-hello"
+    )
     job = sbatch("-N2 --ntasks-per-node=2 --gres=gpu:2", script, where=cluster.as_researcher("login"))
     assert job.finish().out.count("add up to 6") == 12
 
@@ -278,7 +289,12 @@ def test_slurms_signals_reach_every_rank_once(run, tracked, form):
 def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
     # Slurm looks at time limits twice a minute, so the three forms share the wait.
     jobs = [
-        Batch(run, tracked, f"{options} --time=1 --signal=USR1@59", f"{command} sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'")
+        Batch(
+            run,
+            tracked,
+            f"{options} --time=1 --signal=USR1@59",
+            f"{command} sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'",
+        )
         for options, command in FORMS.values()
     ]
     for job in jobs:

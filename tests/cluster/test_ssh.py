@@ -33,7 +33,9 @@ def test_arguments_directory_and_environment_arrive_as_data(run, launch):
     folder.mkdir()
     node_bound = {"CUDA_VISIBLE_DEVICES": "5", "SSH_AUTH_SOCK": "/mine", "HOSTNAME": "login", "DISPLAY": ":0"}
     env = {"MINE": awkward, "BYTES": os.fsdecode(b"\xff"), "VIRTUAL_ENV": "/venv", **node_bound}
-    [rank] = described(launch("--hosts", "node01", *DESCRIBE, awkward, "", b"\xfe", cwd=folder, env=env, umask=0o27).finish())
+    [rank] = described(
+        launch("--hosts", "node01", *DESCRIBE, awkward, "", b"\xfe", cwd=folder, env=env, umask=0o27).finish()
+    )
     assert (rank["argv"], rank["cwd"], rank["umask"]) == ([awkward, "", os.fsdecode(b"\xfe")], str(folder), 0o27)
     assert column([rank], "MINE", "BYTES", "VIRTUAL_ENV") == [(awkward, env["BYTES"], "/venv")]
     assert rank["env"]["PATH"].startswith(run.env["PATH"])
@@ -159,7 +161,9 @@ def test_the_key_shows_nowhere(run, hosts, launch):
     job = launch("-v", "--hosts", "node01", *LISTEN, "TERM=0", env={"PATH": f"{wrapper.parent}:{run.env['PATH']}"})
     job.ready(1)
     key = re.search(rb"[0-9a-f]{64}", (run.folder / "ticket").read_bytes())[0]
-    visible = [Path(f"/proc/{pid}/{name}") for pid in run.survivors() + hosts.agents() for name in ("cmdline", "environ")]
+    visible = [
+        Path(f"/proc/{pid}/{name}") for pid in run.survivors() + hosts.agents() for name in ("cmdline", "environ")
+    ]
     assert len(visible) >= 10
     assert [path for path in visible + list((hosts.folder / "log").iterdir()) if key in path.read_bytes()] == []
     job.signal(signal.SIGTERM)

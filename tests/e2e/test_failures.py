@@ -159,7 +159,9 @@ def test_a_standing_daemon_declares_a_silent_node_lost(run):
 
 def test_a_flood_of_output_to_a_stalled_reader_costs_no_heartbeat(run):
     read_end, write_end = os.pipe()
-    program = "import os; os.write(2, b'ready %d %d\\n' % (int(os.environ['RANK']), os.getpid())); print('x' * 99999999)"
+    program = (
+        "import os; os.write(2, b'ready %d %d\\n' % (int(os.environ['RANK']), os.getpid())); print('x' * 99999999)"
+    )
     peers = run.peers(2, *QUICK, sys.executable, "-c", program, stdout=write_end)
     os.close(write_end)
     for peer in peers:

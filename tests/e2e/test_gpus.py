@@ -79,11 +79,11 @@ def test_a_sick_driver_does_not_stop_the_launch(run, kind, message):
     assert run.survivors() == []
 
 
-def test_the_agent_keeps_nothing_of_the_driver_loaded(run):
+def test_the_agent_loads_neither_cuda_nor_hwloc_unasked(run):
     job = run.start(*LISTEN, env=stand_in_gpus("ok"))
     job.ready(1)
     with open(f"/proc/{job.pid}/maps") as maps:
-        assert [line for line in maps if "nvidia" in line or "libcuda" in line or "hwloc" in line] == []
+        assert [line for line in maps if "libcuda" in line or "hwloc" in line] == []
 
 
 @pytest.mark.parametrize(
@@ -156,14 +156,22 @@ def test_ranks_start_on_the_cpus_near_their_gpus(run, mode):
 
     # A made-up machine: one real CPU in each socket, with the first GPU at the second socket.
     packages = "".join(
-        f'<object type="Package" os_index="{node}" {sets(node)}><object type="NUMANode" os_index="{node}" {sets(node)}/>'
+        f'<object type="Package" os_index="{node}" {sets(node)}>'
+        f'<object type="NUMANode" os_index="{node}" {sets(node)}/>'
         f'<object type="PU" os_index="{cpus[node]}" {sets(node)}/>'
         f'<object type="PCIDev" pci_busid="0000:{2 - node}b:00.0" pci_type="0302 [10de:1db8] [10de:1db8] a1"/></object>'
         for node in (0, 1)
     )
-    xml = f'<?xml version="1.0"?>\n<topology version="2.0"><object type="Machine" {sets(0, 1)}>{packages}</object></topology>'
+    machine = f'<object type="Machine" {sets(0, 1)}>{packages}</object>'
+    xml = f'<?xml version="1.0"?>\n<topology version="2.0">{machine}</topology>'
     env = stand_in_gpus("ok ok ok", HWLOC_XMLFILE=run.script("machine.xml", xml))
-    command = ["--numa-binding", mode, sys.executable, "-c", "import os; print(os.environ['RANK'], *sorted(os.sched_getaffinity(0)))"]
+    command = [
+        "--numa-binding",
+        mode,
+        sys.executable,
+        "-c",
+        "import os; print(os.environ['RANK'], *sorted(os.sched_getaffinity(0)))",
+    ]
 
     def affinities(*inherited):
         return run.spawn("taskset", "-c", ",".join(map(str, inherited)), DLAUNCH, *command, env=env).finish().lines

@@ -36,7 +36,11 @@ def test_every_rank_gets_the_roots_real_ids_in_order(bootstrap, ranks_per_root, 
 
 @pytest.mark.parametrize(
     ("misbehaviour", "message"),
-    [("absent", "with 2 of 3 members; missing: 1"), ("frozen", "rank 1 never came"), ("slow", "but rank 1 did not finish")],
+    [
+        ("absent", "with 2 of 3 members; missing: 1"),
+        ("frozen", "rank 1 never came"),
+        ("slow", "but rank 1 did not finish"),
+    ],
 )
 def test_a_deadline_aborts_and_names_the_rank(bootstrap, misbehaviour, message):
     job = bootstrap(3, 128, 4000, misbehaviour, code=125)
@@ -78,10 +82,10 @@ def test_an_outside_project_links_the_installed_library(run):
 
 def test_the_training_example_resumes_where_it_was(run, torch):
     def train(checkpoint, steps):
-        flags = ["--checkpoint", checkpoint, "--steps", steps, "--save-every", 10]
+        flags = ["--checkpoint", checkpoint, "--steps", steps, "--save-every", 100]
         return run.run("--nproc-per-node", 2, ROOT / "examples/train.py", *flags).out.splitlines()
 
-    whole = train("whole.pt", 40)
-    assert train("parts.pt", 20) == whole[:2]
-    assert train("parts.pt", 40) == ["resuming after step 20", *whole[2:]]
+    whole = train("whole.pt", 400)
+    assert train("parts.pt", 200) == whole[:2]
+    assert train("parts.pt", 400) == ["resuming after step 200", *whole[2:]]
     assert float(whole[-1].split()[-1]) < float(whole[0].split()[-1])

@@ -23,7 +23,8 @@ import os
 rank = os.environ["RANK"].encode()
 for fd in (1, 2):
     with open(fd, "wb", buffering=8192, closefd=False) as stream:
-        text = b"".join(b"%s %d %d %s\\n" % (rank, fd, n, rank * (1_000_000 if n % 1000 == 0 else n % 300)) for n in range(3000))
+        fillers = (rank * (1_000_000 if n % 1000 == 0 else n % 300) for n in range(3000))
+        text = b"".join(b"%s %d %d %s\\n" % (rank, fd, n, filler) for n, filler in enumerate(fillers))
         for start in range(0, len(text), 8192):
             stream.write(text[start:start + 8192])
 """

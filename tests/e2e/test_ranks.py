@@ -63,12 +63,29 @@ def test_ranks_default_to_the_gpus_and_local_agents_divide_them(run):
         ("GPU-a,5", "0", "0"),
         ("GPU-a,5", "1", "1"),
     ]
-    assert job.err == f"dlaunch: 4 ranks on 2 nodes; {socket.gethostname()} runs 2 (one per GPU in CUDA_VISIBLE_DEVICES)\n"
+    assert (
+        job.err == f"dlaunch: 4 ranks on 2 nodes; {socket.gethostname()} runs 2 (one per GPU in CUDA_VISIBLE_DEVICES)\n"
+    )
 
 
 @pytest.mark.parametrize("how", [(), LOCAL])
 def test_arguments_arrive_byte_for_byte(run, how):
-    plain = ["--", "", "a b", "$HOME", "$$", "$local_rank", "`id`", "'\"\\", "*", "--nnodes", "9", "-m", "%{HOME}", "%{"]
+    plain = [
+        "--",
+        "",
+        "a b",
+        "$HOME",
+        "$$",
+        "$local_rank",
+        "`id`",
+        "'\"\\",
+        "*",
+        "--nnodes",
+        "9",
+        "-m",
+        "%{HOME}",
+        "%{",
+    ]
     job = run.run(*how, *DESCRIBE, *plain, b"\xff\n", "r%{RANK}/${local_rank}/%{WORLD_SIZE}")
     ranks = described(job)
     assert ranks[-1]["argv"] == [*plain, os.fsdecode(b"\xff\n"), f"r{len(ranks) - 1}/0/{len(ranks)}"]
@@ -97,7 +114,12 @@ def test_forms_of_program(run, arguments, expected):
     (run.folder / "train").mkdir()
     for name in ("train.py", "test.py", "package/main.py"):
         run.script(name, "import os, sys; assert sys.stdout.write_through; print(os.path.basename(__file__))", 0o644)
-    for name, words in {"tool": "tool here", "bin/tool": "no", "bin/elsewhere": "elsewhere", "shell.py": "shell"}.items():
+    for name, words in {
+        "tool": "tool here",
+        "bin/tool": "no",
+        "bin/elsewhere": "elsewhere",
+        "shell.py": "shell",
+    }.items():
         run.script(name, f"#!/bin/sh\necho {words}")
     env = {"PATH": f"{run.folder}/bin:{os.environ['PATH']}", "PYTHON_EXEC": sys.executable}
     assert run.run(*arguments, env=env).out == expected + "\n"

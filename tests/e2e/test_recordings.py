@@ -28,9 +28,13 @@ def test_slurm_scripts_fan_out_over_the_whole_allocation(run, shape):
             continue
         plan = plan_of(run, job["script"]["env"])
         used = sorted({task["host"] for step in job["steps"] for task in step["tasks"]})
-        assert hosts_of(plan) == (["node01", "node02", "node03", "node04"] if shape["name"] == "step-on-subset" else used)
+        assert hosts_of(plan) == (
+            ["node01", "node02", "node03", "node04"] if shape["name"] == "step-on-subset" else used
+        )
         assert plan["source"] == "slurm" and {node["ranks"] for node in plan["nodes"]} == {None}
-        assert (plan["mode"], plan.get("launcher")) == (("fan-out", "srun") if len(plan["nodes"]) > 1 else ("alone", None))
+        assert (plan["mode"], plan.get("launcher")) == (
+            ("fan-out", "srun") if len(plan["nodes"]) > 1 else ("alone", None)
+        )
 
 
 @pytest.mark.parametrize("shape", SLURM, ids=lambda shape: shape["name"])
@@ -72,7 +76,18 @@ def test_pbs_scripts_fan_out_and_tasks_are_peers(run, job):
 
 
 # Slurm accepts these, by accident.
-ACCIDENTS = {"n[1, 2]", "n[1 -2]", "n[1-]", "n[+1-2]", "n[1-3", "n1-3]", "n[", "n]", "n[1-2],m[3", "n[99999999999999999999]"}
+ACCIDENTS = {
+    "n[1, 2]",
+    "n[1 -2]",
+    "n[1-]",
+    "n[+1-2]",
+    "n[1-3",
+    "n1-3]",
+    "n[",
+    "n]",
+    "n[1-2],m[3",
+    "n[99999999999999999999]",
+}
 NOT_HOSTS = {"a;b", "n{1..3}", "", ",", " "}
 # Valid from Slurm 23.11 on.
 SUFFIXES = {

@@ -169,7 +169,8 @@ def test_ranks_die_even_if_agent_and_keeper_are_killed_together(run):
 def test_nothing_outside_the_job_is_signalled(run, ending):
     # Both bystanders share dlaunch's process group. One is its child, and one becomes so when its parent dies.
     bystander = f"{LISTENER} >/dev/stderr"
-    script = f"RANK=7 {bystander} & (RANK=8 {bystander} & wait) & exec {DLAUNCH} sh -c 'setsid sleep 600 & {LISTENER} TERM=0'"
+    rank = f"sh -c 'setsid sleep 600 & {LISTENER} TERM=0'"
+    script = f"RANK=7 {bystander} & (RANK=8 {bystander} & wait) & exec {DLAUNCH} {rank}"
     job = run.spawn("sh", "-c", script)
     pids = job.ready(3)
     middle = parent_of(pids[8])
@@ -187,6 +188,12 @@ def test_nothing_outside_the_job_is_signalled(run, ending):
 
 
 def test_a_chain_of_forks_is_ended(run):
-    chain = "import os, signal\nsignal.signal(15, signal.SIG_IGN)\nwhile os.fork() == 0: os.setsid(); select.select([], [], [], 0.05)"
-    run.run(sys.executable, "-c", "import select\n" + chain)
+    chain = """
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+while os.fork() == 0:
+    os.setsid()
+    time.sleep(0.05)
+"""
+    run.run(sys.executable, "-c", chain)
     assert run.survivors() == []

@@ -11,7 +11,15 @@ from support.processes import BIN, DLAUNCHCTL
 
 CHECK = BIN / "dlaunch-nccl-check"
 # NCCL refuses two ranks on one GPU of one host, so each claims a host of its own and they talk over loopback.
-SHARING = ["--oversubscribe", "-x", "NCCL_SOCKET_IFNAME=lo", "-x", "NCCL_IB_DISABLE=1", "env", "NCCL_HOSTID=rank%{RANK}"]
+SHARING = [
+    "--oversubscribe",
+    "-x",
+    "NCCL_SOCKET_IFNAME=lo",
+    "-x",
+    "NCCL_IB_DISABLE=1",
+    "env",
+    "NCCL_HOSTID=rank%{RANK}",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,8 @@ class Cluster:
         end = f"end-{interface}"
         self.shell(
             host,
-            f"ip link add {interface} type veth peer name {end}; ip link set {end} addrgenmode none; ip link set {end} up;"
+            f"ip link add {interface} type veth peer name {end}; ip link set {end} addrgenmode none;"
+            f"ip link set {end} up;"
             f"ip address add {address} dev {interface}; ip link set {interface} up",
         )
 
