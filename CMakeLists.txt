@@ -3,7 +3,7 @@ file(STRINGS common/version.hpp version_line REGEX " version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(dlaunch VERSION ${version} LANGUAGES CXX)
 
-option(DLAUNCH_TESTS "Build the unit tests" ON)
+option(DLAUNCH_TESTS "Build the tests, which need Catch2" OFF)
 option(DLAUNCH_WERROR "Treat warnings as errors" OFF)
 option(DLAUNCH_STATIC_RUNTIME "Link libstdc++ and OpenSSL into dlaunch, which then starts sooner" ON)
 set(DLAUNCH_SANITIZERS "" CACHE STRING "For -fsanitize, as in address,undefined")

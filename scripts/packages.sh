@@ -44,13 +44,13 @@ cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-
     openmpi-bin libopenmpi-dev)
 export build_packages test_packages cluster_packages
 
-# build PRESET TESTS: configure and build, with progress on standard error.
+# build PRESET [CMAKE_OPTION...]: configure and build, with progress on standard error.
 build() {
-    local preset=$1 tests=$2 strict=OFF
+    local preset=$1 strict=OFF
     [[ -z ${CI:-} ]] || strict=ON
     (
         cd "$root" &&
-            cmake --preset "$preset" --log-level=WARNING -DDLAUNCH_TESTS="$tests" -DDLAUNCH_WERROR=$strict >/dev/null &&
+            cmake --preset "$preset" --log-level=WARNING -DDLAUNCH_WERROR=$strict "${@:2}" >/dev/null &&
             cmake --build --preset "$preset" --parallel "$(nproc)" | sed '/^ninja: no work to do/d'
     ) >&2
 }

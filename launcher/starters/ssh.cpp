@@ -9,7 +9,8 @@ StarterCommand ssh_command(const StarterInput& input, int node) {
     // ssh keeps the first value that it is given for an option, so the user's come first.
     extend(command.words, input.user_arguments);
     // -T: a terminal would mangle the ticket. BatchMode: a prompt would wait for ever.
-    extend(command.words, {"-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=15"});
+    // ControlMaster: a master would take the user's other sessions with it when the job ends.
+    extend(command.words, {"-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=15", "-oControlMaster=no"});
     if (!host.user.empty()) extend(command.words, {"-l", host.user});
     if (host.port) extend(command.words, {"-p", cat(*host.port)});
     extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
