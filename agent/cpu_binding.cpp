@@ -33,7 +33,8 @@ std::vector<Cpus> group_by(const Cpus& cpus, int Topology::Cpu::* unit) {
 Cpus divide(Mode mode, const Cpus& cpus, std::size_t place, std::size_t neighbours) {
     if (mode == Mode::core_complex) {
         std::vector<Cpus> caches = group_by(cpus, &Topology::Cpu::last_cache);
-        std::ranges::stable_sort(caches, std::greater{}, [](const Cpus& cache) { return cache.size(); });
+        std::ranges::sort(caches, {},
+                          [](const Cpus& cache) { return std::pair{-std::ssize(cache), cache.front().last_cache}; });
         return caches[place % caches.size()];
     }
     const std::vector<Cpus> cores = group_by(cpus, &Topology::Cpu::core);

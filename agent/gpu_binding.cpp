@@ -60,6 +60,12 @@ void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindin
 
 }  // namespace
 
+int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
+    const auto per_task = parse_integer(split(lookup(environment, "SLURM_GPUS_PER_TASK").value_or(""), ':').back());
+    const bool all_its_own = spec.task && per_task == std::ssize(grant.gpus);
+    return std::max(spec.binding.gpus_per_rank, all_its_own ? static_cast<int>(grant.gpus.size()) : 1);
+}
+
 std::vector<RankBinding> bind_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks) {
     std::vector<RankBinding> bindings(static_cast<std::size_t>(ranks));
     const BindingPolicy& policy = spec.binding;
@@ -103,6 +109,15 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     if (!inventory.driver.empty())
         report.facts.push_back({"GPU driver", inventory.driver, "exclude the node if CUDA fails there"});
     report_health(grant, bindings, report);
+    const auto seen = std::ssize(inventory.gpus);
+    if (seen > 0 && std::ranges::any_of(grant.gpus, [&](const GrantedGpu& gpu) {
+            return parse_integer(gpu.entry) >= seen && !gpu.device.lost;
+        })) {
+        report.findings.push_back({Severity::warning,
+                                   cat(grant.source, " lists ", list_entries(grant.gpus), ", but ", inventory.source,
+                                       " finds only ", count_of(seen, "GPU")),
+                                   "check where that variable is set"});
+    }
     if (policy.gpus == Bind::whole_node) return;
 
     if (policy.gpus_per_rank > 1 && std::ranges::any_of(grant.gpus, &GrantedGpu::is_mig_slice)) {

@@ -19,6 +19,9 @@ struct RankBinding {
     std::vector<int> cpus;
 };
 
+/// More than --gpus-per-rank for a task that Slurm gave several GPUs of its own.
+[[nodiscard]] int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment);
+
 /// One for each of the agent's ranks. With too few GPUs they are dealt round again.
 [[nodiscard]] std::vector<RankBinding> bind_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks);
 

@@ -1,12 +1,16 @@
 #include "agent/gpus.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "common/failure.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
+
+constexpr const char* cuda_variable = "CUDA_VISIBLE_DEVICES";
+constexpr const char* hip_variable = "HIP_VISIBLE_DEVICES";
 
 /// CUDA stops at the first entry that names no device, so "-1" and Slurm's "NoDevFiles" mean none.
 std::vector<std::string> parse_visible_devices(std::string_view list) {
@@ -20,16 +24,29 @@ std::vector<std::string> parse_visible_devices(std::string_view list) {
 }
 
 /// HIP's indices count within ROCR's list, so only the innermost variable that is set may be narrowed.
-Environment::const_iterator granting_variable(const Environment& environment) {
-    for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
+/// HIP also reads CUDA's variable, but prefers its own.
+Environment::const_iterator granting_variable(const Environment& environment, bool has_nvidia_gpus) {
+    for (const char* name : {has_nvidia_gpus ? cuda_variable : hip_variable,
+                             has_nvidia_gpus ? hip_variable : cuda_variable, "ROCR_VISIBLE_DEVICES"}) {
         if (const auto found = environment.find(name); found != environment.end()) return found;
     }
     return environment.end();
 }
 
-Gpu find_device(const std::string& entry, const std::vector<Gpu>& gpus, bool indices_follow_pci) {
+/// By default CUDA puts the fastest first, which is PCI order only among equals.
+bool indices_follow_pci(const Environment& environment, const std::vector<Gpu>& gpus) {
+    std::set<std::string> models;
+    for (const Gpu& gpu : gpus) {
+        if (!gpu.lost) models.insert(gpu.model);
+    }
+    return models.size() <= 1 || lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
+}
+
+Gpu find_device(const std::string& entry, const std::vector<Gpu>& gpus, bool in_pci_order) {
     if (const auto index = parse_integer(entry)) {
-        return indices_follow_pci && *index < std::ssize(gpus) ? gpus[static_cast<std::size_t>(*index)] : Gpu{};
+        if (*index >= std::ssize(gpus)) return {};
+        const Gpu& gpu = gpus[static_cast<std::size_t>(*index)];
+        return in_pci_order ? gpu : Gpu{.lost = gpu.lost};
     }
     const auto is_named = [&](const Gpu& gpu) {
         // Older drivers name a slice MIG-GPU-.../1/0.
@@ -41,43 +58,43 @@ Gpu find_device(const std::string& entry, const std::vector<Gpu>& gpus, bool ind
     return {.lost = std::ranges::any_of(gpus, [](const Gpu& gpu) { return gpu.lost && gpu.uuid.empty(); })};
 }
 
-std::vector<std::string> entries_for(const std::vector<Gpu>& gpus) {
-    // Indices and names cannot be mixed in one list, and slices have only names.
-    const bool by_name = std::ranges::any_of(gpus, [](const Gpu& gpu) { return !gpu.mig_slices.empty(); });
-    std::vector<std::string> entries;
-    for (const Gpu& gpu : gpus) {
-        extend(entries,
-               gpu.mig_slices.empty() ? std::vector{by_name ? gpu.uuid : cat(entries.size())} : gpu.mig_slices);
+GpuGrant grant_everything(const GpuInventory& inventory, bool in_pci_order) {
+    // Indices and names cannot be mixed in one list. Slices have only names, and unequal GPUs no sure indices.
+    const auto has_slices = [](const Gpu& gpu) { return !gpu.mig_slices.empty(); };
+    const auto has_name = [](const Gpu& gpu) { return gpu.lost || !gpu.uuid.empty(); };
+    const bool by_name = (!in_pci_order || std::ranges::any_of(inventory.gpus, has_slices)) &&
+                         std::ranges::all_of(inventory.gpus, has_name);
+
+    GpuGrant grant{.source = inventory.source, .narrowed = by_name};
+    for (const Gpu& gpu : inventory.gpus) {
+        for (const std::string& slice : gpu.mig_slices) grant.gpus.push_back({slice, gpu});
+        if (!has_slices(gpu))
+            grant.gpus.push_back({by_name && !gpu.uuid.empty() ? gpu.uuid : cat(grant.gpus.size()), gpu});
     }
-    return entries;
+    return grant;
 }
 
 }  // namespace
 
 bool may_have_gpus(const Environment& environment) {
-    const auto variable = granting_variable(environment);
+    const auto variable = granting_variable(environment, true);
     return variable == environment.end() || !parse_visible_devices(variable->second).empty();
 }
 
 GpuGrant find_grant(const Environment& environment, const GpuInventory& inventory) {
-    GpuGrant grant{.source = inventory.source};
-    std::vector<std::string> entries = entries_for(inventory.gpus);
-    if (const auto variable = granting_variable(environment); variable != environment.end()) {
-        entries = parse_visible_devices(variable->second);
-        grant.source = variable->first;
-        grant.variables = {variable->first};
-        // HIP would prefer its own twin of the list to a narrowed CUDA_VISIBLE_DEVICES.
-        if (lookup(environment, "HIP_VISIBLE_DEVICES") == variable->second)
-            grant.variables.emplace_back("HIP_VISIBLE_DEVICES");
+    const bool in_pci_order = indices_follow_pci(environment, inventory.gpus);
+    const auto variable = granting_variable(environment, !inventory.gpus.empty());
+    if (variable == environment.end()) return grant_everything(inventory, in_pci_order);
+
+    GpuGrant grant{.source = variable->first, .variables = {variable->first}};
+    // Where both hold the same list, either may be the one that the program reads.
+    if (lookup(environment, cuda_variable) == variable->second &&
+        lookup(environment, hip_variable) == variable->second) {
+        grant.variables = {cuda_variable, hip_variable};
     }
-    // By default CUDA puts the fastest first, which is PCI order only among equals.
-    const auto is_usual = [&](const Gpu& gpu) {
-        return gpu.lost || inventory.gpus.front().lost || gpu.model == inventory.gpus.front().model;
-    };
-    const bool indices_follow_pci =
-        lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID" || std::ranges::all_of(inventory.gpus, is_usual);
-    for (const std::string& entry : entries)
-        grant.gpus.push_back({entry, find_device(entry, inventory.gpus, indices_follow_pci)});
+    for (const std::string& entry : parse_visible_devices(variable->second)) {
+        grant.gpus.push_back({entry, find_device(entry, inventory.gpus, in_pci_order)});
+    }
     return grant;
 }
 

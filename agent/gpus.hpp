@@ -25,7 +25,7 @@ struct GpuGrant {
     std::string source;
     /// Where to list fewer of them.
     std::vector<std::string> variables{"CUDA_VISIBLE_DEVICES"};
-    /// They are fewer than the agent inherited, so ranks must be told.
+    /// The inherited variables do not list just these, in this order, so ranks must be told.
     bool narrowed = false;
 };
 

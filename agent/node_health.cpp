@@ -53,10 +53,20 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
             {severity, cat(variable, '=', value, " does not match the interfaces there: ", list_some(names, 16)),
              "unset it and let dlaunch choose, or use --network"});
     };
+    const auto complain_of_loopback = [&](Severity severity, std::string_view variable, const std::string& value) {
+        report.findings.push_back({severity,
+                                   cat(variable, '=', value, " selects loopback, which other nodes cannot reach"),
+                                   "unset it and let dlaunch choose", true});
+    };
     // With NCCL_COMM_ID, NCCL finds its interface by that address's subnet.
-    if (for_nccl && !lookup(environment, "NCCL_COMM_ID") && !predict_nccl_interface(interfaces, environment)) {
-        complain(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
+    if (for_nccl && !lookup(environment, "NCCL_COMM_ID")) {
+        const auto chosen = predict_nccl_interface(interfaces, environment);
+        if (!chosen) complain(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
+        // As "^docker" does: NCCL takes the first match, and loopback comes first.
+        if (chosen && chosen->address.is_loopback())
+            complain_of_loopback(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
     }
+    if (for_gloo == "lo") complain_of_loopback(Severity::warning, "GLOO_SOCKET_IFNAME", "lo");
     // Gloo takes whole names, and needs every one.
     if (for_gloo && !std::ranges::all_of(split(*for_gloo, ','), [&](const std::string& name) {
             return name.empty() || std::ranges::count(names, name) > 0;

@@ -12,9 +12,12 @@ constexpr Duration nvml_timeout = 5s;
 
 // NVML's own numbers and layout, so that building dlaunch takes no CUDA.
 constexpr int success = 0;
+constexpr int no_permission = 4;
+constexpr int not_found = 6;
 constexpr int insufficient_size = 7;
 constexpr int driver_not_loaded = 9;
 constexpr int gpu_is_lost = 15;
+constexpr int blocked_by_system = 17;
 constexpr int version_mismatch = 18;
 
 struct PciInfo {
@@ -44,9 +47,9 @@ public:
         for (unsigned index = 0; index < count; ++index) {
             Handle handle = nullptr;
             status = library_.call("nvmlDeviceGetHandleByIndex_v2", index, &handle);
-            // Any other error is a GPU that a cgroup or its permissions withhold.
-            if (status == success) inventory.gpus.push_back(examine(handle));
-            if (status == gpu_is_lost) inventory.gpus.push_back({.lost = true});
+            if (status == no_permission || status == not_found || status == blocked_by_system) continue;
+            // A GPU that has fallen off the bus often gives "unknown error" here, and not "lost".
+            inventory.gpus.push_back(status == success ? examine(handle) : Gpu{.lost = true});
         }
         static_cast<void>(library_.call("nvmlShutdown"));
         return inventory;

@@ -62,8 +62,10 @@ void survey_gpus(const AgentSpec& spec, Survey& survey) {
     const GpuGrant node_grant = find_grant(survey.environment, inventory);
     survey.gpus = take_share(node_grant, spec.gpu_share);
     count_ranks(spec.ranks, policy.gpus_per_rank, survey);
-    survey.bindings = bind_gpus(survey.gpus, spec, survey.ranks);
-    report_gpus(survey.gpus, inventory, survey.bindings, spec, survey.environment, survey.report);
+    AgentSpec as_granted = spec;
+    as_granted.binding.gpus_per_rank = gpus_per_rank(survey.gpus, spec, survey.environment);
+    survey.bindings = bind_gpus(survey.gpus, as_granted, survey.ranks);
+    report_gpus(survey.gpus, inventory, survey.bindings, as_granted, survey.environment, survey.report);
     if (policy.cpus && survey.report.gpus > 0 && policy.gpus != BindingPolicy::Gpus::whole_node)
         bind_cpus(*policy.cpus, node_grant, survey);
 }
@@ -98,14 +100,19 @@ void survey_network(const AgentSpec& spec, Survey& survey) {
 }
 
 /// --env may narrow a node's own grant of GPUs, but never replace it.
-Environment combine(const Environment& inherited, Environment extra) {
+Environment combine(const Environment& inherited, Environment extra, NodeReport& report) {
     for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
         const auto own = inherited.find(name);
         const auto wanted = lookup(extra, name);
         if (own == inherited.end() || !wanted) continue;
         const std::vector<std::string> granted = split(own->second, ',');
         const auto is_granted = [&](const std::string& entry) { return std::ranges::count(granted, entry) > 0; };
-        if (!std::ranges::all_of(split(*wanted, ','), is_granted)) extra.erase(name);
+        if (std::ranges::all_of(split(*wanted, ','), is_granted)) continue;
+        report.findings.push_back(
+            {Severity::warning,
+             cat("-x ", name, '=', *wanted, " is ignored, since the node was granted ", quote(own->second)),
+             "name some of those, or use --include"});
+        extra.erase(name);
     }
     extra.insert(inherited.begin(), inherited.end());
     return extra;
@@ -114,8 +121,8 @@ Environment combine(const Environment& inherited, Environment extra) {
 }  // namespace
 
 Survey survey_node(const AgentSpec& spec, const Environment& environment) {
-    Survey survey{combine(environment, from_assignments(spec.extra_environment))};
-    survey.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal};
+    Survey survey{.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal}};
+    survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
     try {
         survey.command = resolve_program(spec.program, survey.environment);
         survey_gpus(spec, survey);

@@ -21,6 +21,8 @@ struct Finding {
     Severity severity = Severity::warning;
     std::string text;
     std::string fix;
+    /// It does no harm in a job on one host.
+    bool only_across_hosts = false;
 };
 
 /// Something that should be the same on every node that has it.

@@ -1,5 +1,7 @@
 #include "launcher/plan.hpp"
 
+#include <algorithm>
+
 #include "common/failure.hpp"
 #include "common/greeting.hpp"
 #include "common/random.hpp"
@@ -41,15 +43,21 @@ Plan follow_rules(const Options& options, const Surroundings& around, const Cons
     return plan_alone(options, around, "there is no host list, no peer option and no scheduler");
 }
 
-}  // namespace
-
-Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
-    Plan plan = follow_rules(options, around, consult);
-    plan.spec.scheduler_job = scheduler_job(around.environment);
+void add_warnings(const Options& options, const Surroundings& around, Plan& plan) {
     if (plan.mode == Plan::Mode::fan_out &&
         (options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint)) {
         plan.warnings.emplace_back(
             "dlaunch starts the other nodes itself, so it ignores --node-rank, --master-addr and --rdzv-endpoint");
+    }
+    const auto passes_gpus = [](const std::string& assignment) {
+        return assignment.starts_with("CUDA_VISIBLE_DEVICES=");
+    };
+    if (plan.mode == Plan::Mode::fan_out && plan.starter == StarterKind::ssh &&
+        lookup(around.environment, "CUDA_VISIBLE_DEVICES") &&
+        std::ranges::none_of(plan.spec.extra_environment, passes_gpus)) {
+        plan.warnings.emplace_back(
+            "CUDA_VISIBLE_DEVICES is about this host, and nodes reached by ssh use every GPU that they see; to "
+            "restrict them, add -x CUDA_VISIBLE_DEVICES or use --include");
     }
     if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(around.environment)) {
         if (const auto tasks = find_tasks(around); tasks && tasks->size > 1 && tasks->rank == 0) {
@@ -58,6 +66,14 @@ Plan make_plan(const Options& options, const Surroundings& around, const Consult
                     " tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint"));
         }
     }
+}
+
+}  // namespace
+
+Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
+    Plan plan = follow_rules(options, around, consult);
+    plan.spec.scheduler_job = scheduler_job(around.environment);
+    add_warnings(options, around, plan);
     return plan;
 }
 

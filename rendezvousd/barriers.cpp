@@ -35,7 +35,7 @@ Barriers::Release Barriers::time_out(Ticket ticket) {
         for (int member = 0; member < barrier.size; ++member) {
             if (!barrier.members.contains(member)) missing.push_back(member);
         }
-        failure += cat("; missing: ", number_ranges(missing));
+        failure += cat(missing.size() == 1 ? "; member " : "; members ", number_ranges(missing), " never came");
     }
     return release(found->second, std::move(failure));
 }

@@ -59,13 +59,16 @@ void name_odd_ones(const std::string& subject, const Groups& groups, bool is_err
 void gather_own_findings(const Members& members, bool job_has_gpus, Findings& findings) {
     Groups groups;
     std::vector<const Finding*> examples;
+    const bool one_host = std::ranges::all_of(
+        members, [&](const Member* member) { return member->join.host == members.front()->join.host; });
     for (const Member* member : members) {
         for (const Finding& finding : member->join.report.findings) {
+            if (finding.only_across_hosts && one_host) continue;
             if (groups.add(finding.text, member->join.host)) examples.push_back(&finding);
         }
     }
     for (std::size_t index = 0; index < examples.size(); ++index) {
-        const auto& [severity, text, fix] = *examples[index];
+        const auto& [severity, text, fix, only_across_hosts] = *examples[index];
         const std::vector<std::string>& hosts = groups.all()[index].hosts;
         findings.push_back({severity == Severity::error || (severity == Severity::error_for_nccl && job_has_gpus),
                             hosts, cat(list_some(hosts, 4), ": ", printable(text, 500)), printable(fix)});
@@ -173,8 +176,12 @@ std::vector<JobFinding> check_nodes(const std::vector<const Member*>& members) {
     check_gpu_claims(members, findings);
     compare_facts(members, check_gpu_presence(members, findings), findings);
     compare_clocks(members, findings);
-    std::ranges::stable_partition(findings, &JobFinding::is_error);
-    return findings;
+    Findings sorted;
+    for (const bool errors : {true, false}) {
+        std::ranges::copy_if(findings, std::back_inserter(sorted),
+                             [&](const JobFinding& finding) { return finding.is_error == errors; });
+    }
+    return sorted;
 }
 
 std::string describe(const std::vector<JobFinding>& findings, std::string_view prefix) {

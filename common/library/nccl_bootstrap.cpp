@@ -59,7 +59,8 @@ std::vector<int> root_ranks(int world_size, int ranks_per_root) {
 void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Duration timeout, int ranks_per_root) {
     const TimePoint deadline = Clock::now() + std::min(timeout, longest_duration);
     try {
-        if (!self.device) throw Error{"it was given no GPU; ask for one, and leave out --gpu-bind none"};
+        if (!self.device)
+            throw Error{"it was given no GPU; run it where the job has GPUs, and not with --gpu-bind none"};
         nccl.select_device(*self.device);
 
         // An id serves one communicator only, so each call has keys of its own.

@@ -64,9 +64,9 @@ Run run_dlaunch(const std::vector<std::string>& user_options, const std::vector<
 }
 
 Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const Environment& environment) {
-    std::vector<std::string> job{
-        "--no-checks",  "--nproc-per-node=1", "--gpu-bind=all", "--gpus-per-rank=1", "--store=hosted",
-        "--per-node=0", "--max-restarts=0",   "--no-python",    own_executable(),    std::string{examine_command}};
+    std::vector<std::string> job{"--no-checks",    "--nproc-per-node=1", "--gpu-bind=none",
+                                 "--store=hosted", "--per-node=0",       "--max-restarts=0",
+                                 "--no-python",    own_executable(),     std::string{examine_command}};
     if (is_peer) job.emplace_back("all");
     const Run run = run_dlaunch(options, job, environment);
 
@@ -88,12 +88,22 @@ Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const E
     return diagnosis;
 }
 
-void check_nccl(const std::vector<std::string>& options, const Environment& environment, Diagnosis& diagnosis) {
+void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const Environment& environment,
+                Diagnosis& diagnosis) {
     const std::string program = program_beside_this("dlaunch-nccl-check");
+    std::string unfit;
+    for (const Member& node : diagnosis.nodes) {
+        const auto fact = std::ranges::find(node.join.report.facts, unfit_for_nccl, &Fact::name);
+        if (fact != node.join.report.facts.end()) unfit = fact->value;
+    }
     if (diagnosis.has_error()) {
         diagnosis.nccl_detail = "the errors come first";
     } else if (std::ranges::none_of(diagnosis.nodes, [](const Member& node) { return node.join.report.gpus > 0; })) {
         diagnosis.nccl_detail = "there is no GPU";
+    } else if (!uses_gpus) {
+        diagnosis.nccl_detail = "--gpu-bind none was given";
+    } else if (!unfit.empty()) {
+        diagnosis.nccl_detail = cat("NCCL does not run on ", printable(unfit));
     } else if (!is_executable_file(program)) {
         diagnosis.nccl_detail = "dlaunch was built without NCCL";
     } else {
@@ -107,7 +117,7 @@ void check_nccl(const std::vector<std::string>& options, const Environment& envi
                                   {true,
                                    {},
                                    "the NCCL check failed:\n  " + run.last_words(),
-                                   "run `dlaunch -x NCCL_DEBUG=INFO dlaunch-nccl-check` for NCCL's own account"});
+                                   "if that does not say enough, run `dlaunch -x NCCL_DEBUG=INFO dlaunch-nccl-check`"});
     }
 }
 
@@ -126,7 +136,7 @@ int run_doctor(std::vector<std::string> arguments) {
     if (plan.spec.task) reject_input("run doctor once for the job, or once on each node, and not in every task");
 
     Diagnosis diagnosis = examine(arguments, plan.mode == Plan::Mode::peer, around.environment);
-    check_nccl(arguments, around.environment, diagnosis);
+    check_nccl(arguments, options.spec.binding.gpus != BindingPolicy::Gpus::none, around.environment, diagnosis);
     write_all(STDOUT_FILENO, as_json ? diagnosis_as_json(diagnosis) : diagnosis_as_text(diagnosis));
     return diagnosis.has_error() ? 1 : 0;
 }

@@ -38,6 +38,13 @@ std::vector<std::string> share(StoreClient& store, const Rank& self, const std::
     return store.multi_get(keys).value_or(std::vector<std::string>{});
 }
 
+std::string kind_unfit_for_nccl(const GpuGrant& grant) {
+    if (std::ranges::any_of(grant.gpus, &GrantedGpu::is_mig_slice)) return "MIG slices";
+    if (grant.gpus.empty() || !grant.gpus.front().device.model.empty()) return {};
+    // Slurm sets CUDA's variable for AMD's GPUs too.
+    return grant.source != "CUDA_VISIBLE_DEVICES" || ::access("/dev/kfd", F_OK) == 0 ? "AMD's GPUs" : "";
+}
+
 /// Tries all at once, and returns those that did not answer.
 std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
     std::vector<UniqueFd> sockets;
@@ -109,6 +116,10 @@ void examine_node(bool print_all) {
     Survey survey = survey_node(spec, current_environment());
     if (survey.fault) throw Failure{survey.fault->exit_code, survey.fault->reason};
     if (survey.report.gpus == 0) check_limits("", survey.report);  // A job checks them only where there are GPUs.
+
+    if (std::string kind = kind_unfit_for_nccl(survey.gpus); !kind.empty()) {
+        survey.report.facts.push_back({std::string{unfit_for_nccl}, std::move(kind), "ask for one kind"});
+    }
 
     StoreClient store = StoreClient::of_this_rank();
     check_reachability(store, self, survey);

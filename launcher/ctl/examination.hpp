@@ -12,6 +12,9 @@ namespace dlaunch {
 /// The hidden first argument that makes dlaunchctl an examiner.
 inline constexpr std::string_view examine_command = "examine-node";
 
+/// A fact that an examiner adds where the GPUs are of a kind that NCCL cannot use.
+inline constexpr std::string_view unfit_for_nccl = "GPU kind";
+
 /// Surveys this node, tries to reach every other, and with `print_all` or as rank 0 prints all nodes' results.
 void examine_node(bool print_all);
 

@@ -70,6 +70,11 @@ def test_an_interface_that_one_node_lacks_stops_the_job(site, launch):
     assert "dlaunch: node02: NCCL_SOCKET_IFNAME=en,eth does not match the interfaces there: lo, em1;" in error
 
 
+def test_an_interface_setting_that_selects_loopback_stops_the_job(site, launch):
+    give_gpus(site, "ok", "ok")
+    assert "^docker selects loopback" in launch("-x", "NCCL_SOCKET_IFNAME=^docker", "true").finish(125).err
+
+
 def test_a_small_dev_shm_is_a_warning(run, site):
     command = f"mount -t tmpfs -o size=64m none /dev/shm; CUDA_VISIBLE_DEVICES=0 {site.dlaunch} true"
     assert "/dev/shm has only 64 MiB free" in run.spawn(*site.on("node01"), "sh", "-c", command).finish().err

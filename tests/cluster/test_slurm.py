@@ -156,6 +156,11 @@ def test_a_task_that_sees_one_gpu_calls_it_device_0(login):
         assert job.err.count("dlaunch:") == 1 and "can cost NVLink" in job.err
 
 
+def test_a_task_keeps_all_the_gpus_that_are_its_own(login):
+    ranks = described(login(f"srun -N1 -n3 --gpus-per-task=2 dlaunch {DESCRIBER}").finish())
+    assert column(ranks, "CUDA_VISIBLE_DEVICES", "DLAUNCH_DEVICE") == [("0,1", "0"), ("2,3", "0"), ("4,5", "0")]
+
+
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_more_tasks_than_gpus_is_caught(login, gpus):
     job = login(f"srun -N1 -n3 --gres=gpu:{gpus} dlaunch echo ran").finish(125)

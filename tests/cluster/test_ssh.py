@@ -52,10 +52,10 @@ def test_dlaunch_may_live_at_an_awkward_path(run, hosts):
 def test_the_launchers_gpu_variable_travels_only_on_request(launch):
     def visible(*flags):
         job = launch("--hosts", "node01", *flags, *DESCRIBE, env={"CUDA_VISIBLE_DEVICES": "0"})
-        return column(described(job.finish()), "CUDA_VISIBLE_DEVICES")
+        return column(described(job.finish()), "CUDA_VISIBLE_DEVICES"), "add -x CUDA_VISIBLE_DEVICES" in job.err
 
-    assert visible() == [None]
-    assert visible("-x", "CUDA_VISIBLE_DEVICES") == ["0"]
+    assert visible() == ([None], True)
+    assert visible("-x", "CUDA_VISIBLE_DEVICES") == (["0"], False)
 
 
 def test_a_nodes_own_gpu_grant_is_narrowed_but_never_replaced(hosts, launch):

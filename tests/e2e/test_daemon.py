@@ -61,7 +61,7 @@ def test_a_barrier_timeout_names_who_is_missing_and_the_barrier_works_again(run)
     client.send(1, Native.BARRIER, [b"step"], number=5, member=0, timeout_ms=600_000)
     client.send(2, Native.BARRIER, [b"step"], number=5, member=3, timeout_ms=1)
     reasons = {client.reply()["reason"] for _ in range(2)}
-    assert reasons == {"barrier 'step' timed out with 2 of 5 members; missing: 1-2,4"}
+    assert reasons == {"barrier 'step' timed out with 2 of 5 members; members 1-2,4 never came"}
 
     for member in (0, 1, 1, 0):
         client.send(member, Native.BARRIER, [b"step"], number=2, member=member, timeout_ms=600_000)

@@ -185,4 +185,4 @@ def test_a_fan_out_with_a_standing_daemon_notices_silence_by_itself(run, frozen)
         for rank in ranks:
             os.kill(parent_of(parent_of(rank)), signal.SIGSTOP)
     assert "lost node" in job.finish(125).err
-    run.await_nothing_left()
+    await_exit(*ranks)

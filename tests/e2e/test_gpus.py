@@ -47,6 +47,7 @@ def test_binding(run, flags, entries, expected):
         ({"ROCR_VISIBLE_DEVICES": "4,GPU-b"}, ["4 -", "GPU-b -"]),
         ({"ROCR_VISIBLE_DEVICES": "4,5,6", "HIP_VISIBLE_DEVICES": "2,0"}, ["4,5,6 2", "4,5,6 0"]),
         ({"CUDA_VISIBLE_DEVICES": "1,0", "HIP_VISIBLE_DEVICES": "1,0"}, ["- 1", "- 0"]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3", "HIP_VISIBLE_DEVICES": "2,3"}, ["- 2", "- 3"]),
     ],
 )
 def test_amds_variables(run, variables, expected):
@@ -60,6 +61,7 @@ def test_amds_variables(run, variables, expected):
         ("ok denied ok", "", ["- 0 0", "- 1 1"]),
         ("ok ok", "--gpu-bind single", ["0 0 0", "1 0 0"]),
         ("mig ok", "", ["MIG-100-feed 0 0", "MIG-101-feed 0 0", "GPU-1-feed 0 0"]),
+        ("ok other", "", ["GPU-0-feed,GPU-1-feed 0 0", "GPU-0-feed,GPU-1-feed 1 1"]),
         ("", "", ["- 0 -"]),
     ],
 )
@@ -125,9 +127,19 @@ def test_tasks_that_each_see_another_gpu_as_device_0_are_told_apart_by_uuid(run)
         assert "is given to 2 ranks" in task.finish(125).err
 
 
-def test_a_lost_gpu_is_an_error_if_it_is_ours(run):
-    assert "NVML reports GPU 1 lost" in run.run("true", env=stand_in_gpus("ok lost"), code=125).err
-    assert run.run("true", env=stand_in_gpus("ok lost", **granted("0"))).err == ""
+@pytest.mark.parametrize("kinds", ["ok lost", "ok unknown", "ok lost other"])
+def test_a_lost_gpu_is_an_error_if_it_is_ours(run, kinds):
+    for grant in ({}, granted("0,1")):
+        assert "NVML reports GPU 1 lost" in run.run("true", env=stand_in_gpus(kinds, **grant), code=125).err
+    assert run.run("true", env=stand_in_gpus(kinds, **granted("0"))).err == ""
+
+
+def test_a_grant_that_cannot_hold_is_kept_with_a_warning(run):
+    assert (
+        "lists 0,1,2, but NVML finds only 2 GPUs" in run.run("true", env=stand_in_gpus("ok ok", **granted("0,1,2"))).err
+    )
+    job = run.run("-x", "CUDA_VISIBLE_DEVICES=7", *DESCRIBE, env=granted("0"))
+    assert "is ignored" in job.err and bindings(job) == ["0 0 0"]
 
 
 def test_a_gpu_in_use_is_a_warning_if_a_rank_gets_it(run):

@@ -1,11 +1,12 @@
 """libdlaunch, its NCCL bootstrap as far as that goes without a GPU, and the examples."""
 
+import json
 import os
 import re
 
 import pytest
 
-from support.peers import built_with_nccl
+from support.peers import built_with_nccl, stand_in_gpus
 from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT
 
 
@@ -37,7 +38,7 @@ def test_every_rank_gets_the_roots_real_ids_in_order(bootstrap, ranks_per_root, 
 @pytest.mark.parametrize(
     ("misbehaviour", "message"),
     [
-        ("absent", "with 2 of 3 members; missing: 1"),
+        ("absent", "member 1 never came"),
         ("frozen", "rank 1 never came"),
         ("slow", "but rank 1 did not finish"),
     ],
@@ -58,6 +59,20 @@ def test_the_doctor_runs_the_nccl_check_where_there_are_gpus(run):
     built_with_nccl(BIN / "dlaunch-nccl-check")
     report = run.spawn(DLAUNCHCTL, "doctor", env={"CUDA_VISIBLE_DEVICES": "GPU-absent"}).finish(1).out
     assert "error: the NCCL check failed" in report and "cudaSetDevice(0) failed" in report
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "gpus", "reason"),
+    [
+        ([], {"CUDA_VISIBLE_DEVICES": None, "ROCR_VISIBLE_DEVICES": "2,3"}, 2, "AMD"),
+        (["--gpu-bind", "none"], {"CUDA_VISIBLE_DEVICES": "0"}, 1, "--gpu-bind none"),
+        ([], stand_in_gpus("mig mig"), 4, "MIG"),
+    ],
+)
+def test_the_doctor_skips_the_nccl_check_where_it_does_not_apply(run, flags, env, gpus, reason):
+    report = json.loads(run.spawn(DLAUNCHCTL, "doctor", "--json", *flags, env=env).finish().out)
+    assert (report["nodes"][0]["gpus"], report["nccl"]["status"]) == (gpus, "skipped")
+    assert reason in report["nccl"]["detail"]
 
 
 def test_the_store_is_missed_clearly_under_store_rank0(run):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_nvml_finds_the_gpus_that_nvidia_smi_does(run):
     assert column(described(job), "DLAUNCH_DEVICE") == [str(index) for index in range(listed.count("(UUID: GPU-"))]
 
 
-@pytest.mark.parametrize("flags", [[], ["--gpu-bind", "single"], ["--numa-binding", "exclusive"]])
+@pytest.mark.parametrize("flags", [[], ["--gpu-bind", "single"]])
 def test_the_nccl_check_on_every_gpu(run, flags):
     assert "all-reduce correct" in run.run(*flags, CHECK).out
 
@@ -45,13 +46,24 @@ def test_the_nccl_check_on_two_ranks_that_may_share_a_gpu(run, ranks_per_root):
     assert "all-reduce correct on 2 ranks" in job.out
 
 
+def test_a_rank_is_bound_to_the_cpus_that_the_kernel_calls_local(run):
+    query = ["nvidia-smi", "--id=0", "--query-gpu=uuid,pci.bus_id", "--format=csv,noheader"]
+    uuid, bus_id = subprocess.run(query, check=True, capture_output=True, text=True).stdout.strip().split(", ")
+    local = int(Path(f"/sys/bus/pci/devices/{bus_id[-12:].lower()}/local_cpus").read_text().replace(",", ""), 16)
+    allowed = sum(1 << cpu for cpu in os.sched_getaffinity(0))
+    job = run.run(
+        "--numa-binding", "node", "grep", "Cpus_allowed:", "/proc/self/status", env={"CUDA_VISIBLE_DEVICES": uuid}
+    )
+    assert int(job.out.split()[1].replace(",", ""), 16) == (local & allowed or allowed)
+
+
 def test_the_example(run):
     assert_all_reduced(2, run.run("--nproc-per-node", 2, *SHARING, BIN / "dlaunch-all-reduce"))
 
 
 def test_a_rank_that_never_comes_is_named(run):
     job = run.run("--nproc-per-node", 2, *SHARING, "sh", "-c", f"[ $RANK = 1 ] || exec {CHECK} --timeout 10", code=125)
-    assert "missing: 1" in job.err
+    assert "member 1 never came" in job.err
 
 
 def test_the_doctor(run):

@@ -1,5 +1,5 @@
-// A stand-in for libnvidia-ml.so.1. STAND_IN_GPUS lists one word for each GPU: ok, busy, lost, denied, mig or
-// other (another model). "hang" and "crash" make the whole library do so.
+// A stand-in for libnvidia-ml.so.1. STAND_IN_GPUS lists one word for each GPU: ok, busy, lost, unknown, denied,
+// mig or other (another model). "hang" and "crash" make the whole library do so.
 
 #include <unistd.h>
 
@@ -55,6 +55,7 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle* handle) {
     *handle = index;
     if (gpus().at(index) == "lost") return 15;
+    if (gpus().at(index) == "unknown") return 999;
     return gpus().at(index) == "denied" ? 4 : 0;
 }
 
