@@ -61,7 +61,11 @@ void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindin
 }  // namespace
 
 int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
-    const auto per_task = parse_integer(split(lookup(environment, "SLURM_GPUS_PER_TASK").value_or(""), ':').back());
+    // As in "gpu:per_task:2". SLURM_GPUS_PER_TASK is there only if the allocation itself asked for it.
+    std::string request = lookup(environment, "SLURMD_TRES_BIND").value_or("");
+    if (request.find("per_task:") == std::string::npos)
+        request = lookup(environment, "SLURM_GPUS_PER_TASK").value_or("");
+    const auto per_task = parse_integer(split(request, ':').back());
     const bool all_its_own = spec.task && per_task == std::ssize(grant.gpus);
     return std::max(spec.binding.gpus_per_rank, all_its_own ? static_cast<int>(grant.gpus.size()) : 1);
 }

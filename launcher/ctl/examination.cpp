@@ -70,9 +70,8 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
 /// On the network that NCCL would use, and at a port of the kernel's choosing, as NCCL's are.
 void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
     const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
-    const std::string own = interface                  ? interface->address.text()
-                            : survey.addresses.empty() ? Address::loopback().text()
-                                                       : survey.addresses.front();
+    survey.addresses.push_back(Address::loopback().text());  // For a host with no network.
+    const std::string own = interface ? interface->address.text() : survey.addresses.front();
     survey.addresses = {own};
     const UniqueFd listener = listen_on({Address{}, 0});
     if (!listener) throw_errno("open a port on ", this_host());

@@ -28,8 +28,8 @@ public:
     }
 
 private:
-    Environment ask(
-        const std::string& request) {  // NOLINT(readability-make-member-function-const): it advances the conversation.
+    // NOLINTNEXTLINE(readability-make-member-function-const): it advances the conversation.
+    Environment ask(const std::string& request) {
         write_all(descriptor_, request + '\n');
         // Byte by byte: whatever follows belongs to the rank.
         std::string line;

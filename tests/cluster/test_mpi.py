@@ -32,7 +32,8 @@ def mpirun(run, hosts, flavour):
                 "-H",
                 listed,
             ],
-            "mpich": ["-genv", "UCX_TLS", "tcp,self", "-hosts", listed],
+            # Over UCX's TCP transport, MPICH 4.0 hangs in MPI_Finalize now and then, also without dlaunch.
+            "mpich": ["-genv", "UCX_TLS", "sysv,self", "-hosts", listed],
         }[flavour]
         if flavour == "openmpi" and "PYTHON_EXEC" in run.env:
             options += ["-x", "PYTHON_EXEC"]

@@ -293,15 +293,15 @@ def test_slurms_signals_reach_every_rank_once(run, tracked, form):
 
 def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
     # Slurm looks at time limits twice a minute, so the three forms share the wait.
+    rank = f"sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'"
     jobs = [
-        Batch(
-            run,
-            tracked,
-            f"{options} --time=1 --signal=USR1@59",
-            f"{command} sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'",
-        )
-        for options, command in FORMS.values()
+        Batch(run, tracked, f"{options} --time=60 --signal=USR1@30", f"{start} {rank}")
+        for options, start in FORMS.values()
     ]
+    for job in jobs:
+        heard = run.folder / f"heard{job.id}"
+        await_condition(lambda heard=heard: heard.exists() and heard.read_text().count("ready") == 4, "the ranks")
+        tracked.shell("login", f"scontrol update JobId={job.id} TimeLimit=1")
     for job in jobs:
         heard = run.folder / f"heard{job.finish(None).id}"
         lines = sorted(line for line in heard.read_text().splitlines() if line.startswith("got"))

@@ -58,7 +58,7 @@ class Cluster:
         self.shell(
             host,
             f"ip link add {interface} type veth peer name {end}; ip link set {end} addrgenmode none;"
-            f"ip link set {end} up;"
+            f"ip link set {end} up; ip link set {interface} addrgenmode none;"
             f"ip address add {address} dev {interface}; ip link set {interface} up",
         )
 
