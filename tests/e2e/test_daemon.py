@@ -10,7 +10,7 @@ import struct
 import pytest
 
 from support import wire
-from support.processes import HELLO, RENDEZVOUSD, memory_kib, stat_fields
+from support.processes import HELLO, RENDEZVOUSD, SANITIZERS, memory_kib, stat_fields
 from support.wire import NativeClient as Native
 
 TORCH = ("--torch-clients", "127.0.0.0/8")
@@ -141,6 +141,7 @@ def test_a_client_that_never_reads_is_held_back(run, protocol):
         remaining -= len(connection.recv(1 << 20) or pytest.fail("replies were lost"))
 
 
+@pytest.mark.skipif(bool(SANITIZERS), reason="the sanitizers need descriptors of their own")
 def test_out_of_descriptors_it_waits_and_then_serves_again(run):
     daemon = run.daemon(*TORCH, prefix=["prlimit", "--nofile=40:40"])
     early = Native(daemon.port)

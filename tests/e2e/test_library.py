@@ -7,7 +7,7 @@ import re
 import pytest
 
 from support.peers import built_with_nccl, stand_in_gpus
-from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT
+from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT, SANITIZERS
 
 
 @pytest.fixture
@@ -80,14 +80,12 @@ def test_the_store_is_missed_clearly_under_store_rank0(run):
 
 
 def test_an_outside_project_links_the_installed_library(run):
-    cache = (BIN.parent / "CMakeCache.txt").read_text()
-    sanitizers = re.search(r"^DLAUNCH_SANITIZERS:STRING=(.*)", cache, re.MULTILINE)[1]
     run.spawn("cmake", "--install", BIN.parent, "--prefix", "first").finish()
     prefix = (run.folder / "first").rename(run.folder / "moved")
     headers = "".join(header.read_text() for header in (prefix / "include/dlaunch").iterdir())
     assert not re.search(r'#include ["<](boost|nlohmann|common)', headers)
 
-    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", *[f"-DCMAKE_CXX_FLAGS=-fsanitize={sanitizers}"] * bool(sanitizers)]
+    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", *[f"-DCMAKE_CXX_FLAGS=-fsanitize={SANITIZERS}"] * bool(SANITIZERS)]
     run.spawn("cmake", "-S", ROOT / "examples", "-B", "outside", "-G", "Ninja", *flags).finish()
     run.spawn("cmake", "--build", "outside").finish()
     job = run.spawn(prefix / "bin/dlaunch", "--nnodes", 2, "--launcher", "local", "outside/dlaunch-hello").finish()

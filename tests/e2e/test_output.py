@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.processes import DLAUNCH, await_condition, free_port, memory_kib
+from support.processes import DLAUNCH, SANITIZERS, await_condition, free_port, memory_kib
 
 ONE_NODE = ("--nproc-per-node", 4)
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
@@ -65,6 +65,7 @@ def test_a_progress_bar_that_never_pauses_appears(run):
 
 
 @both_ways
+@pytest.mark.skipif(bool(SANITIZERS), reason="the sanitizers keep freed memory")
 def test_a_slow_reader_holds_the_ranks_back(run, how):
     read_end, write_end = os.pipe()
     job = run.start(*how, "sh", "-c", "yes $(seq -s '' 300) | head -c 79300000", stdout=write_end)

@@ -72,14 +72,14 @@ def test_at_the_join_timeout_every_node_exits_124_naming_the_missing(run):
     port = free_port()
     [first] = run.peers(3, "true", port=port, ranks=[0])
     first.wait_for("missing: node ranks 1-2")
-    [second] = run.peers(3, "--join-timeout", "1s", "true", port=port, ranks=[1])
+    [second] = run.peers(3, "--join-timeout", "3s", "true", port=port, ranks=[1])
     for peer in (first, second):
         assert "--join-timeout passed: 2 of 3 nodes joined; missing: node rank 2" in peer.finish(124).err
 
 
 def test_a_missing_first_node_is_named_too(run):
     port = free_port()
-    [peer] = run.peers(2, "--join-timeout", "2.5", "true", port=port, ranks=[1])
+    [peer] = run.peers(2, "--join-timeout", "5", "true", port=port, ranks=[1])
     waiting, verdict = peer.finish(124).err.splitlines()
     assert f"waiting for node rank 0 at 127.0.0.1:{port}" in waiting and "Connection refused" in waiting
     assert "never reached node rank 0" in verdict

@@ -20,6 +20,7 @@ FOR_TESTS = BIN / "for-tests"
 HELLO = str(BIN / "dlaunch-hello")
 PROGRAMS = ROOT / "tests/programs"
 DATA = ROOT / "tests/data"
+SANITIZERS = re.search(r"^DLAUNCH_SANITIZERS:STRING=(.*)", (BIN.parent / "CMakeCache.txt").read_text(), re.M)[1]
 
 # Only a broken run ever waits this long.
 PATIENCE = int(os.environ.get("DLAUNCH_TEST_PATIENCE", 180))
