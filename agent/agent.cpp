@@ -1,31 +1,22 @@
 #include "agent/agent.hpp"
 
+#include <algorithm>
 #include <csignal>
-#include <utility>
 
 #include "agent/library_network.hpp"
 #include "agent/mpi_programs.hpp"
-#include "agent/rank_plan.hpp"
 #include "common/failure.hpp"
-#include "common/overloaded.hpp"
 #include "common/verdicts.hpp"
 
 namespace dlaunch {
-namespace {
 
-/// Well beyond the time for which the keeper itself waits on processes that SIGKILL does not end.
-constexpr Duration keeper_patience = 15s;
-
-}  // namespace
-
-Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context,
-             std::function<void(const Verdict&)> done)
+Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context, Handlers handlers)
     : loop_{loop},
       keeper_{keeper},
       outlet_{outlet},
       spec_{std::move(spec)},
       context_{std::move(context)},
-      done_{std::move(done)},
+      handlers_{std::move(handlers)},
       survey_{survey_node(spec_, context_.environment)},
       lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.meeting), spec_.shutdown_timeout, Clock::now()},
       finder_{loop,
@@ -33,24 +24,23 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, Ag
               context_.key,
               {.found = [this](std::unique_ptr<Link> link, bool standing) { connected(std::move(link), standing); },
                .failed =
-                   [this](const std::string& why, bool for_good) {
-                       lifecycle_.dial_failed(why, for_good);
+                   [this](const std::string& why, Lifecycle::DialFailure failure) {
+                       lifecycle_.dial_failed(why, failure);
                        act();
                    },
                .warn = [this](const std::string& line) { outlet_.say(line); }}},
-      keeper_link_{loop, keeper.take_reports()},
-      output_{loop, outlet},
-      clock_{loop},
-      keeper_deadline_{loop} {
-    keeper_link_.start(SIZE_MAX, {.frame =
-                                      [this](std::string_view body) {
-                                          if (const auto message = decode_keeper(body)) hear_keeper(*message);
-                                      },
-                                  .closed = [this](const Transfer&) { lose_keeper("was killed"); }});
+      ranks_{loop,    keeper,   outlet,     spec_,
+             survey_, context_, lifecycle_, {[this] { act(); }, [this] { ranks_started(); }}},
+      progress_{.phases = context_.phases},
+      phase_began_{context_.started},
+      clock_{loop} {
+    end_phase("survey");
     act();
 }
 
-void Agent::stop(const StopRequest& request) {
+void Agent::stop(StopRequest request) {
+    // The daemon cannot leave its job.
+    request.may_leave &= finder_.embedded() == nullptr;
     lifecycle_.stop_requested(request, Clock::now());
     act();
 }
@@ -60,9 +50,10 @@ void Agent::abort(const Verdict& verdict, Duration grace) {
     act();
 }
 
-bool Agent::speaks_for_job() const {
-    if (context_.under_launcher) return spec_.node_rank == 0;
-    return !spec_.task || spec_.task->local_rank.value_or(0) == 0;
+bool Agent::ask(const Query& query) {
+    const bool sent = lifecycle_.send(query);
+    act();
+    return sent;
 }
 
 void Agent::when_free_to_exit(Callback done) {
@@ -75,70 +66,45 @@ void Agent::when_free_to_exit(Callback done) {
 
 void Agent::connected(std::unique_ptr<Link> link, bool standing) {
     const auto closed = [this](const Transfer& why) {
+        reset_on_close(daemon_link_->stream().socket());
         daemon_link_.reset();
         lifecycle_.disconnected(why.error, Clock::now());
         act();
     };
     const auto frame = [this, closed](std::string_view body) {
-        const auto message = decode_job(body);
-        if (!message) {
+        if (const auto message = decode_job(body)) {
+            lifecycle_.received(*message, Clock::now());
+            act();
+        } else if (!is_later_job_message(body)) {
             closed({.error = "it sent a message that this version of dlaunch does not know"});
-            return;
         }
-        lifecycle_.received(*message, Clock::now());
-        act();
     };
     daemon_link_ = std::move(link);
     daemon_link_->start(job_frame_limit, {.frame = frame, .closed = closed});
+    if (lifecycle_.ranks_run()) let_keeper_hold_link();
+    end_phase("connect");
     lifecycle_.connected(standing, Clock::now());
     act();
 }
 
-void Agent::hear_keeper(const KeeperMessage& message) {
+void Agent::let_keeper_hold_link() const {
+    if (daemon_link_) keeper_.send(HoldLink{}, {daemon_link_->stream().socket()});
+}
+
+void Agent::end_phase(std::string_view name) {
+    std::vector<Phase>& phases = progress_.phases;
+    if (std::ranges::any_of(phases, [&](const Phase& phase) { return phase.name == name || phase.name == "spawn"; }))
+        return;
     const TimePoint now = Clock::now();
-    std::visit(
-        Overloaded{
-            [&](const RankExited& exit) {
-                output_.hurry(exit.rank);
-                if (exit.provoked || (exit.exit_code == 0 && exit.signal == 0)) return;
-                const bool lost_peer = speaks_of_lost_peer(output_.last_words(exit.rank));
-                lifecycle_.rank_failed({0, exit.rank, exit.pid, exit.exit_code, exit.signal, lost_peer}, now);
-            },
-            [&](const SpawnFailed& failure) {
-                lifecycle_.fault({exit_code::cannot_run, cat("cannot start a rank on ", this_host(), ": ",
-                                                             error_text(failure.error), "; see `ulimit -a` there")},
-                                 now);
-            },
-            [&](const LeaseRanOut&) { lifecycle_.lease_ran_out(); },
-            [&](const Cleared& cleared) {
-                if (!cleared.unkillable.empty()) {
-                    const Verdict stuck{exit_code::cannot_run,
-                                        cat("SIGKILL did not end pid ", number_ranges(cleared.unkillable), " on ",
-                                            this_host(), "; look for a stuck driver or file system there")};
-                    outlet_.say(stuck.reason);
-                    lifecycle_.fault(stuck, now);
-                }
-                ranks_ended();
-            },
-            [](const auto&) {}},
-        message);
-    act();
+    phases.push_back({std::string{name}, (now - std::exchange(phase_began_, now)) / 1us});
 }
 
-void Agent::lose_keeper(const std::string& how) {
-    if (std::exchange(keeper_lost_, true)) return;
-    keeper_link_.stream().pause();
-    lifecycle_.fault({exit_code::cannot_run, cat("the keeper of the ranks on ", this_host(), ' ', how)}, Clock::now());
-    act();  // The other nodes hear of it first, and so do not blame the ranks that now vanish.
-    keeper_.kill();
-    ranks_ended();
-    act();
-}
-
-void Agent::ranks_ended() {
-    keeper_deadline_.cancel();
-    output_.close_all();
-    lifecycle_.ranks_ended(Clock::now());
+void Agent::ranks_started() {
+    const bool first_time = std::ranges::count(progress_.phases, "spawn", &Phase::name) == 0;
+    end_phase("spawn");
+    if (first_time && is_first_node_ && spec_.verbosity > 0)
+        outlet_.say("the launch took " + describe(progress_.phases));
+    if (context_.on_progress) context_.on_progress(progress_);
 }
 
 void Agent::act() {
@@ -161,33 +127,38 @@ void Agent::perform(const action::Dial& /*dial*/) {
     // An orderly close would tell the daemon that this agent has exited.
     if (daemon_link_) reset_on_close(daemon_link_->stream().socket());
     daemon_link_.reset();
+    if (has_run()) keeper_.send(ReleaseLink{});
     finder_.find();
 }
 
 void Agent::perform(const action::Say& say) {
-    if (spec_.verbosity >= 0 && (context_.under_launcher || speaks_for_job())) outlet_.say(say.text);
+    if (spec_.verbosity >= 0 && speaks_for_node()) outlet_.say(say.text);
 }
 
 void Agent::perform(const RollCall& roll_call) {
-    if (!context_.under_launcher) perform(Note{roll_call.text});
+    // A launcher calls the first roll itself, and can say more.
+    const bool is_mine = context_.under_launcher ? is_first_node_ : speaks_for_node();
+    if (is_mine && spec_.verbosity >= 0) outlet_.show_count(printable(roll_call.text, 1000), roll_call.fleeting);
 }
 
 void Agent::perform(const Note& note) {
-    if (spec_.verbosity >= 0 && speaks_for_job()) outlet_.say(printable_lines(note.text));
+    const bool is_mine = note.lead || (!spec_.shares_output && speaks_for_node());
+    if (is_mine && spec_.verbosity >= 0) outlet_.say(printable_lines(note.text));
 }
 
 void Agent::perform(const action::Exit& exit) {
     finder_.stop();
     if (daemon_link_) daemon_link_->stream().flush();
     daemon_link_.reset();
+    watch_.reset();
     prober_.reset();
     store_.reset();
-    keeper_link_.stream().pause();
-    keeper_.dismiss();
-    done_(exit.verdict);
+    ranks_.dismiss([this, verdict = exit.verdict] { handlers_.done(verdict); });
 }
 
 void Agent::perform(const OpenStore& order) {
+    end_phase("gather");
+    watch_.reset();
     store_.reset();
     try {
         EmbeddedDaemon* embedded = finder_.embedded();
@@ -200,6 +171,7 @@ void Agent::perform(const OpenStore& order) {
 }
 
 void Agent::perform(const Probe& order) {
+    end_phase("gather");
     prober_.emplace(loop_, order, finder_.reached(), survey_, [this](const Probed& probed) {
         lifecycle_.answer(probed);
         act();
@@ -211,15 +183,52 @@ void Agent::perform(const FreePort& order) {
     lifecycle_.answer(PortFreed{order.attempt});
 }
 
+void Agent::perform(const Standby& standby) {
+    watch_.reset();
+    prober_.reset();
+    store_.reset();
+    if (standby.spare && !is_spare_) perform(action::Say{cat(this_host(), " waits as a spare")});
+    is_spare_ = standby.spare;
+}
+
 void Agent::perform(const Round& round) {
-    if (round.attempt == 0 && round.placement.first_rank == 0) introduce(round.placement);
-    try {
-        spawn_ranks(round);
-    } catch (const Failure& failure) {
-        lifecycle_.fault({failure.code(), cat(failure.what(), " on ", this_host())}, Clock::now());
+    end_phase("gather");
+    end_phase("network");
+    outlet_.show_count("", true);
+    const Placement& placement = round.placement;
+    is_spare_ = false;
+    is_first_node_ = placement.first_rank == 0;
+    if (round.attempt == 0 && is_first_node_) introduce(placement);
+    if (round.fenced) let_keeper_hold_link();
+
+    watch_.reset();
+    if (!is_first_node_) store_.reset();
+    ranks_.start(round, network_variables(round));
+    const auto send = [this](const JobMessage& message) {
+        if (const auto* symptoms = std::get_if<Symptoms>(&message)) {
+            lifecycle_.observe(*symptoms);
+        } else {
+            lifecycle_.send(message);
+        }
+        act();
+    };
+    watch_.emplace(loop_, spec_, survey_, round, ranks_, store_ ? &store_->service() : nullptr, send);
+
+    const std::string& logs = ranks_.output().logs().job_folder();
+    progress_ = {round.attempt,
+                 round.restarts,
+                 placement.world_size,
+                 placement.nodes,
+                 std::move(progress_.phases),
+                 logs.empty() ? "" : cat(this_host(), ':', logs)};
+}
+
+void Agent::perform(const Inquire& question) {
+    if (watch_) {
+        watch_->answer(question);
+    } else {
+        lifecycle_.send(RankNews{question.id});
     }
-    keeper_.send(AllSpawned{});
-    if (keeper_lost_) ranks_ended();
 }
 
 void Agent::introduce(const Placement& placement) {
@@ -229,8 +238,12 @@ void Agent::introduce(const Placement& placement) {
                         this_host(), " runs ", placement.local_world_size,
                         surprising ? cat(" (", survey_.ranks_source, ')') : ""));
     }
+    if (spec_.verbosity < 0) return;
+    if (spec_.stdin_rank >= placement.world_size)
+        outlet_.say(cat("warning: the job has no rank ", spec_.stdin_rank.value_or(0),
+                        " for --stdin-rank, so none gets input"));
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
-    if (placement.world_size > 1 && !one_rank_per_task && spec_.verbosity >= 0 && links_mpi(survey_.command.path)) {
+    if (placement.world_size > 1 && !one_rank_per_task && links_mpi(survey_.command.path)) {
         outlet_.say(cat(quote(spec_.program.name),
                         " links MPI, and its MPI_Init will find each rank alone. To give it one world, start ",
                         "one task per rank: mpirun -n ", placement.world_size, " dlaunch ",
@@ -238,35 +251,15 @@ void Agent::introduce(const Placement& placement) {
     }
 }
 
-void Agent::spawn_ranks(const Round& round) {
+Environment Agent::network_variables(const Round& round) {
     auto source = prober_ ? prober_->source_towards(round.master_address) : std::nullopt;
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
-    const Environment network_variables =
-        source ? steer_libraries(round.stranded_libraries, survey_, *source) : Environment{};
-    if (spec_.verbosity > 0 && !network_variables.empty()) {
-        outlet_.say(cat(this_host(), " sets ", join(to_assignments(network_variables), " "),
+    Environment variables = source ? steer_libraries(round.stranded_libraries, survey_, *source) : Environment{};
+    if (spec_.verbosity > 0 && !variables.empty()) {
+        outlet_.say(cat(this_host(), " sets ", join(to_assignments(variables), " "),
                         ", since the default would not reach the other nodes"));
     }
-    for (RankPlan& plan : plan_ranks(spec_, survey_, round, network_variables, keeper_.scratch_folder())) {
-        const UniqueFd output = output_.open(plan.rank, Channel::output);
-        const UniqueFd errors = output_.open(plan.rank, Channel::errors);
-        keeper_.spawn({.rank = plan.rank,
-                       .path = survey_.command.path,
-                       .words = std::move(plan.words),
-                       .environment = to_assignments(plan.environment),
-                       .directory = context_.directory,
-                       .umask = context_.umask,
-                       .inherit_input = plan.rank == 0 && !context_.under_launcher,
-                       .cpus = std::move(plan.cpus)},
-                      output.get(), errors.get());
-    }
-}
-
-void Agent::perform(const StopRanks& order) {
-    keeper_.send(order);
-    if (order.signal != SIGKILL && keeper_deadline_.pending()) return;
-    keeper_deadline_.after((order.signal == SIGKILL ? Duration::zero() : order.grace) + keeper_patience,
-                           [this] { lose_keeper("stopped answering"); });
+    return variables;
 }
 
 }  // namespace dlaunch

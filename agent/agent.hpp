@@ -1,42 +1,40 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "agent/daemon_finder.hpp"
-#include "agent/keeper.hpp"
 #include "agent/lifecycle.hpp"
 #include "agent/prober.hpp"
-#include "agent/rank_output.hpp"
 #include "agent/rank_store.hpp"
-#include "agent/survey.hpp"
+#include "agent/rank_watch.hpp"
 
 namespace dlaunch {
-
-/// How an agent was started, beyond what its spec says.
-struct AgentContext {
-    Environment environment;
-    std::optional<Key> key;
-    /// Where ranks start; empty for where the agent did.
-    std::string directory;
-    std::optional<unsigned> umask;
-    /// The launcher calls the roll, and shares the job's news among its agents.
-    bool under_launcher = false;
-};
 
 /// Runs one node's part of a job: it feeds a Lifecycle with events and carries out its actions.
 class Agent {
 public:
-    /// `done` is called once, when no rank is left and all their output is with the outlet.
-    Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context,
-          std::function<void(const Verdict&)> done);
+    struct Handlers {
+        /// Called once, when no rank is left and all their output is with the outlet.
+        std::function<void(const Verdict&)> done;
+        /// A part of the answer to `ask`.
+        std::function<void(const RankNews&)> news;
+    };
 
-    void stop(const StopRequest& request);
+    Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context, Handlers handlers);
+
+    void stop(StopRequest request);
     void nudge(const NudgeRanks& order) const { keeper_.send(order); }
     void abort(const Verdict& verdict, Duration grace);
+    void take_input(const Input& input) { ranks_.take_input(input); }
+    /// False while the daemon cannot be reached.
+    bool ask(const Query& query);
 
-    /// Of the agents that share an output, one speaks for the job.
-    [[nodiscard]] bool speaks_for_job() const;
-
+    [[nodiscard]] const AgentSpec& spec() const { return spec_; }
+    [[nodiscard]] const Progress& progress() const { return progress_; }
+    [[nodiscard]] std::string_view state() const { return lifecycle_.state(); }
+    /// Of the agents on one node, one speaks for it.
+    [[nodiscard]] bool speaks_for_node() const { return !spec_.task || spec_.task->local_rank.value_or(0) == 0; }
     [[nodiscard]] bool has_run() const { return lifecycle_.has_run(); }
 
     /// Calls back when an embedded daemon, if there is one, is no longer needed by the other nodes.
@@ -44,9 +42,10 @@ public:
 
 private:
     void connected(std::unique_ptr<Link> link, bool standing);
-    void hear_keeper(const KeeperMessage& message);
-    void lose_keeper(const std::string& how);
-    void ranks_ended();
+    void let_keeper_hold_link() const;
+    /// Ends the phase of that name, unless an earlier attempt has.
+    void end_phase(std::string_view name);
+    void ranks_started();
 
     /// Carries out what the last event led to.
     void act();
@@ -54,35 +53,41 @@ private:
     void perform(const action::Dial& dial);
     void perform(const action::Say& say);
     void perform(const action::Exit& exit);
+    void perform(const action::StopRanks& order) { ranks_.stop(order); }
     void perform(const RollCall& roll_call);
     void perform(const Note& note);
     void perform(const OpenStore& order);
     void perform(const Probe& order);
     void perform(const FreePort& order);
     void perform(const Round& round);
-    void perform(const StopRanks& order);
+    void perform(const Standby& standby);
     void perform(const Lease& lease) const { keeper_.send(lease); }
+    void perform(const Inquire& question);
+    void perform(const RankNews& news) const { handlers_.news(news); }
+
     /// Says what the user may not expect of the job.
     void introduce(const Placement& placement);
-    void spawn_ranks(const Round& round);
+    [[nodiscard]] Environment network_variables(const Round& round);
 
     EventLoop& loop_;
     Keeper& keeper_;
     Outlet& outlet_;
     AgentSpec spec_;
     AgentContext context_;
-    std::function<void(const Verdict&)> done_;
+    Handlers handlers_;
     Survey survey_;
     Lifecycle lifecycle_;
     DaemonFinder finder_;
     std::unique_ptr<Link> daemon_link_;
-    Link keeper_link_;
-    bool keeper_lost_ = false;
     std::optional<RankStore> store_;
     std::optional<Prober> prober_;
-    RankOutput output_;
+    LocalRanks ranks_;
+    std::optional<RankWatch> watch_;
+    Progress progress_;
+    TimePoint phase_began_;
+    bool is_first_node_ = false;
+    bool is_spare_ = false;
     Timer clock_;
-    Timer keeper_deadline_;
 };
 
 }  // namespace dlaunch

@@ -12,10 +12,15 @@
 namespace dlaunch {
 namespace {
 
-/// A field of /proc/PID/stat, numbered as in proc(5).
-std::optional<std::int64_t> stat_field(std::string_view pid, std::size_t number) {
+/// /proc/PID/stat from its third field.
+std::vector<std::string> stat_fields(std::string_view pid) {
     const std::string stat = read_file(cat("/proc/", pid, "/stat")).value_or("");
-    const std::vector<std::string> fields = words(stat.substr(stat.rfind(')') + 1));  // The name may hold anything.
+    return words(stat.substr(stat.rfind(')') + 1));  // The name may hold anything.
+}
+
+/// Numbered as in proc(5).
+std::optional<std::int64_t> stat_field(std::string_view pid, std::size_t number) {
+    const std::vector<std::string> fields = stat_fields(pid);
     return number - 3 < fields.size() ? parse_integer(fields[number - 3]) : std::nullopt;
 }
 
@@ -51,6 +56,11 @@ void signal_child_and_group(pid_t child, int signal) {
 }
 
 pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(cat(pid), 4).value_or(0)); }
+
+char state_of(pid_t pid) {
+    const std::vector<std::string> fields = stat_fields(cat(pid));
+    return fields.empty() ? '?' : fields.front().front();
+}
 
 bool has_controlling_terminal() { return stat_field("self", 7).value_or(0) != 0; }
 

@@ -19,6 +19,8 @@ void signal_child_and_group(pid_t child, int signal);
 
 /// 0 if it cannot be told.
 [[nodiscard]] pid_t parent_of(pid_t pid);
+/// The letter that ps shows, or '?'.
+[[nodiscard]] char state_of(pid_t pid);
 [[nodiscard]] bool has_controlling_terminal();
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
 

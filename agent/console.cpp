@@ -1,20 +1,26 @@
 #include "agent/console.hpp"
 
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <utility>
 
+#include "common/environment.hpp"
 #include "common/failure.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
 
-constexpr std::size_t congestion_bytes = 1U << 20U;
 constexpr int own_source = -1;
+constexpr std::string_view erase_line = "\r\x1b[K";
+
+bool errors_take_escapes() {
+    return ::isatty(STDERR_FILENO) == 1 && lookup(current_environment(), "TERM").value_or("dumb") != "dumb";
+}
 
 struct stat status_of(int fd) {
     struct stat status{};
@@ -46,36 +52,70 @@ void Console::watch_for_closed_pipe(EventLoop& loop) {
     });
 }
 
-void Console::write(int rank, Channel channel, std::string_view bytes) {
-    writer(channel).write(2 * rank + (channel == Channel::errors ? 1 : 0), bytes);
+void Console::put(Channel channel, int source, std::string_view bytes, std::string_view prefix) {
+    erase_count();
+    stream(channel).writer.write(stream(channel).file, source, bytes, prefix);
+}
+
+void Console::write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) {
+    put(channel, 2 * rank + (channel == Channel::errors ? 1 : 0), bytes, prefix);
 }
 
 void Console::say(const std::string& text) {
     // Even notes must not pile up without bound behind a reader that has stalled for good.
-    FileWriter& errors = writer(Channel::errors);
-    if (errors.unwritten() < 256 * congestion_bytes) errors.write(own_source, prefix_lines("dlaunch: ", text));
+    if (stream(Channel::errors).writer.unwritten() < 256 * FileWriter::congestion_bytes)
+        put(Channel::errors, own_source, prefix_lines("dlaunch: ", text));
+}
+
+void Console::say_loudly(const std::string& text) {
+    const std::size_t end = std::min(text.find('\n'), text.size());
+    const bool colour = errors_take_escapes() && !lookup(current_environment(), "NO_COLOR");
+    say(colour ? cat("\x1b[1;31m", text.substr(0, end), "\x1b[0m", text.substr(end)) : text);
+}
+
+void Console::show_count(const std::string& text, bool fleeting) {
+    if (text.empty()) {
+        erase_count();
+        return;
+    }
+    if (!errors_take_escapes()) {
+        if (!fleeting) say(text);
+        return;
+    }
+    // A line that wraps cannot be erased.
+    winsize size{};
+    const std::size_t width = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 4 ? size.ws_col : 80;
+    Stream& errors = stream(Channel::errors);
+    errors.writer.write(errors.file, std::nullopt, cat(erase_line, printable("dlaunch: " + text, width - 4)));
+    count_shown_ = true;
+}
+
+void Console::erase_count() {
+    Stream& errors = stream(Channel::errors);
+    if (std::exchange(count_shown_, false)) errors.writer.write(errors.file, std::nullopt, erase_line);
 }
 
 bool Console::congested(Channel channel) const {
-    return (channel == Channel::errors && errors_ ? *errors_ : output_).unwritten() > congestion_bytes;
+    return (channel == Channel::errors && errors_ ? *errors_ : output_).writer.congested();
 }
 
 void Console::when_flushed(Callback flushed) {
+    erase_count();
     flushed_ = std::move(flushed);
     pipe_watch_.reset();
     review_.soon([this] { review(); });
 }
 
 void Console::review() {
-    const int error = output_.error();
-    if (error == EPIPE || (errors_ && errors_->error() == EPIPE)) {
+    const int error = output_.file->error();
+    if (error == EPIPE || (errors_ && errors_->file->error() == EPIPE)) {
         lose_reader();
     } else if (error != 0 && !std::exchange(warned_, true)) {
         say(cat("cannot write to standard output on ", this_host(), ": ", error_text(error),
                 "; the job goes on, but its output is being lost"));
     }
     relieve();
-    if (flushed_ && output_.unwritten() == 0 && (!errors_ || errors_->unwritten() == 0)) {
+    if (flushed_ && output_.writer.unwritten() == 0 && (!errors_ || errors_->writer.unwritten() == 0)) {
         std::exchange(flushed_, nullptr)();
     }
 }

@@ -10,6 +10,7 @@ namespace dlaunch {
 namespace {
 
 using enum Meeting::Hosting;
+using DialFailure = Lifecycle::DialFailure;
 
 /// Peers that a scheduler starts are only milliseconds apart; those that people start may be minutes.
 constexpr Duration shortest_pause = 2ms;
@@ -39,7 +40,7 @@ void DaemonFinder::begin_round() {
         if (try_to_embed()) {
             use_embedded();
         } else {
-            handlers_.failed(bind_error_, true);
+            handlers_.failed(bind_error_, DialFailure::refused);
         }
         return;
     }
@@ -78,7 +79,7 @@ void DaemonFinder::dial() {
         }
     }
     if (addresses_.empty()) {
-        retry(lookup_error_);
+        retry(lookup_error_, DialFailure::passing);
         return;
     }
 
@@ -90,27 +91,31 @@ void DaemonFinder::dial() {
         if (dialed.link) {
             stop();
             reached_ = dialed.route.peer.address;
+            found_elsewhere_ = true;
             handlers_.found(std::move(dialed.link), dialed.welcome.standing);
             return;
         }
         // Where there is a choice of ports, a refusal may come from another job that got there first.
         const bool refused = spec_.meeting.ports.size() == 1 && std::ranges::any_of(dialed.errors, &DialError::refused);
         const std::string why = describe(dialed.errors);
-        retry(refused || bind_error_.empty() ? why : cat(bind_error_, "; ", why));
-        if (refused) handlers_.failed(why, true);
+        const DialFailure otherwise = std::ranges::all_of(dialed.errors, &DialError::nobody_listens)
+                                          ? DialFailure::nobody_listens
+                                          : DialFailure::passing;
+        retry(refused || bind_error_.empty() ? why : cat(bind_error_, "; ", why),
+              refused ? DialFailure::refused : otherwise);
     });
 }
 
-void DaemonFinder::retry(const std::string& why) {
+void DaemonFinder::retry(const std::string& why, DialFailure failure) {
     // Jitter keeps thousands of agents from calling in step.
     next_step_.after(pause_ + Duration{random_below(static_cast<std::uint32_t>(pause_.count() / 2 + 1))},
                      [this] { begin_round(); });
     pause_ = std::min(pause_ * 3 / 2, longest_pause);
-    handlers_.failed(why, false);
+    handlers_.failed(why, failure);
 }
 
 bool DaemonFinder::try_to_embed() {
-    if (embedded_) return true;
+    if (embedded_ || found_elsewhere_) return embedded_.has_value();
     const Meeting& meeting = spec_.meeting;
     UniqueFd socket;
     for (const std::uint16_t port : meeting.ports) {

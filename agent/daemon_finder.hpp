@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "agent/embedded_daemon.hpp"
+#include "agent/lifecycle.hpp"
 #include "agent/spec.hpp"
 #include "common/dialer.hpp"
 #include "common/name_lookup.hpp"
@@ -15,7 +16,7 @@ class DaemonFinder {
 public:
     struct Handlers {
         std::function<void(std::unique_ptr<Link>, bool standing)> found;
-        std::function<void(const std::string& why, bool for_good)> failed;
+        std::function<void(const std::string& why, Lifecycle::DialFailure)> failed;
         Warn warn;
     };
 
@@ -33,7 +34,7 @@ private:
     void begin_round();
     void resolved(const std::string& host, const Resolution& resolution);
     void dial();
-    void retry(const std::string& why);
+    void retry(const std::string& why, Lifecycle::DialFailure failure);
     bool try_to_embed();
     void use_embedded();
 
@@ -43,6 +44,8 @@ private:
     Handlers handlers_;
     std::optional<EmbeddedDaemon> embedded_;
     bool searching_ = false;
+    /// The job has a daemon in another process, so this one must never become a second.
+    bool found_elsewhere_ = false;
     Address reached_ = Address::loopback();
 
     std::list<NameLookup> lookups_;

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <utility>
 
+#include "agent/report.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -14,11 +15,15 @@ constexpr Duration last_chance = 1s;
 
 }  // namespace
 
-void Farewell::announce(const Verdict& verdict, bool aloud) {
+void Farewell::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Voice voice) {
     exit_code_ = verdict.exit_code;
+    if (voice == Voice::whole) {
+        for (const std::string& complaint : files_.write(job_id, verdict, progress)) console_.say(complaint);
+    }
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
-    if (aloud && !own_pipe && !verdict.reason.empty()) console_.say(verdict.reason);
+    if (voice != Voice::silent && !own_pipe && !verdict.reason.empty())
+        console_.say_loudly(voice == Voice::whole ? report_as_text(verdict, progress) : verdict.reason);
     if (told_to_stop_) deadline_.after(std::max(patience_, last_chance), [this] { loop_.stop(); });
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "agent/console.hpp"
+#include "agent/report_files.hpp"
 #include "common/job_messages.hpp"
 
 namespace dlaunch {
@@ -11,10 +12,12 @@ namespace dlaunch {
 class Farewell {
 public:
     /// A job that was told to stop waits only `patience` for a reader that has stalled.
-    Farewell(EventLoop& loop, Console& console, Duration patience)
-        : loop_{loop}, console_{console}, patience_{patience}, deadline_{loop} {}
+    Farewell(EventLoop& loop, Console& console, Duration patience, ReportFiles files)
+        : loop_{loop}, console_{console}, patience_{patience}, files_{std::move(files)}, deadline_{loop} {}
 
-    void announce(const Verdict& verdict, bool aloud);
+    /// Of the agents that share an output, one gives the whole report and writes the files.
+    enum class Voice { silent, one_line, whole };
+    void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Voice voice);
     void leave();
 
     void told_to_stop(const StopRequest& request);
@@ -25,6 +28,7 @@ private:
     EventLoop& loop_;
     Console& console_;
     Duration patience_;
+    ReportFiles files_;
     bool told_to_stop_ = false;
     std::optional<int> exit_code_;
     Timer deadline_;

@@ -1,6 +1,7 @@
 #include "agent/file_writer.hpp"
 
 #include <condition_variable>
+#include <deque>
 #include <mutex>
 
 namespace dlaunch {
@@ -8,14 +9,14 @@ namespace dlaunch {
 struct FileWriter::Shared {
     std::mutex mutex;
     std::condition_variable changed;
-    std::string queued;
-    std::size_t in_flight = 0;
-    int error = 0;
+    /// Those with something queued.
+    std::deque<FileRef> files;
+    std::size_t unwritten = 0;
     bool closed = false;
 };
 
-FileWriter::FileWriter(EventLoop& loop, int fd, Callback progressed)
-    : loop_{loop}, fd_{fd}, progressed_{std::move(progressed)}, shared_{std::make_shared<Shared>()} {}
+FileWriter::FileWriter(EventLoop& loop, Callback progressed)
+    : loop_{loop}, progressed_{std::move(progressed)}, shared_{std::make_shared<Shared>()} {}
 
 FileWriter::~FileWriter() {
     if (!thread_.joinable()) return;
@@ -33,44 +34,46 @@ FileWriter::~FileWriter() {
     }
 }
 
-void FileWriter::write(int source, std::string_view bytes) {
+void FileWriter::write(const FileRef& file, std::optional<int> source, std::string_view bytes,
+                       std::string_view prefix) {
     if (!thread_.joinable()) {
         const Callback ring = doorbell_.emplace(loop_, progressed_).button();
-        thread_ = std::thread{[shared = shared_, fd = fd_, ring] { write_until_closed(*shared, fd, ring); }};
+        thread_ = std::thread{[shared = shared_, ring] { write_until_closed(*shared, ring); }};
     }
     {
         const std::lock_guard lock{shared_->mutex};
-        merger_.merge(source, bytes, shared_->queued);
+        const std::size_t before = file->queued_.size();
+        if (source) {
+            file->merger_.merge(*source, bytes, file->queued_, prefix);
+        } else {
+            file->queued_ += bytes;
+        }
+        shared_->unwritten += file->queued_.size() - before;
+        if (before == 0 && !file->queued_.empty()) shared_->files.push_back(file);
     }
     shared_->changed.notify_one();
 }
 
 std::size_t FileWriter::unwritten() const {
     const std::lock_guard lock{shared_->mutex};
-    return shared_->queued.size() + shared_->in_flight;
+    return shared_->unwritten;
 }
 
-int FileWriter::error() const {
-    const std::lock_guard lock{shared_->mutex};
-    return shared_->error;
-}
-
-void FileWriter::write_until_closed(Shared& shared, int fd, const Callback& ring) {
-    std::string batch;
+void FileWriter::write_until_closed(Shared& shared, const Callback& ring) {
     std::unique_lock lock{shared.mutex};
     while (true) {
-        shared.changed.wait(lock, [&] { return shared.closed || !shared.queued.empty(); });
+        shared.changed.wait(lock, [&] { return shared.closed || !shared.files.empty(); });
         if (shared.closed) return;
-        batch.clear();
-        batch.swap(shared.queued);
-        shared.in_flight = batch.size();
-
+        FileRef file = std::move(shared.files.front());
+        shared.files.pop_front();
+        file->in_flight_.clear();
+        file->in_flight_.swap(file->queued_);
         lock.unlock();
-        const int error = write_all(fd, batch);
+        const std::size_t bytes = file->in_flight_.size();
+        file->error_ = write_all(file->fd_, file->in_flight_);
+        file.reset();  // Closing can block too.
         lock.lock();
-
-        shared.in_flight = 0;
-        shared.error = error;
+        shared.unwritten -= bytes;
         ring();
     }
 }

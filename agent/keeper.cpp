@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstring>
 
 #include "agent/children.hpp"
 #include "agent/keeper_main.hpp"
@@ -66,21 +65,8 @@ Keeper::Keeper() : inherited_children_{list_children()} {
 // A keeper that has died shows as the end of its reports, so errors here need no handling.
 void Keeper::send(const KeeperMessage& message) const { write_all(commands_.get(), encode_keeper(message)); }
 
-void Keeper::spawn(const SpawnRank& order, int output, int errors) const {
-    std::string frame = encode_keeper(order);
-    const std::array<int, 2> fds{output, errors};
-    iovec data{frame.data(), frame.size()};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> control{};
-    msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-    cmsghdr* passed = CMSG_FIRSTHDR(&header);
-    passed->cmsg_level = SOL_SOCKET;
-    passed->cmsg_type = SCM_RIGHTS;
-    passed->cmsg_len = CMSG_LEN(sizeof fds);
-    std::memcpy(CMSG_DATA(passed), fds.data(), sizeof fds);
-
-    const ssize_t sent = ::sendmsg(commands_.get(), &header, MSG_NOSIGNAL);
-    // Without its descriptors the order still goes, and comes back as a failure to spawn.
-    write_all(commands_.get(), std::string_view{frame}.substr(sent < 0 ? 0 : static_cast<std::size_t>(sent)));
+void Keeper::send(const KeeperMessage& message, const std::vector<int>& descriptors) const {
+    send_with_descriptors(commands_.get(), encode_keeper(message), descriptors);
 }
 
 void Keeper::dismiss() {
@@ -106,7 +92,7 @@ bool Keeper::belongs_to_job(pid_t child) const {
     // Strangers can be adopted only from inherited children, or by a container's first process.
     if (inherited_children_.empty() && ::getpid() != 1) return true;
     if (std::ranges::count(inherited_children_, child) > 0) return false;
-    const std::string mark = cat("TORCHELASTIC_ERROR_FILE=", scratch_folder_, '/');
+    const std::string mark = cat("DLAUNCH_HEARTBEAT_FILE=", scratch_folder_, '/');
     return ::getsid(child) == pid_ ||
            read_file(cat("/proc/", child, "/environ")).value_or("").find(mark) != std::string::npos;
 }

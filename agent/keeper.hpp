@@ -20,14 +20,14 @@ public:
     Keeper(const Keeper&) = delete;
     Keeper& operator=(const Keeper&) = delete;
 
-    /// For the ranks' error files.
+    /// For the ranks' error and heartbeat files.
     [[nodiscard]] const std::string& scratch_folder() const { return scratch_folder_; }
 
     /// The stream of the keeper's messages. It closes if the keeper dies.
     [[nodiscard]] UniqueFd take_reports() { return std::move(reports_); }
 
     void send(const KeeperMessage& message) const;
-    void spawn(const SpawnRank& order, int output, int errors) const;
+    void send(const KeeperMessage& message, const std::vector<int>& descriptors) const;
 
     /// Returns when the keeper and every process of the job are gone.
     void dismiss();

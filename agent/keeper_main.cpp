@@ -32,7 +32,8 @@ public:
             std::array<pollfd, 3> sources{{{commands_.get(), POLLIN, 0},
                                            {signals_.fd(), POLLIN, 0},
                                            {unsent_.empty() ? -1 : reports_.get(), POLLOUT, 0}}};
-            const TimePoint deadline = std::min({lease_end_, ranks_.next_deadline(), relay_.next_deadline()});
+            const TimePoint deadline =
+                std::min({ranks_.active() ? lease_end_ : never, ranks_.next_deadline(), relay_.next_deadline()});
             ::poll(sources.data(), sources.size(), poll_timeout(deadline));
 
             while (const auto signal = signals_.next()) {
@@ -45,19 +46,25 @@ public:
         }
     }
 
+    /// Unread bytes would turn the close into a reset, which proves nothing.
+    void hang_up() {
+        while (daemon_link_ && ::recv(daemon_link_.get(), chunk_.data(), chunk_.size(), MSG_DONTWAIT) > 0) {
+        }
+    }
+
 private:
     bool read_commands() {
         iovec data{chunk_.data(), chunk_.size()};
-        alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
+        alignas(cmsghdr) std::array<char, CMSG_SPACE(most_passed_descriptors * sizeof(int))> control{};
         msghdr header{
             .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
         const ssize_t got = ::recvmsg(commands_.get(), &header, MSG_CMSG_CLOEXEC);
         if (got <= 0) return got < 0 && errno == EINTR;
 
         if (const cmsghdr* passed = CMSG_FIRSTHDR(&header)) {
-            std::array<int, 2> fds{-1, -1};
+            std::array<int, most_passed_descriptors> fds{-1, -1, -1, -1};
             std::memcpy(fds.data(), CMSG_DATA(passed), passed->cmsg_len - CMSG_LEN(0));
-            pipes_.emplace_back(UniqueFd{fds[0]}, UniqueFd{fds[1]});
+            passed_.push_back({UniqueFd{fds[0]}, UniqueFd{fds[1]}, UniqueFd{fds[2]}});
         }
         unread_.append(chunk_.data(), static_cast<std::size_t>(got));
         std::string_view rest = unread_;
@@ -68,18 +75,27 @@ private:
         return true;
     }
 
+    /// Empty if they were lost for want of descriptors.
+    RankProcesses::Streams take_passed() {
+        if (passed_.empty()) return {};
+        RankProcesses::Streams descriptors = std::move(passed_.front());
+        passed_.pop_front();
+        return descriptors;
+    }
+
     void obey(KeeperMessage& message) {
         std::visit(
-            Overloaded{
-                [&](SpawnRank& order) {
-                    if (pipes_.empty()) pipes_.emplace_back();  // Lost for want of descriptors.
-                    ranks_.spawn(order, pipes_.front().first, pipes_.front().second);
-                    pipes_.pop_front();
-                },
-                [&](AllSpawned&) { ranks_.all_spawned(); },
-                [&](StopRanks& stop) { relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now()); },
-                [&](NudgeRanks& nudge) { relay_.request({nudge.signal}, nudge.from_scheduler, Clock::now()); },
-                [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
+            Overloaded{[&](SpawnRank& order) { ranks_.spawn(order, take_passed(), Clock::now() < lease_end_); },
+                       [&](AdoptRank& order) { ranks_.adopt(order, take_passed()[0], Clock::now() < lease_end_); },
+                       [&](KillTemplate&) { ranks_.kill_template(); },
+                       [&](HoldLink&) { daemon_link_ = std::move(take_passed()[0]); },
+                       [&](ReleaseLink&) { daemon_link_.reset(); }, [&](AllSpawned&) { ranks_.all_spawned(); },
+                       [&](StopRanks& stop) {
+                           ranks_.reprieve(stop.reprieved);
+                           relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now());
+                       },
+                       [&](NudgeRanks& nudge) { relay_.request({nudge.signal}, nudge.from_scheduler, Clock::now()); },
+                       [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
             message);
     }
 
@@ -91,9 +107,9 @@ private:
                 ranks_.nudge(delivery.signal);
             }
         }
-        if (now >= lease_end_) {
+        if (now >= lease_end_ && ranks_.active()) {
             lease_end_ = never;
-            if (ranks_.active()) unsent_ += encode_keeper(LeaseRanOut{});
+            unsent_ += encode_keeper(LeaseRanOut{});
             ranks_.stop(SIGKILL, {}, true, now);
         }
         ranks_.advance_to(now);
@@ -102,6 +118,7 @@ private:
             if (!std::holds_alternative<Cleared>(report)) continue;
             lease_end_ = never;
             relay_ = {};
+            daemon_link_.reset();
         }
         // Never blocks: the agent may be frozen.
         if (!unsent_.empty()) unsent_.erase(0, Transport{reports_.get()}.write(unsent_).bytes);
@@ -116,7 +133,8 @@ private:
     std::array<char, 16384> chunk_{};
     std::string unread_;
     std::string unsent_;
-    std::deque<std::pair<UniqueFd, UniqueFd>> pipes_;
+    std::deque<RankProcesses::Streams> passed_;
+    UniqueFd daemon_link_;
 };
 
 }  // namespace
@@ -129,6 +147,7 @@ void run_keeper(UniqueFd commands, UniqueFd reports, std::uint64_t rank_descript
     KeeperLoop loop{std::move(commands), std::move(reports), rank_descriptor_limit};
     loop.run();
     kill_descendants([](pid_t) { return true; });
+    loop.hang_up();
 }
 
 }  // namespace dlaunch

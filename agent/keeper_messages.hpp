@@ -12,7 +12,10 @@
 
 namespace dlaunch {
 
-/// Comes with two descriptors: the rank's standard output and error.
+/// In place of a rank's number: the process that ranks are forked from, which outlives attempts.
+inline constexpr int template_rank = -1;
+
+/// Comes with three descriptors: the rank's standard streams.
 struct SpawnRank {
     int rank = 0;
     std::string path;
@@ -21,17 +24,31 @@ struct SpawnRank {
     /// Empty for the keeper's own.
     std::string directory;
     std::optional<unsigned> umask;
-    bool inherit_input = false;
     std::vector<int> cpus;
 };
 
+/// A rank that the template has forked and orphaned. Comes with a pipe, on which it waits for a byte.
+struct AdoptRank {
+    int rank = 0;
+    int pid = 0;
+};
+
 struct AllSpawned {};
+
+struct KillTemplate {};
+
+/// Comes with the socket to the daemon. While the keeper holds it, the daemon does not see it close; so an
+/// orderly close proves that the ranks are dead, even if the agent was killed.
+struct HoldLink {};
+struct ReleaseLink {};
 
 /// Signals each rank's process group, and kills what is left after `grace`.
 struct StopRanks {
     int signal = 0;
     Duration grace{};
     bool from_scheduler = false;
+    /// Ranks that seem to be dying of an error of their own, and get some time to do so first.
+    std::vector<int> reprieved;
 };
 
 /// Signals each rank, and not its children.
@@ -43,6 +60,11 @@ struct NudgeRanks {
 /// The ranks die at this reading of the monotonic clock, unless another lease comes first.
 struct Lease {
     std::int64_t end = 0;
+};
+
+struct RankStarted {
+    int rank = 0;
+    int pid = 0;
 };
 
 struct RankExited {
@@ -65,8 +87,8 @@ struct Cleared {
     std::vector<int> unkillable;
 };
 
-using KeeperMessage =
-    std::variant<SpawnRank, AllSpawned, StopRanks, NudgeRanks, Lease, RankExited, LeaseRanOut, SpawnFailed, Cleared>;
+using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, NudgeRanks, Lease, RankExited, LeaseRanOut,
+                                   SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink>;
 
 [[nodiscard]] std::string encode_keeper(const KeeperMessage& message);
 [[nodiscard]] std::optional<KeeperMessage> decode_keeper(std::string_view body);

@@ -5,8 +5,10 @@
 #include <optional>
 #include <variant>
 
+#include "agent/input.hpp"
 #include "agent/keeper_messages.hpp"
 #include "agent/outlet.hpp"
+#include "agent/progress.hpp"
 #include "agent/spec.hpp"
 
 namespace dlaunch {
@@ -23,11 +25,14 @@ struct LaunchTicket {
     std::string launcher_host;
     std::vector<std::string> addresses;
     std::uint16_t port = 0;
+
+    /// Tells this job's processes from another's of the same id.
+    [[nodiscard]] std::string identity() const { return launcher_host + ':' + std::to_string(port); }
 };
 
 // Both ends send Heartbeats.
 
-// From the launcher, with StopRequest and NudgeRanks. A Verdict ends the agent's part.
+// From the launcher, with StopRequest, NudgeRanks, Input and Query. A Verdict ends the agent's part.
 
 struct Launch {
     /// Without hosts in its meeting, the daemon is the launcher's own.
@@ -38,24 +43,31 @@ struct Launch {
     std::vector<std::string> fallback_environment;
     std::string directory;
     unsigned umask = 0;
+    bool has_input = false;
+    std::optional<TerminalShape> terminal;
+    /// What the launcher has done so far.
+    std::vector<Phase> phases;
 };
 
-// From an agent, with Note. Its last message is a Verdict.
+// From an agent, with Note, RollCall, InputWanted, Progress and RankNews. Its last message is a Verdict.
 
 struct Present {
     /// Its number, or the scheduler's name for it.
     std::string node;
     std::string version;
+    /// It was cut off from the launcher, and has ended its ranks since.
+    bool returning = false;
 };
 
 struct Output {
     int rank = 0;
     Channel channel = Channel::output;
     std::string bytes;
+    std::string prefix;
 };
 
-using LaunchMessage =
-    std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict, Heartbeat>;
+using LaunchMessage = std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict,
+                                   Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankNews>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "agent/agent.hpp"
+#include "agent/control_port.hpp"
 #include "agent/job_signals.hpp"
 #include "agent/launch_messages.hpp"
 #include "agent/pulse.hpp"
@@ -20,25 +21,39 @@ namespace {
 
 /// With nobody left to read their output or their result, ranks get only the time to tidy up.
 constexpr Duration orphan_grace = 2s;
+constexpr Duration pause_between_calls = 1s;
 
 class LaunchedAgent final : public Outlet {
 public:
-    LaunchedAgent(std::string node, LaunchTicket ticket)
+    /// An agent that returns after being cut off keeps calling until `call_until`.
+    LaunchedAgent(std::string node, LaunchTicket& ticket, std::optional<TimePoint> call_until)
         : node_{std::move(node)},
-          ticket_{std::move(ticket)},
+          ticket_{ticket},
           key_{ticket_.secret},
-          signals_{loop_, [this](const StopRequest& request) { stop(request); },
+          call_until_{call_until},
+          signals_{loop_,
+                   [this](StopRequest request) {
+                       request.may_leave = true;
+                       stop(request);
+                   },
                    [this](const NudgeRanks& order) { nudge(order); }},
-          dialer_{loop_, plan_call(), [this](Dialed dialed) { connected(std::move(dialed)); }},
-          deadline_{loop_} {}
-
-    void run() {
-        loop_.run();
-        if (!failure_.empty()) throw Failure{exit_code::cannot_run, failure_};
+          deadline_{loop_} {
+        call();
     }
 
-    void write(int rank, Channel channel, std::string_view bytes) override {
-        send(Output{rank, channel, std::string{bytes}});
+    /// Returns for how long to call the launcher again, if the job may take this node back.
+    std::optional<Duration> run() {
+        loop_.run();
+        if (patience_ && !link_ && !told_to_stop_ && !was_dismissed_) return patience_;
+        if (!failure_.empty()) throw Failure{exit_code::cannot_run, failure_};
+        return std::nullopt;
+    }
+
+    void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) override {
+        send(Output{rank, channel, std::string{bytes}, std::string{prefix}});
+    }
+    void show_count(const std::string& text, bool fleeting) override {
+        if (!text.empty()) send(RollCall{text, fleeting});
     }
     void say(const std::string& text) override { send(Note{text}); }
     [[nodiscard]] bool congested(Channel /*channel*/) const override { return link_ && link_->stream().congested(); }
@@ -61,7 +76,17 @@ private:
         return plan;
     }
 
+    void call() {
+        dialer_.emplace(loop_, plan_call(), [this](Dialed dialed) { connected(std::move(dialed)); });
+    }
+
     void connected(Dialed dialed) {
+        const auto is_final = [](const DialError& error) { return error.refused || error.nobody_listens(); };
+
+        if (!dialed.link && Clock::now() < call_until_ && std::ranges::none_of(dialed.errors, is_final)) {
+            deadline_.after(pause_between_calls, [this] { call(); });
+            return;
+        }
         if (!dialed.link) {
             failure_ = cat(this_host(), " cannot reach the launcher on ", ticket_.launcher_host, ": ",
                            describe(dialed.errors), "; with --master-port P the job needs only ports P and P+1 open");
@@ -69,11 +94,12 @@ private:
             return;
         }
         launcher_address_ = dialed.route.peer.address;
+        ticket_.addresses = {launcher_address_.text()};  // The only one worth calling again.
         link_ = std::move(dialed.link);
         link_->start(launch_frame_limit, {.frame = [this](std::string_view body) { receive(body); },
                                           .closed = [this](const Transfer& why) { lose_launcher(why.error); },
                                           .drained = [this] { relieve(); }});
-        send(Present{node_, std::string{version}});
+        send(Present{node_, std::string{version}, call_until_.has_value()});
         deadline_.after(60s, [this] { lose_launcher("it sent no command"); });
     }
 
@@ -86,7 +112,18 @@ private:
         }
         std::visit(Overloaded{[&](Launch& launch) { begin(launch); }, [&](StopRequest& request) { stop(request); },
                               [&](NudgeRanks& order) { nudge(order); },
-                              [&](Verdict& verdict) { abort(verdict, shutdown_timeout_); }, [](auto&) {}},
+                              [&](Input& input) {
+                                  if (agent_) agent_->take_input(input);
+                              },
+                              [&](Query& query) {
+                                  if (!agent_ || !agent_->ask(query))
+                                      send(RankNews{.id = query.id, .state = "cut off from its daemon"});
+                              },
+                              [&](Verdict& verdict) {
+                                  was_dismissed_ = true;
+                                  abort(verdict, shutdown_timeout_);
+                              },
+                              [](auto&) {}},
                    *message);
     }
 
@@ -103,7 +140,11 @@ private:
         AgentContext context{.environment = from_assignments(launch.environment),
                              .directory = launch.directory,
                              .umask = launch.umask,
-                             .under_launcher = true};
+                             .under_launcher = true,
+                             .terminal = launch.terminal,
+                             .phases = launch.phases,
+                             .on_progress = [this](const Progress& progress) { send(progress); }};
+        if (launch.has_input) context.want_input = [this] { send(InputWanted{}); };
         context.environment.merge(current_environment());
         Environment fallback = from_assignments(launch.fallback_environment);
         // A scheduler may have made the launcher's on that host only.
@@ -120,8 +161,25 @@ private:
             context.key.emplace(meeting.secret);
         }
         shutdown_timeout_ = launch.spec.shutdown_timeout;
-        agent_.emplace(loop_, keeper_, *this, std::move(launch.spec), std::move(context),
-                       [this](const Verdict& verdict) { finish(verdict); });
+        signals_.stop_on(launch.spec.stop_signals);
+        if (launch.spec.recovery.expects_losses()) patience_ = launch.spec.join_timeout;
+        const auto news = [this](const RankNews& part) {
+            if (!control_ || !control_->pass_on(part)) send(part);
+        };
+        open_control_port(
+            agent_.emplace(loop_, keeper_, *this, std::move(launch.spec), std::move(context),
+                           Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .news = news}));
+    }
+
+    void open_control_port(Agent& agent) {
+        const auto describe = [&agent](JobCard& card) {
+            card.state = agent.state();
+            card.progress = agent.progress();
+        };
+        control_.emplace(loop_, agent.spec(), "agent", ticket_.identity(),
+                         ControlPort::Handlers{.describe = describe,
+                                               .ask = [&agent](const Query& query) { return agent.ask(query); },
+                                               .stop = [this](const StopRequest& request) { stop(request); }});
     }
 
     void beat(Duration timeout) {
@@ -136,6 +194,7 @@ private:
     }
 
     void stop(const StopRequest& request) {
+        told_to_stop_ = true;
         if (agent_) {
             agent_->stop(request);
         } else {
@@ -167,6 +226,7 @@ private:
     /// The launcher hangs up when it has read the verdict, and so all the output before it.
     void finish(const Verdict& verdict) {
         if (std::exchange(finished_, true)) return;
+        was_dismissed_ |= link_ != nullptr;
         send(verdict);
         if (!link_) {
             failure_ = verdict.reason;
@@ -179,18 +239,23 @@ private:
     }
 
     std::string node_;
-    LaunchTicket ticket_;
+    LaunchTicket& ticket_;
     Keeper keeper_;
     EventLoop loop_;
     Key key_;
+    std::optional<TimePoint> call_until_;
     JobSignals signals_;
-    Dialer dialer_;
+    std::optional<Dialer> dialer_;
     Timer deadline_;
     Pulse pulse_;
     std::unique_ptr<Link> link_;
     Address launcher_address_;
     Duration shutdown_timeout_{};
     std::optional<Agent> agent_;
+    std::optional<ControlPort> control_;
+    std::optional<Duration> patience_;
+    bool told_to_stop_ = false;
+    bool was_dismissed_ = false;
     bool finished_ = false;
     std::string failure_;
 };
@@ -231,7 +296,8 @@ int run_launched_agent(const std::vector<std::string>& arguments) {
     const std::string node = read_node(arguments);
     LaunchTicket ticket = read_ticket(arguments);
     hold_job_signals();
-    LaunchedAgent{node, std::move(ticket)}.run();
+    std::optional<TimePoint> call_until;
+    while (const auto patience = LaunchedAgent{node, ticket, call_until}.run()) call_until = Clock::now() + *patience;
     return 0;
 }
 

@@ -15,6 +15,13 @@ struct Send {
 };
 /// Drop the link, if there is one, and look for the daemon.
 struct Dial {};
+struct StopRanks {
+    int signal = 0;
+    Duration grace{};
+    bool from_scheduler = false;
+    bool after_failure = false;
+};
+
 /// Something that this node alone knows.
 struct Say {
     std::string text;
@@ -27,7 +34,7 @@ struct Exit {
 
 /// The daemon's orders and news appear as themselves, once each.
 using Action = std::variant<action::Send, action::Dial, action::Say, action::Exit, RollCall, Note, OpenStore, Probe,
-                            FreePort, Round, StopRanks, Lease>;
+                            FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankNews>;
 
 /// An agent's decisions, from its first call to the daemon to its exit code.
 /// Events and time go in and actions come out; it has no sockets, no processes and no clock.
@@ -38,17 +45,22 @@ public:
 
     // The link to the daemon.
     void connected(bool standing, TimePoint now);
-    void dial_failed(std::string why, bool for_good);
+    enum class DialFailure { passing, nobody_listens, refused };
+    void dial_failed(std::string why, DialFailure failure);
     void disconnected(const std::string& why, TimePoint now);
     void received(const JobMessage& message, TimePoint now);
 
     /// The outcome of an OpenStore, a Probe or a FreePort.
     void answer(JobMessage message);
+    /// For what is not worth repeating on a new link. False if there is no link now.
+    bool send(JobMessage message);
+    void observe(const Symptoms& symptoms);
 
     // The ranks.
     void rank_failed(RankFailed failure, TimePoint now);
-    void ranks_ended(TimePoint now);
-    void lease_ran_out();
+    /// `stopped`: how many of them did not end by themselves.
+    void ranks_ended(int stopped, TimePoint now);
+    void lease_ran_out(TimePoint now);
 
     /// This node cannot go on.
     void fault(const Verdict& verdict, TimePoint now);
@@ -61,6 +73,9 @@ public:
     [[nodiscard]] std::vector<Action> take_actions();
 
     [[nodiscard]] bool has_run() const { return round_.has_value(); }
+    [[nodiscard]] bool ranks_run() const { return running_; }
+    /// "running", "spare" and the like.
+    [[nodiscard]] std::string_view state() const;
 
 private:
     void on(const HeartbeatAck& ack, TimePoint now);
@@ -73,10 +88,19 @@ private:
     void on(const Stop& stop, TimePoint now);
     void on(const Verdict& verdict, TimePoint now);
     void on(const Forgotten& forgotten, TimePoint now);
+    void on(const Standby& standby, TimePoint now);
+    void on(const Dismissed& dismissed, TimePoint now);
+    void on(const Inquire& question, TimePoint now);
+    void on(const RankNews& news, TimePoint now);
+
+    /// Kills the ranks, and then joins again as a newcomer.
+    void start_over(const std::string& why, TimePoint now);
+    void begin_new_life(TimePoint now);
+    void forget_attempt();
 
     /// False for an order that has been seen before.
     bool reach_step(int attempt, int step);
-    void stop_ranks(int signal, bool from_scheduler, Duration grace);
+    void stop_ranks(action::StopRanks order);
     void settle_alone(TimePoint now);
     void conclude(const Verdict& verdict) { abort(verdict, shutdown_timeout_); }
     void give_up();
@@ -87,6 +111,7 @@ private:
     Join join_;
     std::string daemon_name_;
     Duration shutdown_timeout_;
+    /// When the wait for the present round began.
     TimePoint started_;
 
     bool connected_ = false;
@@ -95,12 +120,20 @@ private:
     bool forgotten_ = false;
     std::string dial_error_ = "no answer yet";
 
+    /// The job can outlive this node, and may take it back.
+    bool resilient_ = false;
+    /// The job has moved on, and the ranks here are being killed.
+    bool outcast_ = false;
+    bool spare_ = false;
+
     std::pair<int, int> step_{-1, 0};
     std::optional<Round> round_;
     bool running_ = false;
+    bool fenced_ = false;
     bool stopping_ = false;
     /// What the daemon has been told in this attempt, to tell it again on a new link.
     std::vector<JobMessage> journal_;
+    std::optional<Symptoms> symptoms_;
 
     std::optional<Verdict> stop_verdict_;
     bool impatient_ = false;

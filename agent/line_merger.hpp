@@ -11,7 +11,7 @@ namespace dlaunch {
 class LineMerger {
 public:
     /// Appends a source's bytes to `out`, first ending a line that another source left open.
-    void merge(int source, std::string_view bytes, std::string& out);
+    void merge(int source, std::string_view bytes, std::string& out, std::string_view prefix = {});
 
 private:
     std::optional<int> open_source_;

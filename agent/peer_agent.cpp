@@ -1,25 +1,50 @@
 #include "agent/peer_agent.hpp"
 
+#include <csignal>
+
 #include "agent/agent.hpp"
+#include "agent/control_port.hpp"
 #include "agent/farewell.hpp"
 #include "agent/job_signals.hpp"
+#include "agent/keyboard.hpp"
+#include "common/random.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
 
 class PeerAgent {
 public:
-    PeerAgent(AgentSpec spec, AgentContext context)
+    PeerAgent(const AgentSpec& spec, Environment environment, ReportFiles files)
         : console_{loop_, [this](const StopRequest& request) { stop(request); }},
-          farewell_{loop_, console_, spec.shutdown_timeout},
-          signals_{loop_, [this](const StopRequest& request) { stop(request); },
-                   [this](const NudgeRanks& order) { agent_.nudge(order); }},
+          signals_{loop_,
+                   [this](StopRequest request) {
+                       request.may_leave = true;
+                       stop(request);
+                   },
+                   [this](const NudgeRanks& order) { agent_.nudge(order); }, spec.stop_signals},
+          keyboard_{loop_, [this](const Input& input) { agent_.take_input(input); }},
           agent_{loop_,
                  keeper_,
                  console_,
-                 std::move(spec),
-                 std::move(context),
-                 [this](const Verdict& verdict) { finish(verdict); }} {}
+                 spec,
+                 make_context(spec, std::move(environment), files.started),
+                 {.done = [this](const Verdict& verdict) { finish(verdict); },
+                  .news = [this](const RankNews& news) { control_.pass_on(news); }}},
+          farewell_{loop_, console_, spec.shutdown_timeout, std::move(files)},
+          control_{loop_,
+                   spec,
+                   "agent",
+                   spec.meeting.hosts.empty()
+                       ? random_hex(8)
+                       : cat(spec.job_id, ' ', spec.meeting.hosts.front(), ' ', spec.meeting.ports.front()),
+                   {.describe =
+                        [this](JobCard& card) {
+                            card.state = agent_.state();
+                            card.progress = agent_.progress();
+                        },
+                    .ask = [this](const Query& query) { return agent_.ask(query); },
+                    .stop = [this](const StopRequest& request) { stop(request); }}} {}
 
     int run() {
         loop_.run();
@@ -27,31 +52,46 @@ public:
     }
 
 private:
+    AgentContext make_context(const AgentSpec& spec, Environment environment, TimePoint started) {
+        AgentContext context{.environment = std::move(environment), .terminal = find_terminal(), .started = started};
+        if (!spec.meeting.secret.empty()) context.key.emplace(spec.meeting.secret);
+        if (context.terminal) context.want_input = [this] { keyboard_.request(); };
+        return context;
+    }
+
     void stop(const StopRequest& request) {
         farewell_.told_to_stop(request);
         agent_.stop(request);
     }
 
     void finish(const Verdict& verdict) {
-        farewell_.announce(verdict, agent_.speaks_for_job() || !agent_.has_run());
-        agent_.when_free_to_exit([this] { farewell_.leave(); });
+        using enum Farewell::Voice;
+        const AgentSpec& spec = agent_.spec();
+        Farewell::Voice voice = agent_.speaks_for_node() || !agent_.has_run() ? one_line : silent;
+        if ((verdict.lead && verdict.of_job) || (voice == one_line && !(spec.shares_output && verdict.of_job)))
+            voice = whole;
+        // After the other agents have had their say, so that the report comes last.
+        agent_.when_free_to_exit([this, verdict, voice] {
+            farewell_.announce(agent_.spec().job_id, verdict, agent_.progress(), voice);
+            farewell_.leave();
+        });
     }
 
     Keeper keeper_;
     EventLoop loop_;
     Console console_;
-    Farewell farewell_;
     JobSignals signals_;
+    Keyboard keyboard_;
     Agent agent_;
+    Farewell farewell_;
+    ControlPort control_;
 };
 
 }  // namespace
 
-int run_peer_agent(AgentSpec spec, Environment environment) {
-    hold_job_signals();
-    AgentContext context{std::move(environment)};
-    if (!spec.meeting.secret.empty()) context.key.emplace(spec.meeting.secret);
-    return PeerAgent{std::move(spec), std::move(context)}.run();
+int run_peer_agent(const AgentSpec& spec, Environment environment, ReportFiles files) {
+    hold_job_signals(spec.stop_signals);
+    return PeerAgent{spec, std::move(environment), std::move(files)}.run();
 }
 
 }  // namespace dlaunch

@@ -1,11 +1,12 @@
 #pragma once
 
+#include "agent/report_files.hpp"
 #include "agent/spec.hpp"
 #include "common/environment.hpp"
 
 namespace dlaunch {
 
 /// The whole life of a dlaunch that is its own agent: alone, or as one peer of several. Returns the exit code.
-[[nodiscard]] int run_peer_agent(AgentSpec spec, Environment environment);
+[[nodiscard]] int run_peer_agent(const AgentSpec& spec, Environment environment, ReportFiles files);
 
 }  // namespace dlaunch

@@ -30,7 +30,7 @@ Command python_command(const Environment& environment, const std::vector<std::st
         throw Failure{exit_code::not_found, cat("neither python nor python3 is in PATH on ", this_host(),
                                                 "; activate your environment, or set PYTHON_EXEC")};
     }
-    Command command{*path, {*path, "-u"}};
+    Command command{*path, {*path, "-u"}, true};
     extend(command.words, rest);
     return command;
 }
@@ -67,6 +67,8 @@ Command resolve_program(const Program& program, const Environment& environment) 
     const std::string& name = program.name;
     if (program.kind == Program::Kind::module) return python_command(environment, {"-m", name});
 
+    if (program.kind == Program::Kind::python_file && ::access(name.c_str(), F_OK) == 0)
+        return python_script(environment, name);
     const bool python_allowed = program.kind == Program::Kind::any;
     const bool python_file = python_allowed && name.ends_with(".py");
     if (python_file && is_regular_file(name)) return python_script(environment, name);

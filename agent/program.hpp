@@ -12,6 +12,8 @@ namespace dlaunch {
 struct Command {
     std::string path;
     std::vector<std::string> words;
+    /// The words are the interpreter, -u, and a file or -m and a module.
+    bool is_python = false;
 };
 
 /// Looks in the working directory and in PATH. Throws a Failure with code 126 or 127.

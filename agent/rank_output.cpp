@@ -5,47 +5,63 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
+
+#include "agent/last_words.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// Room for an error under a C++ stack trace.
-constexpr std::size_t tail_bytes = 8192;
+/// Room for a deep traceback over a C++ stack trace.
+constexpr std::size_t tail_bytes = 16U << 10U;
+
+void extend_tail(RankOutput::Tail& tail, std::string_view bytes, TimePoint now) {
+    bytes.remove_prefix(bytes.size() - std::min(bytes.size(), tail_bytes));
+    const std::size_t unsearched = tail.text.size() - std::min(tail.text.size(), traceback_heading.size() - 1);
+    tail.text += bytes;
+    if (contains(std::string_view{tail.text}.substr(unsearched), traceback_heading)) tail.traceback_at = now;
+    if (tail.text.size() > 2 * tail_bytes) tail.text.erase(0, tail.text.size() - tail_bytes);
+}
 
 }  // namespace
 
-RankOutput::RankOutput(EventLoop& loop, Outlet& outlet) : loop_{loop}, outlet_{outlet} {
-    outlet_.on_relief([this] {
-        // Those served go to the back, so that a loud rank cannot starve the others.
-        std::list<Source> served;
-        for (auto source = sources_.begin(); source != sources_.end();) {
-            const auto current = source++;
-            if (!current->held || outlet_.congested(current->channel)) continue;
-            serve(*current);
-            served.splice(served.end(), sources_, current);
-        }
-        sources_.splice(sources_.end(), served);
-    });
+RankOutput::RankOutput(EventLoop& loop, const AgentSpec& spec, Outlet& outlet)
+    : loop_{loop}, outlet_{outlet}, logs_{loop, spec, outlet, [this] { resume_held(); }} {
+    outlet_.on_relief([this] { resume_held(); });
 }
 
-UniqueFd RankOutput::open(int rank, Channel channel) {
-    Pipe pipe = make_pipe();
-    set_nonblocking(pipe.read.get());
-    Source& source = sources_.emplace_back(loop_, std::move(pipe.read));
-    source.rank = rank;
-    source.channel = channel;
+bool RankOutput::congested(const Source& source) const {
+    return (source.is_shown() && outlet_.congested(source.stream.channel)) || (source.log && logs_.congested());
+}
+
+void RankOutput::resume_held() {
+    // Those served go to the back, so that a loud rank cannot starve the others.
+    std::list<Source> served;
+    for (auto source = sources_.begin(); source != sources_.end();) {
+        const auto current = source++;
+        if (!current->held || congested(*current)) continue;
+        serve(*current);
+        served.splice(served.end(), sources_, current);
+    }
+    sources_.splice(sources_.end(), served);
+}
+
+void RankOutput::add(Stream stream, UniqueFd read_end) {
+    set_nonblocking(read_end.get());
+    Source& source = sources_.emplace_back(loop_, std::move(stream), std::move(read_end));
+    if (source.stream.route.to_file) source.log = logs_.open(source.stream.local_rank, source.stream.channel);
     source.watch.when_readable([this, &source] { serve(source); });
-    return std::move(pipe.write);
 }
 
 void RankOutput::serve(Source& source) {
     // The rest of an unfinished line may be waiting in the pipe, so its deadline waits too.
-    source.held = source.allowance == 0 && outlet_.congested(source.channel);
+    source.held = source.allowance == 0 && congested(source);
     if (source.held) return;
 
     source.allowance -= std::min(source.allowance, read_once(source));
-    if (source.ended || Clock::now() >= source.lines.deadline()) pass_on(source, source.lines.take());
+    const TimePoint now = Clock::now();
+    if (source.ended || now >= source.lines.deadline() || (source.stream.is_terminal && now < echo_until_))
+        pass_on(source, source.lines.take());
     source.timer.at(source.lines.deadline(), [this, &source] { serve(source); });
     if (!source.ended) source.watch.when_readable([this, &source] { serve(source); });
 }
@@ -53,15 +69,16 @@ void RankOutput::serve(Source& source) {
 std::size_t RankOutput::read_once(Source& source) {
     static thread_local std::array<char, 64U << 10U> buffer;
     const ssize_t got = ::read(source.pipe.get(), buffer.data(), buffer.size());
-    source.ended = got == 0;
+    source.ended = got == 0 || (got < 0 && errno == EIO);  // That is how a pty ends.
     if (got <= 0) return 0;
 
+    const TimePoint now = Clock::now();
     const std::string_view bytes{buffer.data(), static_cast<std::size_t>(got)};
-    if (source.channel == Channel::errors) {
-        source.tail += bytes.substr(bytes.size() - std::min(bytes.size(), tail_bytes));
-        source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), tail_bytes));
-    }
-    pass_on(source, source.lines.feed(bytes, Clock::now()));
+    last_output_[source.stream.rank] = now;
+    if (on_next_output_) std::exchange(on_next_output_, nullptr)();
+    if (source.stream.has_errors) extend_tail(source.tail, bytes, now);
+    if (source.log) logs_.write(source.log, bytes);
+    if (source.is_shown()) pass_on(source, source.lines.feed(bytes, now));
     return bytes.size();
 }
 
@@ -73,20 +90,23 @@ void RankOutput::drain(Source& source) {
 }
 
 void RankOutput::pass_on(const Source& source, std::string_view bytes) {
-    if (!bytes.empty()) outlet_.write(source.rank, source.channel, bytes);
+    if (bytes.empty()) return;
+    const Stream& stream = source.stream;
+    outlet_.write(stream.rank, stream.channel, bytes, stream.route.prefix);
+    if (stream.route.filtered) logs_.write_filtered(stream.rank, stream.channel, bytes, stream.route.prefix);
 }
 
 void RankOutput::hurry(int rank) {
     for (Source& source : sources_) {
-        if (source.rank != rank) continue;
+        if (source.stream.rank != rank) continue;
         source.allowance = 512U << 10U;
         if (source.held) serve(source);
     }
 }
 
-std::string RankOutput::last_words(int rank) {
+RankOutput::Tail RankOutput::tail(int rank) {
     for (Source& source : sources_) {
-        if (source.rank != rank || source.channel != Channel::errors) continue;
+        if (source.stream.rank != rank || !source.stream.has_errors) continue;
         drain(source);
         serve(source);
         return source.tail;
@@ -102,18 +122,11 @@ void RankOutput::close_all() {
     sources_.clear();
 }
 
-bool speaks_of_lost_peer(std::string_view last_words) {
-    constexpr std::array signs{
-        "Connection closed by peer",         // Gloo
-        "Connection reset by peer",          // Gloo and the store
-        "Socket closed",                     // Gloo
-        "remote process exited",             // NCCL
-        "Connection closed by remote peer",  // NCCL
-        "Connection was likely closed",      // The store
-        "] Broken pipe",                     // Gloo
-    };
-    return std::ranges::any_of(signs,
-                               [&](const char* sign) { return last_words.find(sign) != std::string_view::npos; });
+std::optional<TimePoint> RankOutput::last_output(int rank) const {
+    if (std::ranges::any_of(sources_, [&](const Source& source) { return source.held && source.stream.rank == rank; }))
+        return Clock::now();
+    const auto found = last_output_.find(rank);
+    return found == last_output_.end() ? std::nullopt : std::optional{found->second};
 }
 
 }  // namespace dlaunch

@@ -21,32 +21,62 @@ constexpr Duration leftover_settling = 1s;
 constexpr Duration leftover_grace = 2s;
 /// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
 constexpr Duration kill_patience = 5s;
+/// Freeing a large model, and exit handlers that upload logs, take some seconds.
+constexpr Duration longest_reprieve = 10s;
 
 }  // namespace
 
-void RankProcesses::spawn(SpawnRank& order, const UniqueFd& output, const UniqueFd& errors) {
-    active_ = true;
-    const UniqueFd nothing{::open("/dev/null", O_RDONLY | O_CLOEXEC)};
-    if (!output || !errors || !nothing) {
+void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased) {
+    const bool is_rank = order.rank != template_rank;
+    active_ |= is_rank;
+    if (!leased) return;
+    if (!streams.back()) {
         reports_.emplace_back(SpawnFailed{EMFILE});
         return;
     }
-    const pid_t pid =
-        dlaunch::spawn({.path = std::move(order.path),
-                        .words = std::move(order.words),
-                        .environment = std::move(order.environment),
-                        .streams = {order.inherit_input ? STDIN_FILENO : nothing.get(), output.get(), errors.get()},
-                        .directory = std::move(order.directory),
-                        .umask = order.umask,
-                        .descriptor_limit = descriptor_limit_,
-                        .cpus = std::move(order.cpus),
-                        // The last resort, for when the agent and the keeper are killed together.
-                        .orphan_signal = SIGKILL});
+    const pid_t pid = dlaunch::spawn({.path = std::move(order.path),
+                                      .words = std::move(order.words),
+                                      .environment = std::move(order.environment),
+                                      .streams = {streams[0].get(), streams[1].get(), streams[2].get()},
+                                      .directory = std::move(order.directory),
+                                      .umask = order.umask,
+                                      .descriptor_limit = descriptor_limit_,
+                                      .cpus = std::move(order.cpus),
+                                      // The last resort, for when the agent and the keeper are killed together.
+                                      .orphan_signal = SIGKILL,
+                                      .inspector = ::getppid()});
     if (pid < 0) {
         reports_.emplace_back(SpawnFailed{errno});
         return;
     }
+    if (!is_rank) {
+        template_ = pid;
+        return;
+    }
     ranks_[pid] = {order.rank};
+    reports_.emplace_back(RankStarted{order.rank, pid});
+}
+
+void RankProcesses::adopt(const AdoptRank& order, const UniqueFd& gate, bool leased) {
+    active_ = true;
+    if (!leased) return;
+    siginfo_t child{};
+    if (!gate || ::waitid(P_PID, static_cast<id_t>(order.pid), &child, WEXITED | WNOHANG | WNOWAIT) != 0) {
+        reports_.emplace_back(SpawnFailed{gate ? errno : EMFILE});
+        return;
+    }
+    ranks_[order.pid] = {order.rank};
+    reports_.emplace_back(RankStarted{order.rank, order.pid});
+    write_all(gate.get(), "g");
+}
+
+void RankProcesses::kill_template() const {
+    if (template_ != 0) signal_child_and_group(template_, SIGKILL);
+}
+
+void RankProcesses::reprieve(const std::vector<int>& ranks) {
+    if (!stop_signals_.empty()) return;
+    for (auto& [pid, rank] : ranks_) rank.reprieved = std::ranges::count(ranks, rank.number) > 0;
 }
 
 void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
@@ -55,12 +85,20 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
     kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
     if (!stop_signals_.insert(signal).second) return;
     for (auto& [pid, rank] : ranks_) {
-        rank.signalled = true;
-        signalled_groups_.insert(::getpgid(pid));
-        if (!send) continue;
-        signal_child_and_group(pid, signal);
-        signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
+        if (rank.reprieved && signal == SIGTERM && send) {
+            reprieve_end_ = now + std::min(longest_reprieve, grace / 2);
+        } else {
+            signal_rank(pid, rank, signal, send);
+        }
     }
+}
+
+void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
+    rank.signalled = true;
+    signalled_groups_.insert(::getpgid(pid));
+    if (!send) return;
+    signal_child_and_group(pid, signal);
+    signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
 }
 
 void RankProcesses::nudge(int signal) {
@@ -71,6 +109,7 @@ void RankProcesses::reap() {
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
         leftovers_.erase(pid);
+        if (pid == template_) template_ = 0;
         const auto entry = ranks_.extract(pid);
         if (!entry) continue;
         const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
@@ -86,6 +125,12 @@ void RankProcesses::reap() {
 void RankProcesses::advance_to(TimePoint now) {
     reap();
     if (!active_) return;
+    if (now >= reprieve_end_) {
+        reprieve_end_ = never;
+        for (auto& [pid, rank] : ranks_) {
+            if (!rank.signalled) signal_rank(pid, rank, SIGTERM, true);
+        }
+    }
     if (now >= kill_at_) {
         stop(SIGKILL, {}, true, now);
         give_up_at_ = std::min(give_up_at_, now + kill_patience);
@@ -93,7 +138,8 @@ void RankProcesses::advance_to(TimePoint now) {
     const bool killing = give_up_at_ != never;
     if (!killing && !(all_spawned_ && ranks_.empty())) return;
 
-    const std::vector<pid_t> children = list_children();
+    std::vector<pid_t> children = list_children();
+    std::erase(children, template_);
     if (all_spawned_ && ((children.empty() && ranks_.empty()) || now >= give_up_at_)) {
         clear(children);
         return;
@@ -139,13 +185,15 @@ void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
 void RankProcesses::clear(std::vector<int> unkillable) {
     std::vector<KeeperMessage> reports = take_reports();
     reports.emplace_back(Cleared{std::move(unkillable)});
+    const pid_t kept = template_;
     *this = RankProcesses{descriptor_limit_};
+    template_ = kept;
     reports_ = std::move(reports);
 }
 
 TimePoint RankProcesses::next_deadline() const {
     if (give_up_at_ != never) return give_up_at_;
-    TimePoint deadline = kill_at_;
+    TimePoint deadline = std::min(kill_at_, reprieve_end_);
     for (const auto& [child, leftover] : leftovers_)
         deadline = std::min({deadline, leftover.term_at, leftover.kill_at});
     return deadline;

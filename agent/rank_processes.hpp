@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <map>
 #include <set>
 #include <vector>
@@ -17,7 +18,14 @@ public:
     /// Ranks get this soft limit on open files, the one that dlaunch was started with.
     explicit RankProcesses(std::uint64_t descriptor_limit) : descriptor_limit_{descriptor_limit} {}
 
-    void spawn(SpawnRank& order, const UniqueFd& output, const UniqueFd& errors);
+    using Streams = std::array<UniqueFd, 3>;
+
+    /// `leased`: the lease still runs. If it does not, no rank begins.
+    void spawn(SpawnRank& order, const Streams& streams, bool leased);
+    void adopt(const AdoptRank& order, const UniqueFd& gate, bool leased);
+    void kill_template() const;
+    /// These ranks get the next stop signal late.
+    void reprieve(const std::vector<int>& ranks);
     void all_spawned() { active_ = all_spawned_ = true; }
 
     /// With `send` false, somebody else has delivered the signal and only the grace period starts.
@@ -35,6 +43,7 @@ private:
     struct Rank {
         int number = 0;
         bool signalled = false;
+        bool reprieved = false;
     };
 
     /// A process that outlived the ranks.
@@ -43,12 +52,14 @@ private:
         TimePoint kill_at = never;
     };
 
+    void signal_rank(pid_t pid, Rank& rank, int signal, bool send);
     void reap();
     [[nodiscard]] Leftover sentence(pid_t child, TimePoint now);
     void dismiss_leftover(pid_t child, TimePoint now);
     void clear(std::vector<int> unkillable);
 
     std::uint64_t descriptor_limit_;
+    pid_t template_ = 0;
     bool active_ = false;
     bool all_spawned_ = false;
     std::map<pid_t, Rank> ranks_;
@@ -56,6 +67,7 @@ private:
     std::set<pid_t> signalled_groups_;
     std::map<pid_t, Leftover> leftovers_;
     TimePoint kill_at_ = never;
+    TimePoint reprieve_end_ = never;
     TimePoint give_up_at_ = never;
     std::vector<KeeperMessage> reports_;
 };

@@ -21,6 +21,7 @@ public:
 
     [[nodiscard]] const StoreOpened& opened() const { return opened_; }
 
+    [[nodiscard]] const StoreService& service() const { return store_; }
     /// Stops listening. Other jobs of dlaunch still keep off the port.
     void free_port();
 

@@ -12,7 +12,7 @@
 namespace dlaunch {
 
 struct Program {
-    enum class Kind : int { any, module, executable };
+    enum class Kind : int { any, module, executable, python_file };
     Kind kind = Kind::any;
     std::string name;
     std::vector<std::string> arguments;
@@ -66,6 +66,28 @@ struct BindingPolicy {
     std::optional<Cpus> cpus;
 };
 
+/// torchrun's choice of streams for each local rank: 1 is standard output, 2 standard error and 3 both.
+struct StreamChoice {
+    int of_all = 0;
+    std::vector<int> by_local_rank;
+
+    [[nodiscard]] int of(int local_rank) const {
+        return local_rank < std::ssize(by_local_rank) ? by_local_rank[static_cast<std::size_t>(local_rank)] : of_all;
+    }
+};
+
+struct OutputPolicy {
+    bool label = false;
+    std::string log_dir;
+    StreamChoice redirects;
+    StreamChoice tee;
+    std::string prefix_template;
+    /// Empty for all.
+    std::vector<int> shown_local_ranks;
+    std::vector<std::string> stdout_filters;
+    std::vector<std::string> stderr_filters;
+};
+
 struct AgentSpec {
     std::string job_id;
     Meeting meeting;
@@ -106,6 +128,19 @@ struct AgentSpec {
     /// For a task: how many its node has.
     int tasks_here = 1;
     bool errors_are_fatal = true;
+
+    Recovery recovery;
+    /// Zero turns either off.
+    Duration stall_warning = 60s;
+    Duration hang_timeout{};
+    OutputPolicy output;
+    std::optional<int> stdin_rank = 0;
+    /// Python modules.
+    std::vector<std::string> preload;
+    /// Those that --signals-to-handle names.
+    std::vector<int> stop_signals;
+    /// srun or mpirun merges this agent's output with the others'.
+    bool shares_output = false;
 };
 
 }  // namespace dlaunch

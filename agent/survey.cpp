@@ -36,7 +36,7 @@ void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
 }
 
 void check_descriptors(int ranks) {
-    const std::uint64_t needed = 3 * static_cast<std::uint64_t>(ranks) + 24;
+    const std::uint64_t needed = 3 * static_cast<std::uint64_t>(ranks) + 28;
     if (descriptor_limit() >= needed) return;
     throw Failure{exit_code::cannot_run, cat(count_of(ranks, "rank"), " need ", needed, " open files, but ",
                                              this_host(), " allows ", descriptor_limit(), "; raise `ulimit -Hn`")};
@@ -71,7 +71,9 @@ void survey_gpus(const AgentSpec& spec, Survey& survey) {
 }
 
 /// Agents of --launcher local share one machine.
-bool crosses_hosts(const AgentSpec& spec) { return spec.members > 1 && spec.gpu_share.count == 1; }
+bool crosses_hosts(const AgentSpec& spec) {
+    return spec.members + spec.recovery.spares > 1 && spec.gpu_share.count == 1;
+}
 
 void survey_network(const AgentSpec& spec, Survey& survey) {
     survey.interfaces = list_interfaces();
@@ -158,7 +160,10 @@ Join make_join(const AgentSpec& spec, const Survey& survey) {
             .master_named = spec.master_named,
             .fault = survey.fault,
             .library_addresses = survey.library_addresses,
-            .report = survey.report};
+            .report = survey.report,
+            .recovery = spec.recovery,
+            .stall_warning = spec.stall_warning,
+            .hang_timeout = spec.hang_timeout};
 }
 
 }  // namespace dlaunch

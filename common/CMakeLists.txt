@@ -21,6 +21,7 @@ target_compile_features(dlaunch_library INTERFACE cxx_std_17)
 target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>")
 
 add_library(dlaunch_common STATIC
+  child_process.cpp
   dialer.cpp
   doorbell.cpp
   event_loop.cpp
@@ -32,6 +33,7 @@ add_library(dlaunch_common STATIC
   link.cpp
   name_lookup.cpp
   random.cpp
+  rank_news.cpp
   signals.cpp
   stream.cpp
   verdicts.cpp

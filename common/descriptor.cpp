@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "common/failure.hpp"
 
@@ -45,19 +46,38 @@ std::pair<UniqueFd, UniqueFd> make_socket_pair() {
 
 void set_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
 
-int write_all(int fd, std::string_view bytes) {
+int write_all(int fd, std::string_view bytes, TimePoint deadline) {
     while (!bytes.empty()) {
         const ssize_t written = ::write(fd, bytes.data(), bytes.size());
         if (written >= 0) {
             bytes.remove_prefix(static_cast<std::size_t>(written));
         } else if (errno == EAGAIN) {
             pollfd writable{fd, POLLOUT, 0};
-            ::poll(&writable, 1, -1);
+            if (::poll(&writable, 1, poll_timeout(deadline)) == 0) return errno = ETIMEDOUT;
         } else if (errno != EINTR) {
             return errno;
         }
     }
     return 0;
+}
+
+bool send_with_descriptors(int socket, std::string_view bytes, const std::vector<int>& descriptors,
+                           TimePoint deadline) {
+    const std::size_t size = std::min(descriptors.size(), most_passed_descriptors) * sizeof(int);
+    iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(most_passed_descriptors * sizeof(int))> control{};
+    msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = CMSG_SPACE(size)};
+    cmsghdr* passed = CMSG_FIRSTHDR(&header);
+    passed->cmsg_level = SOL_SOCKET;
+    passed->cmsg_type = SCM_RIGHTS;
+    passed->cmsg_len = CMSG_LEN(size);
+    std::memcpy(CMSG_DATA(passed), descriptors.data(), size);
+    ssize_t sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
+    if (pollfd writable{socket, POLLOUT, 0};
+        sent < 0 && errno == EAGAIN && ::poll(&writable, 1, poll_timeout(deadline)) > 0)
+        sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
+    // The bytes go even without their descriptors, so that the receiver can say what it lacks.
+    return write_all(socket, bytes.substr(sent < 0 ? 0 : static_cast<std::size_t>(sent)), deadline) == 0 && sent >= 0;
 }
 
 std::optional<std::string> read_all(int fd, std::size_t limit) {

@@ -5,6 +5,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
+
+#include "common/time.hpp"
 
 namespace dlaunch {
 
@@ -40,7 +43,13 @@ struct Pipe {
 void set_nonblocking(int fd);
 
 /// Blocks until everything is written, also on a non-blocking descriptor. Returns 0 or an errno.
-int write_all(int fd, std::string_view bytes);
+/// A deadline holds only for a non-blocking one.
+int write_all(int fd, std::string_view bytes, TimePoint deadline = never);
+
+inline constexpr std::size_t most_passed_descriptors = 4;
+/// Writes all the bytes to a Unix socket, and passes descriptors with the first. False if either did not go.
+bool send_with_descriptors(int socket, std::string_view bytes, const std::vector<int>& descriptors,
+                           TimePoint deadline = never);
 
 /// Reads to the end, or until `limit` bytes. On failure errno says why.
 [[nodiscard]] std::optional<std::string> read_all(int fd, std::size_t limit);

@@ -100,6 +100,8 @@ void Dialer::finish() {
     std::exchange(done_, nullptr)(std::move(result_));
 }
 
+bool DialError::nobody_listens() const { return text == error_text(ECONNREFUSED); }
+
 std::string describe(const std::vector<DialError>& errors) {
     // A refusal says the most, so it comes first.
     std::vector<std::string> lines;

@@ -24,6 +24,8 @@ struct DialError {
     std::string text;
     /// Somebody answered and said no, so asking again will not help.
     bool refused = false;
+
+    [[nodiscard]] bool nobody_listens() const;
 };
 
 struct Dialed {

@@ -34,6 +34,8 @@ struct Spawn {
     bool own_session = false;
     /// What it gets if this process dies; 0 for nothing.
     int orphan_signal = 0;
+    /// A process whose children may read its stack, also where Yama allows that to ancestors only.
+    pid_t inspector = 0;
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard

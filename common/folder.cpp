@@ -22,6 +22,13 @@ std::vector<std::string> list_folder(const std::string& path) {
     return names;
 }
 
+bool make_folders(const std::string& path) {
+    if (::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return true;
+    const std::size_t slash = path.rfind('/');
+    if (errno != ENOENT || slash == std::string::npos || !make_folders(path.substr(0, slash))) return false;
+    return ::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST;
+}
+
 void remove_tree(const std::string& path) {
     if (::rmdir(path.c_str()) == 0 || errno == ENOENT) return;
     const auto remove_entry = [](const char* entry, const struct stat*, int, FTW*) {

@@ -8,7 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include "common/account.hpp"
 #include "common/node_report.hpp"
+#include "common/rank_news.hpp"
 #include "common/time.hpp"
 
 namespace dlaunch {
@@ -21,6 +23,11 @@ inline constexpr int most_ranks_per_member = 4096;
 struct Verdict {
     int exit_code = 0;
     std::string reason;
+    Account account;
+    /// The daemon gave it to the whole job. Any other may end just one node's part.
+    bool of_job = false;
+    /// Of agents that share an output, this one reports it in full.
+    bool lead = true;
 };
 
 /// An agent that srun or mpirun started as one of several on its node. It runs one rank, and keeps its numbers.
@@ -32,6 +39,21 @@ struct Task {
 /// The libraries that pick a network interface by themselves, as positions in the lists below.
 enum Library : std::size_t { nccl, gloo, library_count };
 
+/// How a job changes size and recovers.
+struct Recovery {
+    /// The fewest agents that can run it; 0 for a job of a fixed size.
+    int least_members = 0;
+    int member_multiple = 1;
+    /// Agents that were started beyond the job's size.
+    int spares = 0;
+    /// How long a job that could start, or grow, waits for one more agent.
+    Duration last_call = 3s;
+    std::vector<int> no_restart_on;
+
+    [[nodiscard]] bool elastic() const { return least_members > 0; }
+    [[nodiscard]] bool expects_losses() const { return elastic() || spares > 0; }
+};
+
 // From an agent.
 
 struct Join {
@@ -39,7 +61,7 @@ struct Join {
     std::string agent;
     std::string host;
     int pid = 0;
-    /// How many agents the job has.
+    /// How many agents the job has at most, not counting spares.
     int members = 1;
     std::optional<int> node_rank;
     std::optional<Task> task;
@@ -63,11 +85,18 @@ struct Join {
     /// One for each Library: the address that it would pick by itself. Empty where the user has chosen.
     std::vector<std::string> library_addresses;
     NodeReport report;
+    Recovery recovery;
+    /// How often it has been dismissed. The ranks of its earlier lives are dead.
+    int life = 0;
+    Duration stall_warning{};
+    Duration hang_timeout{};
 };
 
 struct Heartbeat {
     /// The agent's own clock. The daemon only echoes it.
     std::int64_t sent_at = 0;
+    /// Its ranks will die when its lease ends.
+    bool fenced = false;
 };
 
 struct StoreOpened {
@@ -100,11 +129,40 @@ struct RankFailed {
     int signal = 0;
     /// Its last words were those of a rank whose peer has vanished.
     bool lost_peer = false;
+    Evidence evidence;
+    /// How long ago it raised the error that it has now died of.
+    Duration dying_for{};
+    /// It had printed a traceback but would not end, so the error may have been one that it handled.
+    bool doubtful = false;
 };
 
 /// No process of the attempt is left on this node.
 struct Ended {
     int attempt = 0;
+    /// Ranks that dlaunch ended, or kept from starting.
+    int stopped = 0;
+};
+
+/// What is amiss on a node whose ranks run. Sent when it changes.
+struct Symptoms {
+    int attempt = 0;
+    /// No rank has shown life for --stall-warning, or for --hang-timeout.
+    bool silent = false;
+    bool hung = false;
+    /// A rank whose heartbeat file is older than --hang-timeout.
+    std::optional<int> stopped_beating;
+    /// On the first node: a client has waited in the store for --stall-warning.
+    bool store_stalled = false;
+    /// On the first node: the store has had fewer clients than the job has ranks.
+    bool store_unmet = false;
+
+    bool operator==(const Symptoms&) const = default;
+};
+
+/// Asks for RankNews of the whole job.
+struct Query {
+    int id = 0;
+    Depth depth = Depth::states;
 };
 
 struct StopRequest {
@@ -115,6 +173,10 @@ struct StopRequest {
     bool from_scheduler = false;
     /// Where it arrived, which may be the launcher's host.
     std::string host;
+    /// In an elastic job, only this agent is to leave.
+    bool may_leave = false;
+    /// It came from `dlaunchctl stop`.
+    bool by_command = false;
 };
 
 /// The agent cannot go on, and so neither can the job.
@@ -126,14 +188,20 @@ struct Fault {
 
 struct HeartbeatAck {
     std::int64_t sent_at = 0;
+    /// As in a Round. A spare that comes late makes it so.
+    bool resilient = false;
 };
 
 struct RollCall {
     std::string text;
+    /// Only for a display that replaces the one before.
+    bool fleeting = false;
 };
 
 struct Note {
     std::string text;
+    /// Of agents that share an output, this one prints it.
+    bool lead = true;
 };
 
 struct OpenStore {
@@ -188,6 +256,8 @@ struct Round {
     std::string ranks_per_node;
     /// Where MASTER_ADDR is as given: the address behind it, for nodes that got there by loopback.
     std::string master_seen_at;
+    /// The job can outlive a node, and a node that was lost may join again.
+    bool resilient = false;
 };
 
 struct Stop {
@@ -196,16 +266,40 @@ struct Stop {
     bool from_scheduler = false;
     /// The verdict so far, for an agent that loses the daemon before the final one.
     Verdict likely;
+    /// A rank has failed, so another may be dying of an error of its own.
+    bool after_failure = false;
+};
+
+/// The agent has no ranks until further notice, and is done with every attempt up to this one.
+struct Standby {
+    int attempt = 0;
+    bool resilient = false;
+    bool spare = false;
+};
+
+/// The job goes on without this agent. Once its ranks are dead, it may join again as a newcomer.
+struct Dismissed {
+    std::string reason;
+};
+
+/// Asks an agent for RankNews of its own ranks.
+struct Inquire {
+    int id = 0;
+    Depth depth = Depth::states;
+    /// Also who waits in the store, and which sockets are whose.
+    bool about_store = false;
 };
 
 /// The daemon has no record of an agent that tried to resume.
 struct Forgotten {};
 
-using JobMessage =
-    std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault, HeartbeatAck,
-                 RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict, Forgotten>;
+using JobMessage = std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault,
+                                HeartbeatAck, RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict,
+                                Forgotten, Symptoms, Inquire, RankNews, Query, Standby, Dismissed>;
 
 [[nodiscard]] std::string encode_job(const JobMessage& message);
 [[nodiscard]] std::optional<JobMessage> decode_job(std::string_view body);
+/// For a body that did not decode: it is of a type that a later release added, and is to be skipped.
+[[nodiscard]] bool is_later_job_message(std::string_view body);
 
 }  // namespace dlaunch

@@ -14,4 +14,10 @@ std::optional<StoreMessage> decode_store(std::string_view body) { return codec::
 std::string encode_job(const JobMessage& message) { return codec::encode(message); }
 std::optional<JobMessage> decode_job(std::string_view body) { return codec::decode<JobMessage>(body); }
 
+bool is_later_job_message(std::string_view body) {
+    std::size_t no_items = 0;
+    std::size_t type = 0;
+    return codec::Reader{body, no_items}.get(type) && type >= std::variant_size_v<JobMessage> && type < 64;
+}
+
 }  // namespace dlaunch

@@ -63,6 +63,13 @@ void reset_signals() {
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
+void suspend_self() {
+    const sigset_t set = set_of({SIGTSTP});
+    static_cast<void>(::raise(SIGTSTP));
+    ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+    ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+}
+
 bool is_ignored(int signal) {
     struct sigaction action{};
     return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -97,6 +104,13 @@ std::string signal_name(int signal) {
         if (number == signal) return cat("SIG", name);
     }
     return cat("signal ", signal);
+}
+
+std::optional<int> signal_number(std::string_view name) {
+    for (int signal = 1; signal < NSIG; ++signal) {
+        if (signal_name(signal) == name) return signal;
+    }
+    return std::nullopt;
 }
 
 }  // namespace dlaunch

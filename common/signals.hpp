@@ -44,11 +44,15 @@ void block_signals(const std::vector<int>& signals);
 /// For a child that is about to exec: nothing blocked, nothing ignored.
 void reset_signals();
 
+/// Does what Ctrl-Z would have, for a process that blocks SIGTSTP. Returns once the process is continued.
+void suspend_self();
 [[nodiscard]] bool is_ignored(int signal);
 void ignore_signal(int signal);
 void default_signal(int signal);
 
 /// "SIGTERM", or "signal 40".
 [[nodiscard]] std::string signal_name(int signal);
+/// From a name such as "SIGTERM".
+[[nodiscard]] std::optional<int> signal_number(std::string_view name);
 
 }  // namespace dlaunch

@@ -1,6 +1,7 @@
 #include "common/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 
 namespace dlaunch {
@@ -16,6 +17,23 @@ std::string_view take_number(std::string_view& text) {
     text.remove_prefix(digits.size());
     digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
     return digits;
+}
+
+/// 0 if the text starts with a control character, or with a byte that is not UTF-8 and may be one to a terminal.
+std::size_t visible_character_bytes(std::string_view text) {
+    const auto byte = [&](std::size_t index) {
+        return index < text.size() ? static_cast<unsigned char>(text[index]) : 0;
+    };
+    if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
+    // U+0080 to U+009F are control characters too, and the other two would be longer spellings of any.
+    const bool too_low =
+        ((byte(0) == 0xc2 || byte(0) == 0xe0) && byte(1) < 0xa0) || (byte(0) == 0xf0 && byte(1) < 0x90);
+    if (byte(0) < 0xc2 || byte(0) > 0xf4 || too_low) return 0;
+    const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(text.front())));
+    for (std::size_t index = 1; index < length; ++index) {
+        if (byte(index) < 0x80 || byte(index) > 0xbf) return 0;
+    }
+    return length;
 }
 
 }  // namespace
@@ -105,19 +123,13 @@ bool natural_less(std::string_view left, std::string_view right) {
 
 std::string printable(std::string_view text, std::size_t limit) {
     std::string safe;
-    const std::string_view shown = text.substr(0, limit);
-    for (std::size_t index = 0; index < shown.size(); ++index) {
-        const auto byte = static_cast<unsigned char>(shown[index]);
-        // U+0080 to U+009F are control characters too; in UTF-8 they are C2 80 to C2 9F.
-        const bool wide_control = byte >= 0x80 && byte < 0xa0 && index > 0 && shown[index - 1] == '\xc2';
-        if (wide_control) safe.pop_back();
-        if (byte < 0x20 || byte == 0x7f || wide_control) {
-            safe += "\\x" + to_hex(shown.substr(index, 1));
-        } else {
-            safe += shown[index];
-        }
+    std::string_view rest = text;
+    while (!rest.empty() && text.size() - rest.size() < limit) {
+        const std::size_t length = visible_character_bytes(rest);
+        safe += length > 0 ? std::string{rest.substr(0, length)} : "\\x" + to_hex(rest.substr(0, 1));
+        rest.remove_prefix(std::max<std::size_t>(length, 1));
     }
-    return text.size() > limit ? safe + "..." : safe;
+    return rest.empty() ? safe : safe + "...";
 }
 
 std::string quote(std::string_view text) { return cat('\'', printable(text), '\''); }
@@ -130,11 +142,17 @@ std::string prefix_lines(std::string_view prefix, std::string_view text) {
 
 std::string count_of(std::int64_t count, std::string_view noun) { return cat(count, ' ', noun, count == 1 ? "" : "s"); }
 
-std::string list_some(const std::vector<std::string>& names, std::size_t limit) {
-    if (names.size() <= limit) return join(names, ", ");
+std::string list_some(const std::vector<std::string>& names, std::size_t limit, std::string_view separator) {
+    if (names.size() <= limit) return join(names, separator);
     const std::vector<std::string> shown{names.begin(), names.begin() + static_cast<std::ptrdiff_t>(limit)};
-    return cat(join(shown, ", "), " and ", names.size() - limit, " more");
+    return cat(join(shown, separator), " and ", names.size() - limit, " more");
 }
+
+std::string name_ranks(const std::vector<int>& ascending) {
+    return cat(ascending.size() == 1 ? "rank " : "ranks ", number_ranges(ascending));
+}
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 std::string number_ranges(const std::vector<int>& ascending) {
     constexpr std::size_t most_ranges = 32;

@@ -29,6 +29,7 @@ template <class... Parts>
 /// Keeps empty pieces, so "a,,b" has three and "" has one.
 [[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);
 [[nodiscard]] std::vector<std::string> words(std::string_view text);
+[[nodiscard]] bool contains(std::string_view text, std::string_view part);
 [[nodiscard]] std::string_view trim(std::string_view text);
 [[nodiscard]] std::string lower_case(std::string_view text);
 [[nodiscard]] std::string join(const std::vector<std::string>& parts, std::string_view separator);
@@ -59,9 +60,12 @@ inline void extend(std::vector<std::string>& list, const std::vector<std::string
 [[nodiscard]] std::string count_of(std::int64_t count, std::string_view noun);
 
 /// "a, b, c and 9 more": bounded, whatever the size of the job.
-[[nodiscard]] std::string list_some(const std::vector<std::string>& names, std::size_t limit = 8);
+[[nodiscard]] std::string list_some(const std::vector<std::string>& names, std::size_t limit = 8,
+                                    std::string_view separator = ", ");
 
 /// "0-8,10-15" from ascending numbers, cut short after a few dozen ranges.
 [[nodiscard]] std::string number_ranges(const std::vector<int>& ascending);
+/// "rank 9", "ranks 0-8".
+[[nodiscard]] std::string name_ranks(const std::vector<int>& ascending);
 
 }  // namespace dlaunch

@@ -5,12 +5,19 @@
 
 namespace dlaunch {
 
+std::string describe_end(int exit_code, int signal) {
+    return signal > 0 ? cat("was killed by ", signal_name(signal)) : cat("failed with exit code ", exit_code);
+}
+
 Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank) {
-    const std::string rank = cat("rank ", failure.rank, " on ", host, " (node ", node_rank, ", pid ", failure.pid, ')');
-    if (failure.signal > 0 && failure.signal < NSIG) {
-        return {exit_code::of_signal(failure.signal), cat(rank, " was killed by ", signal_name(failure.signal))};
-    }
-    return sanitized_failure({failure.exit_code, cat(rank, " failed with exit code ", failure.exit_code)});
+    const int signal = failure.signal > 0 && failure.signal < NSIG ? failure.signal : 0;
+    const std::string& gpus = failure.evidence.gpus;
+    return sanitized_failure(
+        {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
+         cat("rank ", failure.rank, " on ", host, " (node ", node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus),
+             ", pid ", failure.pid, ") ", describe_end(failure.exit_code, signal)),
+         {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
+                  failure.evidence}}});
 }
 
 Verdict loss_verdict(std::string_view node, std::string_view how) {
@@ -21,6 +28,7 @@ Verdict loss_verdict(std::string_view node, std::string_view how) {
 Verdict stop_verdict(const StopRequest& request) {
     const int signal = request.signal;
     const std::string host = printable(request.host);
+    if (request.by_command) return {exit_code::of_signal(signal), cat("stopped by `dlaunchctl stop` on ", host)};
     if (signal == SIGPIPE) return {exit_code::of_signal(signal), cat("stopped: the output on ", host, " was closed")};
     return {exit_code::of_signal(signal), cat("stopped by ", signal_name(signal), " to dlaunch on ", host)};
 }
@@ -32,7 +40,10 @@ int signal_for_ranks(const StopRequest& request) {
 
 Verdict sanitized_failure(const Verdict& verdict) {
     const bool is_failure = verdict.exit_code > 0 && verdict.exit_code < 256;
-    return {is_failure ? verdict.exit_code : exit_code::cannot_run, printable_lines(verdict.reason)};
+    Verdict sanitized = verdict;
+    sanitized.exit_code = is_failure ? verdict.exit_code : exit_code::cannot_run;
+    sanitized.reason = printable_lines(verdict.reason);
+    return sanitized;
 }
 
 std::string printable_lines(std::string_view text) {

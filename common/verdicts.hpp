@@ -6,6 +6,8 @@
 
 namespace dlaunch {
 
+/// "failed with exit code 1", "was killed by SIGSEGV".
+[[nodiscard]] std::string describe_end(int exit_code, int signal);
 [[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
 [[nodiscard]] Verdict loss_verdict(std::string_view node, std::string_view how);
 [[nodiscard]] Verdict stop_verdict(const StopRequest& request);

@@ -1,7 +1,7 @@
 add_library(dlaunch_launcher STATIC
   agent_links.cpp
+  attendance.cpp
   briefing.cpp
-  child_process.cpp
   command_line.cpp
   discovery/discovery.cpp
   discovery/lsf.cpp
@@ -32,12 +32,22 @@ add_library(dlaunch_launcher STATIC
   starters/starter.cpp
   text_file.cpp
   ticket_file.cpp
+  torchrun_options.cpp
 )
 target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(dlaunch main.cpp)
 target_link_libraries(dlaunch PRIVATE dlaunch_launcher)
 
-add_executable(dlaunchctl ctl/diagnosis.cpp ctl/doctor.cpp ctl/examination.cpp ctl/main.cpp)
+add_executable(dlaunchctl
+  ctl/diagnosis.cpp
+  ctl/doctor.cpp
+  ctl/examination.cpp
+  ctl/job_commands.cpp
+  ctl/job_views.cpp
+  ctl/live_job.cpp
+  ctl/main.cpp
+  ctl/table.cpp
+)
 target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher nlohmann_json::nlohmann_json)
 set_target_properties(dlaunch dlaunchctl PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})

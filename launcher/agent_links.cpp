@@ -33,23 +33,28 @@ void AgentLinks::adopt(std::unique_ptr<Link> link) {
 
 void AgentLinks::receive(RemoteRef agent, std::string_view body) {
     agent->pulse.heard();
+    last_heard_ = agent->node;
     const auto message = decode_launch(body);
     if (!message || agent->node.has_value() == std::holds_alternative<Present>(*message)) {
         lose(agent, "it sent a message that this version of dlaunch does not know");
         return;
     }
-    std::visit(Overloaded{[&](const Present& present) { introduce(agent, present); },
-                          [&](const Output& output) {
-                              stirred_ = true;
-                              outlet_.write(output.rank, output.channel, output.bytes);
-                              if (outlet_.congested(output.channel)) agent->link->stream().pause();
-                          },
-                          [&](const Note& note) { outlet_.say(printable_lines(note.text)); },
-                          [&](const Verdict& verdict) {
-                              end(agent, verdict.exit_code == 0 ? Verdict{} : sanitized_failure(verdict));
-                          },
-                          [](const auto&) {}},
-               *message);
+    std::visit(
+        Overloaded{[&](const Present& present) { introduce(agent, present); },
+                   [&](const Output& output) {
+                       stirred_ = true;
+                       outlet_.write(output.rank, output.channel, output.bytes, output.prefix);
+                       if (outlet_.congested(output.channel)) agent->link->stream().pause();
+                   },
+                   [&](const Note& note) { outlet_.say(printable_lines(note.text)); },
+                   [&](const Verdict& verdict) {
+                       end(agent,
+                           Ending{agent->node.value_or(0), verdict.exit_code == 0 ? Verdict{.of_job = verdict.of_job}
+                                                                                  : sanitized_failure(verdict)});
+                   },
+                   [&](const RollCall& count) { outlet_.show_count(printable(count.text, 1000), count.fleeting); },
+                   [&](const auto&) { handlers_.message(agent->node.value_or(0), *message); }},
+        *message);
 }
 
 void AgentLinks::introduce(RemoteRef agent, const Present& present) {
@@ -61,6 +66,7 @@ void AgentLinks::introduce(RemoteRef agent, const Present& present) {
         end(agent, std::nullopt);
         return;
     }
+    if (present.returning) agents_.remove_if([&](const Remote& earlier) { return earlier.node == node; });
     agent->node = static_cast<int>(node);
     agent->link->send(encode_launch(*launch));
 }
@@ -81,18 +87,30 @@ void AgentLinks::beat() {
 void AgentLinks::lose(RemoteRef agent, const std::string& how) {
     const std::optional<int> node = agent->node;
     end(agent,
-        node ? std::optional{loss_verdict(cat("node ", *node, ", ", hosts_[static_cast<std::size_t>(*node)]), how)}
+        node ? std::optional{Ending{
+                   *node, loss_verdict(cat("node ", *node, ", ", hosts_[static_cast<std::size_t>(*node)]), how), true}}
              : std::nullopt);
 }
 
-void AgentLinks::end(RemoteRef agent, const std::optional<Verdict>& verdict) {
+void AgentLinks::end(RemoteRef agent, const std::optional<Ending>& ending) {
     agents_.erase(agent);
-    handlers_.ended(verdict);
+    handlers_.ended(ending);
 }
 
 void AgentLinks::tell_all(const LaunchMessage& message) {
     const std::string frame = encode_launch(message);
     for (const Remote& agent : agents_) agent.link->send(frame);
+}
+
+bool AgentLinks::tell(int node, const LaunchMessage& message) {
+    const auto agent = std::ranges::find(agents_, node, &Remote::node);
+    if (agent != agents_.end()) agent->link->send(encode_launch(message));
+    return agent != agents_.end();
+}
+
+bool AgentLinks::tell_any(const LaunchMessage& message) {
+    return (last_heard_ && tell(*last_heard_, message)) ||
+           (!agents_.empty() && tell(agents_.front().node.value_or(-1), message));
 }
 
 bool AgentLinks::stirred() {

@@ -13,11 +13,20 @@ namespace dlaunch {
 /// The launcher's links to its agents. Their output goes to the outlet, at the pace of its reader.
 class AgentLinks {
 public:
+    struct Ending {
+        int node = 0;
+        Verdict verdict;
+        /// Its agent may yet be alive, and call again.
+        bool lost = false;
+    };
+
     struct Handlers {
         /// An agent has introduced itself. Returns what it is to run, or nothing to turn it away.
         std::function<std::optional<Launch>(int node, const Present&)> present;
         /// A link has ended: with the agent's verdict, with one that says it was lost, or before it was anybody's.
-        std::function<void(const std::optional<Verdict>&)> ended;
+        std::function<void(const std::optional<Ending>&)> ended;
+        /// Whatever is neither output nor about the link.
+        std::function<void(int node, const LaunchMessage&)> message;
     };
 
     AgentLinks(EventLoop& loop, Outlet& outlet, std::vector<std::string> hosts, Duration heartbeat_timeout,
@@ -25,6 +34,10 @@ public:
 
     void adopt(std::unique_ptr<Link> link);
     void tell_all(const LaunchMessage& message);
+    /// False if that node has no link.
+    bool tell(int node, const LaunchMessage& message);
+    /// To the agent that has been heard from most lately.
+    bool tell_any(const LaunchMessage& message);
     void close_all() { agents_.clear(); }
 
     [[nodiscard]] bool empty() const { return agents_.empty(); }
@@ -43,7 +56,7 @@ private:
     void introduce(RemoteRef agent, const Present& present);
     void beat();
     void lose(RemoteRef agent, const std::string& how);
-    void end(RemoteRef agent, const std::optional<Verdict>& verdict);
+    void end(RemoteRef agent, const std::optional<Ending>& ending);
 
     Outlet& outlet_;
     std::vector<std::string> hosts_;
@@ -51,6 +64,7 @@ private:
     Handlers handlers_;
     Timer beat_;
     std::list<Remote> agents_;
+    std::optional<int> last_heard_;
     bool stirred_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "agent/keyboard.hpp"
 #include "common/exec.hpp"
 #include "common/failure.hpp"
 #include "common/interfaces.hpp"
@@ -43,7 +44,9 @@ Briefing::Briefing(const Plan& plan, const Environment& environment)
     launch_ = {.environment = to_assignments(forwarded.overriding),
                .fallback_environment = to_assignments(forwarded.fallback),
                .directory = working_directory(environment),
-               .umask = current_umask()};
+               .umask = current_umask(),
+               .has_input = has_input(),
+               .terminal = find_terminal()};
     if (plan.starter != StarterKind::local) ticket_.addresses = outward_addresses(list_interfaces());
 }
 

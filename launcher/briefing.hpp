@@ -19,6 +19,7 @@ public:
     [[nodiscard]] std::string ticket(bool direct) const;
     [[nodiscard]] Launch launch(int node, Duration join_timeout) const;
 
+    [[nodiscard]] std::string identity() const { return ticket_.identity(); }
     [[nodiscard]] const std::string& secret() const { return ticket_.secret; }
     [[nodiscard]] const std::string& executable() const { return executable_; }
     [[nodiscard]] const std::string& directory() const { return launch_.directory; }

@@ -4,13 +4,17 @@
 #include <set>
 #include <utility>
 
+#include "agent/control_port.hpp"
 #include "agent/embedded_daemon.hpp"
 #include "agent/farewell.hpp"
 #include "agent/job_signals.hpp"
+#include "agent/keyboard.hpp"
 #include "common/failure.hpp"
+#include "common/overloaded.hpp"
 #include "common/verdicts.hpp"
 #include "common/version.hpp"
 #include "launcher/agent_links.hpp"
+#include "launcher/attendance.hpp"
 #include "launcher/briefing.hpp"
 #include "launcher/starter_pool.hpp"
 #include "launcher/ticket_file.hpp"
@@ -18,6 +22,7 @@
 namespace dlaunch {
 namespace {
 
+constexpr Duration first_count = 500ms;
 constexpr Duration first_roll_call = 2s;
 constexpr Duration roll_call_interval = 5s;
 /// For an agent whose ranks have ended to send its last output, and for a starter to notice that it has exited.
@@ -25,14 +30,16 @@ constexpr Duration last_words = 3s;
 
 class FanOut {
 public:
-    FanOut(const Plan& plan, const Options& options, const Environment& environment)
+    FanOut(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files)
         : plan_{plan},
+          started_{files.started},
           briefing_{plan, environment},
           key_{briefing_.secret()},
           console_{loop_, [this](const StopRequest& request) { stop(request); }},
-          farewell_{loop_, console_, plan.spec.shutdown_timeout},
+          farewell_{loop_, console_, plan.spec.shutdown_timeout, std::move(files)},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
-                   [this](const NudgeRanks& order) { links_.tell_all(order); }},
+                   [this](const NudgeRanks& order) { links_.tell_all(order); }, plan.spec.stop_signals},
+          keyboard_{loop_, [this](const Input& input) { links_.tell(input_node_, input); }},
           daemon_{loop_,
                   briefing_.open_port(),
                   key_,
@@ -45,14 +52,23 @@ public:
                  names_of(plan.hosts),
                  plan.spec.heartbeat_timeout,
                  {.present = [this](int node, const Present& present) { return welcome(node, present); },
-                  .ended = [this](const std::optional<Verdict>& verdict) { agent_ended(verdict); }}},
-          starters_{loop_,
-                    plan,
-                    environment,
-                    raise_descriptor_limit(),
-                    {.failed = [this](const Verdict& verdict) { end_with(verdict); },
-                     .emptied = [this] { leave_if_done(); }}} {
-        for (int node = 0; node < plan.spec.members; ++node) missing_.insert(node);
+                  .ended = [this](const std::optional<AgentLinks::Ending>& ending) { agent_ended(ending); },
+                  .message = [this](int node, const LaunchMessage& message) { hear(node, message); }}},
+          starters_{
+              loop_,
+              plan,
+              environment,
+              raise_descriptor_limit(),
+              {.failed = [this](const Verdict& verdict, const std::set<int>& nodes) { starter_failed(verdict, nodes); },
+               .emptied = [this] { leave_if_done(); }}},
+          control_{loop_,
+                   plan.spec,
+                   "launcher",
+                   briefing_.identity(),
+                   {.describe = [this](JobCard& card) { fill_in(card); },
+                    .ask = [this](const Query& query) { return links_.tell_any(query); },
+                    .stop = [this](const StopRequest& request) { stop(request); }}},
+          attendance_{static_cast<int>(plan.hosts.size()), plan.spec.members, plan.spec.recovery} {
         daemon_.server()->offer(Service::launcher, [this](Caller caller) {
             if (caller.has_key) links_.adopt(caller.welcome());
         });
@@ -66,7 +82,7 @@ public:
             return command.direct || !needs_ticket_file(plan_.starter) ? briefing_.ticket(command.direct) : "";
         });
         key_.prepare();  // While the starters are busy.
-        if (!verdict_) await_agents(first_roll_call);
+        if (!verdict_) call_roll();
     }
 
     int run() {
@@ -75,30 +91,41 @@ public:
     }
 
 private:
-    void await_agents(Duration interval) {
-        roll_call_.at(std::min(Clock::now() + interval, join_deadline_), [this] {
-            const std::vector<std::string> hosts = names_of(plan_.hosts, missing_);
-            const std::string words = starters_.latest_words();
-            const std::string status =
-                cat(plan_.hosts.size() - missing_.size(), " of ", plan_.hosts.size(),
-                    " nodes joined; missing: ", list_some(hosts), words.empty() ? "" : cat(" (", words, ')'));
-            if (Clock::now() >= join_deadline_) {
-                end_with({exit_code::deadline, cat("--join-timeout passed: ", status, "; check that ",
-                                                   name_of(plan_.starter), " can start a program there")});
-                return;
-            }
-            const Duration waited = std::chrono::round<std::chrono::seconds>(Clock::now() - started_);
-            if (plan_.spec.verbosity >= 0) console_.say(cat("waiting for ", describe(waited), ": ", status));
-            await_agents(roll_call_interval);
-        });
+    /// After every arrival, and every second for a terminal's live count.
+    void call_roll() {
+        const TimePoint now = Clock::now();
+        if (ending_ || !attendance_.gathering() || (now >= join_deadline_ && attendance_.enough_have_come())) {
+            roll_call_.cancel();
+            console_.show_count("", true);
+            return;
+        }
+        const bool too_early = now < std::min(started_ + first_count, join_deadline_);
+        roll_call_.at(std::min({too_early ? started_ + first_count : now + 1s,
+                                next_roll_call_ > now ? next_roll_call_ : never, join_deadline_}),
+                      [this] { call_roll(); });
+        if (too_early) return;
+
+        const std::set<int>& missing = attendance_.missing();
+        const std::string words = starters_.latest_words();
+        const std::string status = cat(attendance_.present(), " of ", plan_.hosts.size(),
+                                       " nodes joined; missing: ", list_some(names_of(plan_.hosts, missing)),
+                                       words.empty() ? "" : cat(" (", words, ')'));
+        if (now >= join_deadline_) {
+            end_with({exit_code::deadline, cat("--join-timeout passed: ", status, "; check that ",
+                                               name_of(plan_.starter), " can start a program there")});
+            return;
+        }
+        const bool fleeting = now < next_roll_call_;
+        if (!fleeting) next_roll_call_ = now + roll_call_interval;
+        const Duration waited = std::chrono::round<std::chrono::seconds>(now - started_);
+        if (plan_.spec.verbosity >= 0)
+            console_.show_count(cat("waiting for ", describe(waited), ": ", status), fleeting);
     }
 
     std::optional<Launch> welcome(int node, const Present& present) {
-        if (verdict_ || missing_.erase(node) == 0) return std::nullopt;
-        if (missing_.empty()) {
-            roll_call_.cancel();
-            ticket_file_.reset();
-        }
+        if (verdict_ || !attendance_.arrive(node, present.returning)) return std::nullopt;
+        if (attendance_.missing().empty()) ticket_file_.reset();
+        call_roll();
         starters_.agent_called(node);
         if (!are_compatible(present.version, version)) {
             end_with({exit_code::cannot_run,
@@ -107,7 +134,35 @@ private:
             return std::nullopt;
         }
         // Just after the launcher's own deadline, which can name the hosts and quote the starter.
-        return briefing_.launch(node, time_until(join_deadline_, Clock::now()) + 250ms);
+        const Duration left = time_until(join_deadline_, Clock::now()) + 250ms;
+        Launch launch = briefing_.launch(node, plan_.spec.recovery.expects_losses() ? plan_.spec.join_timeout : left);
+        launch.phases = {{"start_agent", (Clock::now() - started_) / 1us}};
+        if (present.returning) launch.spec.node_rank.reset();
+        return launch;
+    }
+
+    void hear(int node, const LaunchMessage& message) {
+        std::visit(Overloaded{[&](const InputWanted&) {
+                                  input_node_ = node;
+                                  keyboard_.request();
+                              },
+                              [&](const Progress& progress) { note_progress(node, progress); },
+                              [&](const RankNews& news) { control_.pass_on(news); }, [](const auto&) {}},
+                   message);
+    }
+
+    void note_progress(int node, Progress progress) {
+        if (progress.attempt < progress_.attempt || (progress.attempt == progress_.attempt && node != 0)) return;
+        if (progress.attempt > 0 && !progress_.phases.empty()) progress.phases = progress_.phases;
+        progress_ = std::move(progress);
+        attendance_.job_started();
+        call_roll();
+    }
+
+    void fill_in(JobCard& card) const {
+        card.state = progress_.attempt < 0 ? "waiting" : "running";
+        if (ending_ || stopped_) card.state = "stopping";
+        card.progress = progress_;
     }
 
     void stop(const StopRequest& request) {
@@ -115,7 +170,7 @@ private:
         if (!stopped_) stopped_ = stop_verdict(request);
         impatient_ |= request.kill;
         links_.tell_all(request);
-        if (!missing_.empty()) end_with(*stopped_);
+        if (attendance_.gathering()) end_with(*stopped_);
         // The agents may be cut off from a standing daemon, or silent, and then no verdict would ever come.
         if (!patience_.pending() || request.kill) wait_for_links(request.kill ? last_words : grace());
     }
@@ -127,8 +182,21 @@ private:
         wait_for_links(last_words);
     }
 
-    void agent_ended(const std::optional<Verdict>& verdict) {
-        if (verdict) end_with(*verdict);
+    void starter_failed(const Verdict& verdict, const std::set<int>& nodes) {
+        if (ending_ || nodes.empty() || !attendance_.can_do_without(nodes)) {
+            end_with(verdict);
+        } else if (plan_.spec.verbosity >= 0) {
+            console_.say(cat("warning: ", verdict.reason, "\nthe job goes on without it"));
+        }
+    }
+
+    void agent_ended(const std::optional<AgentLinks::Ending>& ending) {
+        if (ending && (ending_ || ending->verdict.of_job || !attendance_.can_do_without({ending->node}))) {
+            end_with(ending->verdict);
+        } else if (ending && !ending->lost && ending->verdict.exit_code < exit_code::of_signal(0)) {
+            // The daemon tells of nodes that were lost or told to stop.
+            console_.say("warning: " + ending->verdict.reason);
+        }
         leave_if_done();
     }
 
@@ -137,11 +205,11 @@ private:
         if (std::exchange(ending_, true)) return;
         if (!verdict_) verdict_ = verdict;
         // Before every agent has come, the daemon knows less than the launcher does.
-        ended_here_ = !missing_.empty() && !decided_;
+        ended_here_ = attendance_.gathering() && !decided_;
         roll_call_.cancel();
         starters_.cancel_pending();
         links_.tell_all(verdict);
-        wait_for_links(missing_.empty() ? grace() : last_words);
+        wait_for_links(attendance_.gathering() ? last_words : grace());
         soon_.soon([this] { leave_if_done(); });
     }
 
@@ -168,7 +236,7 @@ private:
         if (!verdict_ || !links_.empty()) return;
         if (!std::exchange(announced_, true)) {
             const bool stop_wins = stopped_ && stopped_->exit_code != verdict_->exit_code;
-            farewell_.announce(stop_wins ? *stopped_ : *verdict_, true);
+            farewell_.announce(plan_.spec.job_id, stop_wins ? *stopped_ : *verdict_, progress_, Farewell::Voice::whole);
             ticket_file_.reset();
             starters_.end_disposable();
             // Other starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.
@@ -182,20 +250,25 @@ private:
     }
 
     const Plan& plan_;
+    TimePoint started_;
     Briefing briefing_;
     Key key_;
     EventLoop loop_;
     Console console_;
     Farewell farewell_;
     JobSignals signals_;
+    Keyboard keyboard_;
     EmbeddedDaemon daemon_;
     AgentLinks links_;
     StarterPool starters_;
+    ControlPort control_;
+    Attendance attendance_;
     std::optional<TicketFile> ticket_file_;
 
-    TimePoint started_ = Clock::now();
     TimePoint join_deadline_ = started_ + plan_.spec.join_timeout;
-    std::set<int> missing_;
+    TimePoint next_roll_call_ = started_ + first_roll_call;
+    int input_node_ = 0;
+    Progress progress_;
     std::optional<Verdict> verdict_;
     std::optional<Verdict> stopped_;
     bool decided_ = false;
@@ -211,9 +284,9 @@ private:
 
 }  // namespace
 
-int run_fan_out(const Plan& plan, const Options& options, const Environment& environment) {
-    hold_job_signals();
-    return FanOut{plan, options, environment}.run();
+int run_fan_out(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files) {
+    hold_job_signals(plan.spec.stop_signals);
+    return FanOut{plan, options, environment, std::move(files)}.run();
 }
 
 }  // namespace dlaunch

@@ -23,9 +23,13 @@ int run(const std::vector<std::string>& arguments) {
         return run_launched_agent({arguments.begin() + 1, arguments.end()});
 
     Surroundings around = look_around();
+    ReportFiles files{.error_file = lookup(around.environment, "TORCHELASTIC_ERROR_FILE").value_or("")};
     const CommandLine line = read_command_line(arguments, around.environment);
     if (line.settings.contains("help")) return print(help_text());
     if (line.settings.contains("version")) return print(cat("dlaunch ", version, '\n'));
+
+    if (const auto shell = line.settings.find("print-completion"); shell != line.settings.end())
+        return print(completion_script(shell->second.back().value));
 
     const Options options = interpret(line, around.environment);
     const std::string secret = options.secret_file.empty() ? "" : read_secret_file(options.secret_file);
@@ -34,14 +38,16 @@ int run(const std::vector<std::string>& arguments) {
         return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));
     }
 
+    files.report = options.report;
+    files.check();
     TaskExchange exchange{around.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, around, [&](TaskGroup& tasks) { exchange.consult(tasks); });
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) write_all(STDERR_FILENO, cat("dlaunch: warning: ", warning, '\n'));
     }
     if (!secret.empty()) plan.spec.meeting.secret = secret;
-    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, around.environment);
-    return run_peer_agent(std::move(plan.spec), std::move(around.environment));
+    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, around.environment, std::move(files));
+    return run_peer_agent(plan.spec, std::move(around.environment), std::move(files));
 }
 
 }  // namespace

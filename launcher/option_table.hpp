@@ -13,7 +13,7 @@ struct OptionInfo {
     std::string_view value;
     std::string_view help;
     char letter = 0;
-    /// torchrun has it too, so PET_* can set it.
+    /// torchrun has it too.
     bool torchrun = false;
     /// Starts a section of the help.
     std::string_view heading;
@@ -22,5 +22,7 @@ struct OptionInfo {
 [[nodiscard]] std::span<const OptionInfo> option_table();
 
 [[nodiscard]] std::string help_text();
+/// For bash, zsh or tcsh. Throws a Failure.
+[[nodiscard]] std::string completion_script(std::string_view shell);
 
 }  // namespace dlaunch

@@ -3,112 +3,33 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <set>
 
 #include "common/failure.hpp"
+#include "launcher/setting_reader.hpp"
 #include "launcher/text_file.hpp"
+#include "launcher/torchrun_options.hpp"
 
 namespace dlaunch {
 namespace {
 
 constexpr std::array<std::string_view, 7> starter_names{"auto", "local", "ssh", "srun", "pbsdsh", "blaunch", "qrsh"};
 
-[[noreturn]] void reject(const Setting& setting, std::string_view wanted) {
-    reject_input(setting.origin, " takes ", wanted, ", not ", quote(setting.value));
-}
-
-int to_number(const Setting& setting, int least, int most, std::string_view otherwise = "") {
-    const auto number = parse_integer(trim(setting.value));
-    if (!number || *number < least || *number > most)
-        reject(setting, cat("a number from ", least, " to ", most, otherwise));
-    return static_cast<int>(*number);
-}
-
-Duration to_duration(const Setting& setting, Duration least) {
-    const auto duration = parse_duration(setting.value);
-    if (!duration || *duration < least) {
-        reject(setting, cat("a time such as 30, 500ms or 5m", least > 0ms ? cat(", at least ", describe(least)) : ""));
-    }
-    return *duration;
-}
-
-/// Typed access to the settings. Of a repeated option, the last counts.
-class Reader {
-public:
-    explicit Reader(const CommandLine& line) : line_{line} {}
-
-    [[nodiscard]] std::vector<Setting> all(std::string_view name) const {
-        const auto found = line_.settings.find(name);
-        return found == line_.settings.end() ? std::vector<Setting>{} : found->second;
-    }
-
-    [[nodiscard]] const Setting* last(std::string_view name) const {
-        const auto found = line_.settings.find(name);
-        return found == line_.settings.end() ? nullptr : &found->second.back();
-    }
-
-    /// An empty value is nearly always an unset shell variable, and must not quietly mean "not given".
-    [[nodiscard]] std::string text(std::string_view name, std::string_view otherwise = "") const {
-        const Setting* setting = last(name);
-        if (setting != nullptr && setting->value.empty())
-            reject_input(setting->origin, " is empty; is a shell variable unset?");
-        return setting != nullptr ? setting->value : std::string{otherwise};
-    }
-
-    [[nodiscard]] bool is_on(std::string_view name) const {
-        const Setting* setting = last(name);
-        const std::string value = setting != nullptr ? lower_case(setting->value) : "0";
-        if (const auto number = parse_integer(value)) return *number != 0;
-        if (value != "true" && value != "false") reject(*setting, "no value, or 0 or 1");
-        return value == "true";
-    }
-
-    [[nodiscard]] std::optional<int> number(std::string_view name, int least, int most) const {
-        const Setting* setting = last(name);
-        return setting != nullptr ? std::optional{to_number(*setting, least, most)} : std::nullopt;
-    }
-
-    void duration(std::string_view name, Duration least, Duration& value) const {
-        if (const Setting* setting = last(name)) value = to_duration(*setting, least);
-    }
-
-    [[nodiscard]] std::optional<std::size_t> choice(std::string_view name,
-                                                    const std::vector<std::string>& choices) const {
-        const Setting* setting = last(name);
-        if (setting == nullptr) return std::nullopt;
-        const auto found = std::ranges::find(choices, setting->value);
-        if (found == choices.end()) reject(*setting, cat("one of ", join(choices, ", ")));
-        return static_cast<std::size_t>(found - choices.begin());
-    }
-
-    [[nodiscard]] std::optional<Endpoint> endpoint(std::string_view name) const {
-        const Setting* setting = last(name);
-        if (setting == nullptr) return std::nullopt;
-        auto endpoint = Endpoint::parse(trim(setting->value));
-        if (!endpoint) reject(*setting, "HOST, HOST:PORT or [IPV6]:PORT");
-        return endpoint;
-    }
-
-    [[nodiscard]] std::string host(std::string_view name) const {
-        const auto parsed = endpoint(name);
-        if (parsed && parsed->port) reject(*last(name), "a host with no port");
-        return parsed ? parsed->host : "";
-    }
-
-private:
-    const CommandLine& line_;
-};
-
-void read_size(const Reader& reader, Options& options) {
+void read_size(const SettingReader& reader, Options& options) {
     if (const Setting* nnodes = reader.last("nnodes")) {
         const std::vector<std::string> bounds = split(nnodes->value, ':');
-        if (bounds.size() > 2 || bounds.front() != bounds.back())
-            reject(*nnodes, "one number (jobs have a fixed size)");
-        options.nnodes = to_number({bounds.front(), nnodes->origin}, 1, most_members);
+        if (bounds.size() > 2) reject(*nnodes, "N or MIN:MAX");
+        const int least = to_number({bounds.front(), nnodes->origin}, 1, most_members);
+        const int most = to_number({bounds.back(), nnodes->origin}, 1, most_members);
+        if (least > most) reject(*nnodes, "MIN:MAX with the smaller first");
+        options.nnodes = most;
+        if (least < most) options.spec.recovery.least_members = least;
     }
     if (const Setting* nproc = reader.last("nproc-per-node")) {
         using enum RankCount::Rule;
         RankCount& ranks = options.spec.ranks;
         options.nproc_given = true;
+        if (nproc->value == "xpu") reject_input("dlaunch cannot count XPUs; give ", nproc->origin, " a number");
         if (nproc->value == "gpu" || nproc->value == "cpu") {
             ranks.rule = nproc->value == "gpu" ? gpus : cpus;
         } else if (nproc->value == "auto") {
@@ -125,7 +46,7 @@ void read_size(const Reader& reader, Options& options) {
     options.nproc_given = true;
 }
 
-void read_binding(const Reader& reader, Options& options) {
+void read_binding(const SettingReader& reader, Options& options) {
     using Gpus = BindingPolicy::Gpus;
     BindingPolicy& policy = options.spec.binding;
     policy.gpus = static_cast<Gpus>(
@@ -138,7 +59,7 @@ void read_binding(const Reader& reader, Options& options) {
     options.spec.errors_are_fatal = !reader.is_on("no-checks");
 }
 
-void read_program(const Reader& reader, const CommandLine& line, Program& program) {
+void read_program(const SettingReader& reader, const CommandLine& line, Program& program) {
     if (line.program.empty() || line.program.front().empty()) {
         reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
     }
@@ -148,6 +69,7 @@ void read_program(const Reader& reader, const CommandLine& line, Program& progra
     if (reader.is_on("module") && reader.is_on("no-python")) reject_input("-m and --no-python exclude each other");
     if (reader.is_on("module")) program.kind = Program::Kind::module;
     if (reader.is_on("no-python")) program.kind = Program::Kind::executable;
+    if (reader.is_on("run-path")) program.kind = Program::Kind::python_file;
 }
 
 void add_variable(const Setting& setting, const Environment& environment, Environment& extra) {
@@ -176,7 +98,7 @@ std::string plain_assignment(std::string_view line) {
     return cat(trim(line.substr(0, equals)), '=', value);
 }
 
-std::vector<std::string> read_extra_environment(const Reader& reader, const Environment& environment) {
+std::vector<std::string> read_extra_environment(const SettingReader& reader, const Environment& environment) {
     Environment extra;
     for (const Setting& file : reader.all("env-file")) {
         int number = 0;
@@ -191,7 +113,7 @@ std::vector<std::string> read_extra_environment(const Reader& reader, const Envi
     return to_assignments(extra);
 }
 
-void read_network(const Reader& reader, AgentSpec& spec) {
+void read_network(const SettingReader& reader, AgentSpec& spec) {
     if (const auto port = reader.number("master-port", 0, UINT16_MAX - 1); port.value_or(0) != 0) {
         spec.master_port = static_cast<std::uint16_t>(*port);
     }
@@ -208,7 +130,7 @@ void read_network(const Reader& reader, AgentSpec& spec) {
     }
 }
 
-void read_timeouts(const Reader& reader, const Environment& environment, AgentSpec& spec) {
+void read_timeouts(const SettingReader& reader, const Environment& environment, AgentSpec& spec) {
     const std::string torchrun_variable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
     if (const auto value = lookup(environment, torchrun_variable);
         value && reader.last("shutdown-timeout") == nullptr) {
@@ -217,10 +139,50 @@ void read_timeouts(const Reader& reader, const Environment& environment, AgentSp
     reader.duration("shutdown-timeout", 0ms, spec.shutdown_timeout);
     reader.duration("join-timeout", 100ms, spec.join_timeout);
     reader.duration("heartbeat-timeout", 100ms, spec.heartbeat_timeout);
-    spec.max_restarts = reader.number("max-restarts", 0, INT_MAX - 1).value_or(0);
+    for (auto [name, time] :
+         {std::pair{"stall-warning", &spec.stall_warning}, std::pair{"hang-timeout", &spec.hang_timeout}}) {
+        const std::string text = reader.text(name);
+        if (text == "off" || parse_duration(text) == 0ms) {
+            *time = {};
+        } else {
+            reader.duration(name, 100ms, *time);
+        }
+    }
 }
 
-void read_way_to_start(const Reader& reader, Options& options) {
+void read_recovery(const SettingReader& reader, AgentSpec& spec) {
+    Recovery& recovery = spec.recovery;
+    spec.max_restarts = reader.number("max-restarts", 0, INT_MAX - 1).value_or(0);
+    recovery.spares = reader.number("spares", 0, most_members - 1).value_or(0);
+    recovery.member_multiple = reader.number("node-multiple", 1, most_members).value_or(1);
+    std::set<int> codes;
+    for (const Setting& setting : reader.all("no-restart-on")) {
+        for (const std::string& code : split(setting.value, ','))
+            codes.insert(to_number({code, setting.origin}, 1, 255, ", or several with commas"));
+    }
+    recovery.no_restart_on.assign(codes.begin(), codes.end());
+
+    for (const Setting& setting : reader.all("preload")) {
+        for (const std::string& module : split(setting.value, ',')) {
+            const std::string_view name = trim(module);
+            if (name.empty() || name.find_first_of(" /") != std::string_view::npos)
+                reject(setting, "Python modules, as in torch,transformers");
+            spec.preload.emplace_back(name);
+        }
+    }
+}
+
+void read_streams(const SettingReader& reader, Options& options) {
+    AgentSpec& spec = options.spec;
+    spec.output.label = reader.is_on("label");
+    if (const Setting* rank = reader.last("stdin-rank"))
+        spec.stdin_rank =
+            rank->value == "none" ? std::nullopt : std::optional{to_number(*rank, 0, INT_MAX, " or none")};
+    spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
+    options.report = reader.text("report");
+}
+
+void read_way_to_start(const SettingReader& reader, Options& options) {
     options.hostfile = reader.text("hostfile");
     options.hosts = reader.text("hosts");
     options.include = reader.text("include");
@@ -234,10 +196,10 @@ void read_way_to_start(const Reader& reader, Options& options) {
 
     options.node_rank = reader.number("node-rank", 0, most_members - 1);
     options.master_addr = reader.host("master-addr");
-    // torchrun's own default for it is the empty string, and scripts pass that on.
-    if (const Setting* endpoint = reader.last("rdzv-endpoint"); endpoint != nullptr && !endpoint->value.empty()) {
-        options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
-    }
+    if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
+    if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
+        reject_input("dlaunch has no ", printable(backend),
+                     " back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or --daemon");
     options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
     options.daemon = reader.endpoint("daemon");
     options.secret_file = reader.text("secret-file");
@@ -249,18 +211,20 @@ void read_way_to_start(const Reader& reader, Options& options) {
 std::string_view name_of(StarterKind kind) { return starter_names.at(static_cast<std::size_t>(kind)); }
 
 Options interpret(const CommandLine& line, const Environment& environment) {
-    const Reader reader{line};
+    const SettingReader reader{line};
     Options options;
     AgentSpec& spec = options.spec;
     read_size(reader, options);
     read_binding(reader, options);
     read_way_to_start(reader, options);
     read_network(reader, spec);
+    read_torchrun_options(reader, environment, options);
     read_timeouts(reader, environment, spec);
+    read_recovery(reader, spec);
+    read_streams(reader, options);
     read_program(reader, line, spec.program);
     spec.extra_environment = read_extra_environment(reader, environment);
     spec.role = reader.text("role", spec.role);
-    spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
     spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(options.per_node ? 1 : 0) == 0;
 
     const std::size_t dry_run = reader.choice("dry-run", {"0", "1", "text", "json"}).value_or(0);

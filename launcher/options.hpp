@@ -18,6 +18,7 @@ struct Options {
     /// The part that reaches every agent as it stands.
     AgentSpec spec;
 
+    /// The most, for an elastic job.
     std::optional<int> nnodes;
     bool nproc_given = false;
     bool per_node = false;
@@ -33,8 +34,14 @@ struct Options {
     std::string master_addr;
     std::optional<Endpoint> rdzv_endpoint;
     bool c10d = false;
+    /// Whether this peer holds the endpoint, if --rdzv-conf says.
+    std::optional<bool> is_host;
     std::optional<Endpoint> daemon;
     std::string secret_file;
+
+    std::string report;
+    /// About options that were accepted and have no effect.
+    std::vector<std::string> warnings;
 
     enum class DryRun { no, text, json } dry_run = DryRun::no;
 };

@@ -6,6 +6,7 @@
 #include "common/greeting.hpp"
 #include "common/random.hpp"
 #include "launcher/host_filter.hpp"
+#include "rendezvousd/lineup.hpp"
 
 namespace dlaunch {
 namespace {
@@ -19,6 +20,19 @@ bool asks_to_be_peer(const Options& options) {
            (options.daemon && !options.spec.job_id.empty());
 }
 
+bool needs_other_nodes(const Options& options) {
+    const Recovery& recovery = options.spec.recovery;
+    return (options.nnodes > 1 && recovery.least_members != 1) || recovery.spares > 0;
+}
+
+void check_multiple(const AgentSpec& spec) {
+    const Recovery& recovery = spec.recovery;
+    const int least = recovery.elastic() ? recovery.least_members : spec.members;
+    if (JobSize{least, spec.members, recovery.member_multiple}.usable(spec.members) > 0) return;
+    reject_input("--node-multiple is ", recovery.member_multiple, ", but the job can have only ", least,
+                 least < spec.members ? cat(" to ", spec.members) : "", " nodes; change one of the two");
+}
+
 bool is_nested(const Environment& environment) {
     return lookup(environment, "DLAUNCH_JOB_ID") &&
            lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
@@ -26,8 +40,8 @@ bool is_nested(const Environment& environment) {
 
 Plan follow_rules(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
     if (options.standalone) {
-        if (options.nnodes > 1)
-            reject_input("--standalone means this node only, but --nnodes is above 1; leave one out");
+        if (needs_other_nodes(options))
+            reject_input("--standalone means this node only, but --nnodes or --spares asks for more; leave one out");
         return plan_alone(options, around, "--standalone was given");
     }
     if (!options.nnodes && options.node_rank.value_or(0) == 0 && !asks_for_fan_out(options) &&
@@ -73,13 +87,16 @@ void add_warnings(const Options& options, const Surroundings& around, Plan& plan
 Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
     Plan plan = follow_rules(options, around, consult);
     plan.spec.scheduler_job = scheduler_job(around.environment);
+    check_multiple(plan.spec);
+    extend(plan.warnings, options.warnings);
     add_warnings(options, around, plan);
     return plan;
 }
 
 Plan plan_alone(const Options& options, const Surroundings& around, std::string why) {
-    if (options.nnodes && *options.nnodes > 1) {
-        reject_input("--nnodes ", *options.nnodes, ", but nothing says where the other nodes are. Use one of:\n",
+    if (needs_other_nodes(options)) {
+        reject_input(options.nnodes > 1 ? cat("--nnodes ", options.nnodes.value_or(1)) : "--spares",
+                     ", but nothing says where the other nodes are. Use one of:\n",
                      "  --hosts a,b or --hostfile FILE       start them over ssh\n",
                      "  --launcher local                     run them all on this machine\n",
                      "  --node-rank N --master-addr HOST     with one dlaunch on each node\n",
@@ -89,6 +106,7 @@ Plan plan_alone(const Options& options, const Surroundings& around, std::string 
     }
     Plan plan{.source = "local", .why = std::move(why), .spec = options.spec};
     AgentSpec& spec = plan.spec;
+    spec.recovery.least_members = 0;
     Host host{.name = "localhost"};
     if (!options.include.empty() || !options.exclude.empty()) {
         // DeepSpeed's way to choose GPUs on one machine: --include localhost:0,2.

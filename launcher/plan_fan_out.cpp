@@ -60,14 +60,20 @@ void choose_allocated_hosts(const Options& options, const Surroundings& around, 
     plan.spec.slurm_variables = allocation.scheduler == "slurm";
 }
 
-void keep_nnodes(const Options& options, Plan& plan) {
-    if (!options.nnodes) return;
-    if (*options.nnodes > std::ssize(plan.hosts)) {
-        reject_input("--nnodes is ", *options.nnodes, ", but there ", plan.hosts.size() == 1 ? "is only " : "are only ",
-                     count_of(std::ssize(plan.hosts), "host"), " (", list_some(names_of(plan.hosts)),
-                     "); ask for more, or lower it");
+/// Keeps the hosts that the job and its spares need, and returns how many of them are not spares.
+int keep_nnodes(const Options& options, Plan& plan) {
+    const Recovery& recovery = options.spec.recovery;
+    const int available = static_cast<int>(plan.hosts.size()) - recovery.spares;
+    const int least = recovery.elastic() ? recovery.least_members : options.nnodes.value_or(1);
+    if (least > available) {
+        reject_input("--nnodes is ", recovery.elastic() ? "at least " : "", least,
+                     recovery.spares > 0 ? cat(" and --spares ", recovery.spares) : "", ", but there ",
+                     plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"), " (",
+                     list_some(names_of(plan.hosts)), "); ask for more, or lower it");
     }
-    plan.hosts.resize(static_cast<std::size_t>(*options.nnodes));
+    const int members = std::min(options.nnodes.value_or(available), available);
+    plan.hosts.resize(static_cast<std::size_t>(members) + static_cast<std::size_t>(recovery.spares));
+    return members;
 }
 
 }  // namespace
@@ -83,7 +89,9 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
     } else if (options.launcher == StarterKind::local) {
         plan.source = "local";
         plan.why = "--launcher local was given";
-        plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)), {.name = around.host});
+        plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
+                              static_cast<std::size_t>(options.spec.recovery.spares),
+                          {.name = around.host});
     } else {
         allocation = find_allocation(around);
         if (!allocation)
@@ -93,13 +101,13 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
             locate_in_allocation(plan, allocation);
     }
     plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
-    keep_nnodes(options, plan);
 
     AgentSpec& spec = plan.spec;
-    spec.members = static_cast<int>(plan.hosts.size());
+    spec.members = keep_nnodes(options, plan);
+    spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     if (plan.starter == StarterKind::srun) spec.slurm_variables = true;
-    for (int node = 0; node < spec.members; ++node) {
+    for (int node = 0; node < std::ssize(plan.hosts); ++node) {
         plan.nodes.push_back(
             {plan.hosts[static_cast<std::size_t>(node)].name, fixed_count(spec_for_node(plan, node).ranks)});
     }
@@ -109,9 +117,10 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
 
     // A script that already holds its one node's CPUs and GPUs has nothing to start. salloc's shell may not.
     const bool holds_node = plan.source != "slurm" || lookup(around.environment, "SLURMD_NODENAME");
-    if (spec.members == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
+    if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
         spec = spec_for_node(plan, 0);
         spec.meeting.hosting = Meeting::Hosting::alone;
+        spec.recovery.least_members = 0;
         plan.mode = Plan::Mode::alone;
         plan.why += "; its one node is this one";
     }
@@ -121,11 +130,11 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
 
 AgentSpec spec_for_node(const Plan& plan, int node) {
     AgentSpec spec = plan.spec;
-    spec.node_rank = node;
+    if (node < spec.members) spec.node_rank = node;
     spec.meeting.hosting = Meeting::Hosting::elsewhere;
     apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
     if (plan.starter == StarterKind::local && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
-        spec.gpu_share = {node, spec.members};
+        spec.gpu_share = {node, static_cast<int>(plan.hosts.size())};
     }
     return spec;
 }

@@ -44,6 +44,7 @@ public:
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
         auto tasks = find_tasks(around_);
         if (tasks && tasks->source == "mpi" && tasks->size > 1 && consult) consult(*tasks);
+        spec_.shares_output = tasks && tasks->size > 1;
         if (tasks && is_the_job(*tasks)) {
             take_from_tasks(*tasks);
         } else {
@@ -53,7 +54,7 @@ public:
             reject_input("--node-rank is ", spec_.node_rank.value_or(0), ", but the job has ",
                          count_of(spec_.members, "node"), " and they count from 0; give the right --nnodes");
         }
-        if (spec_.members == 1 && spec_.job_id.empty()) spec_.job_id = random_hex(8);
+        if (is_only_agent() && spec_.job_id.empty()) spec_.job_id = random_hex(8);
         choose_meeting(static_cast<bool>(consult));
         return std::move(plan_);
     }
@@ -70,10 +71,21 @@ private:
                          ") whose variables do not give the job's size; add --nnodes");
         }
         const int nodes = tasks.crowded ? static_cast<int>(tasks.hosts.size()) : tasks.size;
-        if (!options_.nnodes || options_.nnodes == nodes || nodes == 0) return true;
+        const Recovery& recovery = spec_.recovery;
+        if (tasks.crowded && recovery.expects_losses()) {
+            reject_input(
+                "--spares and --nnodes MIN:MAX need one dlaunch per node, but this is one of several tasks on one (",
+                tasks.evidence, "); start one task per node");
+        }
+        if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
         if (!tasks.crowded && (names_meeting() || options_.node_rank || options_.nnodes == 1)) return false;
-        reject_input("--nnodes is ", *options_.nnodes, ", but this is one of ", count_of(tasks.size, "task"), " on ",
-                     count_of(nodes, "node"), " (", tasks.evidence, "); leave --nnodes out, or start as many nodes");
+        // The tasks that are left over are spares.
+        if (!tasks.crowded &&
+            nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)
+            return true;
+        reject_input("--nnodes is ", *options_.nnodes, recovery.spares > 0 ? " beside the spares" : "",
+                     ", but this is one of ", count_of(tasks.size, "task"), " on ", count_of(nodes, "node"), " (",
+                     tasks.evidence, "); leave --nnodes out, or start as many nodes");
     }
 
     void take_from_tasks(const TaskGroup& tasks) {
@@ -81,6 +93,8 @@ private:
         plan_.why = cat("this is a task that was started with the others (", tasks.evidence, ')');
         spec_.members =
             tasks.size > 0 ? tasks.size : options_.nnodes.value_or(1) * (tasks.crowded ? tasks.tasks_here : 1);
+        const int agents = spec_.members;
+        if (!tasks.crowded && tasks.size > 0) set_spares_aside(agents);
         if (spec_.job_id.empty()) spec_.job_id = tasks.job_id;
         spec_.meeting.secret = tasks.secret;
         spec_.meeting.allocation = tasks.hosts;
@@ -95,11 +109,11 @@ private:
             spec_.tasks_here = tasks.tasks_here;
             spec_.node_rank = tasks.node;
             spec_.ranks = {RankCount::Rule::given, 1};
-        } else if (!spec_.node_rank) {
+        } else if (!spec_.node_rank && tasks.rank < spec_.members) {
             // With one task on each node, a task's rank is its node's: mpirun and srun can both reorder them.
             spec_.node_rank = tasks.rank;
         }
-        const int nodes = tasks.hosts.empty() ? spec_.members / (tasks.crowded ? tasks.tasks_here : 1)
+        const int nodes = tasks.hosts.empty() ? agents / (tasks.crowded ? tasks.tasks_here : 1)
                                               : static_cast<int>(tasks.hosts.size());
         list_nodes(std::max(nodes, 1), tasks.hosts, tasks.node ? tasks.node : spec_.node_rank);
         for (std::size_t node = 0; node < plan_.nodes.size() && tasks.crowded; ++node) {
@@ -107,6 +121,17 @@ private:
                 node < tasks.tasks_per_node.size() ? tasks.tasks_per_node[node] : tasks.tasks_here;
         }
     }
+
+    void set_spares_aside(int agents) {
+        Recovery& recovery = spec_.recovery;
+        if (recovery.spares >= agents)
+            reject_input("--spares is ", recovery.spares, ", which leaves none of the ", count_of(agents, "node"),
+                         " to run the job");
+        spec_.members = std::min(options_.nnodes.value_or(agents), agents - recovery.spares);
+        recovery.spares = agents - spec_.members;
+    }
+
+    [[nodiscard]] bool is_only_agent() const { return spec_.members == 1 && !spec_.recovery.expects_losses(); }
 
     void refuse_several_ranks(const TaskGroup& tasks) const {
         if (spec_.ranks.given == 1 && !options_.per_node) return;
@@ -127,7 +152,8 @@ private:
             "--node-rank, --master-addr, --rdzv-endpoint or --daemon with --rdzv-id was given, as a flag or a variable";
         spec_.members = options_.nnodes.value_or(1);
         const auto allocation = find_allocation(around_);
-        if (!allocation || (options_.nnodes && *options_.nnodes != std::ssize(allocation->hosts))) {
+        if (!allocation ||
+            (options_.nnodes && *options_.nnodes + spec_.recovery.spares != std::ssize(allocation->hosts))) {
             if (!options_.nnodes && options_.node_rank.value_or(0) == 0 &&
                 !lookup(around_.environment, "DLAUNCH_JOB_ID")) {
                 refuse_to_train_alone(around_.environment);
@@ -136,10 +162,10 @@ private:
             return;
         }
         // The allocation gives the size and the first node. It does not say which command runs where.
-        spec_.members = static_cast<int>(allocation->hosts.size());
+        set_spares_aside(static_cast<int>(allocation->hosts.size()));
         first_node_at_ = {allocation->hosts.front().name};
         spec_.meeting.allocation = names_of(allocation->hosts);
-        list_nodes(spec_.members, spec_.meeting.allocation, allocation->own_node);
+        list_nodes(spec_.members + spec_.recovery.spares, spec_.meeting.allocation, allocation->own_node);
     }
 
     void list_nodes(int count, const std::vector<std::string>& hosts, std::optional<int> own) {
@@ -157,7 +183,7 @@ private:
             meeting.secret.clear();
             if (spec_.job_id.empty())
                 reject_input("--daemon serves many jobs, so this one needs an --rdzv-id, the same on every node");
-        } else if (spec_.members == 1) {
+        } else if (is_only_agent()) {
             plan_.mode = Plan::Mode::alone;
         } else if (options_.rdzv_endpoint) {
             meet_at_endpoint(*options_.rdzv_endpoint);
@@ -185,6 +211,7 @@ private:
         // Any peer on that host may come to hold the endpoint's port, so the store cannot count on it.
         if (spec_.master_port == port) spec_.master_port.reset();
         spec_.meeting.hosting = !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
+        if (options_.is_host) spec_.meeting.hosting = *options_.is_host ? first_node : elsewhere;
         spec_.meeting.hosts = {endpoint.host};
         spec_.meeting.ports = {port};
         spec_.meeting.at_first_node = !options_.c10d && options_.node_rank;

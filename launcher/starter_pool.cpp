@@ -65,7 +65,7 @@ void StarterPool::start_more() {
             start_one(std::move(command));
         }
     } catch (const Failure& failure) {
-        handlers_.failed({failure.code(), failure.what()});
+        handlers_.failed({failure.code(), failure.what()}, {});
     }
 }
 
@@ -124,6 +124,7 @@ void StarterPool::reap() {
         const bool gone = code && (starter->silent || !starter->command.direct);
         starter = gone ? running_.erase(starter) : std::next(starter);
     }
+    start_more();
     if (had_any && running_.empty()) handlers_.emptied();
 }
 
@@ -136,7 +137,7 @@ void StarterPool::report(Starter& starter, const std::string& how) {
     const bool agent_spoke =
         starter.tail.starts_with("dlaunch: ") || starter.tail.find("\ndlaunch: ") != std::string::npos;
     if (!starter.command.advice.empty() && !agent_spoke) text += '\n' + starter.command.advice;
-    handlers_.failed({exit_code::cannot_run, text});
+    handlers_.failed({exit_code::cannot_run, text}, starter.awaited);
     starter.awaited.clear();
 }
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "agent/launch_messages.hpp"
+#include "common/child_process.hpp"
 #include "common/signals.hpp"
-#include "launcher/child_process.hpp"
 #include "launcher/starters/starter.hpp"
 
 namespace dlaunch {
@@ -15,8 +15,8 @@ namespace dlaunch {
 class StarterPool {
 public:
     struct Handlers {
-        /// A starter gave up before all its agents had called.
-        std::function<void(const Verdict&)> failed;
+        /// A starter gave up before the agents of these nodes had called. With no nodes, none can be started.
+        std::function<void(const Verdict&, const std::set<int>& nodes)> failed;
         /// The last starter has ended.
         Callback emptied;
     };

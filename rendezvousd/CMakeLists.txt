@@ -1,10 +1,14 @@
 add_library(dlaunch_daemon STATIC
+  back_off.cpp
   barriers.cpp
   blame.cpp
   daemon.cpp
   job.cpp
   job_attempt.cpp
+  job_inquiry.cpp
+  job_rounds.cpp
   library_check.cpp
+  lineup.cpp
   listener.cpp
   liveness.cpp
   master_search.cpp
@@ -15,8 +19,11 @@ add_library(dlaunch_daemon STATIC
   roster.cpp
   server.cpp
   service.cpp
+  stack_groups.cpp
+  stall.cpp
   store.cpp
   store_service.cpp
+  symptom_board.cpp
   torch_parser.cpp
   torch_session.cpp
   warn.cpp

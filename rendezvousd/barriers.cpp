@@ -40,6 +40,12 @@ Barriers::Release Barriers::time_out(Ticket ticket) {
     return release(found->second, std::move(failure));
 }
 
+std::optional<std::pair<std::string, int>> Barriers::awaited_by(Ticket ticket) const {
+    const auto found = by_ticket_.find(ticket);
+    if (found == by_ticket_.end()) return std::nullopt;
+    return std::pair{found->second->first, found->second->second.size};
+}
+
 void Barriers::withdraw(Ticket ticket) {
     const auto entry = by_ticket_.extract(ticket);
     if (!entry) return;

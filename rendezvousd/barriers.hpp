@@ -27,6 +27,8 @@ public:
     [[nodiscard]] Release time_out(Ticket ticket);
 
     void withdraw(Ticket ticket);
+    /// The name and the size of the ticket's barrier.
+    [[nodiscard]] std::optional<std::pair<std::string, int>> awaited_by(Ticket ticket) const;
 
 private:
     struct Barrier {

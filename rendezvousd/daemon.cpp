@@ -12,6 +12,8 @@ constexpr Duration join_patience = 30s;
 constexpr Duration farewell_patience = 2s;
 /// For how long an agent that was cut off can still come back for the verdict.
 constexpr Duration verdict_memory = 10min;
+/// Room for the news of the largest job.
+constexpr std::size_t most_unsent_bytes = 32U << 20U;
 constexpr std::size_t most_jobs = 65536;
 constexpr std::size_t longest_job_id = 1024;
 
@@ -60,8 +62,9 @@ void Daemon::adopt(std::unique_ptr<Link> link, std::string job_id, const Route& 
 void Daemon::receive(LinkId id, std::string_view body) {
     Connection& connection = connections_.at(id);
     auto message = decode_job(body);
+    if (!message && is_later_job_message(body)) return;
     // An agent that sends without reading must not fill the daemon's memory with answers.
-    if (!message || connection.link->stream().congested() ||
+    if (!message || connection.link->stream().unsent() > most_unsent_bytes ||
         connection.joined == std::holds_alternative<Join>(*message)) {
         close(id, false);
     } else if (!connection.joined) {
@@ -105,7 +108,8 @@ void Daemon::send(LinkId id, const JobMessage& message) {
     const auto found = connections_.find(id);
     if (found == connections_.end()) return;
     found->second.link->send(encode_job(message));
-    if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message)) {
+    if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message) ||
+        std::holds_alternative<Dismissed>(message)) {
         // The agent hangs up first, which proves that it has heard.
         found->second.deadline.after(join_patience, [this, id] { close(id, false); });
     }

@@ -1,10 +1,9 @@
-// Who belongs to a job, and its clock. job_attempt.cpp has the course of one attempt.
+// Who belongs to a job, and its clock.
 
 #include "rendezvousd/job.hpp"
 
 #include <algorithm>
 #include <csignal>
-#include <utility>
 
 #include "common/failure.hpp"
 #include "common/verdicts.hpp"
@@ -15,8 +14,24 @@ namespace {
 
 constexpr Duration first_roll_call = 2s;
 constexpr Duration roll_call_interval = 5s;
+constexpr Duration count_interval = 250ms;
 
 }  // namespace
+
+template <class Message>
+void Job::tell_all(Message message) {
+    const auto tell = [&](const Seat& seat) {
+        if (!seat.link) return;
+        outbox_.push_back({*seat.link, message});
+        if constexpr (requires { message.lead; }) message.lead = false;
+    };
+    for (const MemberId id : order_) tell(seats_.at(id));
+    for (const auto& [id, seat] : seats_) {
+        if (!seat.placement) tell(seat);
+    }
+}
+
+void Job::announce(std::string text) { tell_all(Note{std::move(text)}); }
 
 void Job::join(LinkId link, Member member, TimePoint now) {
     const auto turn_away = [&](const Verdict& verdict) { outbox_.push_back({link, verdict}); };
@@ -26,22 +41,14 @@ void Job::join(LinkId link, Member member, TimePoint now) {
         turn_away({exit_code::bad_input, cat(member.name(), " cannot join: ", flaw)});
         return;
     }
-    if (const auto known = roster_.find(join.agent)) {
-        resume(link, *known, now);
-        return;
-    }
-    if (verdict_ && order_.empty()) {
-        --latecomers_;
+    if (recognize(link, join, now)) return;
+    if (verdict_) {
+        if (!knows(join.agent)) --latecomers_;
         turn_away(*verdict_);
         return;
     }
 
-    std::optional<Verdict> problem;
-    if (std::string conflict = roster_.find_conflict(member); !conflict.empty()) {
-        problem = {exit_code::bad_input, std::move(conflict)};
-    } else if (join.fault) {
-        problem = sanitized_failure(*join.fault);
-    }
+    const std::optional<Verdict> problem = objection_to(member);
     if (!problem) {
         admit(link, std::move(member), now);
         return;
@@ -49,50 +56,63 @@ void Job::join(LinkId link, Member member, TimePoint now) {
     turn_away(*problem);
     // Once a round has formed, a stray agent is no reason to end it.
     if (phase_ != Phase::gathering) return;
-    latecomers_ = join.members - static_cast<int>(roster_.members().size()) - 1;
     finish(*problem);
+    latecomers_ = join.members + join.recovery.spares - roster_.size() - 1;
+}
+
+bool Job::recognize(LinkId link, const Join& join, TimePoint now) {
+    if (verdict_) return false;
+    if (const auto id = roster_.find(join.agent)) {
+        const int life = roster_.at(*id).join.life;
+        if (join.life == life) resume(link, *id, now);
+        if (join.life <= life) return true;
+        lose(*id, "its lease ran out", true, now);
+    }
+    const auto found = former_.find(join.agent);
+    if (found == former_.end()) return false;
+    const Former& former = found->second;
+    if (join.life > former.life && resilient_) return false;
+    outbox_.push_back({link, resilient_ ? JobMessage{Dismissed{former.why.reason}} : former.why});
+    return true;
+}
+
+std::optional<Verdict> Job::objection_to(const Member& newcomer) const {
+    if (std::string conflict = roster_.find_conflict(newcomer); !conflict.empty())
+        return Verdict{exit_code::bad_input, std::move(conflict)};
+    if (newcomer.join.fault) return sanitized_failure(*newcomer.join.fault);
+    if (phase_ == Phase::gathering) return std::nullopt;
+
+    std::vector<const Member*> members = roster_.all();
+    members.push_back(&newcomer);
+    const std::string errors = describe_fatal(check_nodes(members), members);
+    if (errors.empty()) return std::nullopt;
+    return Verdict{exit_code::cannot_run, errors + "\nthe job goes on without this node"};
 }
 
 void Job::admit(LinkId link, Member member, TimePoint now) {
-    if (roster_.members().empty()) {
-        gathering_since_ = now;
-        join_deadline_ = never;
-        next_note_ = now + first_roll_call;
+    if (phase_ == Phase::gathering) {
+        if (roster_.members().empty()) {
+            phase_began_ = now;
+            join_deadline_ = never;
+            next_note_ = now + first_roll_call;
+        }
+        join_deadline_ = std::min(join_deadline_, now + member.join.join_timeout);
+        if (now > phase_began_ + first_roll_call) next_count_ = std::min(next_count_, now + count_interval);
     }
-    join_deadline_ = std::min(join_deadline_, now + member.join.join_timeout);
     const Duration heartbeat_timeout = member.join.heartbeat_timeout;
+    Seat seat{member.join.host, member.join.ranks, link};
     const MemberId id = roster_.add(std::move(member));
-    seats_[id].link = link;
+    seats_[id] = std::move(seat);
     by_link_[link] = id;
     liveness_.track(id, heartbeat_timeout, now);
-    if (!roster_.complete()) return;
+    resilient_ |= terms().recovery.expects_losses() || roster_.size() > terms().members;
 
-    order_ = roster_.in_order();
-    if (passes_checks()) begin_attempt();
-}
-
-bool Job::passes_checks() {
-    std::vector<JobFinding> findings = check_nodes(members_in_order());
-    const bool fatal = std::ranges::all_of(members_in_order(),
-                                           [](const Member* member) { return member->join.report.errors_are_fatal; });
-    if (fatal && !findings.empty() && findings.front().is_error) {
-        std::erase_if(findings, [](const JobFinding& finding) { return !finding.is_error; });
-        finish(
-            {exit_code::cannot_run, describe(findings, "") + "\nno rank was started; --no-checks goes on regardless"});
-        return false;
-    }
-    // Once for the job, and not once for each node.
-    const auto first_link = seats_.at(order_.front()).link;
-    if (first_link && !findings.empty()) outbox_.push_back({*first_link, Note{describe(findings, "warning: ")}});
-    return true;
+    if (phase_ != Phase::gathering) order(id, Standby{attempt_, true, !forming()});
+    review_size(now);
 }
 
 void Job::resume(LinkId link, MemberId id, TimePoint now) {
     Seat& seat = seats_.at(id);
-    if (verdict_ || seat.lost) {
-        outbox_.push_back({link, verdict_.value_or(blame_.verdict())});
-        return;
-    }
     if (seat.link) by_link_.erase(*seat.link);
     seat.link = link;
     by_link_[link] = id;
@@ -113,60 +133,140 @@ void Job::receive(LinkId link, const JobMessage& message, TimePoint now) {
 }
 
 void Job::on(MemberId id, const Heartbeat& heartbeat, TimePoint now) {
+    Seat& seat = seats_.at(id);
     liveness_.heard_from(id, now);
-    if (const auto link = seats_.at(id).link) outbox_.push_back({*link, HeartbeatAck{heartbeat.sent_at}});
+    seat.fenced |= heartbeat.fenced;
+    if (seat.link) outbox_.push_back({*seat.link, HeartbeatAck{heartbeat.sent_at, resilient_}});
+}
+
+void Job::on(MemberId id, const StopRequest& request, TimePoint now) {
+    if (request.signal < 1 || request.signal >= NSIG) return;
+    const bool is_spare = phase_ != Phase::gathering && !seats_.at(id).placement;
+    if (request.may_leave && (terms().recovery.elastic() || is_spare) && !blame_.was_told_to_stop()) {
+        let_leave(id, stop_verdict(request), request.signal, request.from_scheduler, now);
+        return;
+    }
+    blame_.told_to_stop(request);
+    if (ranks_run()) {
+        stop_ranks(signal_for_ranks(request), request.from_scheduler, now);
+    } else {
+        finish(blame_.verdict());
+    }
+}
+
+void Job::on(MemberId id, const Fault& fault, TimePoint now) {
+    const Verdict verdict = sanitized_failure(fault.verdict);
+    // What goes wrong in the very first round, such as a port in use, is the user's to mend.
+    const bool in_service = attempt_ > 0 || ranks_run();
+    if (!seats_.at(id).placement || (in_service && can_do_without_one())) {
+        let_leave(id, verdict, SIGTERM, false, now);
+        return;
+    }
+    blame_.other_cause(verdict, now);
+    doomed_ = true;
+    break_off(now);
+}
+
+void Job::let_leave(MemberId id, const Verdict& verdict, int signal, bool from_scheduler, TimePoint now) {
+    Seat& seat = seats_.at(id);
+    if (seat.leaving) return;
+    const bool in_round = seat.placement.has_value();
+    if (in_round && change_.empty())
+        change_ = cat("node ", seat.placement.value_or(Placement{}).node_rank, " left: ", verdict.reason);
+    if (in_round && ranks_run() && awaited_.contains(id)) {
+        seat.leaving = verdict;
+        if (phase_ != Phase::running) return;
+        stopped_for_change_ = !blame_.knows_cause();
+        stop_ranks(signal, from_scheduler, now);
+        return;
+    }
+    remove(id, verdict, verdict);
+    if (roster_.members().empty() && !ranks_run()) {
+        finish(verdict);
+    } else if (in_round && !ranks_run()) {
+        regroup({}, now);
+    }
 }
 
 void Job::link_closed(LinkId link, bool deliberately, TimePoint now) {
     const auto entry = by_link_.extract(link);
     if (!entry) return;
     seats_.at(entry.mapped()).link.reset();
-    // Only a standing daemon can be dialled again. Until the round forms, that counts as a fresh join.
-    if (!verdict_ && (deliberately || !standing_ || phase_ == Phase::gathering)) {
-        lose(entry.mapped(), "its agent exited, or its connection broke", now);
+    // Until the round forms, calling again counts as a fresh join.
+    const bool may_call_again = (standing_ || resilient_) && phase_ != Phase::gathering;
+    if (!verdict_ && (deliberately || !may_call_again))
+        lose(entry.mapped(), "its agent exited, or its connection broke", deliberately, now);
+}
+
+bool Job::can_do_without_one() const {
+    const auto leaving =
+        std::ranges::count_if(seats_, [](const auto& entry) { return entry.second.leaving && !entry.second.lost; });
+    return terms().recovery.elastic() || roster_.size() - leaving > terms().members;
+}
+
+void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now) {
+    const Seat seat = seats_.at(id);
+    const std::string name = roster_.at(id).name();
+    const Verdict loss = loss_verdict(seat.placement ? cat("node ", seat.placement->node_rank, ", ", name) : name, how);
+    if (!seat.placement) {
+        remove(id, loss, resilient_ ? JobMessage{Dismissed{loss.reason}} : loss);
+        if (phase_ != Phase::gathering) announce("a spare is gone: " + loss.reason);
+        return;
+    }
+
+    const bool had_ranks = ranks_run() && awaited_.contains(id);
+    const bool may_run_on = had_ranks && !confirmed && !seat.fenced;
+    if (may_run_on || !(seat.leaving || can_do_without_one())) {
+        blame_.other_cause(loss, now);
+        doomed_ = true;
+    }
+    remove(id, doomed_ ? blame_.verdict() : loss, doomed_ ? blame_.verdict() : JobMessage{Dismissed{loss.reason}});
+    awaited_.erase(id);
+    if (change_.empty()) change_ = loss.reason;
+    if (had_ranks) blame_.other_cause(loss, now);
+    if (doomed_ || had_ranks) {
+        break_off(now);
+    } else if (!ranks_run()) {
+        regroup({}, now);
     }
 }
 
-void Job::lose(MemberId id, std::string_view how, TimePoint now) {
+void Job::remove(MemberId id, const Verdict& why, const JobMessage& last_word) {
     Seat& seat = seats_.at(id);
-    const std::string name = roster_.at(id).name();
-    const std::string node = order_.empty() ? name : cat("node ", seat.placement.node_rank, ", ", name);
-    const Verdict loss = loss_verdict(node, how);
-    seat.lost = true;
-    liveness_.forget(id);
-    if (phase_ != Phase::gathering) blame_.node_failed(loss);
     if (const auto link = std::exchange(seat.link, std::nullopt)) {
         by_link_.erase(*link);
-        outbox_.push_back({*link, phase_ == Phase::gathering ? loss : blame_.verdict()});
+        outbox_.push_back({*link, last_word});
     }
-
-    if (phase_ == Phase::gathering) {
-        seats_.erase(id);
-        roster_.remove(id);
-        return;
-    }
-    awaited_.erase(id);
-    break_off(now);
+    const Join& join = roster_.at(id).join;
+    if (phase_ != Phase::gathering) former_[join.agent] = {join.life, {why.exit_code, why.reason}};
+    seat.lost = true;
+    if (!seat.placement) seats_.erase(id);
+    liveness_.forget(id);
+    roster_.remove(id);
 }
 
 void Job::advance_to(TimePoint now) {
     if (verdict_) return;
     for (const MemberId id : liveness_.advance_to(now, ranks_run() && !fenced())) {
-        if (!verdict_) lose(id, cat("no heartbeat for ", describe(roster_.at(id).join.heartbeat_timeout)), now);
+        if (verdict_ || !roster_.members().contains(id)) continue;
+        lose(id, cat("no heartbeat for ", describe(roster_.at(id).join.heartbeat_timeout)), false, now);
     }
+    conclude_inquiries(now);
 
-    const Duration waited = std::chrono::round<std::chrono::seconds>(now - gathering_since_);
-    if (phase_ == Phase::gathering && now >= join_deadline_) {
-        finish({exit_code::deadline, cat("--join-timeout passed: ", roster_.roll_call(),
-                                         "; check that dlaunch was started there and can reach this job")});
-    } else if (phase_ == Phase::gathering && now >= next_note_) {
-        tell_all(RollCall{cat("waiting for ", describe(waited), ": ", roster_.roll_call())});
-        next_note_ = now + roll_call_interval;
+    if (forming()) form_or_wait(now);
+    if (forming() && (now >= next_note_ || now >= next_count_)) {
+        const Duration waited = std::chrono::round<std::chrono::seconds>(now - phase_began_);
+        if (lineup().empty() || phase_ == Phase::gathering)
+            tell_all(RollCall{cat("waiting for ", describe(waited), ": ", describe_shortage()), now < next_note_});
+        if (now >= next_note_) next_note_ = now + roll_call_interval;
+        next_count_ = never;
     } else if (phase_ == Phase::running && now >= culprit_deadline_) {
         stop_ranks(SIGTERM, false, now);
+    } else if (phase_ == Phase::running && now >= last_call_) {
+        grow(now);
     } else if (phase_ == Phase::stopping && now >= next_note_) {
-        tell_all(Note{cat(blame_.verdict().reason, "\nwaiting for the ranks on ", describe_awaited(),
-                          " to end; they are killed after --shutdown-timeout, or at a second Ctrl-C")});
+        announce(cat(stopped_for_change_ ? change_ : blame_.verdict().reason, "\nwaiting for the ranks on ",
+                     describe_awaited(), " to end; they are killed after --shutdown-timeout, or at a second Ctrl-C"));
         next_note_ = never;
     }
 }
@@ -174,21 +274,22 @@ void Job::advance_to(TimePoint now) {
 TimePoint Job::next_deadline() const {
     if (verdict_) return never;
     TimePoint deadline = never;
-    if (phase_ == Phase::gathering) deadline = std::min(join_deadline_, next_note_);
-    if (phase_ == Phase::running) deadline = culprit_deadline_;
+    if (forming()) deadline = std::min({join_deadline_, next_note_, next_count_, last_call_});
+    if (phase_ == Phase::running) deadline = std::min(culprit_deadline_, last_call_);
     if (phase_ == Phase::stopping) deadline = next_note_;
+    for (const auto& [id, inquiry] : inquiries_) deadline = std::min(deadline, inquiry.deadline);
     return std::min(deadline, liveness_.next_deadline());
 }
 
-void Job::finish(const Verdict& verdict) {
+void Job::finish(Verdict verdict) {
     phase_ = Phase::finished;
+    verdict.of_job = true;
     verdict_ = verdict;
-    tell_all(verdict);
+    tell_all(std::move(verdict));
 }
 
 void Job::order(MemberId id, const JobMessage& message) {
     Seat& seat = seats_.at(id);
-    if (seat.lost) return;
     seat.last_order = message;
     if (seat.link) outbox_.push_back({*seat.link, message});
 }
@@ -197,21 +298,6 @@ void Job::order_all(const JobMessage& message) {
     for (const MemberId id : order_) order(id, message);
 }
 
-void Job::tell_all(const JobMessage& message) {
-    for (const auto& [id, seat] : seats_) {
-        if (seat.link) outbox_.push_back({*seat.link, message});
-    }
-}
-
 std::vector<Envelope> Job::take_outbox() { return std::exchange(outbox_, {}); }
-
-std::string Job::describe_awaited() const {
-    std::vector<std::string> hosts;
-    for (const MemberId id : order_) {
-        const std::string& host = roster_.at(id).join.host;
-        if (awaited_.contains(id) && (hosts.empty() || hosts.back() != host)) hosts.push_back(host);
-    }
-    return list_some(hosts);
-}
 
 }  // namespace dlaunch

@@ -13,31 +13,29 @@ namespace {
 /// A rank's peers can notice that it is dying, and exit, before it has. Stopping it now would hide its exit code.
 constexpr Duration culprit_grace = 3s;
 constexpr Duration slow_stop = 2s;
+constexpr Duration probing_pause = 1s;
 
 }  // namespace
 
-std::vector<const Member*> Job::members_in_order() const {
+/// Where no round can follow and the daemon does not die with the job, ranks may outlive a lease.
+bool Job::fenced() const { return !standing_ || resilient_ || restarts_ < terms().max_restarts; }
+
+void Job::begin_attempt() {
     std::vector<const Member*> members;
     members.reserve(order_.size());
     for (const MemberId id : order_) members.push_back(&roster_.at(id));
-    return members;
-}
-
-/// Where no round can follow and the daemon does not die with the job, ranks may outlive a lease.
-bool Job::fenced() const { return !standing_ || restarts_ < terms().max_restarts; }
-
-void Job::begin_attempt() {
-    const std::vector<const Member*> members = members_in_order();
     const std::vector<Placement> placements = place_ranks(members);
     for (std::size_t index = 0; index < order_.size(); ++index) {
         Seat& seat = seats_.at(order_[index]);
         seat.placement = placements[index];
-        seat.last_order.reset();
+        seat.failed.clear();
     }
     phase_ = Phase::opening;
     ++attempt_;
-    blame_ = {};
+    symptoms_ = {};
     signals_sent_.clear();
+    change_.clear();
+    stopped_for_change_ = false;
     culprit_deadline_ = never;
     ranks_per_node_ = describe_node_sizes(placements);
     libraries_ = LibraryCheck{members};
@@ -45,11 +43,11 @@ void Job::begin_attempt() {
     order(order_.front(), OpenStore{attempt_, search_.loopback_only(), placements.front().world_size});
 }
 
-void Job::on(MemberId id, const StoreOpened& opened, TimePoint /*now*/) {
+void Job::on(MemberId id, const StoreOpened& opened, TimePoint now) {
     if (phase_ != Phase::opening || opened.attempt != attempt_ || id != order_.front()) return;
     store_ = opened;
     if (search_.loopback_only()) {
-        master_found(store_.loopback);
+        master_found(store_.loopback, now);
     } else {
         begin_probing();
     }
@@ -62,7 +60,7 @@ void Job::begin_probing() {
                     search_.stage() == 0 ? libraries_.addresses_to_try() : std::vector<std::string>{}});
 }
 
-void Job::on(MemberId id, const Probed& probed, TimePoint /*now*/) {
+void Job::on(MemberId id, const Probed& probed, TimePoint now) {
     if (phase_ != Phase::probing || probed.attempt != attempt_ || probed.stage != search_.stage()) return;
     if (awaited_.erase(id) == 0) return;
     search_.record(roster_.at(id), probed.errors);
@@ -70,49 +68,70 @@ void Job::on(MemberId id, const Probed& probed, TimePoint /*now*/) {
     if (!awaited_.empty()) return;
 
     if (auto address = search_.reached_by_all()) {
-        master_found(std::move(*address));
-    } else if (search_.next_stage()) {
+        master_found(std::move(*address), now);
+        return;
+    }
+    if (search_.next_stage()) {
         begin_probing();
+        return;
+    }
+    // The first node may have been cut off just now, and then its lease is about to tell.
+    probing_deadline_ = std::min(probing_deadline_, now + 2 * terms().heartbeat_timeout);
+    if (resilient_ && attempt_ > 0 && now < probing_deadline_) {
+        announce("not every node can reach the first one; trying again");
+        regroup(probing_pause, now);
     } else {
         finish({exit_code::cannot_run, search_.explain_failure(store_.port)});
     }
 }
 
-void Job::master_found(std::string address) {
+void Job::master_found(std::string address, TimePoint now) {
     master_address_ = std::move(address);
+    probing_deadline_ = never;
     if (terms().hosted_store) {
-        start_ranks();
+        start_ranks(now);
         return;
     }
     phase_ = Phase::freeing;
     order(order_.front(), FreePort{attempt_});
 }
 
-void Job::on(MemberId id, const PortFreed& freed, TimePoint /*now*/) {
-    if (phase_ == Phase::freeing && freed.attempt == attempt_ && id == order_.front()) start_ranks();
+void Job::on(MemberId id, const PortFreed& freed, TimePoint now) {
+    if (phase_ == Phase::freeing && freed.attempt == attempt_ && id == order_.front()) start_ranks(now);
 }
 
-void Job::start_ranks() {
+void Job::start_ranks(TimePoint now) {
     phase_ = Phase::running;
+    phase_began_ = now;
     awaited_ = {order_.begin(), order_.end()};
     for (const MemberId id : order_) {
+        Seat& seat = seats_.at(id);
+        seat.fenced = fenced();
         order(id, Round{.attempt = attempt_,
                         .restarts = restarts_,
                         .max_restarts = terms().max_restarts,
-                        .placement = seats_.at(id).placement,
+                        .placement = seat.placement.value_or(Placement{}),
                         .master_address = master_address_,
                         .master_port = store_.port,
                         .hosted_store = terms().hosted_store,
-                        .fenced = fenced(),
+                        .fenced = seat.fenced,
                         .stranded_libraries = libraries_.stranded(),
                         .ranks_per_node = ranks_per_node_,
-                        .master_seen_at = search_.seen_at()});
+                        .master_seen_at = search_.seen_at(),
+                        .resilient = resilient_});
     }
 }
 
 void Job::on(MemberId id, const RankFailed& failure, TimePoint now) {
-    if (!ranks_run() || failure.attempt != attempt_) return;
-    blame_.rank_failed(roster_.at(id), seats_.at(id).placement.node_rank, failure);
+    if (!ranks_run() || failure.attempt != attempt_ || !awaited_.contains(id)) return;
+    Seat& seat = seats_.at(id);
+    // An agent on a new link repeats itself.
+    if (std::ssize(seat.failed) == seat.ranks || !seat.failed.insert(failure.rank).second) return;
+    if (stopped_for_change_) {
+        blame_.ranks_stopped(1);
+        return;
+    }
+    blame_.rank_failed(seat.host, seat.placement.value_or(Placement{}).node_rank, failure, now);
     if (blame_.knows_cause()) {
         break_off(now);
     } else {
@@ -120,25 +139,18 @@ void Job::on(MemberId id, const RankFailed& failure, TimePoint now) {
     }
 }
 
-void Job::on(MemberId /*id*/, const Fault& fault, TimePoint now) {
-    blame_.node_failed(sanitized_failure(fault.verdict));
-    break_off(now);
-}
-
-void Job::on(MemberId /*id*/, const StopRequest& request, TimePoint now) {
-    if (request.signal < 1 || request.signal >= NSIG) return;
-    blame_.told_to_stop(request);
-    if (ranks_run()) {
-        stop_ranks(signal_for_ranks(request), request.from_scheduler, now);
-    } else {
-        finish(blame_.verdict());
+void Job::on(MemberId id, const Ended& ended, TimePoint now) {
+    if (!ranks_run() || ended.attempt != attempt_ || awaited_.erase(id) == 0) return;
+    if (ended.stopped > 0 && phase_ == Phase::running) {
+        blame_.other_cause(
+            {exit_code::cannot_run, cat("the agent on ", seats_.at(id).host, " had to stop its ranks; see its output")},
+            now);
+        stop_ranks(SIGTERM, false, now);
     }
-}
-
-void Job::on(MemberId id, const Ended& ended, TimePoint /*now*/) {
-    if (!ranks_run() || ended.attempt != attempt_) return;
-    awaited_.erase(id);
-    end_attempt_if_over();
+    blame_.ranks_stopped(ended.stopped);
+    symptoms_.ranks_ended(id);
+    look_for_trouble(now);
+    end_attempt_if_over(now);
 }
 
 void Job::break_off(TimePoint now) {
@@ -147,7 +159,7 @@ void Job::break_off(TimePoint now) {
         return;
     }
     if (phase_ == Phase::running) stop_ranks(SIGTERM, false, now);
-    end_attempt_if_over();
+    end_attempt_if_over(now);
 }
 
 void Job::stop_ranks(int signal, bool from_scheduler, TimePoint now) {
@@ -155,18 +167,19 @@ void Job::stop_ranks(int signal, bool from_scheduler, TimePoint now) {
     if (signals_sent_.contains(SIGKILL) || !signals_sent_.insert(signal).second) return;
     if (phase_ == Phase::running) next_note_ = now + slow_stop;
     phase_ = Phase::stopping;
-    order_all(Stop{attempt_, signal, from_scheduler, blame_.verdict()});
+    Verdict likely = blame_.verdict();
+    if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
+    const bool after_failure = likely.account.culprit.has_value();
+    order_all(Stop{attempt_, signal, from_scheduler, std::move(likely), after_failure});
 }
 
-void Job::end_attempt_if_over() {
-    if (!awaited_.empty()) return;
-    if (!blame_.may_restart() || restarts_ == terms().max_restarts) {
-        finish(blame_.verdict());
-        return;
+std::string Job::describe_awaited() const {
+    std::vector<std::string> hosts;
+    for (const MemberId id : order_) {
+        const std::string& host = seats_.at(id).host;
+        if (awaited_.contains(id) && (hosts.empty() || hosts.back() != host)) hosts.push_back(host);
     }
-    ++restarts_;
-    tell_all(Note{cat(blame_.verdict().reason, "; restart ", restarts_, " of ", terms().max_restarts)});
-    begin_attempt();
+    return list_some(hosts);
 }
 
 }  // namespace dlaunch

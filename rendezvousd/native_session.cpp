@@ -9,10 +9,9 @@ namespace dlaunch {
 
 NativeSession::NativeSession(StoreService& service, std::unique_ptr<Link> link)
     : service_{service}, link_{std::move(link)} {
-    link_->start(store_limit::message_bytes,
-                 {.frame = [this](std::string_view body) { receive(body); },
-                  .closed = [this](const Transfer&) { service_.close(*this, link_->stream().socket()); },
-                  .drained = [this] { link_->stream().resume(); }});
+    link_->start(store_limit::message_bytes, {.frame = [this](std::string_view body) { receive(body); },
+                                              .closed = [this](const Transfer&) { service_.close(*this); },
+                                              .drained = [this] { link_->stream().resume(); }});
 }
 
 NativeSession::~NativeSession() {
@@ -23,7 +22,7 @@ void NativeSession::receive(std::string_view body) {
     auto message = decode_store(body);
     auto* request = message ? std::get_if<StoreRequest>(&*message) : nullptr;
     if (request == nullptr) {
-        service_.close(*this, link_->stream().socket(), "it sent a malformed request");
+        service_.close(*this, "it sent a malformed request");
         return;
     }
     if (const std::string flaw = find_flaw(*request); !flaw.empty()) {

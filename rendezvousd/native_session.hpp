@@ -13,6 +13,7 @@ public:
     ~NativeSession() override;
 
     void released(Ticket ticket, StoreStatus status, const std::string& failure) override;
+    [[nodiscard]] int socket() const override { return link_->stream().socket(); }
 
 private:
     struct Parked {

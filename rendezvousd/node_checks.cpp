@@ -197,4 +197,11 @@ std::string describe(const std::vector<JobFinding>& findings, std::string_view p
     return join(lines, "\n");
 }
 
+std::string describe_fatal(std::vector<JobFinding> findings, const std::vector<const Member*>& members) {
+    std::erase_if(findings, [](const JobFinding& finding) { return !finding.is_error; });
+    const bool fatal =
+        std::ranges::all_of(members, [](const Member* member) { return member->join.report.errors_are_fatal; });
+    return fatal && !findings.empty() ? describe(findings, "") : "";
+}
+
 }  // namespace dlaunch

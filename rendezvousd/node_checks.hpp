@@ -22,4 +22,7 @@ struct JobFinding {
 /// A line for each of the first few.
 [[nodiscard]] std::string describe(const std::vector<JobFinding>& findings, std::string_view prefix);
 
+/// The errors among the findings; empty if there are none, or if a member has --no-checks.
+[[nodiscard]] std::string describe_fatal(std::vector<JobFinding> findings, const std::vector<const Member*>& members);
+
 }  // namespace dlaunch

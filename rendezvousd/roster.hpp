@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "rendezvousd/lineup.hpp"
 #include "rendezvousd/member.hpp"
 
 namespace dlaunch {
@@ -31,19 +32,26 @@ public:
     [[nodiscard]] std::optional<MemberId> find(const std::string& agent) const;
     [[nodiscard]] const Member& at(MemberId id) const { return members_.at(id); }
     [[nodiscard]] const std::map<MemberId, Member>& members() const { return members_; }
-    [[nodiscard]] bool complete() const { return !members_.empty() && std::ssize(members_) == expected(); }
+    [[nodiscard]] std::vector<const Member*> all() const;
+    [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
+
+    /// The options that hold for the whole job: the first comer's, until those of the first node are settled on.
+    [[nodiscard]] const Join& terms() const { return founder_.join; }
+    void settle_terms(MemberId first_node);
+    [[nodiscard]] JobSize job_size() const;
 
     /// "2 of 4 nodes have joined; missing: node ranks 1,3".
     [[nodiscard]] std::string roll_call() const;
 
-    /// Claims first; the others fill the gaps in the order of their hosts' names.
+    /// Claims first; the others fill the gaps in the order of their hosts' names, and the rest follow.
     [[nodiscard]] std::vector<MemberId> in_order() const;
 
 private:
-    [[nodiscard]] const Member& first() const { return members_.begin()->second; }
-    [[nodiscard]] int expected() const { return first().join.members; }
+    [[nodiscard]] int expected() const { return terms().members; }
 
     std::vector<std::string> expected_hosts_;
+    Member founder_;
+    bool settled_ = false;
     MemberId next_id_ = 0;
     std::map<MemberId, Member> members_;
     std::unordered_map<std::string, MemberId> by_agent_;

@@ -155,6 +155,11 @@ WriteError Store::wait_for_count(Ticket ticket, const std::string& key, std::int
     return WriteError::none;
 }
 
+std::string Store::awaited_by(Ticket ticket) const {
+    const auto found = awaited_.find(ticket);
+    return found == awaited_.end() ? "" : *found->second.rbegin();
+}
+
 std::vector<std::string> Store::cancel(Ticket ticket) {
     const auto entry = awaited_.extract(ticket);
     if (!entry) return {};

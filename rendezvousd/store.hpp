@@ -64,6 +64,8 @@ public:
     void wait(Ticket ticket, std::span<const std::string> keys);
     /// PyTorch's barrier: counts the arrival under `key`, and wakes the ticket once the count reaches `size`.
     [[nodiscard]] WriteError wait_for_count(Ticket ticket, const std::string& key, std::int64_t size);
+    /// One of the keys that the ticket waits for.
+    [[nodiscard]] std::string awaited_by(Ticket ticket) const;
     /// Returns the keys that the ticket still waited for.
     std::vector<std::string> cancel(Ticket ticket);
     [[nodiscard]] std::vector<Ticket> take_woken();

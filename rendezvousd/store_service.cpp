@@ -18,8 +18,19 @@ void StoreService::adopt(std::unique_ptr<StoreSession> session) {
     sessions_.emplace(key, std::move(session));
 }
 
+std::vector<StoreWait> StoreService::waits() const {
+    constexpr std::size_t key_bytes_shown = 200;
+    std::vector<StoreWait> waits;
+    waits.reserve(parked_.size());
+    for (const auto& [ticket, parked] : parked_) {
+        const auto [key, members] = barriers_.awaited_by(ticket).value_or(std::pair{store_.awaited_by(ticket), 0});
+        waits.push_back({route_of(parked.session->socket()).peer.text(), key.substr(0, key_bytes_shown), members});
+    }
+    return waits;
+}
+
 Ticket StoreService::park(StoreSession& session) {
-    parked_.emplace(++last_ticket_, &session);
+    parked_.emplace(++last_ticket_, Parked{&session, Clock::now()});
     return last_ticket_;
 }
 
@@ -40,14 +51,16 @@ void StoreService::release(const Barriers::Release& release, StoreStatus if_fail
 }
 
 void StoreService::release_one(Ticket ticket, StoreStatus status, const std::string& failure) {
-    if (const auto entry = parked_.extract(ticket)) entry.mapped()->released(ticket, status, failure);
+    if (const auto entry = parked_.extract(ticket)) entry.mapped().session->released(ticket, status, failure);
 }
 
-void StoreService::close(StoreSession& session, int socket, std::string_view reason) {
+void StoreService::close(StoreSession& session, std::string_view reason) {
     if (!reason.empty()) {
-        warn_(cat("the store on ", this_host(), " dropped the client at ", route_of(socket).peer.text(), ": ", reason));
+        warn_(cat("the store on ", this_host(), " dropped the client at ", route_of(session.socket()).peer.text(), ": ",
+                  reason));
     }
     sessions_.erase(&session);
+    departed_clients_ = std::min(departed_clients_ + 1, INT32_MAX / 2);
 }
 
 }  // namespace dlaunch

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <unordered_map>
 
 #include "common/link.hpp"
+#include "common/rank_news.hpp"
 #include "common/store_messages.hpp"
 #include "rendezvousd/barriers.hpp"
 #include "rendezvousd/store.hpp"
@@ -21,6 +23,7 @@ public:
 
     /// A request that this session parked is over; it succeeded if `failure` is empty.
     virtual void released(Ticket ticket, StoreStatus status, const std::string& failure) = 0;
+    [[nodiscard]] virtual int socket() const = 0;
 };
 
 /// A store and its clients, of either protocol. Destroying it closes their connections.
@@ -31,6 +34,12 @@ public:
 
     void serve_torch(UniqueFd socket);
     void serve_native(std::unique_ptr<Link> link);
+
+    /// When the longest wait under way began, or `never`.
+    [[nodiscard]] TimePoint oldest_wait() const { return parked_.empty() ? never : parked_.begin()->second.since; }
+    [[nodiscard]] std::vector<StoreWait> waits() const;
+    [[nodiscard]] int clients() const { return static_cast<int>(sessions_.size()); }
+    [[nodiscard]] int departed_clients() const { return departed_clients_; }
 
     // For sessions.
 
@@ -46,9 +55,14 @@ public:
     void release(const Barriers::Release& release, StoreStatus if_failed);
 
     /// Destroys the session. A reason, if there is one, is passed on as a warning.
-    void close(StoreSession& session, int socket, std::string_view reason = {});
+    void close(StoreSession& session, std::string_view reason = {});
 
 private:
+    struct Parked {
+        StoreSession* session = nullptr;
+        TimePoint since;
+    };
+
     void adopt(std::unique_ptr<StoreSession> session);
     void release_one(Ticket ticket, StoreStatus status, const std::string& failure);
 
@@ -57,7 +71,8 @@ private:
     Store store_;
     Barriers barriers_;
     Ticket last_ticket_ = 0;
-    std::unordered_map<Ticket, StoreSession*> parked_;
+    std::map<Ticket, Parked> parked_;
+    int departed_clients_ = 0;
     std::unordered_map<StoreSession*, std::unique_ptr<StoreSession>> sessions_;  // Last: they unpark as they go.
 };
 

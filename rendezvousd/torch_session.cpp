@@ -15,7 +15,7 @@ constexpr std::uint8_t wait_cancelled = 1;
 TorchSession::TorchSession(StoreService& service, UniqueFd socket)
     : service_{service}, stream_{service.loop(), std::move(socket)} {
     stream_.start({.data = [this](std::string_view bytes) { return receive(bytes); },
-                   .closed = [this](const Transfer&) { service_.close(*this, stream_.socket()); },
+                   .closed = [this](const Transfer&) { service_.close(*this); },
                    .drained = [this] { stream_.resume(); }});
 }
 
@@ -37,7 +37,7 @@ std::size_t TorchSession::receive(std::string_view bytes) {
         service_.release_woken();
         if (!fault.empty()) {
             stream_.flush();
-            service_.close(*this, stream_.socket(), fault);
+            service_.close(*this, fault);
             return 0;
         }
         if (!request) return bytes.size() - rest.size();

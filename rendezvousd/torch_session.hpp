@@ -12,6 +12,7 @@ public:
     ~TorchSession() override { abandon_wait(); }
 
     void released(Ticket ticket, StoreStatus status, const std::string& failure) override;
+    [[nodiscard]] int socket() const override { return stream_.socket(); }
 
 private:
     std::size_t receive(std::string_view bytes);

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "launcher/ctl/table.hpp"
+
 namespace dlaunch {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Row = std::vector<std::string>;
 
 std::string fact_of(const Join& node, std::string_view name) {
     const auto found = std::ranges::find(node.report.facts, name, &Fact::name);
@@ -23,20 +24,6 @@ std::string status_of(const Join& node, const std::vector<JobFinding>& findings)
     const auto worst = std::ranges::find_if(
         findings, [&](const JobFinding& finding) { return std::ranges::count(finding.hosts, node.host) > 0; });
     return worst == findings.end() ? "ok" : severity_of(*worst);
-}
-
-std::string align(std::vector<Row> rows) {
-    for (std::size_t column = 0; column + 1 < rows.front().size(); ++column) {
-        std::size_t width = 0;
-        for (Row& row : rows) {
-            row[column] = row[column].empty() ? "-" : printable(row[column]);
-            width = std::max(width, row[column].size());
-        }
-        for (Row& row : rows) row[column].resize(width, ' ');
-    }
-    std::string text;
-    for (const Row& row : rows) text += join(row, "  ") + '\n';
-    return text;
 }
 
 }  // namespace

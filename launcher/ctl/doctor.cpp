@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "common/child_process.hpp"
 #include "common/exec.hpp"
 #include "common/failure.hpp"
 #include "common/verdicts.hpp"
-#include "launcher/child_process.hpp"
 #include "launcher/ctl/diagnosis.hpp"
 #include "launcher/ctl/examination.hpp"
 #include "launcher/plan.hpp"
@@ -29,7 +29,9 @@ struct Run {
     [[nodiscard]] std::string last_words() const {
         std::vector<std::string> kept;
         for (const std::string& line : lines) {
-            if (!line.starts_with("dlaunch: waiting") && !line.starts_with("dlaunch: warning"))
+            // The report's quotations repeat what the ranks have just said.
+            if (!line.starts_with("dlaunch: waiting") && !line.starts_with("dlaunch:   | ") &&
+                !line.starts_with("dlaunch: warning"))
                 kept.push_back(line.starts_with("dlaunch: ") ? line.substr(9) : line);
         }
         kept.erase(kept.begin(), kept.end() - std::min<std::ptrdiff_t>(std::ssize(kept), 8));
@@ -42,8 +44,13 @@ Run run_dlaunch(const std::vector<std::string>& user_options, const std::vector<
                 const Environment& environment) {
     std::vector<std::string> words{program_beside_this("dlaunch")};
     extend(words, user_options);
+    // The user's variables are for their own jobs.
+    extend(words, {"--label=0", "--redirects=0", "--tee=0", "--local-ranks-filter=", "--log-dir=", "--hang-timeout=off",
+                   "--stall-warning=off"});
     extend(words, rest);
-    ChildProcess child{{.words = std::move(words), .environment = environment}};
+    Environment inherited = environment;
+    for (const char* name : {"DLAUNCH_PRELOAD", "DLAUNCH_REPORT"}) inherited.erase(name);
+    ChildProcess child{{.words = std::move(words), .environment = std::move(inherited)}};
 
     Run run;
     std::string unfinished;

@@ -1,11 +1,11 @@
 #include "launcher/starters/starter.hpp"
 
 #include "agent/launch_messages.hpp"
+#include "common/child_process.hpp"
 #include "common/exec.hpp"
 #include "common/failure.hpp"
 #include "common/interfaces.hpp"
 #include "common/socket.hpp"
-#include "launcher/child_process.hpp"
 
 namespace dlaunch {
 namespace {

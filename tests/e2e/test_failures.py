@@ -29,13 +29,15 @@ def test_a_failed_rank_stops_every_node_with_its_code_and_name(run):
     peers, ranks = start_listening_peers(run, 3, *LISTEN, "ALRM=42", "TERM=1")
     os.kill(ranks[1], signal.SIGALRM)
     for peer in peers:
-        assert re.search(rf"rank 1 on \S+ \(node 1, pid {ranks[1]}\) failed with exit code 42\n$", peer.finish(42).err)
+        cause, rest = peer.finish(42).err.splitlines()
+        assert re.fullmatch(rf"dlaunch: rank 1 on \S+ \(node 1, pid {ranks[1]}\) failed with exit code 42", cause)
+        assert rest == "dlaunch: 2 other ranks were stopped"
     assert "got TERM 0" in peers[0].out and "got TERM 2" in peers[2].out
 
 
 def test_a_rank_killed_by_a_signal_gives_128_plus_that(run):
     job = run.run(*LOCAL, "sh", "-c", "[ $RANK = 0 ] && exec sleep 600; kill -SEGV $$", code=139)
-    assert re.fullmatch(r"dlaunch: rank 1 on .* was killed by SIGSEGV\n", job.err)
+    assert re.fullmatch(r"dlaunch: rank 1 on .* was killed by SIGSEGV\ndlaunch: 1 other rank was stopped\n", job.err)
 
 
 @pytest.mark.parametrize("finished", [0, 1])

@@ -74,7 +74,9 @@ dist.all_reduce(torch.ones(1))
 """,
     )
     job = run.run("--nnodes", 2, "--launcher", "local", "dies.py", code=42)
-    assert job.err.splitlines()[-1].startswith(f"dlaunch: rank 1 on {socket.gethostname()} ")
+    cause, rest = job.err.splitlines()[-2:]
+    assert cause.startswith(f"dlaunch: rank 1 on {socket.gethostname()} ")
+    assert rest == "dlaunch: 1 rank only lost a peer"
 
 
 def test_every_operation_of_the_real_client(run, new_torch):

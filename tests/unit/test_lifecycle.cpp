@@ -57,11 +57,11 @@ TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     CHECK(scene.did<Lease>().back().end == (start + 50s).time_since_epoch().count());
 
     scene.pass(30999ms);
-    CHECK(scene.did<StopRanks>().empty());
+    CHECK(scene.did<action::StopRanks>().empty());
     scene.pass(1ms);
-    CHECK(scene.did<StopRanks>().at(0).signal == SIGKILL);
+    CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
     CHECK(scene.did<action::Exit>().empty());
-    scene.agent.ranks_ended(scene.now);
+    scene.agent.ranks_ended(0, scene.now);
     CHECK(scene.exit_code() == 125);
 }
 
@@ -69,8 +69,8 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
     Scene scene{true, false};
     scene.pass(24h);
     CHECK(scene.did<Lease>().empty());
-    CHECK(scene.did<StopRanks>().empty());
-    scene.agent.ranks_ended(scene.now);
+    CHECK(scene.did<action::StopRanks>().empty());
+    scene.agent.ranks_ended(0, scene.now);
     CHECK(scene.sent<Ended>().empty());
 
     SECTION("the daemon returns") {
@@ -90,7 +90,7 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
 
 TEST_CASE("an agent whose ranks succeeded waits for the verdict") {
     Scene scene{false, true};
-    scene.agent.ranks_ended(scene.now);
+    scene.agent.ranks_ended(0, scene.now);
     CHECK(scene.did<action::Exit>().empty());
     scene.agent.disconnected("connection closed", scene.now);
     CHECK(scene.exit_code() == 125);
@@ -100,14 +100,14 @@ TEST_CASE("an agent that loses the daemon while stopping exits with what it last
     Scene scene{false, true};
     scene.agent.received(Stop{0, SIGTERM, false, {42, "rank 9 failed"}}, scene.now);
     scene.agent.disconnected("connection closed", scene.now);
-    CHECK(scene.did<StopRanks>().size() == 1);
-    scene.agent.ranks_ended(scene.now);
+    CHECK(scene.did<action::StopRanks>().size() == 1);
+    scene.agent.ranks_ended(0, scene.now);
     CHECK(scene.exit_code() == 42);
 }
 
 TEST_CASE("a round that crosses a stop signal starts no ranks") {
     Scene scene{false, true};
-    scene.agent.ranks_ended(scene.now);
+    scene.agent.ranks_ended(0, scene.now);
     scene.agent.stop_requested({SIGINT}, scene.now);
     scene.agent.received(Round{.attempt = 1}, scene.now);
     scene.agent.received(Stop{1, SIGINT}, scene.now);

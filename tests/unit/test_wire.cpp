@@ -35,10 +35,15 @@ TEST_CASE("messages keep their bytes") {
           "00"
           "00"
           "02"
-          "0206040278"
+          "02160402780a00000000000002"
           "00"
-          "0e00000000000002");
-    CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) == "0a020406080a02");
+          "0e00000000000002"
+          "0c000200f02e00"
+          "000000");
+    CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
+          "0a020406080a02"
+          "0c000000000000"
+          "0000");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"
           "020406"
@@ -47,8 +52,27 @@ TEST_CASE("messages keep their bytes") {
           "08"
           "02"
           "00"
-          "000000");
-    CHECK(hex(encode_job(Verdict{-1, ""})) == "220100");
+          "000000"
+          "00");
+    CHECK(hex(encode_job(Verdict{-1, ""})) ==
+          "220100"
+          "0a0000000000"
+          "0002");
+    CHECK(hex(encode_job(Standby{1, true, false})) == "2e020200");
+    CHECK(hex(encode_job(Dismissed{"x"})) == "300278");
+}
+
+TEST_CASE("messages from before a field was added keep their meaning") {
+    using namespace std::string_literals;
+    const Verdict verdict = std::get<Verdict>(*decode_job("\x22\x04\x02x"));
+    CHECK((verdict.exit_code == 2 && verdict.reason == "x" && verdict.lead && !verdict.account.culprit));
+    CHECK(std::get<Ended>(*decode_job("\x0c\x02")).stopped == 0);
+    const Join join =
+        std::get<Join>(*decode_job("\x00\x02"
+                                   "a\x02h"s));
+    CHECK_FALSE((join.recovery.expects_losses() || join.stall_warning > 0ms || join.hang_timeout > 0ms));
+    CHECK(is_later_job_message("\x7e"));
+    CHECK_FALSE(is_later_job_message("\x04\x02\x80\x80\x08"));
 }
 
 TEST_CASE("a record may be shorter or longer than this release knows it") {
@@ -83,6 +107,7 @@ TEST_CASE("endpoints, networks and durations as people type them") {
 }
 
 TEST_CASE("others' text cannot steer a terminal") {
-    CHECK(printable("a\x1b[2J\n\xc2\x9b\xc3\xa9") == "a\\x1b[2J\\x0a\\x9b\xc3\xa9");
+    CHECK(printable("a\x1b[2J\n\xc2\x9b\xc3\xa9") == "a\\x1b[2J\\x0a\\xc2\\x9b\xc3\xa9");
+    CHECK(printable("\x9b \xe0\x80\x9b \xe2\x82") == "\\x9b \\xe0\\x80\\x9b \\xe2\\x82");
     CHECK(printable("abcdef", 3) == "abc...");
 }

@@ -1,4 +1,4 @@
-#include "launcher/child_process.hpp"
+#include "common/child_process.hpp"
 
 #include <poll.h>
 #include <sys/wait.h>
@@ -33,7 +33,9 @@ ChildProcess::ChildProcess(Options options) {
 ChildProcess::~ChildProcess() {
     if (exit_code()) return;
     signal(SIGKILL);
-    ::waitpid(pid_, nullptr, 0);
+    // The pipe closes as it dies. One that is stuck in the kernel is left to the system.
+    pollfd closed{output_.get(), 0, 0};
+    ::waitpid(pid_, nullptr, ::poll(&closed, 1, 200) > 0 ? 0 : WNOHANG);
 }
 
 std::optional<int> ChildProcess::exit_code() {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "agent/input.hpp"
+#include "agent/progress.hpp"
+#include "common/environment.hpp"
+#include "common/event_loop.hpp"
+#include "common/key.hpp"
+
+namespace dlaunch {
+
+/// How an agent was started, beyond what its spec says.
+struct AgentContext {
+    Environment environment;
+    std::optional<Key> key;
+    /// Where ranks start; empty for where the agent did.
+    std::string directory;
+    std::optional<unsigned> umask;
+    /// The launcher calls the roll, and shares the job's news among its agents.
+    bool under_launcher = false;
+
+    /// Asks for a piece of input. Without it, the rank reads the agent's own; under a launcher, nothing.
+    Callback want_input;
+    std::optional<TerminalShape> terminal;
+
+    /// What came before the agent.
+    std::vector<Phase> phases;
+    TimePoint started = Clock::now();
+    /// Optional. Called whenever a round's ranks have started here.
+    std::function<void(const Progress&)> on_progress;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,31 @@
+#include "agent/error_file.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "common/descriptor.hpp"
+#include "common/exec.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+using Json = nlohmann::ordered_json;
+
+std::optional<std::string> read_error_file(const std::string& path) {
+    if (!is_regular_file(path)) return std::nullopt;
+    const Json json = Json::parse(read_file(path).value_or(""), nullptr, false);
+    const Json::json_pointer place{"/message/extraInfo/py_callstack"};
+    if (!json.is_object() || !json.contains(place) || !json[place].is_string()) return std::nullopt;
+    return json[place].get<std::string>();
+}
+
+std::string as_error_file(const Verdict& verdict) {
+    const Evidence evidence = verdict.account.culprit.value_or(Culprit{}).evidence;
+    const Json details{{"py_callstack", evidence.last_words}, {"timestamp", cat(wall_clock_ms() / 1000)}};
+    const Json json{{"message",
+                     {{"message", evidence.exception.empty() ? verdict.reason : evidence.exception},
+                      {"extraInfo", details},
+                      {"errorCode", verdict.exit_code}}}};
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace dlaunch

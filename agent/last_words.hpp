@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace dlaunch {
+
+inline constexpr std::string_view traceback_heading = "Traceback (most recent call last):";
+
+/// What the end of a rank's standard error says about its death.
+struct LastWords {
+    /// "ValueError: boom", if the text ends in a Python traceback, or nearly.
+    std::string exception;
+    /// That traceback, or else the last lines; without colours, and short enough for a message.
+    std::string text;
+    /// They are those of a rank that merely noticed another's death.
+    bool lost_peer = false;
+};
+
+[[nodiscard]] LastWords read_last_words(std::string_view tail);
+
+}  // namespace dlaunch

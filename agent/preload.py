@@ -1,0 +1,308 @@
+"""The template of --preload: imports modules once, then forks ranks on the agent's orders.
+
+dlaunch carries this file inside its executable, and it must run on Python 3.8.
+
+    python -u preload.py MODULES (SCRIPT | -m MODULE) [ARGS...]
+
+All three standard streams start as one socket to the agent. The template answers in lines that begin with "dlaunch":
+"ready" and the variables that were read by name, "declined" and why, or "forked" and the pids. An order is a 32-bit
+length and NUL-separated fields, with a rank's three streams and its gate attached; an empty one forks those so far.
+"""
+
+from __future__ import annotations
+
+import _socket
+import builtins
+import contextlib
+import gc
+import importlib
+import importlib.machinery
+import io
+import os
+import runpy
+import signal
+import struct
+import sys
+import time
+import types
+import warnings
+
+try:
+    import ctypes
+except ImportError:
+    ctypes = None  # type: ignore[assignment]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+PR_SET_PDEATHSIG = 1
+PR_SET_PTRACER = 0x59616D61
+CUDA_ERROR_NOT_INITIALIZED = 3
+# A scheduler may send these to every process of the job, and they are meant for the ranks.
+RANK_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+
+
+class Declined(Exception):
+    """A forked rank would not be like a started one."""
+
+
+class Order:
+    def __init__(self, body: bytes, descriptors: list[int]) -> None:
+        inspector, cpus, count, *rest = map(os.fsdecode, body.split(b"\0"))
+        self.inspector = int(inspector)
+        self.cpus = [int(cpu) for cpu in cpus.split()]
+        self.words = rest[: int(count)]
+        # NAME=VALUE, or a NAME to unset.
+        self.changes = rest[int(count) :]
+        self.descriptors = descriptors
+
+
+def set_arguments(words: list[str]) -> None:
+    sys.argv[:] = ["-m", *words[2:]] if words[0] == "-m" else words
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv[2:] = words
+
+
+def pose_as_program(words: list[str]) -> None:
+    """Sets what the interpreter would have for the program, since imports can see all of it."""
+    set_arguments(words)
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = os.getcwd() if words[0] == "-m" else os.path.dirname(os.path.realpath(words[0]))
+    main = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins)
+    if words[0] != "-m":
+        path = os.path.join(os.getcwd(), words[0]) if sys.version_info >= (3, 9) else words[0]
+        loader = importlib.machinery.SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
+def noting_reads(names: set[str]) -> Iterator[None]:
+    """Collects the variables that are asked for by name. Copying the whole environment does not count."""
+    kind: Any = type(os.environ)
+    get, iterate = kind.__getitem__, kind.__iter__
+    listed: dict[int, object] = {}
+
+    def noting_get(environment: object, name: str) -> object:
+        if id(name) not in listed and isinstance(name, (str, bytes)):
+            names.add(os.fsdecode(name))
+        return get(environment, name)
+
+    def noting_iterate(environment: object) -> Iterator[str]:
+        for name in iterate(environment):
+            listed[id(name)] = name
+            yield name
+
+    kind.__getitem__, kind.__iter__ = noting_get, noting_iterate
+    try:
+        yield
+    finally:
+        kind.__getitem__, kind.__iter__ = get, iterate
+
+
+def cuda_is_initialised() -> bool:
+    if "torch.cuda" in sys.modules and sys.modules["torch.cuda"].is_initialized():
+        return True
+    try:
+        # torch.cuda.is_available() is enough to spoil a fork, and only the driver knows of that.
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != CUDA_ERROR_NOT_INITIALIZED)
+    except (OSError, AttributeError):
+        return False
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About threads, which have been checked.
+        return os.fork()
+
+
+def check_threads() -> None:
+    # OpenBLAS and others end their pools when they see a fork, and start them again on demand.
+    child = fork()
+    if child == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    # A thread that has been joined can stay listed for a moment.
+    for _ in range(20):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return
+        time.sleep(0.005)
+    raise Declined("the imports left a second thread running, which a forked rank would lack")
+
+
+def import_all(modules: list[str]) -> set[str]:
+    names: set[str] = set()
+    with noting_reads(names):
+        for module in modules:
+            try:
+                importlib.import_module(module)
+            except BaseException as error:
+                raise Declined(f"importing {module} failed: {type(error).__name__}: {error}") from error
+    if cuda_is_initialised():
+        raise Declined("the imports initialised CUDA, which does not survive a fork")
+    check_threads()
+    return names
+
+
+def receive(agent: _socket.socket, size: int, descriptors: list[int]) -> bytes:
+    data = b""
+    while len(data) < size:
+        chunk, attachments, _, _ = agent.recvmsg(size - len(data), _socket.CMSG_SPACE(16))
+        if not chunk:
+            os._exit(0)
+        data += chunk
+        for _, _, attached in attachments:
+            descriptors += struct.unpack(f"{len(attached) // 4}i", attached)
+    return data
+
+
+def receive_orders(agent: _socket.socket) -> list[Order]:
+    orders: list[Order] = []
+    while True:
+        descriptors: list[int] = []
+        (size,) = struct.unpack("<I", receive(agent, 4, descriptors))
+        if size == 0:
+            return orders
+        orders.append(Order(receive(agent, size, descriptors), descriptors))
+
+
+def fork_ranks(orders: list[Order], agent: _socket.socket) -> Order | None:
+    """Returns its order in each rank. They are forked by a go-between, whose exit hands them to the keeper."""
+    read_end, write_end = os.pipe()
+    go_between = fork()
+    if go_between == 0:
+        try:
+            os.close(read_end)
+            agent.close()
+            for index, order in enumerate(orders):
+                pid = fork()
+                if pid == 0:
+                    close_all([write_end], *(later.descriptors for later in orders[index + 1 :]))
+                    return order
+                os.setpgid(pid, pid)
+                os.write(write_end, b" %d" % pid)
+                close_all(order.descriptors)
+        except OSError:
+            pass  # The agent sees too few pids.
+        os._exit(0)
+
+    close_all([write_end], *(order.descriptors for order in orders))
+    with open(read_end, "rb") as pids:
+        answer = pids.read()
+    os.waitpid(go_between, 0)
+    agent.sendall(b"dlaunch forked%s\n" % answer)
+    return None
+
+
+def close_all(*lists: list[int]) -> None:
+    for descriptors in lists:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def become_rank(order: Order, set_by_imports: set[str], import_output: list[bytes]) -> None:
+    *streams, gate = order.descriptors
+    # The keeper opens the gate once it knows this process for a rank.
+    if not os.read(gate, 1):
+        os._exit(0)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    close_all(order.descriptors)
+    if ctypes is not None:
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(order.inspector), 0, 0, 0)
+    if order.cpus:
+        os.sched_setaffinity(0, order.cpus)
+
+    for change in order.changes:
+        name, is_set, value = change.partition("=")
+        if name in set_by_imports:
+            continue
+        if is_set:
+            os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
+    set_arguments(order.words)
+
+    # The old one remembers that it could seek.
+    raw = open(0, "rb", closefd=False)  # noqa: SIM115
+    raw.raw.name = "<stdin>"  # type: ignore[attr-defined]
+    stdin = io.TextIOWrapper(raw, sys.stdin.encoding, sys.stdin.errors, "\n")
+    sys.stdin = sys.__stdin__ = stdin  # type: ignore[misc]
+    for number, text in enumerate(import_output, 1):
+        with open(number, "wb", closefd=False) as file:
+            file.write(text)
+
+    # Python's own `random` sees to this by itself.
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if hasattr(sys.modules.get("torch"), "default_generator"):
+        sys.modules["torch"].default_generator.seed()
+
+
+def run_program(words: list[str]) -> None:
+    main = vars(sys.modules["__main__"])
+    try:
+        if words[0] == "-m":
+            runpy._run_module_as_main(words[1])  # type: ignore[attr-defined]
+        else:
+            with open(main["__file__"], "rb") as file:
+                source = file.read()
+            exec(compile(source, main["__file__"], "exec", dont_inherit=True), main)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        # Shown without this file's frames, and raised again so that the interpreter ends as it would have.
+        traceback = error.__traceback__.tb_next if error.__traceback__ else None
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        sys.excepthook = lambda *_: None
+        raise
+
+
+def capture_output() -> list[str]:
+    """What the imports print is kept, for each rank to print as it would have."""
+    paths = [f"{__file__}.{number}" for number in (1, 2)]
+    for number, path in enumerate([os.devnull, *paths]):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    return paths
+
+
+def serve() -> list[str]:
+    """Returns, with the program's words, only in a rank."""
+    modules, *words = sys.argv[1:]
+    agent = _socket.socket(fileno=os.dup(0))
+    output_paths = capture_output()
+    pose_as_program(words)
+    before = dict(os.environ)
+    try:
+        names = import_all(modules.split(","))
+    except Declined as why:
+        agent.sendall(b"dlaunch declined %s\n" % str(why).partition("\n")[0].encode(errors="replace"))
+        os._exit(0)
+    set_by_imports = {name for name, value in os.environ.items() if before.get(name) != value}
+    import_output = []
+    for path in output_paths:
+        with open(path, "rb") as file:
+            import_output.append(file.read())
+
+    # Otherwise each rank's first collection would touch, and so copy, every page of the imports.
+    gc.freeze()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, RANK_SIGNALS)
+    agent.sendall(os.fsencode(" ".join(["dlaunch ready", *filter(str.isidentifier, names)]) + "\n"))
+    order = None
+    while order is None:
+        order = fork_ranks(receive_orders(agent), agent)
+    become_rank(order, set_by_imports, import_output)
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    return order.words
+
+
+if __name__ == "__main__":
+    this_module = sys.modules["__main__"]  # Keeps it alive once the program's has taken its place.
+    run_program(serve())

@@ -1,0 +1,35 @@
+#pragma once
+
+// What /proc says about a rank. Nothing here takes the lock on a process's memory, which a stuck one may hold.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/rank_news.hpp"
+
+namespace dlaunch {
+
+struct ProcessView {
+    /// The one that does the work: under a wrapper script, the first Python, or else the first that is no shell.
+    pid_t pid = 0;
+    RankState::Life life = RankState::Life::unknown;
+    /// Its path, if it is a Python.
+    std::string python;
+    /// In place of a stack: where it sleeps in the kernel.
+    std::string kernel_frame;
+    /// The rank and all below it.
+    std::vector<pid_t> family;
+};
+
+[[nodiscard]] ProcessView view_process(pid_t rank);
+
+/// The near end, as ADDRESS:PORT, of each established connection to a port, by its socket's inode.
+using Connections = std::map<std::string, std::string, std::less<>>;
+[[nodiscard]] Connections connections_to(std::uint16_t port);
+[[nodiscard]] std::vector<std::string> connections_of(const ProcessView& view, const Connections& connections);
+
+}  // namespace dlaunch

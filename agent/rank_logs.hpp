@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "agent/file_writer.hpp"
+#include "agent/outlet.hpp"
+#include "agent/spec.hpp"
+#include "common/environment.hpp"
+
+namespace dlaunch {
+
+/// Where one stream of one rank goes.
+struct OutputRoute {
+    bool to_console = true;
+    bool to_file = false;
+    /// Its lines that match the filters also go to the attempt's filtered log.
+    bool filtered = false;
+    std::string prefix;
+};
+
+struct RankName {
+    int rank = 0;
+    int local_rank = 0;
+    std::string role;
+    std::string host;
+};
+
+[[nodiscard]] OutputRoute route_output(const OutputPolicy& policy, const RankName& name, Channel channel);
+
+/// This node's log files, laid out as torchrun's: DIR/JOB_RANDOM/attempt_N/LOCAL_RANK/stdout.log.
+/// Trouble with them costs a warning and never the job.
+class RankLogs {
+public:
+    /// `relieved` runs whenever congestion may have eased.
+    RankLogs(EventLoop& loop, const AgentSpec& spec, Outlet& outlet, Callback relieved);
+
+    /// Returns the attempt's folder, or nothing if there is none.
+    std::string begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment);
+    /// Null if it cannot be opened.
+    [[nodiscard]] FileWriter::FileRef open(int local_rank, Channel channel);
+    void write(const FileWriter::FileRef& file, std::string_view bytes);
+    void write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix);
+
+    [[nodiscard]] bool congested() const { return writer_.congested(); }
+    /// Empty until there is one.
+    [[nodiscard]] const std::string& job_folder() const { return job_folder_; }
+    /// Calls back once everything has been written, or the disk has stopped taking any of it.
+    void when_written(Callback written);
+
+private:
+    [[nodiscard]] bool make_job_folder(const Environment& environment);
+    [[nodiscard]] FileWriter::FileRef open_file(const std::string& path);
+    [[nodiscard]] const std::vector<std::string>& filters(Channel channel) const;
+    void review();
+    void warn(const std::string& path, int error);
+
+    const AgentSpec& spec_;
+    Outlet& outlet_;
+    Callback relieved_;
+    std::string job_folder_;
+    std::string attempt_folder_;
+    std::map<std::string, FileWriter::FileRef> files_;
+    std::map<Channel, FileWriter::FileRef> filtered_;
+    bool warned_ = false;
+    Callback written_;
+    Timer patience_;
+    FileWriter writer_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,56 @@
+#pragma once
+
+// The details of a failure, from which a report is written. Field order is wire format: add at the end only.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dlaunch {
+
+/// What a failed rank left behind. It is the rank's own text, so whoever shows it must make it printable.
+struct Evidence {
+    /// As CUDA_VISIBLE_DEVICES would list them.
+    std::string gpus;
+    /// "ValueError: boom", if it died of a Python exception.
+    std::string exception;
+    /// Its traceback, or else the end of its standard error.
+    std::string last_words;
+    /// What the cgroup's counters say, if that bears on this death.
+    std::string memory;
+    bool out_of_memory = false;
+    /// Its log folder, if it has one.
+    std::string logs;
+};
+
+struct Culprit {
+    int rank = 0;
+    std::string host;
+    int node_rank = 0;
+    int pid = 0;
+    int exit_code = 0;
+    int signal = 0;
+    Evidence evidence;
+};
+
+/// Other ranks that failed in one way.
+struct RankGroup {
+    /// As in "0-8,10-15".
+    std::string ranks;
+    int count = 0;
+    std::string how;
+    bool like_culprit = false;
+};
+
+struct Account {
+    std::optional<Culprit> culprit;
+    std::vector<RankGroup> failed;
+    /// Ranks that died because a peer had vanished.
+    int lost_peer = 0;
+    /// Ranks that dlaunch ended.
+    int stopped = 0;
+    /// After a hang: the ranks' stacks, grouped.
+    std::string stacks;
+};
+
+}  // namespace dlaunch

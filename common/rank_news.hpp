@@ -1,0 +1,74 @@
+#pragma once
+
+// A look at running ranks. Field order is wire format: add at the end only.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/time.hpp"
+
+namespace dlaunch {
+
+enum class Depth : int {
+    states = 0,
+    /// Also the stacks that can be read without pausing a rank.
+    gentle_stacks = 1,
+    stacks = 2,
+};
+
+/// How long an agent gives the programs that read stacks.
+inline constexpr Duration stack_patience = 10s;
+
+struct RankState {
+    enum class Life : int { starting, running, stopped, in_kernel, exited, unknown };
+    int rank = 0;
+    Life life = Life::unknown;
+    std::string host;
+    int node_rank = 0;
+    int pid = 0;
+    std::string gpus;
+    int exit_code = 0;
+    int signal = 0;
+    /// Empty if it has written nothing.
+    std::optional<Duration> since_output;
+    /// This end of each of its connections to MASTER_PORT.
+    std::vector<std::string> store_sockets;
+    /// One frame to a line, the innermost first.
+    std::string stack;
+    /// Why the stack is only the kernel's word for the rank's state, and what to install.
+    std::string stack_advice;
+    /// In transit: both are those of the rank before.
+    bool same_stack = false;
+};
+
+/// A client of the ranks' store with a request that has not been answered.
+struct StoreWait {
+    std::string socket;
+    /// One of the missing keys, or the barrier's name.
+    std::string key;
+    /// For a barrier: how many members it needs.
+    int members = 0;
+};
+
+struct RankNews {
+    /// That of the Inquire or the Query.
+    int id = 0;
+    std::vector<RankState> ranks;
+    std::vector<StoreWait> waits;
+    /// How many clients have come to the store and gone again.
+    int departed_clients = 0;
+    /// From the daemon: what the job is doing, and who is not part of the round.
+    std::string state;
+    std::vector<std::string> spares;
+    /// No more parts follow.
+    bool last = true;
+};
+
+/// Cuts news into parts that each fit a frame.
+[[nodiscard]] std::vector<RankNews> split_news(RankNews news);
+void merge_news(RankNews part, RankNews& whole);
+
+[[nodiscard]] std::string_view name_of(RankState::Life life);
+
+}  // namespace dlaunch

@@ -1,0 +1,18 @@
+#pragma once
+
+// What dlaunchctl prints about running jobs.
+
+#include "launcher/ctl/live_job.hpp"
+
+namespace dlaunch {
+
+[[nodiscard]] std::string jobs_as_text(const std::vector<LiveJob>& jobs);
+[[nodiscard]] std::string jobs_as_json(const std::vector<LiveJob>& jobs);
+
+[[nodiscard]] std::string status_as_text(const LiveJob& job, const RankNews& news);
+[[nodiscard]] std::string status_as_json(const LiveJob& job, const RankNews& news);
+
+[[nodiscard]] std::string stacks_as_text(const RankNews& news);
+[[nodiscard]] std::string stacks_as_json(const LiveJob& job, const RankNews& news);
+
+}  // namespace dlaunch

@@ -1,0 +1,26 @@
+#include "launcher/ctl/table.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+std::string align(std::vector<Row> rows) {
+    for (std::size_t column = 0; column + 1 < rows.front().size(); ++column) {
+        std::size_t width = 0;
+        for (Row& row : rows) {
+            row[column] = row[column].empty() ? "-" : printable(row[column]);
+            width = std::max(width, row[column].size());
+        }
+        for (Row& row : rows) row[column].resize(width, ' ');
+    }
+    std::string text;
+    for (Row& row : rows) {
+        row.back() = row.back().empty() ? "-" : printable(row.back());
+        text += join(row, "  ") + '\n';
+    }
+    return text;
+}
+
+}  // namespace dlaunch

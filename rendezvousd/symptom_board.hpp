@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "common/job_messages.hpp"
+
+namespace dlaunch {
+
+/// The latest Symptoms of the members whose ranks still run, and what they add up to.
+class SymptomBoard {
+public:
+    enum class Trouble { hang, waits, silence };
+
+    void record(int member, bool is_first, const Symptoms& symptoms);
+    void ranks_ended(int member);
+
+    [[nodiscard]] bool hung(std::size_t running_members) const;
+    [[nodiscard]] std::optional<int> stopped_beating() const;
+    /// What should be looked into now, if anything.
+    [[nodiscard]] std::optional<Trouble> trouble(std::size_t running_members) const;
+    /// Each kind of stall is explained once in an attempt.
+    void explained(Trouble trouble);
+
+private:
+    std::set<int> silent_;
+    std::set<int> hung_;
+    /// Rank by member.
+    std::map<int, int> stopped_beating_;
+    Symptoms of_first_;
+    bool waits_explained_ = false;
+    bool silence_explained_ = false;
+};
+
+}  // namespace dlaunch
