@@ -231,7 +231,7 @@ def become_rank(order: Order, set_by_imports: set[str], import_output: list[byte
     # The old one remembers that it could seek.
     raw = open(0, "rb", closefd=False)  # noqa: SIM115
     raw.raw.name = "<stdin>"  # type: ignore[attr-defined]
-    stdin = io.TextIOWrapper(raw, sys.stdin.encoding, sys.stdin.errors, "\n")
+    stdin = io.TextIOWrapper(raw, sys.stdin.encoding, sys.stdin.errors, "\n", write_through=True)
     sys.stdin = sys.__stdin__ = stdin  # type: ignore[misc]
     for number, text in enumerate(import_output, 1):
         with open(number, "wb", closefd=False) as file:

@@ -22,6 +22,10 @@ std::vector<std::string> python_frames(const std::vector<std::string>& lines, pi
     std::vector<std::string> frames;
     while (thread != lines.end() && ++thread != lines.end() && thread->starts_with("    "))
         frames.emplace_back(trim(*thread));
+    // Below a forked rank's program lie the template's own frames.
+    const auto own = std::ranges::find_if(
+        frames, [](const std::string& frame) { return frame.starts_with("run_program (preload.py:"); });
+    if (own != frames.begin()) frames.erase(own, frames.end());
     return frames;
 }
 
@@ -49,13 +53,14 @@ std::string_view StackReader::name() const {
 std::vector<StackReader> find_stack_readers(const ProcessView& process, bool may_pause, const Environment& environment,
                                             const std::string& program) {
     // pip puts py-spy beside a Python that need not be in PATH.
-    Environment search{{"PATH", lookup(environment, "PATH").value_or("/usr/bin")}};
+    Environment wider{{"PATH", lookup(environment, "PATH").value_or("/usr/bin")}};
     for (const std::string& path : {program, process.python}) {
-        if (path.starts_with('/')) search["PATH"] += ':' + path.substr(0, path.rfind('/'));
+        if (path.starts_with('/')) wider["PATH"] += ':' + path.substr(0, path.rfind('/'));
     }
     std::vector<StackReader> readers;
     const auto consider = [&](StackReader reader) {
-        const auto path = find_in_path(std::string{reader.name()}, search);
+        const auto path =
+            find_in_path(std::string{reader.name()}, reader.kind == StackReader::Kind::py_spy ? wider : environment);
         if (!path) return;
         reader.words.insert(reader.words.begin(), *path);
         readers.push_back(std::move(reader));

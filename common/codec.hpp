@@ -105,6 +105,7 @@ public:
     template <class T>
     bool get(std::optional<T>& maybe) {
         bool present = false;
+        maybe.reset();  // Its default may be a value.
         return get(present) && (!present || get(maybe.emplace()));
     }
 

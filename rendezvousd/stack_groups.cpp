@@ -24,7 +24,8 @@ std::string summarize(const StackGroup& group) {
         group.ranks.size() <= 3 ? name_ranks(group.ranks) : count_of(std::ssize(group.ranks), "rank");
     const std::string& top = group.frames.front();
     if (!group.has_stack) return cat(who, ' ', top);
-    return cat(who, group.example.life == Life::stopped ? " stopped" : "", " in ", top.substr(0, top.find(" (")));
+    return cat(who, group.example.life == Life::stopped ? " stopped" : "", " in ",
+               top.starts_with('<') ? top : top.substr(0, top.find(" (")));
 }
 
 }  // namespace

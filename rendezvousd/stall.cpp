@@ -110,15 +110,19 @@ std::string explain_waits(const RankNews& news, Duration waited) {
     }
     if (!standing.absent.empty())
         return cat(head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
-    if (!standing.connected.empty() && !standing.waiting.empty()) {
-        return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing),
-                   locate(standing.connected, "is connected but not waiting", "are connected but not waiting"));
-    }
-    if (standing.by_key.size() <= 1)
-        return cat(head, quote(widest.key), ", which no rank has set\n",
-                   describe_stacks(news.ranks, most_lines, most_frames));
-    return cat(head, "different keys; every rank must create the same groups, in the same order", list_keys(standing),
-               '\n', describe_stacks(news.ranks, most_lines, most_frames));
+    const std::string busy =
+        locate(standing.connected, "is connected but not waiting", "are connected but not waiting");
+    const std::string stacks = busy.empty() ? '\n' + describe_stacks(news.ranks, most_lines, most_frames) : busy;
+    // PyTorch puts a group's name before each of its keys.
+    const auto group_of = [](const std::string& key) { return key.substr(0, key.rfind('/')); };
+    if (std::ranges::any_of(standing.by_key, [&](const auto& entry) {
+            return group_of(entry.first) != group_of(standing.by_key.begin()->first);
+        }))
+        return cat(head, "different keys; every rank must create the same groups, in the same order",
+                   list_keys(standing), stacks);
+    if (busy.empty() || standing.waiting.empty())
+        return cat(head, quote(widest.key), ", which no rank has set", stacks);
+    return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
 }
 
 std::string explain_silence(const RankNews& news, Duration waited, bool hosted_store) {

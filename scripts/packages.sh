@@ -38,7 +38,7 @@ need() {
 # shellcheck disable=SC2207  # One word or none.
 build_packages=(g++ cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev
     libhwloc-dev)
-test_packages=(catch2 python3-pytest)
+test_packages=(catch2 python3-pytest tmux elfutils gdb)
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
     openmpi-bin libopenmpi-dev)
@@ -53,4 +53,17 @@ build() {
             cmake --preset "$preset" --log-level=WARNING -DDLAUNCH_WERROR=$strict "${@:2}" >/dev/null &&
             cmake --build --preset "$preset" --parallel "$(nproc)" | sed '/^ninja: no work to do/d'
     ) >&2
+}
+
+# Real peers that Debian lacks, from conda-forge: a current PyTorch with what is used beside it, and the oldest
+# Python that --preload supports.
+need_python_peers() {
+    if [[ ! -x $cache/torch/bin/py-spy || ! -x $cache/torch/bin/accelerate ]]; then
+        rm -rf "$cache/torch"
+        micromamba create --yes --quiet --prefix "$cache/torch" --channel conda-forge 'pytorch=2.14.1=cpu*' numpy \
+            py-spy lightning accelerate tqdm >&2
+    fi
+    [[ -x $cache/python3.8/bin/python ]] ||
+        micromamba create --yes --quiet --prefix "$cache/python3.8" --channel conda-forge python=3.8 >&2
+    export DLAUNCH_TEST_PYTHON=$cache/torch/bin/python DLAUNCH_TEST_OLDEST_PYTHON=$cache/python3.8/bin/python
 }

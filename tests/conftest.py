@@ -1,6 +1,6 @@
 import pytest
 
-from support.peers import find_torch
+from support.peers import find_torch, require_beside
 from support.processes import Runner
 
 
@@ -28,3 +28,9 @@ def new_torch(run):
 def old_torch(run):
     run.env["PYTHON_EXEC"] = find_torch(lambda version: version < (2, 1), "PyTorch 1.13 (Debian's python3-torch)")
     return run.env["PYTHON_EXEC"]
+
+
+@pytest.fixture
+def py_spy(run, new_torch):
+    """The real py-spy, in the ranks' PATH."""
+    run.env["PATH"] += f":{require_beside(new_torch, 'py-spy').parent}"

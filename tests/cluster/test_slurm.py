@@ -8,8 +8,17 @@ import sys
 import pytest
 
 from support.cluster import cluster_of
-from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described, missing
-from support.processes import ROOT, await_condition
+from support.peers import (
+    DESCRIBE,
+    LISTEN,
+    assert_all_reduced,
+    assert_trained,
+    column,
+    described,
+    missing,
+    require_modules,
+)
+from support.processes import PROGRAMS, ROOT, await_condition
 
 DESCRIBER = shlex.join(map(str, DESCRIBE))
 LISTENER = shlex.join(map(str, LISTEN))
@@ -73,6 +82,19 @@ def login(run, cluster):
 @pytest.mark.parametrize("example", ["train.sbatch", "task-per-gpu.sbatch"])
 def test_pytorch_with_the_example_scripts(sbatch, project, example):
     assert_all_reduced(4, sbatch(str(ROOT / "configs" / example)).finish())
+
+
+@pytest.mark.parametrize("framework", ["lightning", "accelerate"])
+@pytest.mark.parametrize("command", ["dlaunch --nproc-per-node 2", "srun --ntasks-per-node=1 dlaunch"])
+def test_frameworks_follow_dlaunch_and_not_slurms_task_count(sbatch, new_torch, framework, command):
+    require_modules(new_torch, framework)
+    job = sbatch("-N2 --ntasks-per-node=3", f"{command} {PROGRAMS}/with_{framework}.py").finish()
+    assert_trained(2 if command.startswith("srun") else 4, job.out)
+
+
+def test_tasks_that_share_an_output_report_once(login):
+    job = login("srun -N3 --ntasks-per-node=2 dlaunch sh -c '[ $RANK = 3 ] || exec sleep 600; echo why >&2; exit 9'")
+    assert job.finish(9).err.count("dlaunch:   | why") == 1
 
 
 def test_pytorch_with_one_task_per_node(login, project):

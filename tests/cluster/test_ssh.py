@@ -10,6 +10,7 @@ import pytest
 from support.cluster import RESEARCHER
 from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
 from support.processes import ROOT, await_exit
+from support.tmux import Tmux
 
 
 @pytest.fixture
@@ -222,3 +223,22 @@ def test_two_hosts_that_claim_node_rank_0_are_both_named(launch):
     for peer in [launch(*flags, on=host) for host in ("node02", "node01")]:
         error = peer.finish(2).err
         assert "node01 (pid" in error and "node02 (pid" in error and "both claim node rank 0" in error
+
+
+def test_a_rank_on_another_host_gets_the_terminal(run, hosts):
+    tmux = Tmux(run, hosts.on("login"))
+    script = '[ $RANK = 0 ] || { printf "name? "; read name; echo $name on $(hostname) $(tty); }'
+    tmux.enter(f"{hosts.dlaunch} --hosts node01,node02 --stdin-rank 1 sh -c '{script}'")
+    tmux.wait_for(r"^name\?")
+    tmux.enter("you")
+    tmux.wait_for(r"^name\? you\nyou on node02 /dev/pts/")
+
+
+def test_a_stall_and_a_status_name_the_host(run, hosts, launch):
+    script = f"[ $RANK = 2 ] && exec sleep 600; exec {hosts.hello}"
+    job = launch("--hosts", "node01:2,node02:2", "--stall-warning", 2, "sh", "-c", script)
+    job.wait_for(r"ranks 0-1,3 are waiting in the store for rank 2\ndlaunch: rank 2 \(node02, pid \d+\) has never")
+    for host in ("login", "node02"):
+        assert re.search(r"^0 +0 +node01 ", run.spawn(*hosts.on(host), hosts.dlaunchctl, "status").finish().out, re.M)
+    run.spawn(*hosts.on("node02"), hosts.dlaunchctl, "stop").finish()
+    job.finish(143)

@@ -68,6 +68,18 @@ class Cluster:
     def firewall(self, host, rule):
         self.shell(host, f"nft 'table inet test {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}'")
 
+    @contextlib.contextmanager
+    def cut_off(self, host):
+        """Drops every packet to and from a host, except on its loopback."""
+        chain = "chain {0} {{ type filter hook {0} priority 0; {1} != lo drop; }}"
+        self.shell(
+            host, f"nft 'table inet cut {{ {chain.format('input', 'iifname')}; {chain.format('output', 'oifname')}; }}'"
+        )
+        try:
+            yield
+        finally:
+            self.shell(host, "nft delete table inet cut")
+
     def agents(self):
         """Every dlaunch on any host, keepers included."""
         found = []

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,27 @@ def require(*programs):
             missing(program)
 
 
+def require_beside(python, program):
+    path = Path(python).with_name(program)
+    return path if path.exists() else missing(program)
+
+
+def require_modules(python, *modules):
+    for module in modules:
+        code = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+        if subprocess.run([python, "-c", code], check=False).returncode != 0:
+            missing(module)
+
+
+def only_programs(run, *programs):
+    """A PATH with nothing else in it."""
+    folder = run.folder / "path"
+    folder.mkdir()
+    for program in programs:
+        (folder / program).symlink_to(shutil.which(program) or missing(program))
+    return {"PATH": folder}
+
+
 @functools.cache
 def torch_version(python):
     if not python or not shutil.which(python):
@@ -77,3 +99,13 @@ def assert_all_reduced(world_size, *processes):
     lines = sorted(line for process in processes for line in process.lines if line.startswith("reduced"))
     total = world_size * (world_size + 1) // 2
     assert lines == sorted(f"reduced {rank} of {world_size}: {total}" for rank in range(world_size)), processes
+
+
+def assert_trained(world_size, output):
+    """For tests/programs/with_*.py, whose ranks see different data and so agree only if they exchange gradients."""
+    results = re.findall(r"trained (\d+) of (\d+): (\S+)", output)
+    assert sorted((int(rank), int(size)) for rank, size, _ in results) == [
+        (n, world_size) for n in range(world_size)
+    ], output
+    (weight,) = {weight for _, _, weight in results}
+    assert abs(float(weight) - 3) < 0.1

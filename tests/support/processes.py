@@ -1,6 +1,7 @@
 """Starts the programs under test, and waits for what they print instead of sleeping."""
 
 import contextlib
+import json
 import os
 import re
 import select
@@ -144,6 +145,13 @@ class Runner:
         path.chmod(mode)
         return path
 
+    def report(self, *arguments, code, **options):
+        """Runs a job, and gives it the content of its --report as `json`."""
+        path = self.folder / f"report-{len(self.started)}.json"
+        job = self.run("--report", path, *arguments, code=code, **options)
+        job.json = json.loads(path.read_text())
+        return job
+
     def secret(self, name="key", text="a secret of ample length"):
         return self.script(name, text + "\n", 0o600)
 
@@ -208,6 +216,10 @@ def is_alive(pid):
 
 def parent_of(pid):
     return int(stat_fields(pid)[1])
+
+
+def agent_of(rank):
+    return parent_of(parent_of(rank))
 
 
 def memory_kib(pid, field="VmRSS"):

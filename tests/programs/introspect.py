@@ -1,0 +1,47 @@
+"""Prints all in which a forked rank could differ from a started one."""
+
+import atexit
+import ctypes
+import json
+import os
+import signal
+import sys
+
+main = sys.modules["__main__"]
+environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+in_c = []
+while environ[len(in_c)]:
+    in_c.append(environ[len(in_c)].decode())
+assert sorted(in_c) == sorted(f"{name}={value}" for name, value in os.environ.items())
+
+fresh = ("MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE")
+with open("/proc/self/status") as status:
+    state = [line for line in status if line.startswith(("SigBlk", "SigIgn", "Cpus_allowed_list", "Umask", "Threads"))]
+facts = {
+    "environment": {name: name in fresh or value for name, value in os.environ.items()},
+    "argv": sys.argv,
+    "orig_argv": getattr(sys, "orig_argv", None),
+    "path": sys.path,
+    "main": [
+        vars(main) is globals(),
+        __name__,
+        __file__,
+        __package__,
+        __spec__ and __spec__.name,
+        type(__loader__).__name__,
+    ],
+    "streams": [
+        (file.name, file.encoding, file.errors, file.seekable(), file.write_through)
+        for file in (sys.stdin, sys.stdout, sys.stderr)
+    ],
+    "input": sys.stdin.read(),
+    "descriptors": sorted(os.listdir("/proc/self/fd")),
+    "state": state,
+    "handlers": [repr(signal.getsignal(number)) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)],
+    "leads_group": os.getpgrp() == os.getpid(),
+    "directory": os.getcwd(),
+    "torch_threads": "torch" in sys.modules and sys.modules["torch"].get_num_threads(),
+}
+with open(f"/proc/{os.getppid()}/comm") as parent:
+    facts["parent"] = parent.read()
+atexit.register(print, json.dumps(facts))

@@ -1,0 +1,134 @@
+#include "tests/simulation/referee.hpp"
+
+#include <algorithm>
+
+namespace dlaunch::simulation {
+namespace {
+
+using enum Mishap::Kind;
+
+template <class... Parts>
+void require(bool holds, const Parts&... parts) {
+    if (!holds) throw Violation{cat(parts...)};
+}
+
+JobSize size_of(const Join& terms) {
+    const Recovery& recovery = terms.recovery;
+    return {recovery.elastic() ? recovery.least_members : terms.members, terms.members, recovery.member_multiple};
+}
+
+}  // namespace
+
+void Referee::round_ordered(int node, const Round& round) {
+    const Placement& placement = round.placement;
+    RoundRecord& record = rounds_.try_emplace(round.attempt, RoundRecord{round}).first->second;
+    require(placement.world_size == record.first.placement.world_size && round.restarts == record.first.restarts,
+            "nodes differ about attempt ", round.attempt);
+    for (int index = 0; index < scenario_.ranks.at(static_cast<std::size_t>(node)); ++index) {
+        const int rank = placement.first_rank + index;
+        require(record.holders.try_emplace(rank, node).first->second == node, "rank ", rank, " is held twice");
+    }
+    const JobSize size = size_of(scenario_.terms);
+    require(placement.nodes >= size.least && placement.nodes <= size.most && placement.nodes % size.multiple == 0,
+            "a round has ", placement.nodes, " nodes");
+
+    require(round.restarts <= scenario_.terms.max_restarts, "the budget of restarts is exceeded");
+    require(round.restarts == 0 || !mishaps_.empty(), "a restart was spent for nothing");
+    const bool fixed = !scenario_.terms.recovery.elastic() && disturbed_.empty() && !mishaps_.contains(daemon_freezes);
+    require(!fixed || round.restarts == rounds() - 1, "a restart was not counted");
+}
+
+void Referee::ranks_started(int node, const Round& round) {
+    for (const auto& [other, attempt] : running_) {
+        require(attempt == round.attempt && other != node, "two rounds run at once: node ", node, " starts attempt ",
+                round.attempt, " while node ", other, " runs attempt ", attempt);
+    }
+    const auto record = rounds_.find(round.attempt);
+    require(record->second.started.insert(node).second, "node ", node, " starts attempt ", round.attempt, " twice");
+    require(
+        std::all_of(std::next(record), rounds_.end(), [](const auto& later) { return later.second.started.empty(); }),
+        "attempt ", round.attempt, " starts after a later one");
+    running_[node] = round.attempt;
+}
+
+void Referee::ranks_ended(int node, bool completed) {
+    if (completed) rounds_.at(running_.at(node)).completed.insert(node);
+    running_.erase(node);
+}
+
+void Referee::mishap(Mishap::Kind kind, int node) {
+    ++mishaps_[kind];
+    if (kind != rank_fails && kind != daemon_freezes) disturbed_.insert(node);
+}
+
+void Referee::job_ended(const Verdict& verdict) {
+    verdict_ = verdict;
+    if (verdict.exit_code != 0) return;
+    require(!rounds_.empty(), "the job succeeded without a round");
+    const RoundRecord& last = rounds_.rbegin()->second;
+    require(std::ssize(last.completed) == last.first.placement.nodes, "the job succeeded, but not all its ranks did");
+}
+
+void Referee::agent_exited(int node, const Verdict& verdict) {
+    require(!running_.contains(node), "node ", node, " exits and leaves its ranks");
+    exits_[node] = verdict;
+}
+
+void Referee::check_whole(const RoundRecord& round) {
+    // A node whose link was down at that moment is never told.
+    std::set<int> nodes;
+    for (const auto& [rank, node] : round.holders) nodes.insert(node);
+    const Placement& placement = round.first.placement;
+    require(round.holders.rbegin()->first < placement.world_size &&
+                (std::ssize(nodes) < placement.nodes || std::ssize(round.holders) == placement.world_size),
+            "the ranks of attempt ", round.first.attempt, " are not 0 to ", placement.world_size - 1);
+}
+
+void Referee::check_order(const RoundRecord& before, const RoundRecord& after) const {
+    const auto survivors = [&](const RoundRecord& round, const RoundRecord& other) {
+        std::vector<int> nodes;
+        for (const auto& [rank, node] : round.holders) {
+            const bool in_both =
+                std::ranges::any_of(other.holders, [held = node](const auto& entry) { return entry.second == held; });
+            if (in_both && !disturbed_.contains(node) && (nodes.empty() || nodes.back() != node)) nodes.push_back(node);
+        }
+        return nodes;
+    };
+    // In between, a node may have been left out to keep a multiple, or lost with a frozen daemon.
+    if (after.first.attempt != before.first.attempt + 1 || mishaps_.contains(daemon_freezes)) return;
+    require(survivors(before, after) == survivors(after, before), "survivors changed their order");
+}
+
+bool Referee::should_succeed() const {
+    const Join& terms = scenario_.terms;
+    const int failures = mishaps_.contains(rank_fails) ? mishaps_.at(rank_fails) : 0;
+    const int sound = static_cast<int>(scenario_.starts.size() - disturbed_.size());
+    if (mishaps_.contains(stop_signal) || mishaps_.contains(daemon_freezes)) return false;
+    if (failures > 0 && (failures > terms.max_restarts || !terms.recovery.no_restart_on.empty())) return false;
+    return disturbed_.empty() || (terms.recovery.elastic() && size_of(terms).usable(sound) > 0);
+}
+
+void Referee::world_ended(const std::vector<int>& agents_left) const {
+    require(agents_left.empty() && running_.empty(),
+            "long after the last mishap, the job neither runs nor ends on nodes ", number_ranges(agents_left));
+    for (auto round = rounds_.begin(); round != rounds_.end(); ++round) {
+        check_whole(round->second);
+        if (round != rounds_.begin()) check_order(std::prev(round)->second, round->second);
+    }
+    require(!should_succeed() || (verdict_ && verdict_->exit_code == 0),
+            "the job could have succeeded, but: ", verdict_ ? verdict_->reason : "it has no verdict");
+
+    for (const auto& [node, exit] : exits_) {
+        const bool agrees = verdict_ && exit.exit_code == verdict_->exit_code;
+        const bool took_part =
+            std::ranges::any_of(rounds_, [at = node](const auto& round) { return round.second.started.contains(at); });
+        const bool heard_all = took_part && !disturbed_.contains(node) && !mishaps_.contains(daemon_freezes);
+        // The only node of a job needs no daemon to know that it succeeded.
+        const bool sole_witness =
+            scenario_.terms.members == 1 && took_part && rounds_.rbegin()->second.completed.contains(node);
+        require(agrees || !(exit.of_job || heard_all || exit.exit_code == 0) || (sole_witness && exit.exit_code == 0),
+                "node ", node, " exits ", exit.exit_code, " (", exit.reason, "), which is not the job's outcome");
+    }
+}
+
+}  // namespace dlaunch::simulation

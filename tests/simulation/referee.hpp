@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <stdexcept>
+
+#include "rendezvousd/job.hpp"
+#include "tests/simulation/scenario.hpp"
+
+namespace dlaunch::simulation {
+
+struct Violation : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+/// Watches what really happens in a world, and throws a Violation when one of the protocol's promises is broken.
+class Referee {
+public:
+    explicit Referee(const Scenario& scenario) : scenario_{scenario} {}
+
+    void round_ordered(int node, const Round& round);
+    void ranks_started(int node, const Round& round);
+    void ranks_ended(int node, bool completed);
+    void mishap(Mishap::Kind kind, int node);
+    void job_ended(const Verdict& verdict);
+    void agent_exited(int node, const Verdict& verdict);
+    /// Long after the last mishap.
+    void world_ended(const std::vector<int>& agents_left) const;
+
+    [[nodiscard]] int rounds() const { return static_cast<int>(rounds_.size()); }
+
+private:
+    struct RoundRecord {
+        Round first;
+        /// The node that holds each rank.
+        std::map<int, int> holders;
+        std::set<int> started;
+        std::set<int> completed;
+    };
+
+    static void check_whole(const RoundRecord& round);
+    void check_order(const RoundRecord& before, const RoundRecord& after) const;
+    [[nodiscard]] bool should_succeed() const;
+
+    const Scenario& scenario_;
+    std::map<int, RoundRecord> rounds_;
+    /// The attempt whose ranks live on each node.
+    std::map<int, int> running_;
+    std::set<int> disturbed_;
+    std::map<Mishap::Kind, int> mishaps_;
+    std::optional<Verdict> verdict_;
+    std::map<int, Verdict> exits_;
+};
+
+}  // namespace dlaunch::simulation

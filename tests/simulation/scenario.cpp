@@ -1,0 +1,41 @@
+#include "tests/simulation/scenario.hpp"
+
+namespace dlaunch::simulation {
+
+Scenario::Scenario(Dice& dice)
+    : standing_daemon{dice.one_in(2)},
+      terms{.members = dice.between(1, 5),
+            .max_restarts = dice.between(0, 3),
+            .heartbeat_timeout = 8s,
+            .join_timeout = 100s},
+      node_ranks_given{dice.one_in(2)},
+      work{dice.up_to(90s)},
+      longest_delay{dice.one_in(3) ? 800ms : 5ms} {
+    Recovery& recovery = terms.recovery;
+    if (terms.members > 1 && dice.one_in(2)) {
+        recovery.least_members = dice.between(1, terms.members - 1);
+        if (dice.one_in(4)) recovery.member_multiple = 2;
+    }
+    if (dice.one_in(3)) recovery.spares = dice.between(1, 2);
+    if (dice.one_in(5)) recovery.no_restart_on = {2};
+
+    // Some are spares that nobody expects.
+    const int agents = terms.members + recovery.spares + (dice.one_in(4) ? 1 : 0);
+    for (int node = 0; node < agents; ++node) {
+        starts.push_back(dice.up_to(dice.one_in(5) ? 40s : 1s));
+        ranks.push_back(dice.between(1, 3));
+    }
+    for (int count = dice.between(0, 5); count > 0; --count) {
+        Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails : static_cast<Mishap::Kind>(dice.between(0, 7)),
+                      dice.between(0, agents - 1), dice.up_to(100s), std::nullopt,
+                      dice.up_to(dice.one_in(2) ? 40s : 9s)};
+        // The few messages in which a round forms would hardly ever be hit by chance.
+        if (dice.one_in(2)) {
+            mishap.at_attempt = dice.between(0, 2);
+            mishap.delay = dice.up_to(4 * longest_delay);
+        }
+        mishaps.push_back(mishap);
+    }
+}
+
+}  // namespace dlaunch::simulation

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "common/job_messages.hpp"
+
+namespace dlaunch::simulation {
+
+/// The standard's distributions differ between libraries, and a seed must replay anywhere.
+class Dice {
+public:
+    explicit Dice(std::uint64_t seed) : engine_{seed} {}
+
+    int between(int least, int most) {
+        return least + static_cast<int>(engine_() % static_cast<std::uint64_t>(most - least + 1));
+    }
+    bool one_in(int count) { return between(1, count) == 1; }
+    Duration up_to(Duration most) { return Duration{between(1, static_cast<int>(most.count()))}; }
+
+private:
+    std::mt19937_64 engine_;
+};
+
+struct Mishap {
+    enum class Kind {
+        rank_fails,
+        agent_killed,
+        host_dies,
+        agent_freezes,
+        partition,
+        link_resets,
+        stop_signal,
+        daemon_freezes
+    };
+    Kind kind = Kind::rank_fails;
+    int node = 0;
+    /// From the start; or, with `at_attempt`, from when the daemon begins that attempt.
+    Duration delay{};
+    std::optional<int> at_attempt;
+    Duration length{};
+};
+
+/// One job, and all that will go wrong with it.
+struct Scenario {
+    explicit Scenario(Dice& dice);
+
+    bool standing_daemon = false;
+    /// What every agent's options give.
+    Join terms;
+    bool node_ranks_given = false;
+    /// When each agent starts, and how many ranks it has.
+    std::vector<Duration> starts;
+    std::vector<int> ranks;
+    /// How long an attempt takes if it is left alone.
+    Duration work{};
+    Duration longest_delay{};
+    std::vector<Mishap> mishaps;
+};
+
+}  // namespace dlaunch::simulation

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "agent/lifecycle.hpp"
+#include "tests/simulation/referee.hpp"
+
+namespace dlaunch::simulation {
+
+/// The real Job and Lifecycle, between stand-ins for the clock, the network, the keepers and the ranks.
+class World {
+public:
+    World(std::uint64_t seed, bool tracing);
+
+    /// Throws a Violation. Returns the job's verdict, if it got one.
+    std::optional<Verdict> run();
+    [[nodiscard]] int rounds() const { return referee_.rounds(); }
+
+private:
+    struct Node {
+        std::optional<Lifecycle> agent;
+        bool gone = false;
+        std::optional<LinkId> link;
+        /// Grows with each Dial, so that an older search gives way.
+        int search = 0;
+        TimePoint frozen_until;
+        TimePoint cut_until;
+        TimePoint alarm = never;
+
+        // The keeper and the ranks.
+        std::optional<Round> round;
+        TimePoint lease_end = never;
+        bool failed = false;
+    };
+
+    /// A TCP connection: in order, and late rather than lost.
+    struct Connection {
+        int node = 0;
+        bool open_at_daemon = true;
+        TimePoint last_to_daemon;
+        TimePoint last_to_agent;
+    };
+
+    using Event = std::function<void()>;
+    void at(TimePoint when, Event event) {
+        events_.emplace(std::pair{std::max(when, now_), ++last_event_}, std::move(event));
+    }
+    void trace(const std::string& text) const;
+    Node& node(int number) { return nodes_.at(static_cast<std::size_t>(number)); }
+
+    // The network.
+    void to_daemon(LinkId link, Event event);
+    void to_agent(LinkId link, const std::function<void(Lifecycle&)>& event);
+    void dial(int number, int search);
+    void hang_up(int number, bool deliberately);
+
+    // The daemon.
+    void in_daemon(const Event& event);
+    void daemon_hears(LinkId link, const JobMessage& message);
+    void settle_daemon();
+
+    // A node.
+    void in_agent(int number, const std::function<void(Lifecycle&)>& event);
+    void perform(int number, const Action& action);
+    void start_ranks(int number, const Round& round);
+    void end_ranks_after(int number, Duration delay, bool by_themselves);
+    void end_ranks(int number, bool by_themselves);
+    void fail_rank(int number, bool lost_peer);
+    void set_lease(int number, TimePoint end);
+    void happen(const Mishap& mishap);
+
+    Dice dice_;
+    bool tracing_;
+    Scenario scenario_;
+    Referee referee_;
+    TimePoint now_ = TimePoint{} + 1h;
+    std::map<std::pair<TimePoint, std::uint64_t>, Event> events_;
+    std::uint64_t last_event_ = 0;
+
+    Job job_;
+    bool decided_ = false;
+    TimePoint daemon_frozen_until_;
+    TimePoint daemon_alarm_ = never;
+    std::vector<Node> nodes_;
+    std::map<LinkId, Connection> connections_;
+};
+
+}  // namespace dlaunch::simulation
