@@ -17,7 +17,7 @@ PYTHON = os.environ["DLAUNCH_TEST_PYTHON"]
 TORCHRUN = str(Path(PYTHON).with_name("torchrun"))
 TURNS = 7
 PATIENCE = 60
-TRIVIAL = ["--no-python", "sh", "-c", "echo up $$; exec sleep 600"]
+TRIVIAL = "echo up $$; exec sleep 600"
 ALL_REDUCE = """
 import os, signal, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -33,7 +33,8 @@ signal.pause()
 def running(commands: list[list[str]], folder: str) -> Iterator[int]:
     """Yields a pipe with the output of them all."""
     read_end, write_end = os.pipe()
-    environment = {**os.environ, "PYTHON_EXEC": PYTHON, "TMPDIR": folder}
+    # Without the last, torchrun's new ranks read the old ones' keys and mostly fail. dlaunch ignores it.
+    environment = {**os.environ, "PYTHON_EXEC": PYTHON, "TMPDIR": folder, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     processes = [
         subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=write_end, stderr=subprocess.DEVNULL, env=environment
@@ -73,11 +74,13 @@ def start_and_restart(commands: list[list[str]], ranks: int, folder: str) -> tup
         return started, time.perf_counter() - death
 
 
-def four_peers(launcher: str) -> list[list[str]]:
+def four_peers(launcher: str, script: str) -> list[list[str]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         endpoint = f"127.0.0.1:{probe.getsockname()[1]}"
     meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={endpoint}", "--rdzv-id=bench", "--local-addr=127.0.0.1"]
-    return [[launcher, "--nnodes=4", "--nproc-per-node=8", "--max-restarts=1", *meeting, *TRIVIAL]] * 4
+    return [
+        [launcher, "--nnodes=4", "--nproc-per-node=8", "--max-restarts=1", *meeting, "--no-python", "sh", script]
+    ] * 4
 
 
 def main() -> None:
@@ -85,11 +88,12 @@ def main() -> None:
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "all_reduce.py").write_text(ALL_REDUCE)
+        Path(folder, "trivial").write_text(TRIVIAL)
         eight = ["--standalone", "--nproc-per-node=8", "--max-restarts=1", f"{folder}/all_reduce.py"]
         for _ in range(TURNS):
             for name, launcher, more in (("torchrun", TORCHRUN, []), ("dlaunch", DLAUNCH, ["--preload=torch"])):
                 try:
-                    _, again = start_and_restart(four_peers(launcher), 32, folder)
+                    _, again = start_and_restart(four_peers(launcher, f"{folder}/trivial"), 32, folder)
                     times.setdefault("Death to 4 x 8 trivial ranks running again", {}).setdefault(name, []).append(
                         again
                     )

@@ -85,7 +85,7 @@ def test_pytorch_with_the_example_scripts(sbatch, project, example):
 
 
 @pytest.mark.parametrize("framework", ["lightning", "accelerate"])
-@pytest.mark.parametrize("command", ["dlaunch --nproc-per-node 2", "srun --ntasks-per-node=1 dlaunch"])
+@pytest.mark.parametrize("command", ["dlaunch --nproc-per-node 2", "srun -n2 --ntasks-per-node=1 dlaunch"])
 def test_frameworks_follow_dlaunch_and_not_slurms_task_count(sbatch, new_torch, framework, command):
     require_modules(new_torch, framework)
     job = sbatch("-N2 --ntasks-per-node=3", f"{command} {PROGRAMS}/with_{framework}.py").finish()

@@ -11,8 +11,8 @@ class Tmux:
     def __init__(self, run, prefix=()):
         require("tmux")
         self.command = ["tmux", "-u", "-f", "/dev/null", "-S", str(run.folder / "tmux")]
-        self.env = {**run.env, "PATH": f"{BIN}:{run.env['PATH']}", "PS1": "$ ", "HISTFILE": "/dev/null"}
-        shell = [*map(str, prefix), "bash", "--norc", "--noediting"]
+        self.env = {**run.env, "PATH": f"{BIN}:{run.env['PATH']}"}
+        shell = [*map(str, prefix), "env", "PS1=$ ", "HISTFILE=/dev/null", "bash", "--norc", "--noediting"]
         self.call("new-session", "-d", "-x", 100, "-y", 50, "-c", run.folder, *shell)
         self.tty = self.call("display-message", "-p", "#{pane_tty}").strip()
         self.wait_for(r"^\$$")
