@@ -5,6 +5,7 @@
 
 #include "agent/library_network.hpp"
 #include "agent/mpi_programs.hpp"
+#include "agent/report.hpp"
 #include "common/failure.hpp"
 #include "common/verdicts.hpp"
 
@@ -19,16 +20,17 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, Ag
       handlers_{std::move(handlers)},
       survey_{survey_node(spec_, context_.environment)},
       lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.meeting), spec_.shutdown_timeout, Clock::now()},
-      finder_{loop,
-              spec_,
-              context_.key,
-              {.found = [this](std::unique_ptr<Link> link, bool standing) { connected(std::move(link), standing); },
-               .failed =
-                   [this](const std::string& why, Lifecycle::DialFailure failure) {
-                       lifecycle_.dial_failed(why, failure);
-                       act();
-                   },
-               .warn = [this](const std::string& line) { outlet_.say(line); }}},
+      finder_{
+          loop,
+          spec_,
+          context_.key,
+          {.found = [this](std::unique_ptr<Link> link, const Welcome& welcome) { connected(std::move(link), welcome); },
+           .failed =
+               [this](const std::string& why, Lifecycle::DialFailure failure) {
+                   lifecycle_.dial_failed(why, failure);
+                   act();
+               },
+           .warn = [this](const std::string& line) { outlet_.say(line); }}},
       ranks_{loop,    keeper,   outlet,     spec_,
              survey_, context_, lifecycle_, {[this] { act(); }, [this] { ranks_started(); }}},
       progress_{.phases = context_.phases},
@@ -64,7 +66,7 @@ void Agent::when_free_to_exit(Callback done) {
     }
 }
 
-void Agent::connected(std::unique_ptr<Link> link, bool standing) {
+void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     const auto closed = [this](const Transfer& why) {
         reset_on_close(daemon_link_->stream().socket());
         daemon_link_.reset();
@@ -83,7 +85,7 @@ void Agent::connected(std::unique_ptr<Link> link, bool standing) {
     daemon_link_->start(job_frame_limit, {.frame = frame, .closed = closed});
     if (lifecycle_.ranks_run()) let_keeper_hold_link();
     end_phase("connect");
-    lifecycle_.connected(standing, Clock::now());
+    lifecycle_.connected(welcome, Clock::now());
     act();
 }
 
@@ -189,6 +191,8 @@ void Agent::perform(const Standby& standby) {
     store_.reset();
     if (standby.spare && !is_spare_) perform(action::Say{cat(this_host(), " waits as a spare")});
     is_spare_ = standby.spare;
+    progress_.between_rounds = true;
+    if (has_run() && !is_spare_ && context_.on_progress) context_.on_progress(progress_);
 }
 
 void Agent::perform(const Round& round) {

@@ -41,7 +41,7 @@ public:
     void when_free_to_exit(Callback done);
 
 private:
-    void connected(std::unique_ptr<Link> link, bool standing);
+    void connected(std::unique_ptr<Link> link, const Welcome& welcome);
     void let_keeper_hold_link() const;
     /// Ends the phase of that name, unless an earlier attempt has.
     void end_phase(std::string_view name);

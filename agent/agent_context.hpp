@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "agent/input.hpp"
-#include "agent/progress.hpp"
 #include "common/environment.hpp"
 #include "common/event_loop.hpp"
 #include "common/key.hpp"
+#include "common/progress.hpp"
 
 namespace dlaunch {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <memory>
 
-#include "agent/control_messages.hpp"
 #include "agent/spec.hpp"
+#include "common/control_messages.hpp"
 #include "common/link.hpp"
 
 namespace dlaunch {

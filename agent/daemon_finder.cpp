@@ -92,7 +92,8 @@ void DaemonFinder::dial() {
             stop();
             reached_ = dialed.route.peer.address;
             found_elsewhere_ = true;
-            handlers_.found(std::move(dialed.link), dialed.welcome.standing);
+            bind_error_.clear();
+            handlers_.found(std::move(dialed.link), dialed.welcome);
             return;
         }
         // Where there is a choice of ports, a refusal may come from another job that got there first.
@@ -143,7 +144,7 @@ bool DaemonFinder::try_to_embed() {
 
 void DaemonFinder::use_embedded() {
     stop();
-    if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), false);
+    if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), {});
 }
 
 std::string describe_daemon(const Meeting& meeting) {

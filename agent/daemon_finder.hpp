@@ -15,7 +15,7 @@ namespace dlaunch {
 class DaemonFinder {
 public:
     struct Handlers {
-        std::function<void(std::unique_ptr<Link>, bool standing)> found;
+        std::function<void(std::unique_ptr<Link>, const Welcome&)> found;
         std::function<void(const std::string& why, Lifecycle::DialFailure)> failed;
         Warn warn;
     };

@@ -1,14 +1,11 @@
 #include "agent/error_file.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "common/descriptor.hpp"
 #include "common/exec.hpp"
+#include "common/json.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
-
-using Json = nlohmann::ordered_json;
 
 std::optional<std::string> read_error_file(const std::string& path) {
     if (!is_regular_file(path)) return std::nullopt;

@@ -37,6 +37,13 @@ struct Keyboard::Shared {
     bool requested = false;
     bool closed = false;
     std::optional<std::string> piece;
+
+    /// False once the keyboard is gone.
+    bool await_request() {
+        std::unique_lock lock{mutex};
+        changed.wait(lock, [this] { return closed || (requested && !piece); });
+        return !closed;
+    }
 };
 
 Keyboard::Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver)
@@ -70,13 +77,9 @@ void Keyboard::request() {
 
 void Keyboard::read_on_request(Shared& shared, const Callback& ring) {
     block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
-    std::unique_lock lock{shared.mutex};
-    while (true) {
-        shared.changed.wait(lock, [&] { return shared.closed || (shared.requested && !shared.piece); });
-        if (shared.closed) return;
-        lock.unlock();
+    while (shared.await_request()) {
         std::string piece = read_piece();
-        lock.lock();
+        const std::lock_guard lock{shared.mutex};
         shared.piece = std::move(piece);
         shared.requested = false;
         ring();
@@ -111,7 +114,7 @@ bool has_input() {
     struct stat input{};
     struct stat null{};
     return ::fstat(STDIN_FILENO, &input) == 0 &&
-           !(S_ISCHR(input.st_mode) && ::stat("/dev/null", &null) == 0 && input.st_rdev == null.st_rdev);
+           (!S_ISCHR(input.st_mode) || ::stat("/dev/null", &null) != 0 || input.st_rdev != null.st_rdev);
 }
 
 }  // namespace dlaunch

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
-#include <utility>
 
 #include "common/text.hpp"
 
@@ -11,21 +11,24 @@ namespace dlaunch {
 namespace {
 
 /// The rest of a long message, and libraries' complaints at exit.
-constexpr std::size_t most_lines_after_exception = 16;
+constexpr std::ptrdiff_t most_lines_after_exception = 16;
 constexpr std::size_t most_bytes = 6000;
 constexpr std::size_t longest_line = 600;
 
 bool speaks_of_lost_peer(std::string_view text) {
     constexpr std::array signs{
         "Connection closed by peer",         // Gloo
-        "Connection reset by peer",          // Gloo and the store
-        "Socket closed",                     // Gloo
         "remote process exited",             // NCCL
         "Connection closed by remote peer",  // NCCL
         "Connection was likely closed",      // The store
-        "] Broken pipe",                     // Gloo
     };
-    return std::ranges::any_of(signs, [&](const char* sign) { return contains(text, sign); });
+    // A download fails in the same words, and is the rank's own failure.
+    constexpr std::array common_signs{"Connection reset by peer", "Socket closed", "Broken pipe"};
+    constexpr std::array speakers{"gloo",        "c10d", "TCPStore", "NCCL", "torch.distributed", "torch/distributed",
+                                  "the store at"};
+    const auto has = [&](const char* sign) { return contains(text, sign); };
+    return std::ranges::any_of(signs, has) ||
+           (std::ranges::any_of(common_signs, has) && std::ranges::any_of(speakers, has));
 }
 
 /// As a terminal would show it, without colours and PyTorch's "[rank3]: ".
@@ -41,6 +44,9 @@ std::string plain_line(std::string_view line) {
         line.remove_prefix(is_colour ? end + 1 : 1);
     }
     if (const std::size_t end = plain.find("]:"); plain.starts_with("[rank") && end < 16) plain.erase(0, end + 3);
+    // The frame that Python draws around the members of an exception group.
+    if (const std::size_t bar = plain.find_first_not_of(' '); bar > 0 && bar < 12 && plain.compare(bar, 2, "| ") == 0)
+        plain.erase(0, bar + 2);
     return plain;
 }
 
@@ -51,29 +57,51 @@ std::string last_of(std::span<const std::string> lines) {
     return text;
 }
 
+/// What faulthandler prints has the innermost frame first, and may have other threads before the one that crashed.
+LastWords read_crash(std::span<const std::string> lines) {
+    const auto thread =
+        std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with("Current thread"); });
+    const std::span frames{thread == lines.end() ? lines.begin() + 1 : thread, lines.end()};
+    return {lines.front(), cat(lines.front(), '\n', last_of(frames.first(std::min<std::size_t>(frames.size(), 9))))};
+}
+
+/// `lines` begin with the heading.
+std::optional<LastWords> read_traceback(std::vector<std::string> lines, Ending ending) {
+    lines.front() = traceback_heading;
+    const auto exception =
+        std::find_if(lines.begin() + 1, lines.end(), [](const std::string& line) { return line.front() != ' '; });
+    if (exception == lines.end()) return std::nullopt;
+    const std::ptrdiff_t after = lines.end() - exception - 1;
+    if ((ending == Ending::not_yet && after > most_lines_after_exception) ||
+        (ending == Ending::other_code && after > 0))
+        return std::nullopt;
+
+    LastWords words{*exception, {}, speaks_of_lost_peer(join(lines, "\n"))};
+    if (after > 4) *lines.erase(exception + 3, lines.end() - 2) = "...";
+    words.text = last_of(lines);
+    return words;
+}
+
 }  // namespace
 
-LastWords read_last_words(std::string_view tail) {
+LastWords read_last_words(std::string_view tail, Ending ending) {
     std::vector<std::string> lines;
     for (const std::string& raw : split(tail, '\n')) {
         std::string line = plain_line(raw);
         // Markers under Python's source lines, and the C++ frames of PyTorch's errors, would crowd out the rest.
-        if (line.find_first_not_of(" ~^") != std::string::npos && !line.starts_with("frame #"))
+        if (line.find_first_not_of(" ~^+-") != std::string::npos && !line.starts_with("frame #"))
             lines.push_back(std::move(line));
     }
 
-    const auto heading = std::find_if(lines.rbegin(), lines.rend(),
-                                      [](const std::string& line) { return line.ends_with(traceback_heading); });
-    if (heading != lines.rend()) {
-        const auto exception =
-            std::find_if(heading.base(), lines.end(), [](const std::string& line) { return line.front() != ' '; });
-        if (exception != lines.end() && std::cmp_less_equal(lines.end() - exception - 1, most_lines_after_exception)) {
-            *heading = traceback_heading;
-            // The error that this one was raised in handling may be the one that tells.
-            const bool chained = heading + 1 != lines.rend() && contains(*(heading + 1), "exception");
-            const std::string text = last_of({heading.base() - 1, lines.end()});
-            return {*exception, text, speaks_of_lost_peer(chained ? tail : text)};
-        }
+    for (std::size_t start = ending == Ending::unrelated ? 0 : lines.size(); start-- > 0;) {
+        const std::span rest = std::span{lines}.subspan(start);
+        if (rest.front().starts_with("Fatal Python error: ")) return read_crash(rest);
+        if (!rest.front().ends_with(traceback_heading)) continue;
+        auto words = read_traceback({rest.begin(), rest.end()}, ending);
+        if (!words) break;
+        // The error that this one was raised in handling may be the one that tells.
+        if (start > 0 && contains(lines[start - 1], "above exception")) words->lost_peer |= speaks_of_lost_peer(tail);
+        return *words;
     }
     const std::string text = last_of(lines);
     return {{}, text, speaks_of_lost_peer(text)};

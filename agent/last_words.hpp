@@ -17,6 +17,16 @@ struct LastWords {
     bool lost_peer = false;
 };
 
-[[nodiscard]] LastWords read_last_words(std::string_view tail);
+/// How the rank ended, which decides how far from the end a traceback can be and still tell why.
+enum class Ending {
+    not_yet,
+    /// With code 1, as Python does after an exception, or in a crash on the way out.
+    like_exception,
+    other_code,
+    /// It was killed, or has outlived its traceback by long.
+    unrelated,
+};
+
+[[nodiscard]] LastWords read_last_words(std::string_view tail, Ending ending);
 
 }  // namespace dlaunch

@@ -8,8 +8,8 @@
 #include "agent/input.hpp"
 #include "agent/keeper_messages.hpp"
 #include "agent/outlet.hpp"
-#include "agent/progress.hpp"
 #include "agent/spec.hpp"
+#include "common/progress.hpp"
 
 namespace dlaunch {
 

@@ -39,11 +39,12 @@ Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeo
     actions_.emplace_back(action::Dial{});
 }
 
-void Lifecycle::connected(bool standing, TimePoint now) {
+void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
     if (outcast_ || verdict_) return;
     if (round_) actions_.emplace_back(action::Say{cat("reached ", daemon_name_, " again")});
     connected_ = true;
-    standing_ = standing;
+    standing_ = welcome.standing;
+    durable_ = welcome.durable;
     next_note_ = never;
     if (!join_.fault && !stop_verdict_) give_up_at_ = never;
 
@@ -73,7 +74,7 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
     connected_ = false;
     next_heartbeat_ = link_deadline_ = never;
     if (verdict_ || forgotten_ || outcast_) return;
-    if (!standing_ && !(resilient_ && step_.first >= 0)) {
+    if (!standing_ && (!resilient_ || step_.first < 0)) {
         conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
         return;
     }
@@ -87,9 +88,11 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
 
 /// Decides what a node without a daemon does next.
 void Lifecycle::settle_alone(TimePoint now) {
+    // A daemon that comes back can restart the job, or at least tell the other nodes the cause.
+    const bool worth_waiting = !forgotten_ && (fenced_ || (durable_ && round_));
     if (running_) {
         if (likely_ && !stopping_ && !fenced_) stop_ranks({SIGTERM, shutdown_timeout_, false, true});
-    } else if (stop_verdict_ || (likely_ && (!fenced_ || forgotten_))) {
+    } else if (stop_verdict_ || (likely_ && !worth_waiting)) {
         conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
     } else if (round_ && step_.second == running && join_.members == 1 && !likely_ && !resilient_) {
         conclude({});
@@ -204,11 +207,12 @@ void Lifecycle::on(const RankNews& news, TimePoint /*now*/) { actions_.emplace_b
 void Lifecycle::start_over(const std::string& why, TimePoint now) {
     if (outcast_) return;
     stop_ranks({SIGKILL});
-    if (!resilient_ || stop_verdict_ || verdict_) {
+    if ((!resilient_ && !standing_) || forgotten_ || stop_verdict_ || verdict_) {
         conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
         return;
     }
-    actions_.emplace_back(action::Say{cat(join_.host, " is out of the job (", why, "); asking to join again")});
+    actions_.emplace_back(action::Say{cat(join_.host, " is out of the job (", why,
+                                          "); asking to join again, for up to ", describe(join_.join_timeout))});
     outcast_ = true;
     connected_ = false;
     next_heartbeat_ = link_deadline_ = lease_end_ = never;
@@ -236,7 +240,10 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
     connected_ = false;
     next_heartbeat_ = link_deadline_ = never;
     dial_error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
-    if (running_) actions_.emplace_back(action::Say{cat(daemon_name_, ": ", dial_error_, "; the ranks run on")});
+    if (running_)
+        actions_.emplace_back(
+            action::Say{cat(daemon_name_, ": ", dial_error_,
+                            fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
     settle_alone(now);
 }
 
@@ -264,6 +271,12 @@ void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
         likely_ = rank_failure_verdict(failure, join_.host, round_->placement.node_rank);
     }
     if (!connected_ && !verdict_) settle_alone(now);
+}
+
+void Lifecycle::rank_finished(int rank) {
+    const auto is_such_news = [](const JobMessage& message) { return std::holds_alternative<RankFinished>(message); };
+    if (round_ && !stopping_ && std::ranges::none_of(journal_, is_such_news))
+        answer(RankFinished{round_->attempt, rank});
 }
 
 void Lifecycle::ranks_ended(int stopped, TimePoint now) {

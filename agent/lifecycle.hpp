@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/keeper_messages.hpp"
+#include "common/greeting.hpp"
 #include "common/job_messages.hpp"
 
 namespace dlaunch {
@@ -44,7 +45,7 @@ public:
     Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now);
 
     // The link to the daemon.
-    void connected(bool standing, TimePoint now);
+    void connected(const Welcome& welcome, TimePoint now);
     enum class DialFailure { passing, nobody_listens, refused };
     void dial_failed(std::string why, DialFailure failure);
     void disconnected(const std::string& why, TimePoint now);
@@ -58,6 +59,7 @@ public:
 
     // The ranks.
     void rank_failed(RankFailed failure, TimePoint now);
+    void rank_finished(int rank);
     /// `stopped`: how many of them did not end by themselves.
     void ranks_ended(int stopped, TimePoint now);
     void lease_ran_out(TimePoint now);
@@ -116,6 +118,7 @@ private:
 
     bool connected_ = false;
     bool standing_ = false;
+    bool durable_ = false;
     /// The daemon came back without any record of this job.
     bool forgotten_ = false;
     std::string dial_error_ = "no answer yet";

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "agent/agent_context.hpp"
+#include "agent/last_words.hpp"
 #include "agent/lifecycle.hpp"
 #include "agent/memory_kills.hpp"
 #include "agent/preloader.hpp"
@@ -58,7 +59,7 @@ private:
     void hear_keeper(const KeeperMessage& message);
     void rank_exited(const RankExited& exit);
     /// What the rank has left so far. Sets `doubtful` if only its output speaks of an exception.
-    [[nodiscard]] RankFailed examine(int number);
+    [[nodiscard]] RankFailed examine(int number, Ending ending);
     void cleared(const std::vector<int>& unkillable);
     void lose_keeper(const std::string& how);
     void end();

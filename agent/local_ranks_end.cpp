@@ -25,8 +25,8 @@ void LocalRanks::stop(const action::StopRanks& order) {
     const bool is_first = !std::exchange(stopping_, true);
     for (auto& [number, rank] : ranks_) {
         if (!is_first || !order.after_failure || rank.exit) continue;
-        const RankFailed failure = examine(number);
-        if (failure.evidence.exception.empty() || failure.lost_peer || failure.dying_for > longest_dying) continue;
+        const RankFailed failure = examine(number, Ending::not_yet);
+        if (failure.evidence.exception.empty() || failure.lost_peer) continue;
         rank.dying_of = {failure, Clock::now()};
         stop.reprieved.push_back(number);
     }
@@ -56,15 +56,17 @@ void LocalRanks::hear_keeper(const KeeperMessage& message) {
     handlers_.act();
 }
 
-RankFailed LocalRanks::examine(int number) {
+RankFailed LocalRanks::examine(int number, Ending ending) {
     const Rank& rank = ranks_.at(number);
     const RankOutput::Tail tail = output_.tail(number);
     const auto recorded = read_error_file(rank.error_file);
-    LastWords words = read_last_words(recorded.value_or(""));
-    if (words.exception.empty()) words = read_last_words(tail.text);
+    const Duration age = tail.traceback_at ? time_until(Clock::now(), *tail.traceback_at) : Duration{};
+    LastWords words = read_last_words(recorded.value_or(""), Ending::like_exception);
+    const bool is_recorded = !words.exception.empty();
+    if (!is_recorded) words = read_last_words(tail.text, age > longest_dying ? Ending::unrelated : ending);
 
-    RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !recorded};
-    if (tail.traceback_at && !words.exception.empty()) failure.dying_for = time_until(Clock::now(), *tail.traceback_at);
+    RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !is_recorded};
+    if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
     failure.evidence = {
         .gpus = rank.gpus, .exception = std::move(words.exception), .last_words = std::move(words.text)};
     if (!log_folder_.empty()) failure.evidence.logs = cat(log_folder_, '/', rank.local_rank);
@@ -76,27 +78,26 @@ void LocalRanks::rank_exited(const RankExited& exit) {
     rank.exit = exit;
     output_.hurry(exit.rank);
     if (exit.provoked && rank.dying_of) {
-        // It would not end, so it gets the code that Python was about to give it.
         auto [failure, noticed] = *rank.dying_of;
         failure.exit_code = 1;
+        failure.lingered = true;
         failure.dying_for += time_until(Clock::now(), noticed);
         ++ended_unaided_;
         lifecycle_.rank_failed(std::move(failure), Clock::now());
     }
     if (exit.provoked) return;
     ++ended_unaided_;
-    if (exit.exit_code == 0 && exit.signal == 0) return;
+    if (exit.exit_code == 0 && exit.signal == 0) {
+        lifecycle_.rank_finished(exit.rank);
+        return;
+    }
 
-    RankFailed failure = examine(exit.rank);
+    const bool killed = exit.signal == SIGKILL || exit.exit_code == exit_code::of_signal(SIGKILL);
+    const Ending ending = exit.exit_code > 1 ? Ending::other_code : Ending::like_exception;
+    RankFailed failure = examine(exit.rank, killed ? Ending::unrelated : ending);
     failure.exit_code = exit.exit_code;
     failure.signal = exit.signal;
-    const bool killed = exit.signal == SIGKILL || exit.exit_code == exit_code::of_signal(SIGKILL);
-    // What it last wrote is then beside the point.
-    if (killed || (failure.doubtful && failure.dying_for > longest_dying)) {
-        failure.evidence.exception.clear();
-        failure.dying_for = {};
-        failure.lost_peer = false;
-    }
+    failure.lost_peer &= !killed;
     failure.doubtful = false;
     if (memory_kills_)
         memory_kills_->explain(killed || contains(failure.evidence.exception, "signal: Killed"), failure.evidence);

@@ -1,4 +1,3 @@
-#include "agent/control_messages.hpp"
 #include "agent/gpu_inventory.hpp"
 #include "agent/keeper_messages.hpp"
 #include "agent/launch_messages.hpp"
@@ -11,9 +10,6 @@ std::optional<KeeperMessage> decode_keeper(std::string_view body) { return codec
 
 std::string encode_launch(const LaunchMessage& message) { return codec::encode(message); }
 std::optional<LaunchMessage> decode_launch(std::string_view body) { return codec::decode<LaunchMessage>(body); }
-
-std::string encode_control(const ControlMessage& message) { return codec::encode(message); }
-std::optional<ControlMessage> decode_control(std::string_view body) { return codec::decode<ControlMessage>(body); }
 
 std::string encode_inventory(const GpuInventory& inventory) {
     return codec::encode(std::variant<GpuInventory>{inventory});

@@ -5,13 +5,14 @@ dlaunch carries this file inside its executable, and it must run on Python 3.8.
     python -u preload.py MODULES (SCRIPT | -m MODULE) [ARGS...]
 
 All three standard streams start as one socket to the agent. The template answers in lines that begin with "dlaunch":
-"ready" and the variables that were read by name, "declined" and why, or "forked" and the pids. An order is a 32-bit
+"ready" and each NAME=MODULE that was read, "declined" and why, or "forked" and the pids. An order is a 32-bit
 length and NUL-separated fields, with a rank's three streams and its gate attached; an empty one forks those so far.
 """
 
 from __future__ import annotations
 
 import _socket
+import atexit
 import builtins
 import contextlib
 import gc
@@ -58,6 +59,11 @@ class Order:
         self.descriptors = descriptors
 
 
+def read_file(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def set_arguments(words: list[str]) -> None:
     sys.argv[:] = ["-m", *words[2:]] if words[0] == "-m" else words
     if hasattr(sys, "orig_argv"):
@@ -79,15 +85,37 @@ def pose_as_program(words: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def noting_reads(names: set[str]) -> Iterator[None]:
-    """Collects the variables that are asked for by name. Copying the whole environment does not count."""
+def noting_reads(readers: dict[str, str]) -> Iterator[None]:
+    """Notes who asks for a variable by name, or for the arguments. Copying the whole environment does not count."""
+
+    def note(name: str) -> None:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in (
+            "os",
+            "collections.abc",
+            "_collections_abc",
+            "argparse",
+        ):
+            frame = frame.f_back
+        readers.setdefault(name, str(frame.f_globals.get("__name__")))
+
+    class Arguments(list):  # type: ignore[type-arg]
+        def __getitem__(self, index: Any) -> Any:
+            if index != 0:
+                note("sys.argv")
+            return super().__getitem__(index)
+
+        def __iter__(self) -> Iterator[str]:
+            note("sys.argv")
+            return super().__iter__()
+
     kind: Any = type(os.environ)
     get, iterate = kind.__getitem__, kind.__iter__
     listed: dict[int, object] = {}
 
     def noting_get(environment: object, name: str) -> object:
         if id(name) not in listed and isinstance(name, (str, bytes)):
-            names.add(os.fsdecode(name))
+            note(os.fsdecode(name))
         return get(environment, name)
 
     def noting_iterate(environment: object) -> Iterator[str]:
@@ -96,9 +124,11 @@ def noting_reads(names: set[str]) -> Iterator[None]:
             yield name
 
     kind.__getitem__, kind.__iter__ = noting_get, noting_iterate
+    sys.argv = Arguments(sys.argv)
     try:
         yield
     finally:
+        sys.argv = list.copy(sys.argv)
         kind.__getitem__, kind.__iter__ = get, iterate
 
 
@@ -133,9 +163,9 @@ def check_threads() -> None:
     raise Declined("the imports left a second thread running, which a forked rank would lack")
 
 
-def import_all(modules: list[str]) -> set[str]:
-    names: set[str] = set()
-    with noting_reads(names):
+def import_all(modules: list[str]) -> dict[str, str]:
+    readers: dict[str, str] = {}
+    with noting_reads(readers):
         for module in modules:
             try:
                 importlib.import_module(module)
@@ -144,7 +174,7 @@ def import_all(modules: list[str]) -> set[str]:
     if cuda_is_initialised():
         raise Declined("the imports initialised CUDA, which does not survive a fork")
     check_threads()
-    return names
+    return readers
 
 
 def receive(agent: _socket.socket, size: int, descriptors: list[int]) -> bytes:
@@ -226,7 +256,8 @@ def become_rank(order: Order, set_by_imports: set[str], import_output: list[byte
             os.environ[name] = value
         else:
             os.environ.pop(name, None)
-    set_arguments(order.words)
+    # Without this, nothing that a module holds would be finalised, and files left open would lose their ends.
+    atexit.register(gc.unfreeze)
 
     # The old one remembers that it could seek.
     raw = open(0, "rb", closefd=False)  # noqa: SIM115
@@ -244,15 +275,13 @@ def become_rank(order: Order, set_by_imports: set[str], import_output: list[byte
         sys.modules["torch"].default_generator.seed()
 
 
-def run_program(words: list[str]) -> None:
+def run_program(words: list[str], script: str) -> None:
     main = vars(sys.modules["__main__"])
     try:
         if words[0] == "-m":
             runpy._run_module_as_main(words[1])  # type: ignore[attr-defined]
         else:
-            with open(main["__file__"], "rb") as file:
-                source = file.read()
-            exec(compile(source, main["__file__"], "exec", dont_inherit=True), main)
+            exec(compile(read_file(script), main["__file__"], "exec", dont_inherit=True), main)
     except SystemExit:
         raise
     except BaseException as error:
@@ -273,36 +302,39 @@ def capture_output() -> list[str]:
     return paths
 
 
-def serve() -> list[str]:
-    """Returns, with the program's words, only in a rank."""
+def serve() -> tuple[list[str], str]:
+    """Returns, with the program's words and its file, only in a rank."""
     modules, *words = sys.argv[1:]
     agent = _socket.socket(fileno=os.dup(0))
     output_paths = capture_output()
     pose_as_program(words)
     before = dict(os.environ)
+    script = os.path.abspath(words[0])  # An import may change the directory.
     try:
-        names = import_all(modules.split(","))
+        if words[0] != "-m" and b"\0" in read_file(script):
+            raise Declined("the program is an archive or compiled, and not Python source")
+        readers = import_all(modules.split(","))
     except Declined as why:
         agent.sendall(b"dlaunch declined %s\n" % str(why).partition("\n")[0].encode(errors="replace"))
         os._exit(0)
     set_by_imports = {name for name, value in os.environ.items() if before.get(name) != value}
-    import_output = []
-    for path in output_paths:
-        with open(path, "rb") as file:
-            import_output.append(file.read())
+    import_output = [read_file(path) for path in output_paths]
 
     # Otherwise each rank's first collection would touch, and so copy, every page of the imports.
     gc.freeze()
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, RANK_SIGNALS)
-    agent.sendall(os.fsencode(" ".join(["dlaunch ready", *filter(str.isidentifier, names)]) + "\n"))
+    reads = (f"{name}={reader}" for name, reader in readers.items())
+    agent.sendall(os.fsencode(" ".join(["dlaunch ready", *(read for read in reads if read.split() == [read])]) + "\n"))
     order = None
     while order is None:
         order = fork_ranks(receive_orders(agent), agent)
     become_rank(order, set_by_imports, import_output)
+    if order.words != words:
+        set_arguments(order.words)
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-    return order.words
+    return order.words, script
 
 
 if __name__ == "__main__":
     this_module = sys.modules["__main__"]  # Keeps it alive once the program's has taken its place.
-    run_program(serve())
+    run_program(*serve())

@@ -62,6 +62,7 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
     if (!file || write_all(file.get(), preload_script()) != 0) throw_errno("write ", quote(script));
 
     RankPlan plan = plan_template(spec_, survey, keeper_.scratch_folder());
+    words_ = plan.words;
     plan.words.insert(plan.words.begin() + interpreter_words, {script, join(spec_.preload, ",")});
     environment_ = std::move(plan.environment);
     order.rank = template_rank;
@@ -98,7 +99,7 @@ void Preloader::hear(const std::vector<std::string>& words, std::string_view lin
     const std::vector<std::string> rest{words.begin() + 2, words.end()};
     if (words[1] == "ready") {
         state_ = State::ready;
-        variables_read_ = rest;
+        readers_ = from_assignments(rest);
         proceed();
     } else if (words[1] != "forked") {
         give_up(printable(trim(line.substr(line.find(words[1]) + words[1].size())), 400));
@@ -128,20 +129,23 @@ void Preloader::proceed() {
             deadline_.after(spec_.join_timeout - notice,
                             [this] { give_up("the imports took longer than --join-timeout"); });
         });
-    } else if (const std::string name = find_misread_variable(); !name.empty()) {
-        give_up(cat("the imports read ", printable(name), ", which differs between ranks or attempts"));
+    } else if (const std::string misreading = find_misreading(); !misreading.empty()) {
+        give_up(misreading);
     } else {
         send_orders();
     }
 }
 
-std::string Preloader::find_misread_variable() const {
+std::string Preloader::find_misreading() const {
     const auto value = [](const Environment& environment, const std::string& name) {
         return environment.contains(name) ? std::optional{environment.at(name)} : std::nullopt;
     };
-    for (const std::string& name : variables_read_) {
+    for (const auto& [name, reader] : readers_) {
         for (const PreparedRank& rank : waiting_) {
-            if (value(rank.plan.environment, name) != value(environment_, name)) return name;
+            if (name == "sys.argv" ? rank.plan.words != words_
+                                   : value(rank.plan.environment, name) != value(environment_, name))
+                return cat("the imports read ", printable(name), ", which differs between ranks or attempts (in ",
+                           printable(reader), ')');
         }
     }
     return {};

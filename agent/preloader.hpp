@@ -40,8 +40,8 @@ private:
     void proceed();
     void send_orders();
     void adopt(const std::vector<std::string>& pids);
-    /// A variable that the imports have read and that is not the same for one of the ranks.
-    [[nodiscard]] std::string find_misread_variable() const;
+    /// Says what the imports have read that is not the same for one of the ranks, if anything.
+    [[nodiscard]] std::string find_misreading() const;
     void give_up(const std::string& why);
 
     EventLoop& loop_;
@@ -50,7 +50,9 @@ private:
     const AgentSpec& spec_;
     State state_ = State::importing;
     Environment environment_;
-    std::vector<std::string> variables_read_;
+    std::vector<std::string> words_;
+    /// The module that first read each variable, or sys.argv.
+    Environment readers_;
     std::optional<Stream> link_;
     std::string last_words_;
 

@@ -100,7 +100,7 @@ std::string RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks
     filtered_.clear();
     attempt_folder_.clear();
     if (!wants_folder(spec_.output) || (job_folder_.empty() && !make_job_folder(environment))) return {};
-    const std::string folder = cat(job_folder_, "/attempt_", attempt);
+    std::string folder = cat(job_folder_, "/attempt_", attempt);
     for (int index = 0; index < ranks; ++index) {
         if (make_folders(cat(folder, '/', first_local_rank + index))) continue;
         warn(folder, errno);

@@ -17,7 +17,7 @@ void add_last_words(const Evidence& evidence, std::vector<std::string>& lines) {
     const std::vector<std::string> all = split(evidence.last_words, '\n');
     const auto exception = static_cast<std::size_t>(std::ranges::find(all, evidence.exception) - all.begin());
     const bool is_traceback = exception < all.size();
-    const std::size_t end = std::min(all.size(), exception + 4);
+    const std::size_t end = std::min(all.size(), std::max(exception + 5, most_quoted_lines));
     const std::size_t begin = end - std::min(end, is_traceback ? most_quoted_lines : most_quoted_lines / 2);
     if (begin > 0 && is_traceback) lines.emplace_back("  | ...");
     for (std::size_t index = begin; index < end; ++index)
@@ -35,6 +35,10 @@ void add_others(const Account& account, std::vector<std::string>& lines) {
                                 group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
         }
     }
+    if (account.left_early)
+        lines.push_back(
+            cat("rank ", *account.left_early,
+                " had exited 0, and may be the peer that is gone; all ranks must run the same collectives"));
     std::vector<std::string> counts;
     if (left_out > 0) counts.push_back(cat(left_out, " more failed in other ways"));
     if (account.lost_peer > 0) counts.push_back(count_of(account.lost_peer, "rank") + " only lost a peer");

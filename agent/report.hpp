@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "agent/progress.hpp"
 #include "common/job_messages.hpp"
+#include "common/progress.hpp"
 
 namespace dlaunch {
 
@@ -13,6 +13,9 @@ namespace dlaunch {
 /// Any outcome, in the form that docs/troubleshooting.md states.
 [[nodiscard]] std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                                          Duration elapsed);
+
+/// "12.5 ms: survey 1.2, gather 11.3".
+[[nodiscard]] std::string describe(const std::vector<Phase>& phases);
 
 /// Advice for a well-known message in a rank's last words, or nothing.
 [[nodiscard]] std::string_view hint_for(std::string_view last_words);

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/progress.hpp"
 #include "common/job_messages.hpp"
+#include "common/progress.hpp"
 
 namespace dlaunch {
 

@@ -1,14 +1,10 @@
-#include <nlohmann/json.hpp>
 
 #include "agent/report.hpp"
+#include "common/json.hpp"
 #include "common/signals.hpp"
 
 namespace dlaunch {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json or_null(std::string_view text) { return text.empty() ? Json{} : Json(text); }
 
 Json describe_culprit(const Culprit& culprit) {
     const Evidence& evidence = culprit.evidence;
@@ -40,7 +36,8 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
               {"also_failed", Json::array()},
               {"lost_peer", account.lost_peer},
               {"stopped", account.stopped},
-              {"stacks", or_null(account.stacks)},
+              {"left_early", account.left_early ? Json(*account.left_early) : Json{}},
+              {"stacks", or_null(account.whole_stacks)},
               {"logs", or_null(progress.logs)},
               {"attempts", progress.attempt + 1},
               {"restarts", progress.restarts},
@@ -54,7 +51,7 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
     }
     for (const Phase& phase : progress.phases)
         json["phases_ms"][phase.name] = static_cast<double>(phase.microseconds) / 1000;
-    return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+    return as_document(json);
 }
 
 }  // namespace dlaunch

@@ -88,7 +88,8 @@ struct OutputPolicy {
     std::vector<std::string> stderr_filters;
 };
 
-struct AgentSpec {
+struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
+
     std::string job_id;
     Meeting meeting;
     int members = 1;

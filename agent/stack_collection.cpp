@@ -94,8 +94,9 @@ void StackCollection::reader_ended(TaskRef task) {
         if (reader.kind == StackReader::Kind::py_spy || task->process.python.empty()) rank.stack_advice.clear();
         task->readers.clear();
     } else if (rank.stack_advice.empty()) {
-        rank.stack_advice =
-            cat(reader.name(), " failed on ", this_host(), ": ", printable(split(trim(output), '\n').front()));
+        rank.stack_advice = cat(
+            reader.name(), " failed on ", this_host(), ": ",
+            printable(split(trim(output.substr(contains(output, "Error") ? output.find("Error") : 0)), '\n').front()));
     }
     proceed();
 }

@@ -20,8 +20,8 @@ std::vector<std::string> python_frames(const std::vector<std::string>& lines, pi
     });
     if (thread == lines.end()) thread = std::ranges::find_if(lines, is_thread);
     std::vector<std::string> frames;
-    while (thread != lines.end() && ++thread != lines.end() && thread->starts_with("    "))
-        frames.emplace_back(trim(*thread));
+    if (thread != lines.end()) ++thread;
+    for (; thread != lines.end() && thread->starts_with("    "); ++thread) frames.emplace_back(trim(*thread));
     // Below a forked rank's program lie the template's own frames.
     const auto own = std::ranges::find_if(
         frames, [](const std::string& frame) { return frame.starts_with("run_program (preload.py:"); });

@@ -163,7 +163,8 @@ Join make_join(const AgentSpec& spec, const Survey& survey) {
             .report = survey.report,
             .recovery = spec.recovery,
             .stall_warning = spec.stall_warning,
-            .hang_timeout = spec.hang_timeout};
+            .hang_timeout = spec.hang_timeout,
+            .program = spec.program.name.substr(0, 200)};
 }
 
 }  // namespace dlaunch

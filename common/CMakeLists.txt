@@ -1,6 +1,7 @@
 # libdlaunch, which ranks link: no event loop and no TLS. The programs build on it too.
 add_library(dlaunch_library STATIC
   address.cpp
+  blocking_link.cpp
   descriptor.cpp
   environment.cpp
   failure.cpp
@@ -34,6 +35,7 @@ add_library(dlaunch_common STATIC
   name_lookup.cpp
   random.cpp
   rank_news.cpp
+  secret_file.cpp
   signals.cpp
   stream.cpp
   verdicts.cpp

@@ -49,8 +49,11 @@ struct Account {
     int lost_peer = 0;
     /// Ranks that dlaunch ended.
     int stopped = 0;
-    /// After a hang: the ranks' stacks, grouped.
+    /// After a hang: the ranks' stacks, grouped; cut to fit a report, and whole.
     std::string stacks;
+    std::string whole_stacks;
+    /// Where every failure is that of a lost peer: a rank that had exited 0 before.
+    std::optional<int> left_early;
 };
 
 }  // namespace dlaunch

@@ -69,6 +69,7 @@ struct Endpoint {
     std::optional<std::uint16_t> port;
 
     [[nodiscard]] static std::optional<Endpoint> parse(std::string_view text);
+    bool operator==(const Endpoint&) const = default;
 };
 
 [[nodiscard]] std::string host_and_port(std::string_view host, std::uint16_t port);

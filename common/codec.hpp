@@ -175,8 +175,7 @@ std::optional<Variant> decode_as(std::size_t type, Reader& reader) {
 
 /// Takes a frame's body.
 template <class Variant>
-std::optional<Variant> decode(std::string_view body) {
-    std::size_t items_left = 1U << 19U;
+std::optional<Variant> decode(std::string_view body, std::size_t items_left = 1U << 19U) {
     Reader reader{body, items_left};
     std::size_t type = 0;
     return reader.get(type) ? decode_as<Variant>(type, reader) : std::nullopt;

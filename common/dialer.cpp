@@ -51,16 +51,16 @@ void Dialer::greet(CallRef call) {
     }
     call->link =
         std::make_unique<Link>(loop_, std::move(call->socket), plan_.key ? plan_.key->secure_client(socket) : nullptr);
-    call->link->start(greeting_frame_limit,
-                      {.frame = [this, call](std::string_view body) { hear(call, body); },
-                       .closed =
-                           [this, call](const Transfer& why) {
-                               if (why.status == Transfer::Status::key_refused) {
-                                   fail(call, "the key was refused; give both ends the same --secret-file", true);
-                               } else {
-                                   fail(call, cat("no greeting from dlaunch there (", why.error, ')'));
-                               }
-                           }});
+    call->link->start(greeting_frame_limit, {.frame = [this, call](std::string_view body) { hear(call, body); },
+                                             .closed =
+                                                 [this, call](const Transfer& why) {
+                                                     if (why.status == Transfer::Status::key_refused) {
+                                                         fail(call, std::string{key_refused_advice}, true);
+                                                     } else {
+                                                         fail(call,
+                                                              cat("no greeting from dlaunch there (", why.error, ')'));
+                                                     }
+                                                 }});
     call->link->send(cat(plan_.key ? "" : plain_preamble, encode_greeting(plan_.hello)));
 }
 

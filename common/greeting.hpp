@@ -17,7 +17,10 @@ inline constexpr std::size_t greeting_frame_limit = 64U << 10U;
 /// A client sends this first where there is no TLS. Its first byte is neither a PyTorch opcode nor TLS's.
 inline constexpr std::string_view plain_preamble = "DLCH";
 
-enum class Service : int { store = 0, membership = 1, launcher = 2, probe = 3 };
+inline constexpr std::string_view key_refused_advice =
+    "the key was refused; give both ends the same --secret-file, or a daemon without keys --secret-file none";
+
+enum class Service : int { store = 0, membership = 1, launcher = 2, probe = 3, control = 4 };
 
 struct Hello {
     int version = protocol_version;
@@ -32,6 +35,8 @@ struct Welcome {
     int version = protocol_version;
     /// The daemon outlives its jobs.
     bool standing = false;
+    /// It remembers its jobs through a restart, so it is worth waiting for.
+    bool durable = false;
 };
 
 struct Refusal {

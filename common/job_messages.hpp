@@ -90,6 +90,8 @@ struct Join {
     int life = 0;
     Duration stall_warning{};
     Duration hang_timeout{};
+    /// For lists of jobs. The arguments stay on the node, since they may hold secrets.
+    std::string program;
 };
 
 struct Heartbeat {
@@ -132,8 +134,16 @@ struct RankFailed {
     Evidence evidence;
     /// How long ago it raised the error that it has now died of.
     Duration dying_for{};
-    /// It had printed a traceback but would not end, so the error may have been one that it handled.
+    /// Only its output says that the exception was not handled.
     bool doubtful = false;
+    /// It had printed a traceback but would not end, so its exit code is the one that Python was about to give it.
+    bool lingered = false;
+};
+
+/// The first rank of the node to exit 0 by itself.
+struct RankFinished {
+    int attempt = 0;
+    int rank = 0;
 };
 
 /// No process of the attempt is left on this node.
@@ -295,7 +305,7 @@ struct Forgotten {};
 
 using JobMessage = std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault,
                                 HeartbeatAck, RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict,
-                                Forgotten, Symptoms, Inquire, RankNews, Query, Standby, Dismissed>;
+                                Forgotten, Symptoms, Inquire, RankNews, Query, Standby, Dismissed, RankFinished>;
 
 [[nodiscard]] std::string encode_job(const JobMessage& message);
 [[nodiscard]] std::optional<JobMessage> decode_job(std::string_view body);

@@ -1,28 +1,28 @@
 #include "common/key.hpp"
 
-#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 
-#include "common/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
 
+using Digest = std::array<unsigned char, 32>;
+
 struct Key::State {
     std::string secret;
-    std::array<unsigned char, 32> digest{};
+    std::string identity;
+    Digest digest{};
+    std::map<std::string, Digest, std::less<>> admitted;
     std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context{nullptr, SSL_CTX_free};
 };
 
 namespace {
-
-constexpr std::string_view identity = "dlaunch";
 
 std::string openssl_error() {
     const char* reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -33,8 +33,17 @@ std::string openssl_error() {
     throw Failure{exit_code::cannot_run, cat("cannot set up TLS on ", this_host(), ": ", openssl_error())};
 }
 
-unsigned copy_key(SSL* session, unsigned char* out, unsigned room) {
-    const auto& digest = static_cast<const Key::State*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(session)))->digest;
+Digest digest_of(const std::string& secret) {
+    Digest digest{};
+    if (EVP_Digest(secret.data(), secret.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1) throw_tls_error();
+    return digest;
+}
+
+const Key::State& state_of(SSL* session) {
+    return *static_cast<const Key::State*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(session)));
+}
+
+unsigned copy_key(const Digest& digest, unsigned char* out, unsigned room) {
     if (room < digest.size()) return 0;
     std::ranges::copy(digest, out);
     return static_cast<unsigned>(digest.size());
@@ -42,13 +51,19 @@ unsigned copy_key(SSL* session, unsigned char* out, unsigned room) {
 
 unsigned client_key(SSL* session, const char* /*hint*/, char* name, unsigned name_room, unsigned char* out,
                     unsigned room) {
+    const std::string& identity = state_of(session).identity;
     if (name_room <= identity.size()) return 0;
     *std::ranges::copy(identity, name).out = '\0';
-    return copy_key(session, out, room);
+    return copy_key(state_of(session).digest, out, room);
 }
 
 unsigned server_key(SSL* session, const char* name, unsigned char* out, unsigned room) {
-    return name != nullptr && identity == name ? copy_key(session, out, room) : 0;
+    const auto& admitted = state_of(session).admitted;
+    const auto found = name != nullptr ? admitted.find(name) : admitted.end();
+    if (found == admitted.end()) return 0;
+    // OpenSSL goes on with the last key that it was given, and fails unless the peer holds that one.
+    *static_cast<std::string*>(SSL_get_app_data(session)) = found->first;
+    return copy_key(found->second, out, room);
 }
 
 void become_client(SSL* session) {
@@ -62,6 +77,7 @@ public:
     TlsTransport(SSL_CTX* context, int socket, void (*set_role)(SSL*))
         : Transport{socket}, session_{SSL_new(context), SSL_free} {
         if (!session_ || SSL_set_fd(session_.get(), socket) != 1) throw_tls_error();
+        SSL_set_app_data(session_.get(), &peer_identity_);
         set_role(session_.get());
     }
 
@@ -78,6 +94,8 @@ public:
     }
 
     Transfer write(std::string_view bytes) override { return attempt(SSL_write_ex, bytes.data(), bytes.size()); }
+
+    [[nodiscard]] std::string peer_identity() const override { return peer_identity_; }
 
 private:
     template <class Call, class Buffer>
@@ -109,13 +127,23 @@ private:
     }
 
     std::unique_ptr<SSL, void (*)(SSL*)> session_;
+    std::string peer_identity_;
     Transfer ending_;
     bool shaken_ = false;
 };
 
 }  // namespace
 
-Key::Key(std::string secret) : state_{std::make_shared<State>()} { state_->secret = std::move(secret); }
+Key::Key(std::string secret) : state_{std::make_shared<State>()} {
+    state_->identity = identity_of_secret(secret);
+    state_->secret = std::move(secret);
+}
+
+void Key::admit_only(const std::vector<std::string>& secrets) const {
+    prepare();
+    state_->admitted.clear();
+    for (const std::string& secret : secrets) state_->admitted[identity_of_secret(secret)] = digest_of(secret);
+}
 
 void Key::prepare() const {
     if (state_->context) return;
@@ -126,14 +154,15 @@ void Key::prepare() const {
                      nullptr);
     SSL_CTX* context = SSL_CTX_new(TLS_method());
     state_->context.reset(context);
-    const std::string& secret = state_->secret;
+
     if (context == nullptr ||
-        EVP_Digest(secret.data(), secret.size(), state_->digest.data(), nullptr, EVP_sha256(), nullptr) != 1 ||
+
         SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
         SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
         state_->context.reset();
         throw_tls_error();
     }
+    state_->admitted[state_->identity] = state_->digest = digest_of(state_->secret);
     SSL_CTX_set_app_data(context, state_.get());
     SSL_CTX_set_psk_client_callback(context, client_key);
     SSL_CTX_set_psk_server_callback(context, server_key);
@@ -153,26 +182,6 @@ std::unique_ptr<Transport> Key::secure_client(int socket) const {
 std::unique_ptr<Transport> Key::secure_server(int socket) const {
     prepare();
     return std::make_unique<TlsTransport>(state_->context.get(), socket, SSL_set_accept_state);
-}
-
-std::string read_secret_file(const std::string& path) {
-    constexpr std::size_t shortest = 16;
-    constexpr std::size_t longest = 4096;
-    const std::string name = cat("the secret file ", quote(path), " on ", this_host());
-    const std::string recipe = "make one with: (umask 077; head -c 32 /dev/urandom | base64 >FILE)";
-
-    const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-    struct stat status{};
-    const auto content = file && ::fstat(file.get(), &status) == 0 ? read_all(file.get(), longest + 1) : std::nullopt;
-    if (!content) reject_input("cannot read ", name, ": ", error_text(errno), "; ", recipe);
-    if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input(name, " is open to other users; chmod 600 it");
-
-    // Editors add and drop final newlines.
-    const std::string_view secret = trim(*content);
-    if (secret.size() < shortest || content->size() > longest) {
-        reject_input(name, " must hold ", shortest, " to ", longest, " bytes; ", recipe);
-    }
-    return std::string{secret};
 }
 
 }  // namespace dlaunch

@@ -23,6 +23,8 @@ public:
     void send(std::string_view frame) { stream_.send(frame); }
 
     [[nodiscard]] Stream& stream() { return stream_; }
+    /// Keeps something alive for as long as the link is.
+    void attach(std::shared_ptr<void> attachment) { attachment_ = std::move(attachment); }
 
 private:
     std::size_t split_frames(std::string_view bytes);
@@ -30,6 +32,7 @@ private:
     Stream stream_;
     std::shared_ptr<Handlers> handlers_;
     std::size_t frame_limit_ = 0;
+    std::shared_ptr<void> attachment_;
     Lifetime lifetime_;
 };
 

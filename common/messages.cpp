@@ -1,4 +1,5 @@
 #include "common/codec.hpp"
+#include "common/control_messages.hpp"
 #include "common/greeting.hpp"
 #include "common/job_messages.hpp"
 #include "common/store_messages.hpp"
@@ -13,6 +14,9 @@ std::optional<StoreMessage> decode_store(std::string_view body) { return codec::
 
 std::string encode_job(const JobMessage& message) { return codec::encode(message); }
 std::optional<JobMessage> decode_job(std::string_view body) { return codec::decode<JobMessage>(body); }
+
+std::string encode_control(const ControlMessage& message) { return codec::encode(message); }
+std::optional<ControlMessage> decode_control(std::string_view body) { return codec::decode<ControlMessage>(body); }
 
 bool is_later_job_message(std::string_view body) {
     std::size_t no_items = 0;

@@ -19,6 +19,7 @@ inline constexpr std::size_t value_bytes = 8U << 20U;
 inline constexpr std::size_t keys_per_request = 131072;
 inline constexpr std::size_t message_bytes = 64U << 20U;
 inline constexpr std::size_t waits_per_connection = 16;
+inline constexpr std::size_t token_bytes = 64;
 inline constexpr int barrier_members = 1 << 20;
 }  // namespace store_limit
 
@@ -50,6 +51,8 @@ struct StoreRequest {
     Duration timeout{};
     /// Who arrives at a barrier, from 0. Without it the barrier can count but not name.
     std::optional<int> member;
+    /// Random. A write or a barrier that is sent again with it takes effect once, and gets the same reply.
+    std::string token;
 };
 
 enum class StoreStatus : int { ok = 0, missing = 1, timed_out = 2, cancelled = 3, refused = 4 };

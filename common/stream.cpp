@@ -25,8 +25,13 @@ void Stream::send(std::string_view bytes) {
     if (!delivering_ && output_ == moved) flush();
 }
 
+void Stream::sever(std::string why) {
+    if (std::exchange(closed_, true)) return;
+    deferred_.soon([this, reason = std::move(why)] { close({broken, 0, reason}); });
+}
+
 void Stream::resume() {
-    if (!std::exchange(paused_, false)) return;
+    if (!std::exchange(paused_, false) || closed_) return;
     deferred_.soon([this] {
         if (!paused_ && !closed_ && (in_.empty() || deliver({}))) await_input();
     });

@@ -41,6 +41,9 @@ public:
     [[nodiscard]] bool paused() const { return paused_; }
 
     [[nodiscard]] int socket() const { return socket_.get(); }
+    [[nodiscard]] const Transport& transport() const { return *transport_; }
+    /// Has the stream close as if it had broken.
+    void sever(std::string why);
 
 private:
     static constexpr std::size_t congestion_bytes = 256U << 10U;

@@ -31,6 +31,8 @@ public:
 
     [[nodiscard]] virtual Transfer read(std::span<char> buffer);
     [[nodiscard]] virtual Transfer write(std::string_view bytes);
+    /// On the accepting side, once anything has been read: the identity of the key that the peer has proved.
+    [[nodiscard]] virtual std::string peer_identity() const { return {}; }
 
 private:
     int socket_;

@@ -15,7 +15,8 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
     return sanitized_failure(
         {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
          cat("rank ", failure.rank, " on ", host, " (node ", node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus),
-             ", pid ", failure.pid, ") ", describe_end(failure.exit_code, signal)),
+             ", pid ", failure.pid, ") ",
+             failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure.exit_code, signal)),
          {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
                   failure.evidence}}});
 }

@@ -40,14 +40,17 @@ add_executable(dlaunch main.cpp)
 target_link_libraries(dlaunch PRIVATE dlaunch_launcher)
 
 add_executable(dlaunchctl
+  ctl/daemon_address.cpp
   ctl/diagnosis.cpp
   ctl/doctor.cpp
   ctl/examination.cpp
   ctl/job_commands.cpp
   ctl/job_views.cpp
+  ctl/keygen.cpp
   ctl/live_job.cpp
   ctl/main.cpp
+  ctl/store_commands.cpp
   ctl/table.cpp
 )
-target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher nlohmann_json::nlohmann_json)
+target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(dlaunch dlaunchctl PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})

@@ -1,25 +1,15 @@
 #include "launcher/dry_run.hpp"
 
-#include <nlohmann/json.hpp>
-
+#include "common/json.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 std::string_view name_of(Plan::Mode mode) {
     if (mode == Plan::Mode::alone) return "alone";
     return mode == Plan::Mode::fan_out ? "fan-out" : "peer";
 }
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-    return value ? Json(*value) : Json{};
-}
-
-Json or_null(const std::string& text) { return text.empty() ? Json{} : Json(text); }
 
 std::string describe_start(const Plan& plan) {
     const AgentSpec& spec = plan.spec;
@@ -59,7 +49,7 @@ std::string plan_as_json(const Plan& plan) {
     if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
     if (!spec.meeting.hosts.empty()) json["daemon"] = {{"hosts", spec.meeting.hosts}, {"ports", spec.meeting.ports}};
-    return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+    return as_document(json);
 }
 
 }  // namespace dlaunch

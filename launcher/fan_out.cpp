@@ -45,7 +45,7 @@ public:
                   key_,
                   {.only_job = plan.spec.job_id,
                    .expected_hosts = names_of(plan.hosts),
-                   .on_verdict = [this](const std::string&, const Verdict& verdict) { daemon_decided(verdict); }},
+                   .on_verdict = [this](const auto&, const auto&, const Verdict& verdict) { daemon_decided(verdict); }},
                   [this](const std::string& line) { console_.say(line); }},
           links_{loop_,
                  console_,
@@ -152,7 +152,10 @@ private:
     }
 
     void note_progress(int node, Progress progress) {
-        if (progress.attempt < progress_.attempt || (progress.attempt == progress_.attempt && node != 0)) return;
+        if (progress.attempt == progress_.attempt) progress_.between_rounds |= progress.between_rounds;
+        if (progress.between_rounds || progress.attempt < progress_.attempt ||
+            (progress.attempt == progress_.attempt && node != 0))
+            return;
         if (progress.attempt > 0 && !progress_.phases.empty()) progress.phases = progress_.phases;
         progress_ = std::move(progress);
         attendance_.job_started();
@@ -160,7 +163,7 @@ private:
     }
 
     void fill_in(JobCard& card) const {
-        card.state = progress_.attempt < 0 ? "waiting" : "running";
+        card.state = progress_.attempt < 0 || progress_.between_rounds ? "waiting" : "running";
         if (ending_ || stopped_) card.state = "stopping";
         card.progress = progress_;
     }

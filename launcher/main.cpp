@@ -32,7 +32,8 @@ int run(const std::vector<std::string>& arguments) {
         return print(completion_script(shell->second.back().value));
 
     const Options options = interpret(line, around.environment);
-    const std::string secret = options.secret_file.empty() ? "" : read_secret_file(options.secret_file);
+    const bool wants_key = (options.daemon && !options.standalone) || !options.secret_file.empty();
+    const std::string secret = wants_key ? find_daemon_secret(options.secret_file, around.environment) : "";
     if (options.dry_run != Options::DryRun::no) {
         const Plan plan = make_plan(options, around, nullptr);
         return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));

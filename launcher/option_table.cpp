@@ -134,7 +134,8 @@ std::string completion_script(std::string_view shell) {
     }
     if (shell == "zsh") {
         return cat("#compdef dlaunch\n_dlaunch() { if [[ $PREFIX == -* ]]; then compadd -- ", list,
-                   "; else _files; fi }\ncompdef _dlaunch dlaunch\n");
+                   "; else _files; fi }\nif [[ $funcstack[1] == _dlaunch ]]; then _dlaunch; else compdef _dlaunch "
+                   "dlaunch; fi\n");
     }
     if (shell == "tcsh") return cat("complete dlaunch 'c/--/(", list, ")/'\n");
     reject_input("--print-completion takes bash, zsh or tcsh, not ", quote(shell));

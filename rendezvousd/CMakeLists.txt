@@ -3,10 +3,14 @@ add_library(dlaunch_daemon STATIC
   barriers.cpp
   blame.cpp
   daemon.cpp
+  daemon_control.cpp
+  daemon_history.cpp
   job.cpp
   job_attempt.cpp
   job_inquiry.cpp
+  job_record.cpp
   job_rounds.cpp
+  journal.cpp
   library_check.cpp
   lineup.cpp
   listener.cpp
@@ -16,19 +20,34 @@ add_library(dlaunch_daemon STATIC
   native_session.cpp
   node_checks.cpp
   placement.cpp
+  receipts.cpp
+  records.cpp
   roster.cpp
   server.cpp
-  service.cpp
   stack_groups.cpp
   stall.cpp
+  standing_service.cpp
   store.cpp
   store_service.cpp
   symptom_board.cpp
   torch_parser.cpp
   torch_session.cpp
+  users.cpp
   warn.cpp
 )
 target_link_libraries(dlaunch_daemon PUBLIC dlaunch_common)
 
-add_executable(rendezvousd main.cpp)
-target_link_libraries(rendezvousd PRIVATE dlaunch_daemon CLI11::CLI11 spdlog::spdlog)
+if(DLAUNCH_SERVICE)
+  add_executable(rendezvousd
+    service/configuration.cpp
+    service/database.cpp
+    service/http_server.cpp
+    service/logging.cpp
+    service/main.cpp
+    service/metrics.cpp
+    service/systemd.cpp
+  )
+  target_link_libraries(rendezvousd PRIVATE
+    dlaunch_daemon CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json SQLite::SQLite3 "${SYSTEMD_LIBRARY}")
+  target_include_directories(rendezvousd SYSTEM PRIVATE "${SYSTEMD_INCLUDE_DIR}")
+endif()

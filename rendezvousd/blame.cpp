@@ -46,20 +46,16 @@ void Blame::consider(Cause cause) {
         cause_ = std::move(cause);
 }
 
-void Blame::told_to_stop(const StopRequest& request) {
-    if (!stop_) stop_ = stop_verdict(request);
-}
-
 Verdict Blame::verdict() const {
-    // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
-    if (stop_ && cause_ && cause_->weight == Weight::certain)
-        return {stop_->exit_code, cat(stop_->reason, "; also, ", cause_->verdict.reason)};
-    if (stop_ || !cause_) return stop_.value_or(Verdict{});
+    if (!cause_ || (stop_ && cause_->weight != Weight::certain)) return stop_.value_or(Verdict{});
 
     Verdict verdict = cause_->verdict;
     verdict.account.failed = other_failures(*cause_);
     verdict.account.lost_peer = lost_peer_ - (cause_->weight == Weight::echo ? 1 : 0);
     verdict.account.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
+    if (cause_->weight == Weight::echo) verdict.account.left_early = first_finished_;
+    // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
+    if (stop_) return {stop_->exit_code, cat(stop_->reason, "; also, ", verdict.reason), verdict.account};
     return verdict;
 }
 

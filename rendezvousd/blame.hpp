@@ -13,10 +13,12 @@ namespace dlaunch {
 class Blame {
 public:
     void rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now);
+    void rank_finished(int rank) { first_finished_ = first_finished_.value_or(rank); }
     void ranks_stopped(int count);
     /// The job hung, or a node was lost or cannot go on.
     void other_cause(const Verdict& verdict, TimePoint now);
-    void told_to_stop(const StopRequest& request);
+
+    void told_to_stop(const Verdict& verdict) { stop_ = stop_.value_or(verdict); }
 
     /// Ranks that merely lost a peer do not count.
     [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->weight != Weight::echo); }
@@ -49,6 +51,7 @@ private:
 
     std::optional<Verdict> stop_;
     std::optional<Cause> cause_;
+    std::optional<int> first_finished_;
     std::map<std::string, Group> groups_;
     int lost_peer_ = 0;
     int stopped_ = 0;

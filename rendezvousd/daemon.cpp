@@ -1,8 +1,6 @@
 #include "rendezvousd/daemon.hpp"
 
-#include <algorithm>
-#include <utility>
-
+#include "common/control_messages.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -10,18 +8,15 @@ namespace {
 
 constexpr Duration join_patience = 30s;
 constexpr Duration farewell_patience = 2s;
-/// For how long an agent that was cut off can still come back for the verdict.
-constexpr Duration verdict_memory = 10min;
 /// Room for the news of the largest job.
 constexpr std::size_t most_unsent_bytes = 32U << 20U;
-constexpr std::size_t most_jobs = 65536;
 constexpr std::size_t longest_job_id = 1024;
 
 std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : cat("job ", quote(id)); }
 
 }  // namespace
 
-void Daemon::serve(Caller caller) {
+void Daemon::serve(Caller caller, const User& user) {
     const std::string job_id = caller.hello.job;
     if (!standing() && !jobs_.empty()) {
         // The next job of a script may call while this one is on its way out. Unanswered, it calls again.
@@ -35,21 +30,22 @@ void Daemon::serve(Caller caller) {
         caller.refuse(cat("rendezvousd on ", this_host(), " serves many jobs, so yours needs an --rdzv-id of 1 to ",
                           longest_job_id, " bytes"));
     } else {
-        adopt(caller.welcome({.standing = standing()}), job_id, caller.route);
+        adopt(caller.welcome(welcome()), user, job_id, caller.route);
         if (options_.on_caller) options_.on_caller();
     }
 }
 
 std::unique_ptr<Link> Daemon::connect_within_process() {
     auto [near_end, far_end] = make_socket_pair();
-    adopt(std::make_unique<Link>(loop_, std::move(near_end)), options_.only_job.value_or(""), Route{});
+    adopt(std::make_unique<Link>(loop_, std::move(near_end)), {}, options_.only_job.value_or(""), Route{});
     return std::make_unique<Link>(loop_, std::move(far_end));
 }
 
-void Daemon::adopt(std::unique_ptr<Link> link, std::string job_id, const Route& route) {
+LinkId Daemon::adopt(std::unique_ptr<Link> link, const User& user, std::string job_id, const Route& route) {
     const LinkId id = ++last_link_;
     Connection& connection = connections_.try_emplace(id, loop_).first->second;
     connection.link = std::move(link);
+    connection.user = user;
     connection.job_id = std::move(job_id);
     connection.route = route;
     connection.deadline.after(join_patience, [this, id] { close(id, false); });
@@ -57,15 +53,23 @@ void Daemon::adopt(std::unique_ptr<Link> link, std::string job_id, const Route& 
         job_frame_limit,
         {.frame = [this, id](std::string_view body) { receive(id, body); },
          .closed = [this, id](const Transfer& why) { close(id, why.status == Transfer::Status::ended); }});
+    return id;
 }
 
 void Daemon::receive(LinkId id, std::string_view body) {
     Connection& connection = connections_.at(id);
+    // A caller that sends without reading must not fill the daemon's memory with answers.
+    if (connection.link->stream().unsent() > most_unsent_bytes) {
+        close(id, false);
+        return;
+    }
+    if (connection.is_control) {
+        receive_control(id, body);
+        return;
+    }
     auto message = decode_job(body);
     if (!message && is_later_job_message(body)) return;
-    // An agent that sends without reading must not fill the daemon's memory with answers.
-    if (!message || connection.link->stream().unsent() > most_unsent_bytes ||
-        connection.joined == std::holds_alternative<Join>(*message)) {
+    if (!message || connection.joined == std::holds_alternative<Join>(*message)) {
         close(id, false);
     } else if (!connection.joined) {
         join(id, std::get<Join>(std::move(*message)));
@@ -77,26 +81,30 @@ void Daemon::receive(LinkId id, std::string_view body) {
 
 void Daemon::join(LinkId id, Join join) {
     Connection& connection = connections_.at(id);
+    const std::string& user = connection.user.name;
     connection.joined = true;
     connection.deadline.cancel();
     join.report.clock_ms = std::max<std::int64_t>(join.report.clock_ms, 0) - wall_clock_ms();
 
-    const auto found = jobs_.find(connection.job_id);
-    auto hosted = found == jobs_.end() ? nullptr : found->second;
+    const std::map<std::string, Serial>& by_id = users_[user].by_id;
+    const auto found = by_id.find(connection.job_id);
+    JobRef hosted = found == by_id.end() ? nullptr : jobs_.at(found->second);
     if (!hosted || !hosted->job.knows(join.agent)) {
         if (join.resuming) {
             send(id, Forgotten{});
             return;
         }
-        if (!hosted && jobs_.size() == most_jobs) {
-            send(id, Verdict{exit_code::cannot_run, cat("rendezvousd on ", this_host(), " is at its limit of ",
-                                                        most_jobs, " jobs; try later")});
-            return;
+        if (hosted && standing() && !hosted->job.verdict() && hosted->job.deserted(Clock::now())) {
+            hosted->job.abandon("a new job took its id");
+            settle(hosted);
         }
         // A finished job's id starts a new job.
-        if (!hosted || (standing() && (hosted->job.verdict() || hosted->job.deserted()))) {
-            hosted = std::make_shared<HostedJob>(loop_, connection.job_id, Job{standing(), options_.expected_hosts});
-            jobs_[hosted->id] = hosted;
+        if (!hosted || (standing() && hosted->job.verdict())) {
+            if (std::string objection = objection_to_new_job(user); !objection.empty()) {
+                send(id, Verdict{exit_code::cannot_run, std::move(objection)});
+                return;
+            }
+            hosted = host(last_serial_ + 1, user, connection.job_id, Job{standing(), options_.expected_hosts});
         }
     }
     connection.job = hosted;
@@ -104,10 +112,35 @@ void Daemon::join(LinkId id, Join join) {
     settle(hosted);
 }
 
+std::string Daemon::objection_to_new_job(const std::string& user) const {
+    if (options_.journal != nullptr && !options_.journal->trouble().empty()) return options_.journal->trouble();
+    if (live_jobs(user) < most_jobs_) return {};
+    return cat("you are at the limit of ", most_jobs_, " jobs of rendezvousd on ", this_host(),
+               "; see `dlaunchctl jobs --daemon`");
+}
+
+std::size_t Daemon::live_jobs(const std::string& user) const {
+    const auto found = users_.find(user);
+    return found == users_.end() ? 0 : found->second.live.size();
+}
+
+Daemon::JobRef Daemon::host(Serial serial, const std::string& user, const std::string& id, Job job) {
+    JobRef hosted = jobs_[serial] = std::make_shared<HostedJob>(loop_, std::move(job));
+    hosted->serial = serial;
+    hosted->user = user;
+    hosted->id = id;
+    last_serial_ = std::max(last_serial_, serial);
+    UsersJobs& own = users_[user];
+    own.by_id[id] = std::max(own.by_id[id], serial);
+    own.live.insert(serial);
+    return hosted;
+}
+
 void Daemon::send(LinkId id, const JobMessage& message) {
     const auto found = connections_.find(id);
     if (found == connections_.end()) return;
-    found->second.link->send(encode_job(message));
+    const auto* news = found->second.is_control ? std::get_if<RankNews>(&message) : nullptr;
+    found->second.link->send(news != nullptr ? encode_control(*news) : encode_job(message));
     if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message) ||
         std::holds_alternative<Dismissed>(message)) {
         // The agent hangs up first, which proves that it has heard.
@@ -116,21 +149,30 @@ void Daemon::send(LinkId id, const JobMessage& message) {
 }
 
 void Daemon::close(LinkId id, bool deliberately) {
-    const auto hosted = connections_.extract(id).mapped().job.lock();
-    if (hosted) {
+    const auto entry = connections_.extract(id);
+    if (const JobRef hosted = entry ? entry.mapped().job.lock() : nullptr) {
         hosted->job.link_closed(id, deliberately, Clock::now());
         settle(hosted);
     }
 }
 
-void Daemon::settle(const std::shared_ptr<HostedJob>& hosted) {
-    for (const Envelope& envelope : hosted->job.take_outbox()) send(envelope.link, envelope.message);
-
+void Daemon::settle(const JobRef& hosted) {
     const auto& verdict = hosted->job.verdict();
-    if (verdict && !std::exchange(hosted->announced, true)) {
-        hosted->timer.cancel();
-        if (standing()) hosted->timer.after(verdict_memory, [this, job_id = hosted->id] { jobs_.erase(job_id); });
-        if (options_.on_verdict) options_.on_verdict(hosted->id, *verdict);
+    const bool has_just_ended = verdict && hosted->ended_ms == 0;
+    if (has_just_ended) hosted->ended_ms = wall_clock_ms();
+    if (hosted->job.take_changed()) save(hosted);
+    for (Envelope& envelope : hosted->job.take_outbox()) {
+        // A lease needs nothing on the disk, and must not run out for a slow one.
+        if (options_.journal == nullptr || std::holds_alternative<HeartbeatAck>(envelope.message)) {
+            send(envelope.link, envelope.message);
+        } else {
+            when_saved([this, held = std::move(envelope)] { send(held.link, held.message); });
+        }
+    }
+
+    if (has_just_ended) {
+        if (options_.on_verdict) options_.on_verdict(hosted->user, hosted->id, *verdict);
+        retire(hosted);
     } else if (const TimePoint due = hosted->job.next_deadline(); due < hosted->timer_due && !verdict) {
         // Heartbeats only push the deadline back. Waking early for nothing is cheaper than moving the timer for each.
         hosted->timer_due = due;

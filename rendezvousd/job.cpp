@@ -64,9 +64,10 @@ bool Job::recognize(LinkId link, const Join& join, TimePoint now) {
     if (verdict_) return false;
     if (const auto id = roster_.find(join.agent)) {
         const int life = roster_.at(*id).join.life;
-        if (join.life == life) resume(link, *id, now);
-        if (join.life <= life) return true;
-        lose(*id, "its lease ran out", true, now);
+        if (join.life > life) seats_.at(*id).last_order.reset();
+        if (join.life >= life) resume(link, *id, now);
+        if (join.life > life) revive(*id, join.life, now);
+        return true;
     }
     const auto found = former_.find(join.agent);
     if (found == former_.end()) return false;
@@ -107,7 +108,10 @@ void Job::admit(LinkId link, Member member, TimePoint now) {
     liveness_.track(id, heartbeat_timeout, now);
     resilient_ |= terms().recovery.expects_losses() || roster_.size() > terms().members;
 
-    if (phase_ != Phase::gathering) order(id, Standby{attempt_, true, !forming()});
+    changed_ |= phase_ != Phase::gathering;
+    if (phase_ != Phase::gathering)
+        order(id,
+              Standby{attempt_, true, !forming() && roster_.job_size().usable(roster_.size()) <= std::ssize(order_)});
     review_size(now);
 }
 
@@ -118,6 +122,30 @@ void Job::resume(LinkId link, MemberId id, TimePoint now) {
     by_link_[link] = id;
     liveness_.heard_from(id, now);
     if (seat.last_order) outbox_.push_back({link, *seat.last_order});
+}
+
+void Job::revive(MemberId id, int life, TimePoint now) {
+    roster_.set_life(id, life);
+    changed_ = true;
+    const Seat& seat = seats_.at(id);
+    if (!seat.placement || (ranks_run() && !awaited_.contains(id))) return;
+    if (!blame_.knows_cause())
+        note_change(id, cat(seat.host, " was out of touch with the daemon, and had to kill its ranks"));
+    if (!ranks_run()) {
+        regroup({}, now);
+        return;
+    }
+    stopped_for_change_ |= !blame_.knows_cause();
+    blame_.ranks_stopped(seat.ranks);
+    awaited_.erase(id);
+    break_off(now);
+}
+
+/// When to give up on a job of which nobody has been heard. Ranks that have no fence may run on for long.
+TimePoint Job::abandon_at() const {
+    if (!liveness_.cut_off()) return never;
+    return liveness_.last_heard() + terms().heartbeat_timeout +
+           (fenced() || !ranks_run() ? terms().join_timeout : Duration{24h});
 }
 
 void Job::receive(LinkId link, const JobMessage& message, TimePoint now) {
@@ -143,10 +171,17 @@ void Job::on(MemberId id, const StopRequest& request, TimePoint now) {
     if (request.signal < 1 || request.signal >= NSIG) return;
     const bool is_spare = phase_ != Phase::gathering && !seats_.at(id).placement;
     if (request.may_leave && (terms().recovery.elastic() || is_spare) && !blame_.was_told_to_stop()) {
-        let_leave(id, stop_verdict(request), request.signal, request.from_scheduler, now);
+        seats_.at(id).told = request;
+        let_leave(id, stop_verdict(request), now);
         return;
     }
-    blame_.told_to_stop(request);
+    stop(request, now);
+}
+
+void Job::stop(const StopRequest& request, TimePoint now) {
+    if (verdict_) return;
+    changed_ = true;
+    blame_.told_to_stop(stop_verdict(request));
     if (ranks_run()) {
         stop_ranks(signal_for_ranks(request), request.from_scheduler, now);
     } else {
@@ -159,7 +194,7 @@ void Job::on(MemberId id, const Fault& fault, TimePoint now) {
     // What goes wrong in the very first round, such as a port in use, is the user's to mend.
     const bool in_service = attempt_ > 0 || ranks_run();
     if (!seats_.at(id).placement || (in_service && can_do_without_one())) {
-        let_leave(id, verdict, SIGTERM, false, now);
+        let_leave(id, verdict, now);
         return;
     }
     blame_.other_cause(verdict, now);
@@ -167,17 +202,23 @@ void Job::on(MemberId id, const Fault& fault, TimePoint now) {
     break_off(now);
 }
 
-void Job::let_leave(MemberId id, const Verdict& verdict, int signal, bool from_scheduler, TimePoint now) {
+void Job::note_change(MemberId id, std::string why) {
+    // A node whose ranks had finished matters to the others only if it holds their store.
+    change_may_harm_ |= awaited_.contains(id) || id == order_.front();
+    if (change_.empty()) change_ = std::move(why);
+}
+
+void Job::let_leave(MemberId id, const Verdict& verdict, TimePoint now) {
     Seat& seat = seats_.at(id);
     if (seat.leaving) return;
+    changed_ = true;
     const bool in_round = seat.placement.has_value();
-    if (in_round && change_.empty())
-        change_ = cat("node ", seat.placement.value_or(Placement{}).node_rank, " left: ", verdict.reason);
+    if (seat.placement) note_change(id, cat("node ", seat.placement->node_rank, " left: ", verdict.reason));
     if (in_round && ranks_run() && awaited_.contains(id)) {
         seat.leaving = verdict;
         if (phase_ != Phase::running) return;
         stopped_for_change_ = !blame_.knows_cause();
-        stop_ranks(signal, from_scheduler, now);
+        stop_ranks(SIGTERM, false, now);
         return;
     }
     remove(id, verdict, verdict);
@@ -221,8 +262,8 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now)
         doomed_ = true;
     }
     remove(id, doomed_ ? blame_.verdict() : loss, doomed_ ? blame_.verdict() : JobMessage{Dismissed{loss.reason}});
+    note_change(id, loss.reason);
     awaited_.erase(id);
-    if (change_.empty()) change_ = loss.reason;
     if (had_ranks) blame_.other_cause(loss, now);
     if (doomed_ || had_ranks) {
         break_off(now);
@@ -238,6 +279,7 @@ void Job::remove(MemberId id, const Verdict& why, const JobMessage& last_word) {
         outbox_.push_back({*link, last_word});
     }
     const Join& join = roster_.at(id).join;
+    changed_ |= phase_ != Phase::gathering;
     if (phase_ != Phase::gathering) former_[join.agent] = {join.life, {why.exit_code, why.reason}};
     seat.lost = true;
     if (!seat.placement) seats_.erase(id);
@@ -247,7 +289,11 @@ void Job::remove(MemberId id, const Verdict& why, const JobMessage& last_word) {
 
 void Job::advance_to(TimePoint now) {
     if (verdict_) return;
-    for (const MemberId id : liveness_.advance_to(now, ranks_run() && !fenced())) {
+    if (now >= abandon_at()) {
+        abandon(cat("no heartbeat for ", describe(time_until(now, liveness_.last_heard()))));
+        return;
+    }
+    for (const MemberId id : liveness_.advance_to(now, standing_ && phase_ != Phase::gathering)) {
         if (verdict_ || !roster_.members().contains(id)) continue;
         lose(id, cat("no heartbeat for ", describe(roster_.at(id).join.heartbeat_timeout)), false, now);
     }
@@ -265,8 +311,11 @@ void Job::advance_to(TimePoint now) {
     } else if (phase_ == Phase::running && now >= last_call_) {
         grow(now);
     } else if (phase_ == Phase::stopping && now >= next_note_) {
-        announce(cat(stopped_for_change_ ? change_ : blame_.verdict().reason, "\nwaiting for the ranks on ",
-                     describe_awaited(), " to end; they are killed after --shutdown-timeout, or at a second Ctrl-C"));
+        const Verdict cause = blame_.verdict();
+        announce(cat(stopped_for_change_ ? change_ : cause.reason, cause.account.stacks.empty() ? "" : "\n",
+                     cause.account.stacks, "\nwaiting for the ranks on ", describe_awaited(),
+                     " to end; they are killed after --shutdown-timeout",
+                     blame_.was_told_to_stop() ? ", or at a second Ctrl-C" : ""));
         next_note_ = never;
     }
 }
@@ -278,11 +327,14 @@ TimePoint Job::next_deadline() const {
     if (phase_ == Phase::running) deadline = std::min(culprit_deadline_, last_call_);
     if (phase_ == Phase::stopping) deadline = next_note_;
     for (const auto& [id, inquiry] : inquiries_) deadline = std::min(deadline, inquiry.deadline);
-    return std::min(deadline, liveness_.next_deadline());
+    return std::min({deadline, liveness_.next_deadline(), abandon_at()});
 }
+
+void Job::abandon(std::string_view why) { finish(loss_verdict("every node", why)); }
 
 void Job::finish(Verdict verdict) {
     phase_ = Phase::finished;
+    changed_ = true;
     verdict.of_job = true;
     verdict_ = verdict;
     tell_all(std::move(verdict));

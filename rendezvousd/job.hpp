@@ -12,6 +12,7 @@
 #include "rendezvousd/library_check.hpp"
 #include "rendezvousd/liveness.hpp"
 #include "rendezvousd/master_search.hpp"
+#include "rendezvousd/records.hpp"
 #include "rendezvousd/roster.hpp"
 #include "rendezvousd/symptom_board.hpp"
 
@@ -35,12 +36,27 @@ public:
     explicit Job(bool standing_daemon, std::vector<std::string> expected_hosts = {})
         : standing_{standing_daemon}, roster_{std::move(expected_hosts)} {}
 
+    /// After a restart of the daemon. Leases count from now, and agents say again what they have said in this attempt.
+    Job(const JobRecord& record, TimePoint now);
+
     /// A link's first message. An agent that cannot be taken is sent a Verdict of its own.
     void join(LinkId link, Member member, TimePoint now);
     void receive(LinkId link, const JobMessage& message, TimePoint now);
     /// `deliberately`: the other end closed the link, which happens only once a node's ranks are dead.
     void link_closed(LinkId link, bool deliberately, TimePoint now);
     void advance_to(TimePoint now);
+    /// For somebody who is not a member.
+    void answer(LinkId asker, const Query& query, TimePoint now);
+    void stop(const StopRequest& request, TimePoint now);
+    /// Ends a job that nobody is heard from.
+    void abandon(std::string_view why);
+
+    /// Whether the record has changed since this was last asked. It must be saved before the outbox is sent.
+    [[nodiscard]] bool take_changed() { return std::exchange(changed_, false); }
+    [[nodiscard]] JobRecord record() const;
+    [[nodiscard]] std::string describe_state() const;
+    [[nodiscard]] Progress progress() const;
+    [[nodiscard]] const Join& terms() const { return roster_.terms(); }
 
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] std::vector<Envelope> take_outbox();
@@ -48,7 +64,10 @@ public:
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
     [[nodiscard]] bool knows(const std::string& agent) const { return roster_.find(agent) || former_.contains(agent); }
     /// Nobody is left whose ranks could run, or nobody has been heard for a whole lease.
-    [[nodiscard]] bool deserted() const { return (roster_.members().empty() && !ranks_run()) || liveness_.cut_off(); }
+    [[nodiscard]] bool deserted(TimePoint now) const {
+        return roster_.members().empty() ||
+               (liveness_.cut_off() && now - liveness_.last_heard() >= terms().heartbeat_timeout);
+    }
     /// The job ended before everybody had come, and those still on their way should hear why.
     [[nodiscard]] bool expects_latecomers() const { return latecomers_ > 0; }
     /// Members that are connected and have not been declared lost.
@@ -71,6 +90,8 @@ private:
         bool lost = false;
         /// It goes, with this verdict, once its ranks have ended.
         std::optional<Verdict> leaving;
+        /// What it was told to stop with. Its own ranks get that, and the others TERM.
+        std::optional<StopRequest> told;
         /// Its ranks whose failures have been counted.
         std::set<int> failed;
     };
@@ -97,10 +118,14 @@ private:
     [[nodiscard]] std::optional<Verdict> objection_to(const Member& newcomer) const;
     void admit(LinkId link, Member member, TimePoint now);
     void resume(LinkId link, MemberId id, TimePoint now);
+    /// For a member whose lease ran out while the daemon's side of it did not, as in an outage. It keeps its place.
+    void revive(MemberId id, int life, TimePoint now);
+    [[nodiscard]] TimePoint abandon_at() const;
     /// `confirmed`: its ranks are known to be dead. In a job that can go on, its lease is over if they are not.
     void lose(MemberId id, std::string_view how, bool confirmed, TimePoint now);
 
-    void let_leave(MemberId id, const Verdict& verdict, int signal, bool from_scheduler, TimePoint now);
+    void let_leave(MemberId id, const Verdict& verdict, TimePoint now);
+    void note_change(MemberId id, std::string why);
     void remove(MemberId id, const Verdict& why, const JobMessage& last_word);
     [[nodiscard]] bool can_do_without_one() const;
     void finish(Verdict verdict);
@@ -125,14 +150,19 @@ private:
     void begin_probing();
     void master_found(std::string address, TimePoint now);
     void start_ranks(TimePoint now);
+    void order_round();
     void stop_ranks(int signal, bool from_scheduler, TimePoint now);
     void break_off(TimePoint now);
     void on(MemberId id, const StoreOpened& opened, TimePoint now);
     void on(MemberId id, const Probed& probed, TimePoint now);
     void on(MemberId id, const PortFreed& freed, TimePoint now);
     void on(MemberId id, const RankFailed& failure, TimePoint now);
+    void on(MemberId id, const RankFinished& finished, TimePoint now);
     void on(MemberId id, const Ended& ended, TimePoint now);
     [[nodiscard]] std::string describe_awaited() const;
+
+    // job_record.cpp: to and from the disk.
+    void restore_attempt(const JobRecord& record, TimePoint now);
 
     // job_inquiry.cpp: stalls, hangs and queries.
     void look_for_trouble(TimePoint now);
@@ -144,7 +174,6 @@ private:
     void on(MemberId id, const Query& query, TimePoint now);
     void on(MemberId id, const RankNews& news, TimePoint now);
     [[nodiscard]] RankNews compile(const Inquiry& inquiry) const;
-    [[nodiscard]] std::string describe_state() const;
 
     void order(MemberId id, const JobMessage& message);
     void order_all(const JobMessage& message);
@@ -155,7 +184,6 @@ private:
     [[nodiscard]] bool forming() const { return phase_ == Phase::gathering || phase_ == Phase::regrouping; }
     [[nodiscard]] bool ranks_run() const { return phase_ == Phase::running || phase_ == Phase::stopping; }
     [[nodiscard]] bool fenced() const;
-    [[nodiscard]] const Join& terms() const { return roster_.terms(); }
 
     bool standing_;
     Roster roster_;
@@ -179,11 +207,16 @@ private:
     StoreOpened store_;
     std::string master_address_;
     std::string ranks_per_node_;
+    /// The latest Round, with the first node's placement, and the latest Stop of it.
+    Round round_{.attempt = -1, .placement = {.nodes = 0, .world_size = 0}};
+    std::optional<Stop> stop_;
 
     Blame blame_;
     std::set<int> signals_sent_;
-    /// Why the members change after this attempt, which then costs no restart.
+    /// Why the members change after this attempt.
     std::string change_;
+    /// Ranks may have failed because of it.
+    bool change_may_harm_ = false;
     /// The ranks were stopped for that change, so their failures mean nothing.
     bool stopped_for_change_ = false;
     /// A member has gone that the job cannot do without.
@@ -204,6 +237,7 @@ private:
     TimePoint next_count_ = never;
     TimePoint culprit_deadline_ = never;
     TimePoint probing_deadline_ = never;
+    bool changed_ = false;
     std::vector<Envelope> outbox_;
 };
 

@@ -32,10 +32,12 @@ void Job::begin_attempt() {
     }
     phase_ = Phase::opening;
     ++attempt_;
+    changed_ = true;
+    stop_.reset();
     symptoms_ = {};
     signals_sent_.clear();
     change_.clear();
-    stopped_for_change_ = false;
+    stopped_for_change_ = change_may_harm_ = false;
     culprit_deadline_ = never;
     ranks_per_node_ = describe_node_sizes(placements);
     libraries_ = LibraryCheck{members};
@@ -103,22 +105,32 @@ void Job::on(MemberId id, const PortFreed& freed, TimePoint now) {
 void Job::start_ranks(TimePoint now) {
     phase_ = Phase::running;
     phase_began_ = now;
-    awaited_ = {order_.begin(), order_.end()};
+    changed_ = true;
+    round_ = {.attempt = attempt_,
+              .restarts = restarts_,
+              .max_restarts = terms().max_restarts,
+              .placement = seats_.at(order_.front()).placement.value_or(Placement{}),
+              .master_address = master_address_,
+              .master_port = store_.port,
+              .hosted_store = terms().hosted_store,
+              .fenced = fenced(),
+              .stranded_libraries = libraries_.stranded(),
+              .ranks_per_node = ranks_per_node_,
+              .master_seen_at = search_.seen_at(),
+              .resilient = resilient_};
+    order_round();
+}
+
+void Job::order_round() {
+    awaited_.clear();
+    Round round = round_;
     for (const MemberId id : order_) {
         Seat& seat = seats_.at(id);
-        seat.fenced = fenced();
-        order(id, Round{.attempt = attempt_,
-                        .restarts = restarts_,
-                        .max_restarts = terms().max_restarts,
-                        .placement = seat.placement.value_or(Placement{}),
-                        .master_address = master_address_,
-                        .master_port = store_.port,
-                        .hosted_store = terms().hosted_store,
-                        .fenced = seat.fenced,
-                        .stranded_libraries = libraries_.stranded(),
-                        .ranks_per_node = ranks_per_node_,
-                        .master_seen_at = search_.seen_at(),
-                        .resilient = resilient_});
+        if (seat.lost) continue;
+        seat.fenced = round.fenced;
+        round.placement = seat.placement.value_or(Placement{});
+        awaited_.insert(id);
+        order(id, round);
     }
 }
 
@@ -137,6 +149,10 @@ void Job::on(MemberId id, const RankFailed& failure, TimePoint now) {
     } else {
         culprit_deadline_ = std::min(culprit_deadline_, now + culprit_grace);
     }
+}
+
+void Job::on(MemberId /*id*/, const RankFinished& finished, TimePoint /*now*/) {
+    if (phase_ == Phase::running && finished.attempt == attempt_) blame_.rank_finished(finished.rank);
 }
 
 void Job::on(MemberId id, const Ended& ended, TimePoint now) {
@@ -170,7 +186,12 @@ void Job::stop_ranks(int signal, bool from_scheduler, TimePoint now) {
     Verdict likely = blame_.verdict();
     if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
     const bool after_failure = likely.account.culprit.has_value();
-    order_all(Stop{attempt_, signal, from_scheduler, std::move(likely), after_failure});
+    changed_ = true;
+    const Stop& stop = stop_.emplace(Stop{attempt_, signal, from_scheduler, std::move(likely), after_failure});
+    for (const MemberId id : order_) {
+        const std::optional<StopRequest>& told = seats_.at(id).told;
+        order(id, told && signal == SIGTERM ? Stop{attempt_, told->signal, told->from_scheduler, stop.likely} : stop);
+    }
 }
 
 std::string Job::describe_awaited() const {

@@ -35,8 +35,9 @@ void Job::look_for_trouble(TimePoint now) {
     inquire({.trouble = trouble}, trouble == Trouble::hang ? Depth::stacks : Depth::gentle_stacks, now);
 }
 
-void Job::on(MemberId id, const Query& query, TimePoint now) {
-    const LinkId asker = seats_.at(id).link.value_or(0);
+void Job::on(MemberId id, const Query& query, TimePoint now) { answer(seats_.at(id).link.value_or(0), query, now); }
+
+void Job::answer(LinkId asker, const Query& query, TimePoint now) {
     if (inquiries_.size() >= most_inquiries) {
         outbox_.push_back({asker, RankNews{.id = query.id, .state = "busy with other queries"}});
     } else {
@@ -102,11 +103,14 @@ void Job::conclude(const Inquiry& inquiry, TimePoint now) {
 void Job::declare_hang(const RankNews& news, TimePoint now) {
     const std::string time = describe(terms().hang_timeout);
     const std::optional<int> rank = symptoms_.stopped_beating();
-    Verdict verdict{
-        exit_code::deadline,
-        cat("--hang-timeout passed: ", rank ? cat("a heartbeat file, rank ", *rank, "'s, was not touched for ", time)
-                                            : cat("no rank has written output for ", time))};
-    verdict.account.stacks = describe_stacks(news.ranks, 3, 5);
+    Verdict verdict{exit_code::deadline,
+                    cat("--hang-timeout passed: ", rank ? cat("a heartbeat file was not touched for ", time, " (rank ",
+                                                              *rank, "'s, which may only be waiting for another)")
+                                                        : cat("no rank has written output for ", time))};
+    // What fits a report.
+    const std::size_t groups = std::clamp<std::size_t>(group_stacks(news.ranks).size(), 1, 3);
+    verdict.account.stacks = describe_stacks(news.ranks, groups, 19 / groups - 1);
+    verdict.account.whole_stacks = describe_stacks(news.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
     // A restart leaves no report, and this is the only time that the stacks can be seen.
     if (restarts_ < terms().max_restarts) announce(cat(verdict.reason, '\n', verdict.account.stacks));
     blame_.other_cause(verdict, now);
@@ -116,11 +120,11 @@ void Job::declare_hang(const RankNews& news, TimePoint now) {
 RankNews Job::compile(const Inquiry& inquiry) const {
     RankNews news{.id = inquiry.query, .state = describe_state()};
     for (const auto& [id, seat] : seats_) {
-        if (!seat.placement) news.spares.push_back(seat.host);
+        if (!seat.placement && !verdict_) news.spares.push_back(seat.host);
     }
     for (const MemberId id : order_) {
         const Seat& seat = seats_.at(id);
-        if (!seat.placement || forming()) continue;
+        if (!seat.placement || forming() || verdict_) continue;
         const auto found = inquiry.answers.find(id);
         RankNews answer = found == inquiry.answers.end() ? RankNews{} : found->second;
         answer.ranks.resize(static_cast<std::size_t>(seat.ranks));
@@ -139,7 +143,13 @@ RankNews Job::compile(const Inquiry& inquiry) const {
     return news;
 }
 
+Progress Job::progress() const {
+    return {round_.attempt, restarts_, round_.placement.world_size, round_.placement.nodes};
+}
+
 std::string Job::describe_state() const {
+    if (verdict_) return cat("exited ", verdict_->exit_code);
+    if (liveness_.cut_off()) return "out of touch";
     if (phase_ == Phase::regrouping && !lineup().empty()) return "waiting to restart";
     if (forming()) return "waiting for nodes: " + describe_shortage();
     if (!ranks_run()) return "starting";

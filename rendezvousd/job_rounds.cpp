@@ -64,7 +64,7 @@ void Job::form(const std::vector<MemberId>& lineup) {
     order_ = lineup;
     for (const MemberId id : order_) seats_.at(id).placement.emplace();
     last_call_ = never;
-    if (first) roster_.settle_terms(order_.front());
+    if (first) roster_.settle_terms(roster_.at(order_.front()));
     if (first && !passes_checks()) return;
 
     if (!change_.empty()) {
@@ -105,6 +105,7 @@ void Job::grow(TimePoint now) {
 }
 
 void Job::regroup(Duration pause, TimePoint now) {
+    changed_ = true;
     if (phase_ != Phase::regrouping) {
         phase_ = Phase::regrouping;
         phase_began_ = now;
@@ -128,8 +129,9 @@ void Job::end_attempt_if_over(TimePoint now) {
     // After a node's loss, a rank that failed may have failed of that.
     const bool listed = of_program && std::ranges::count(final_codes, verdict.exit_code) > 0 &&
                         (change_.empty() || blame_.knows_cause());
+    const bool is_free = !change_.empty() && (change_may_harm_ || stopped_for_change_ || !of_program);
     if (doomed_ || listed || blame_.was_told_to_stop() || !blame_.anything_amiss() ||
-        (change_.empty() && restarts_ == terms().max_restarts)) {
+        (!is_free && restarts_ == terms().max_restarts)) {
         finish(verdict);
         return;
     }
@@ -143,17 +145,19 @@ void Job::end_attempt_if_over(TimePoint now) {
         }
         remove(id, *leaving, *leaving);
     }
-    if (!change_.empty()) {
+    const std::string exception = verdict.account.culprit.value_or(Culprit{}).evidence.exception;
+    const std::string failure = cat(verdict.reason, exception.empty() ? "" : ": " + printable(exception));
+    if (is_free) {
+        if (of_program && blame_.knows_cause())
+            announce(failure + "; no restart is spent, since a node went in the same attempt");
         regroup({}, now);
         return;
     }
 
-    const int world_size = seats_.at(order_.front()).placement.value_or(Placement{}).world_size;
     const Duration lasted = std::chrono::floor<Duration>(now - phase_began_);
-    const Duration pause = back_off_.after(lasted, blame_.signature(), blame_.ranks_alike(), world_size);
-    const std::string exception = verdict.account.culprit.value_or(Culprit{}).evidence.exception;
-    announce(cat(verdict.reason, exception.empty() ? "" : ": " + printable(exception), "; restart ", ++restarts_,
-                 " of ", terms().max_restarts,
+    const Duration pause =
+        back_off_.after(lasted, blame_.signature(), blame_.ranks_alike(), round_.placement.world_size);
+    announce(cat(failure, "; restart ", ++restarts_, " of ", terms().max_restarts,
                  pause > 0ms ? cat(" in ", describe(pause), ", since it keeps failing at once") : ""));
     regroup(pause, now);
 }

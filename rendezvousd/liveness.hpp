@@ -25,6 +25,7 @@ public:
 
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] bool cut_off() const { return cut_off_; }
+    [[nodiscard]] TimePoint last_heard() const { return last_heard_; }
 
 private:
     struct Lease {

@@ -82,6 +82,8 @@ std::string find_flaw(const StoreRequest& request) {
         return cat("operation ", static_cast<int>(request.op), " is unknown or does not take ",
                    count_of(std::ssize(request.keys), "key"), " and ", count_of(std::ssize(request.values), "value"));
     }
+    if (request.token.size() > store_limit::token_bytes)
+        return cat("a token may have at most ", store_limit::token_bytes, " bytes");
     if (request.keys.size() > store_limit::keys_per_request) {
         return cat("a request may name at most ", store_limit::keys_per_request, " keys");
     }

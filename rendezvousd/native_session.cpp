@@ -27,24 +27,33 @@ void NativeSession::receive(std::string_view body) {
     }
     if (const std::string flaw = find_flaw(*request); !flaw.empty()) {
         reply(request->id, refusal(flaw));
+    } else if (const Journal* journal = service_.journal(); journal != nullptr && !journal->trouble().empty()) {
+        link_->send(
+            encode_store(StoreReply{.id = request->id, .status = StoreStatus::refused, .reason = journal->trouble()}));
+    } else if (const StoreReply* earlier = service_.receipts().find(request->token)) {
+        reply(request->id, *earlier);
     } else if (request->op == StoreOp::wait || request->op == StoreOp::barrier) {
         park(*request);
     } else if (request->op == StoreOp::cancel) {
         reply(request->id, cancel(request->number));
     } else {
-        reply(request->id, apply(service_.store(), *request));
+        StoreReply result = apply(service_.store(), *request);
+        if (!request->token.empty()) service_.receipts().keep(request->token, result);
+        reply(request->id, std::move(result));
     }
     service_.release_woken();
     // A client that does not read its replies gets no more work done.
-    if (link_->stream().congested()) link_->stream().pause();
+    if (is_behind()) link_->stream().pause();
 }
+
+bool NativeSession::is_behind() const { return link_->stream().congested() || held_bytes_ > (256U << 10U); }
 
 void NativeSession::park(const StoreRequest& request) {
     if (parked_.size() == store_limit::waits_per_connection) {
         reply(request.id, refusal(cat("a connection may have at most ", parked_.size(), " waits under way")));
         return;
     }
-    const Ticket ticket = service_.park(*this);
+    const Ticket ticket = service_.park(*this, request.op == StoreOp::barrier ? request.token : "");
     Parked& parked = parked_.try_emplace(ticket, service_.loop(), request.id).first->second;
     parked.deadline.after(request.timeout, [this, ticket] { time_out(ticket); });
     if (request.op == StoreOp::wait) {
@@ -79,7 +88,20 @@ void NativeSession::released(Ticket ticket, StoreStatus status, const std::strin
 
 void NativeSession::reply(std::int64_t request_id, StoreReply reply) {
     reply.id = request_id;
-    link_->send(encode_store(std::move(reply)));
+    std::string frame = encode_store(std::move(reply));
+    if (service_.journal() == nullptr) {
+        link_->send(frame);
+        return;
+    }
+    // Even a read must not show what a crash could take back.
+    const std::size_t cost = frame.size() + 256;
+    held_bytes_ += cost;
+    service_.journal()->when_saved([this, cost, witness = lifetime_.witness(), held = std::move(frame)] {
+        if (witness.expired()) return;
+        held_bytes_ -= cost;
+        link_->send(held);
+        if (!is_behind()) link_->stream().resume();
+    });
 }
 
 }  // namespace dlaunch

@@ -27,10 +27,14 @@ private:
     void time_out(Ticket ticket);
     [[nodiscard]] StoreReply cancel(std::int64_t request_id);
     void reply(std::int64_t request_id, StoreReply reply);
+    [[nodiscard]] bool is_behind() const;
 
     StoreService& service_;
     std::unique_ptr<Link> link_;
     std::map<Ticket, Parked> parked_;
+    /// The cost of the replies that wait for the disk.
+    std::size_t held_bytes_ = 0;
+    Lifetime lifetime_;
 };
 
 }  // namespace dlaunch

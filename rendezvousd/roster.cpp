@@ -71,8 +71,8 @@ void Roster::remove(MemberId id) {
     if (const auto claim = member.claim()) by_claim_.erase(*claim);
 }
 
-void Roster::settle_terms(MemberId first_node) {
-    founder_ = at(first_node);
+void Roster::settle_terms(Member first_node) {
+    founder_ = std::move(first_node);
     settled_ = true;
 }
 

@@ -27,6 +27,8 @@ public:
     [[nodiscard]] std::string find_conflict(const Member& newcomer) const;
 
     MemberId add(Member member);
+    /// An id for the place of a member that has gone.
+    MemberId skip_id() { return next_id_++; }
     void remove(MemberId id);
 
     [[nodiscard]] std::optional<MemberId> find(const std::string& agent) const;
@@ -37,7 +39,8 @@ public:
 
     /// The options that hold for the whole job: the first comer's, until those of the first node are settled on.
     [[nodiscard]] const Join& terms() const { return founder_.join; }
-    void settle_terms(MemberId first_node);
+    void settle_terms(Member first_node);
+    void set_life(MemberId id, int life) { members_.at(id).join.life = life; }
     [[nodiscard]] JobSize job_size() const;
 
     /// "2 of 4 nodes have joined; missing: node ranks 1,3".

@@ -35,8 +35,17 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
       listener_{loop, std::move(listening), warn_, [this](UniqueFd socket) { accept(std::move(socket)); }} {}
 
 void Server::accept(UniqueFd socket) {
+    const Route route = route_of(socket.get());
+    int& unfinished = strangers_from_[route.peer.address];
+    if (unfinished >= handshake_limit_) {
+        warn_(cat("dropped ", route.peer.text(), ": that address is at the limit of ", handshake_limit_,
+                  " unfinished_handshakes"));
+        reset_on_close(socket.get());
+        return;
+    }
+    ++unfinished;
     const auto stranger = strangers_.emplace(strangers_.end(), loop_);
-    stranger->route = route_of(socket.get());
+    stranger->route = route;
     stranger->socket = std::move(socket);
     stranger->deadline.after(greeting_timeout, [this, stranger] { expire(stranger); });
     stranger->first_byte = std::make_unique<Watch>(loop_, stranger->socket.get());
@@ -103,8 +112,8 @@ void Server::await_hello(StrangerRef stranger, std::unique_ptr<Transport> transp
 
 void Server::dispatch(StrangerRef stranger, std::string_view body) {
     Caller caller{std::move(stranger->link), {}, stranger->route, stranger->tls != Stranger::Tls::no};
+    caller.identity = caller.link->stream().transport().peer_identity();
     forget(stranger);
-
     auto greeting = decode_greeting(body);
     if (!greeting || !std::holds_alternative<Hello>(*greeting)) return;
     caller.hello = std::get<Hello>(std::move(*greeting));
@@ -128,6 +137,7 @@ void Server::expire(StrangerRef stranger) {
 
 void Server::forget(StrangerRef stranger) {
     if (stranger->tls == Stranger::Tls::shaking) --handshakes_;
+    if (--strangers_from_[stranger->route.peer.address] == 0) strangers_from_.erase(stranger->route.peer.address);
     (stranger->tls == Stranger::Tls::queued ? handshake_queue_ : strangers_).erase(stranger);
     start_handshakes();
 }

@@ -18,6 +18,8 @@ struct Caller {
     Hello hello;
     Route route;
     bool has_key = false;
+    /// Of its key.
+    std::string identity;
 
     /// The new owner must start the link before it returns to the loop.
     [[nodiscard]] std::unique_ptr<Link> welcome(const Welcome& answer = {});
@@ -38,6 +40,9 @@ public:
 
     /// An empty handler withdraws the offer.
     void offer(Service service, std::function<void(Caller)> handler) { services_[service] = std::move(handler); }
+    void use_key(std::optional<Key> key) { key_ = std::move(key); }
+    /// Nobody's name is known before the greeting, so this limit is for each address.
+    void limit_handshakes(int per_address) { handshake_limit_ = per_address; }
     void offer_torch(TorchService service) { torch_ = std::move(service); }
 
 private:
@@ -71,6 +76,8 @@ private:
     std::list<Stranger> strangers_;
     std::list<Stranger> handshake_queue_;
     int handshakes_ = 0;
+    int handshake_limit_ = INT32_MAX;
+    std::map<Address, int> strangers_from_;
     Listener listener_;
 };
 

@@ -28,6 +28,16 @@ std::string summarize(const StackGroup& group) {
                top.starts_with('<') ? top : top.substr(0, top.find(" (")));
 }
 
+/// Libraries fill the top of a stack, and the program's own frames are at the bottom.
+std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t most) {
+    if (frames.size() <= most) return frames;
+    const auto outer = static_cast<std::ptrdiff_t>(most / 2);
+    const auto inner = static_cast<std::ptrdiff_t>(most) - outer - 1;
+    const std::string gap = cat("... ", frames.size() - most + 1, " more");
+    *frames.erase(frames.begin() + inner, frames.end() - outer - 1) = gap;
+    return frames;
+}
+
 }  // namespace
 
 std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks) {
@@ -63,9 +73,7 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
         summaries.push_back(summarize(group));
         const std::string who = group.ranks.size() == 1 ? identify(group.example) : name_ranks(group.ranks);
         details += cat('\n', who, group.has_stack ? ":" : " " + group.frames.front());
-        for (std::size_t index = 0; group.has_stack && index < std::min(group.frames.size(), most_frames); ++index)
-            details += "\n    " + group.frames[index];
-        if (group.frames.size() > most_frames) details += cat(", and ", group.frames.size() - most_frames, " more");
+        if (group.has_stack) details += "\n    " + join(abridge(group.frames, most_frames), "\n    ");
     }
     if (left_out > 0) summaries.push_back(count_of(static_cast<std::int64_t>(left_out), "other stack"));
     const std::string advice = stack_advice(ranks);

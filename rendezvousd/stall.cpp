@@ -121,7 +121,7 @@ std::string explain_waits(const RankNews& news, Duration waited) {
         return cat(head, "different keys; every rank must create the same groups, in the same order",
                    list_keys(standing), stacks);
     if (busy.empty() || standing.waiting.empty())
-        return cat(head, quote(widest.key), ", which no rank has set", stacks);
+        return cat(head, quote(widest.key), ", which no rank has set; do two claim one number?", stacks);
     return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
 }
 
@@ -141,14 +141,15 @@ std::string explain_silence(const RankNews& news, Duration waited, bool hosted_s
                    name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
     }
 
-    // Told that dlaunch hosts the store, PyTorch's rank 0 does not serve one at the program's own tcp:// address.
+    // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
+    // address.
     const bool may_dial_elsewhere = std::ranges::any_of(news.ranks, [](const RankState& rank) {
         return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
     });
     return cat(start, ", and no rank is connected to the store at MASTER_ADDR: ", stacks,
-               may_dial_elsewhere
-                   ? "\nif the program names a tcp:// address of its own, add --store rank0, so that rank 0 serves it"
-                   : "");
+               may_dial_elsewhere ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
+                                    "serve it; for an older PyTorch to do that, add --store rank0"
+                                  : "");
 }
 
 }  // namespace dlaunch

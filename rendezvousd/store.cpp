@@ -18,7 +18,9 @@ std::string_view describe(WriteError error) {
         case WriteError::none:
             break;
         case WriteError::store_full:
-            return "the store is full; delete keys that are no longer needed";
+            return "the store is full (the limit on bytes); delete keys that are no longer needed";
+        case WriteError::too_many_keys:
+            return "the store is full (the limit on keys); delete those that are no longer needed";
         case WriteError::value_too_long:
             return "the value would grow past the limit for one key";
         case WriteError::not_a_number:
@@ -40,22 +42,30 @@ std::size_t Store::cost_now(const std::string& key) const {
 void Store::put(const std::string& key, std::string value) {
     used_ = used_ - cost_now(key) + cost(key, value.size());
     values_[key].swap(value);  // Assigning a short value would keep the long one's memory.
+    note_change(key, false);
     satisfy_all(key_waiters_, key);
 }
 
 WriteError Store::set(const std::string& key, std::string value) {
-    if (used_ - cost_now(key) + cost(key, value.size()) > capacity_) return WriteError::store_full;
+    const std::size_t before = cost_now(key);
+    const std::size_t after = cost(key, value.size());
+    if (after > before && used_ - before + after > capacity_) return WriteError::store_full;
+    if (!has_room_for_keys(before == 0 ? 1 : 0)) return WriteError::too_many_keys;
     put(key, std::move(value));
     return WriteError::none;
 }
 
 WriteError Store::multi_set(std::span<std::string> pairs) {
     std::size_t growth = 0;
+    std::size_t new_keys = 0;
     for (std::size_t index = 0; index + 1 < pairs.size(); index += 2) {
         const std::size_t wanted = cost(pairs[index], pairs[index + 1].size());
-        growth += wanted - std::min(wanted, cost_now(pairs[index]));
+        const std::size_t before = cost_now(pairs[index]);
+        growth += wanted - std::min(wanted, before);
+        new_keys += before == 0 ? 1 : 0;
     }
-    if (used_ + growth > capacity_) return WriteError::store_full;
+    if (growth > 0 && used_ + growth > capacity_) return WriteError::store_full;
+    if (!has_room_for_keys(new_keys)) return WriteError::too_many_keys;
     for (std::size_t index = 0; index + 1 < pairs.size(); index += 2) put(pairs[index], std::move(pairs[index + 1]));
     return WriteError::none;
 }
@@ -68,6 +78,7 @@ WriteError Store::append(const std::string& key, std::string_view tail) {
     if (used_ + tail.size() > capacity_) return WriteError::store_full;
     used_ += tail.size();
     found->second += tail;
+    note_change(key, false);
     return WriteError::none;
 }
 
@@ -90,7 +101,9 @@ Store::Swapped Store::compare_set(const std::string& key, std::string_view expec
 
 bool Store::erase(const std::string& key) {
     used_ -= cost_now(key);
-    return values_.erase(key) > 0;
+    if (values_.erase(key) == 0) return false;
+    note_change(key, false);
+    return true;
 }
 
 std::optional<std::vector<std::string>> Store::list(std::string_view prefix, std::size_t byte_limit) const {
@@ -107,8 +120,10 @@ std::optional<std::vector<std::string>> Store::list(std::string_view prefix, std
 
 WriteError Store::queue_push(const std::string& queue, std::string value) {
     if (used_ + cost(queue, value.size()) > capacity_) return WriteError::store_full;
+    if (!has_room_for_keys(queues_.contains(queue) ? 0 : 1)) return WriteError::too_many_keys;
     used_ += cost(queue, value.size());
     queues_[queue].push_back(std::move(value));
+    note_change(queue, true);
 
     // One item can serve only one consumer.
     if (const auto waiting = key_waiters_.find(queue); waiting != key_waiters_.end()) {
@@ -125,12 +140,19 @@ std::optional<std::string> Store::queue_pop(const std::string& queue) {
     found->second.pop_front();
     if (found->second.empty()) queues_.erase(found);
     used_ -= cost(queue, value.size());
+    note_change(queue, true);
     return value;
 }
 
 std::size_t Store::queue_length(const std::string& queue) const {
     const auto found = queues_.find(queue);
     return found == queues_.end() ? 0 : found->second.size();
+}
+
+std::vector<std::string> Store::queue_items(const std::string& queue) const {
+    const auto found = queues_.find(queue);
+    return found == queues_.end() ? std::vector<std::string>{}
+                                  : std::vector<std::string>{found->second.begin(), found->second.end()};
 }
 
 bool Store::exists(const std::string& key) const { return values_.contains(key) || queues_.contains(key); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <optional>
 #include <set>
@@ -16,7 +17,7 @@ namespace dlaunch {
 using Ticket = std::uint64_t;
 
 /// A write that is refused changes nothing.
-enum class WriteError { none, store_full, value_too_long, not_a_number };
+enum class WriteError { none, store_full, too_many_keys, value_too_long, not_a_number };
 [[nodiscard]] std::string_view describe(WriteError error);
 
 inline constexpr std::string_view reply_too_long = "the reply would pass the limit for one message; ask for fewer keys";
@@ -28,6 +29,15 @@ public:
     static constexpr std::size_t default_capacity = std::size_t{1} << 30U;
 
     explicit Store(std::size_t capacity_bytes = default_capacity) : capacity_{capacity_bytes} {}
+
+    /// What it already holds stays, even if that is more.
+    void set_limits(std::size_t capacity_bytes, std::size_t most_keys) {
+        capacity_ = capacity_bytes;
+        most_keys_ = most_keys;
+    }
+    [[nodiscard]] std::size_t used_bytes() const { return used_; }
+    /// Has each change reported: the name of the key, and whether it is a queue's.
+    void observe(std::function<void(const std::string&, bool)> changed) { changed_ = std::move(changed); }
 
     struct Counted {
         WriteError error = WriteError::none;
@@ -58,6 +68,8 @@ public:
     std::optional<std::string> queue_pop(const std::string& queue);
     [[nodiscard]] std::size_t queue_length(const std::string& queue) const;
 
+    [[nodiscard]] std::vector<std::string> queue_items(const std::string& queue) const;
+
     [[nodiscard]] bool exists(const std::string& key) const;
 
     /// Wakes the ticket once every key has existed, which may be at once.
@@ -74,11 +86,19 @@ private:
     using Waiters = std::unordered_map<std::string, std::set<Ticket>>;
 
     [[nodiscard]] std::size_t cost_now(const std::string& key) const;
+    [[nodiscard]] bool has_room_for_keys(std::size_t more) const {
+        return more == 0 || values_.size() + queues_.size() + more <= most_keys_;
+    }
+    void note_change(const std::string& key, bool is_queue) const {
+        if (changed_) changed_(key, is_queue);
+    }
     void put(const std::string& key, std::string value);
     void satisfy_all(Waiters& waiters, const std::string& key);
     void satisfy(Ticket ticket, const std::string& key);
 
     std::size_t capacity_;
+    std::size_t most_keys_ = SIZE_MAX;
+    std::function<void(const std::string&, bool)> changed_;
     std::size_t used_ = 0;
     std::unordered_map<std::string, std::string> values_;
     std::unordered_map<std::string, std::list<std::string>> queues_;

@@ -1,8 +1,11 @@
 #include "rendezvousd/store_service.hpp"
 
+#include <algorithm>
+
 #include "common/socket.hpp"
 #include "common/text.hpp"
 #include "rendezvousd/native_session.hpp"
+#include "rendezvousd/records.hpp"
 #include "rendezvousd/torch_session.hpp"
 
 namespace dlaunch {
@@ -29,13 +32,45 @@ std::vector<StoreWait> StoreService::waits() const {
     return waits;
 }
 
-Ticket StoreService::park(StoreSession& session) {
-    parked_.emplace(++last_ticket_, Parked{&session, Clock::now()});
+bool StoreService::restore(const JournalEntry& entry) {
+    const std::string& bytes = entry.bytes.value_or("");
+    if (entry.kind == JournalEntry::Kind::value) return store_.set(entry.name, bytes) == WriteError::none;
+    if (entry.kind == JournalEntry::Kind::receipt) return receipts_.restore(entry.name, bytes);
+    const auto queue = decode_record<QueueRecord>(bytes);
+    return queue && std::ranges::all_of(queue->items, [&](const std::string& item) {
+               return store_.queue_push(entry.name, item) == WriteError::none;
+           });
+}
+
+void StoreService::save_to(Journal& journal, const std::string& user) {
+    using enum JournalEntry::Kind;
+    journal_ = &journal;
+    store_.observe([this, user](const std::string& key, bool is_queue) {
+        journal_->mark({is_queue ? queue : value, user, key}, [this, key, is_queue]() -> std::optional<std::string> {
+            if (is_queue && store_.queue_length(key) > 0) return encode_record(QueueRecord{store_.queue_items(key)});
+            const std::string* text = is_queue ? nullptr : store_.get(key);
+            return text != nullptr ? std::optional{*text} : std::nullopt;
+        });
+    });
+    receipts_.observe([this, user](const std::string& token) {
+        journal_->mark({receipt, user, token}, [this, token] { return receipts_.saved_form(token); });
+    });
+}
+
+Ticket StoreService::park(StoreSession& session, const std::string& token) {
+    if (const auto older = token.empty() ? by_token_.end() : by_token_.find(token); older != by_token_.end()) {
+        const Ticket ticket = older->second;
+        StoreSession* const abandoned = parked_.at(ticket).session;
+        unpark(ticket);
+        abandoned->released(ticket, StoreStatus::cancelled, "the request was sent again");
+    }
+    parked_.emplace(++last_ticket_, Parked{&session, Clock::now(), token});
+    if (!token.empty()) by_token_[token] = last_ticket_;
     return last_ticket_;
 }
 
 std::vector<std::string> StoreService::unpark(Ticket ticket) {
-    parked_.erase(ticket);
+    if (const auto entry = parked_.extract(ticket)) by_token_.erase(entry.mapped().token);
     barriers_.withdraw(ticket);
     return store_.cancel(ticket);
 }
@@ -51,7 +86,11 @@ void StoreService::release(const Barriers::Release& release, StoreStatus if_fail
 }
 
 void StoreService::release_one(Ticket ticket, StoreStatus status, const std::string& failure) {
-    if (const auto entry = parked_.extract(ticket)) entry.mapped().session->released(ticket, status, failure);
+    const auto entry = parked_.extract(ticket);
+    if (!entry) return;
+    const Parked& parked = entry.mapped();
+    if (by_token_.erase(parked.token) > 0) receipts_.keep(parked.token, {.status = status, .reason = failure});
+    parked.session->released(ticket, status, failure);
 }
 
 void StoreService::close(StoreSession& session, std::string_view reason) {

@@ -8,6 +8,8 @@
 #include "common/rank_news.hpp"
 #include "common/store_messages.hpp"
 #include "rendezvousd/barriers.hpp"
+#include "rendezvousd/journal.hpp"
+#include "rendezvousd/receipts.hpp"
 #include "rendezvousd/store.hpp"
 #include "rendezvousd/warn.hpp"
 
@@ -35,6 +37,11 @@ public:
     void serve_torch(UniqueFd socket);
     void serve_native(std::unique_ptr<Link> link);
 
+    /// Takes back what was saved, before `save_to`. False if it cannot be read.
+    [[nodiscard]] bool restore(const JournalEntry& entry);
+    /// From now on, native clients hear of no change until it is on the disk.
+    void save_to(Journal& journal, const std::string& user);
+
     /// When the longest wait under way began, or `never`.
     [[nodiscard]] TimePoint oldest_wait() const { return parked_.empty() ? never : parked_.begin()->second.since; }
     [[nodiscard]] std::vector<StoreWait> waits() const;
@@ -47,7 +54,11 @@ public:
     [[nodiscard]] Store& store() { return store_; }
     [[nodiscard]] Barriers& barriers() { return barriers_; }
 
-    [[nodiscard]] Ticket park(StoreSession& session);
+    [[nodiscard]] Receipts& receipts() { return receipts_; }
+    /// Null if nothing is saved.
+    [[nodiscard]] Journal* journal() { return journal_; }
+    /// With a token, the outcome gets a receipt, and the same request on an older connection gives way.
+    [[nodiscard]] Ticket park(StoreSession& session, const std::string& token = {});
     /// Returns the keys that the ticket still waited for.
     std::vector<std::string> unpark(Ticket ticket);
     /// Answers whatever the last store operation has woken.
@@ -61,6 +72,7 @@ private:
     struct Parked {
         StoreSession* session = nullptr;
         TimePoint since;
+        std::string token;
     };
 
     void adopt(std::unique_ptr<StoreSession> session);
@@ -70,6 +82,9 @@ private:
     Warn warn_;
     Store store_;
     Barriers barriers_;
+    Receipts receipts_;
+    Journal* journal_ = nullptr;
+    std::unordered_map<std::string, Ticket> by_token_;
     Ticket last_ticket_ = 0;
     std::map<Ticket, Parked> parked_;
     int departed_clients_ = 0;

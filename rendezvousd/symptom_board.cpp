@@ -1,5 +1,7 @@
 #include "rendezvousd/symptom_board.hpp"
 
+#include <utility>
+
 namespace dlaunch {
 
 void SymptomBoard::record(int member, bool is_first, const Symptoms& symptoms) {
@@ -8,6 +10,7 @@ void SymptomBoard::record(int member, bool is_first, const Symptoms& symptoms) {
     if (symptoms.hung) hung_.insert(member);
     if (symptoms.stopped_beating) stopped_beating_[member] = *symptoms.stopped_beating;
     if (is_first) of_first_ = symptoms;
+    if (!of_first_.store_stalled && waits_to_explain_ > 0) waits_explained_ = false;
 }
 
 void SymptomBoard::ranks_ended(int member) {
@@ -32,7 +35,7 @@ std::optional<SymptomBoard::Trouble> SymptomBoard::trouble(std::size_t running_m
 }
 
 void SymptomBoard::explained(Trouble trouble) {
-    waits_explained_ |= trouble == Trouble::waits;
+    if (trouble == Trouble::waits && !std::exchange(waits_explained_, true)) --waits_to_explain_;
     silence_explained_ |= trouble != Trouble::hang;
 }
 

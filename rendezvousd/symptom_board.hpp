@@ -20,7 +20,7 @@ public:
     [[nodiscard]] std::optional<int> stopped_beating() const;
     /// What should be looked into now, if anything.
     [[nodiscard]] std::optional<Trouble> trouble(std::size_t running_members) const;
-    /// Each kind of stall is explained once in an attempt.
+    /// Silence is explained once in an attempt. So is each wait in the store, up to a few: the first may be harmless.
     void explained(Trouble trouble);
 
 private:
@@ -30,6 +30,7 @@ private:
     std::map<int, int> stopped_beating_;
     Symptoms of_first_;
     bool waits_explained_ = false;
+    int waits_to_explain_ = 3;
     bool silence_explained_ = false;
 };
 

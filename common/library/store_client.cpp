@@ -1,15 +1,11 @@
-#include <poll.h>
 
 #include <algorithm>
-#include <array>
 
+#include "common/blocking_link.hpp"
 #include "common/environment.hpp"
 #include "common/failure.hpp"
-#include "common/frame.hpp"
-#include "common/greeting.hpp"
 #include "common/socket.hpp"
 #include "common/store_messages.hpp"
-#include "common/transport.hpp"
 #include "dlaunch/store.hpp"
 
 namespace dlaunch {
@@ -18,53 +14,27 @@ namespace {
 /// How long a store may take beyond the wait that it was asked for.
 constexpr Duration patience = 60s;
 
-bool ready(int socket, short event, TimePoint deadline) {
-    pollfd wanted{socket, event, 0};
-    int result = 0;
-    while ((result = ::poll(&wanted, 1, poll_timeout(deadline))) < 0 && errno == EINTR) {
-    }
-    return result > 0;
-}
-
 }  // namespace
 
 class StoreClient::Connection {
 public:
-    Connection(const std::string& host, std::uint16_t port);
+    Connection(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
+        try {
+            link_.emplace(host, port, Hello{.service = Service::store}, nullptr, Clock::now() + patience);
+        } catch (const LinkError& error) {
+            give_up(error.what());
+        }
+    }
+
     StoreReply ask(StoreRequest request);
 
 private:
-    void send(std::string_view bytes, TimePoint deadline);
-    std::string receive(TimePoint deadline);
-    void await(short event, TimePoint deadline);
     [[noreturn]] void give_up(const std::string& why);
 
     std::string name_;
-    UniqueFd socket_;
-    std::string in_;
+    std::optional<BlockingLink> link_;
     std::int64_t last_id_ = 0;
 };
-
-StoreClient::Connection::Connection(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
-    const TimePoint deadline = Clock::now() + patience;
-    auto [addresses, error] = resolve(host);
-    for (const Address& address : addresses) {
-        UniqueFd socket = begin_connect({address, port});
-        int cause = errno;
-        if (socket) cause = ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
-        if (cause == 0) {
-            socket_ = std::move(socket);
-            break;
-        }
-        error = error_text(cause);
-    }
-    if (!socket_) give_up(error);
-
-    send(cat(plain_preamble, encode_greeting(Hello{.service = Service::store})), deadline);
-    const auto answer = decode_greeting(receive(deadline));
-    if (answer && std::holds_alternative<Refusal>(*answer)) give_up(printable(std::get<Refusal>(*answer).reason));
-    if (!answer || !std::holds_alternative<Welcome>(*answer)) give_up("another kind of server answers there");
-}
 
 StoreClient::StoreClient(const std::string& host, std::uint16_t port)
     : connection_{std::make_unique<Connection>(host, port)} {}
@@ -148,51 +118,21 @@ void StoreClient::barrier(const std::string& name, int size, std::optional<int> 
 }
 
 StoreReply StoreClient::Connection::ask(StoreRequest request) {
-    if (!socket_) give_up("the connection was lost earlier");
+    if (!link_) give_up("the connection was lost earlier");
     request.id = ++last_id_;
     request.timeout = std::clamp(request.timeout, Duration::zero(), longest_duration);
-    const TimePoint deadline = Clock::now() + request.timeout + patience;
-    send(encode_store(std::move(request)), deadline);
-
-    auto message = decode_store(receive(deadline));
-    auto* reply = message ? std::get_if<StoreReply>(&*message) : nullptr;
-    if (reply == nullptr || reply->id != last_id_) give_up("its reply is malformed");
-    if (reply->status != StoreStatus::ok && reply->status != StoreStatus::missing) throw Error{reply->reason};
-    return std::move(*reply);
-}
-
-void StoreClient::Connection::send(std::string_view bytes, TimePoint deadline) {
-    while (!bytes.empty()) {
-        const Transfer result = Transport{socket_.get()}.write(bytes);
-        if (result.status == Transfer::Status::broken) give_up(result.error);
-        if (result.status == Transfer::Status::needs_write) await(POLLOUT, deadline);
-        bytes.remove_prefix(result.bytes);
+    StoreReply reply;
+    try {
+        reply = ask_store(*link_, request, Clock::now() + request.timeout + patience);
+    } catch (const LinkError& error) {
+        give_up(error.what());
     }
-}
-
-std::string StoreClient::Connection::receive(TimePoint deadline) {
-    std::array<char, 16384> buffer{};
-    while (true) {
-        std::string_view rest = in_;
-        if (const auto frame = take_frame(rest)) {
-            std::string body{*frame};
-            in_.erase(0, in_.size() - rest.size());
-            return body;
-        }
-        if (frame_length(rest).value_or(0) > 2 * store_limit::message_bytes) give_up("its reply is malformed");
-        await(POLLIN, deadline);
-        const Transfer result = Transport{socket_.get()}.read(buffer);
-        if (!result.error.empty()) give_up(result.error);
-        in_.append(buffer.data(), result.bytes);
-    }
-}
-
-void StoreClient::Connection::await(short event, TimePoint deadline) {
-    if (!ready(socket_.get(), event, deadline)) give_up("it does not answer");
+    if (reply.status != StoreStatus::ok && reply.status != StoreStatus::missing) throw Error{reply.reason};
+    return reply;
 }
 
 void StoreClient::Connection::give_up(const std::string& why) {
-    socket_.reset();
+    link_.reset();
     throw Error{cat(this_host(), " cannot use the store at ", name_, ": ", why)};
 }
 

@@ -1,14 +1,12 @@
 #include "launcher/ctl/diagnosis.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "common/json.hpp"
 #include "launcher/ctl/table.hpp"
 
 namespace dlaunch {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 std::string fact_of(const Join& node, std::string_view name) {
     const auto found = std::ranges::find(node.report.facts, name, &Fact::name);
@@ -46,7 +44,6 @@ std::string diagnosis_as_text(const Diagnosis& diagnosis) {
 }
 
 std::string diagnosis_as_json(const Diagnosis& diagnosis) {
-    const auto or_null = [](const std::string& text) { return text.empty() ? Json{} : Json(text); };
     Json json{{"ok", !diagnosis.has_error()}, {"nodes", Json::array()}, {"findings", Json::array()}};
     for (const Member& member : diagnosis.nodes) {
         const Join& node = member.join;
@@ -66,7 +63,7 @@ std::string diagnosis_as_json(const Diagnosis& diagnosis) {
                                     {"fix", finding.fix}});
     }
     json["nccl"] = {{"status", diagnosis.nccl_status}, {"detail", diagnosis.nccl_detail}};
-    return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+    return as_document(json);
 }
 
 }  // namespace dlaunch

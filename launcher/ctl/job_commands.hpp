@@ -1,14 +1,25 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "launcher/ctl/daemon_address.hpp"
 
 namespace dlaunch {
 
-/// jobs, status, stacks and stop.
-[[nodiscard]] bool is_job_command(std::string_view word);
+struct JobCommand {
+    /// jobs, status, stacks or stop.
+    std::string name;
+    /// Empty for the only one.
+    std::string job;
+    /// For an administrator, who sees everybody's.
+    std::string user;
+    bool json = false;
+    bool kill = false;
+    /// Also jobs that have ended.
+    bool all = false;
+    /// This machine's, even if DLAUNCH_DAEMON is set.
+    bool local = false;
+};
 
-/// Takes the command and what follows it, and returns the exit code.
-[[nodiscard]] int run_job_command(std::vector<std::string> arguments);
+/// Returns what to print. Throws a Failure.
+[[nodiscard]] std::string run_job_command(const JobCommand& command, const DaemonFlags& flags);
 
 }  // namespace dlaunch

@@ -1,7 +1,6 @@
 #include "launcher/ctl/job_views.hpp"
 
-#include <nlohmann/json.hpp>
-
+#include "common/json.hpp"
 #include "common/signals.hpp"
 #include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
@@ -9,12 +8,6 @@
 
 namespace dlaunch {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json or_null(const std::string& text) { return text.empty() ? Json{} : Json(text); }
-
-std::string dump(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n'; }
 
 std::string roughly(Duration time) {
     if (time < 100s) return cat(time / 1s, " s");
@@ -26,7 +19,9 @@ std::string unless_zero(int number) { return number > 0 ? cat(number) : ""; }
 Json describe_job(const LiveJob& job) {
     const JobCard& card = job.card();
     return {{"job_id", or_null(card.job_id)},
-            {"pid", job.pid()},
+            {"pid", job.pid() != 0 ? Json(job.pid()) : Json{}},
+            {"handle", job.handle()},
+            {"user", or_null(card.user)},
             {"state", card.state},
             {"nodes", card.progress.nodes},
             {"world_size", card.progress.world_size},
@@ -34,26 +29,31 @@ Json describe_job(const LiveJob& job) {
             {"restarts", card.progress.restarts},
             {"age_ms", card.age.count()},
             {"command", trim(card.program)},
-            {"logs", or_null(card.progress.logs)}};
+            {"logs", or_null(card.progress.logs)},
+            {"exit_code", card.verdict ? Json(card.verdict->exit_code) : Json{}},
+            {"reason", or_null(card.verdict.value_or(Verdict{}).reason)}};
 }
 
 }  // namespace
 
-std::string jobs_as_text(const std::vector<LiveJob>& jobs) {
-    std::vector<Row> rows{{"JOB", "PID", "STATE", "NODES", "RANKS", "RESTARTS", "AGE", "COMMAND"}};
+std::string jobs_as_text(const std::vector<LiveJob>& jobs, bool at_daemon) {
+    std::vector<Row> rows{
+        {"JOB", at_daemon ? "NUMBER" : "PID", "STATE", "NODES", "RANKS", "RESTARTS", "AGE", "COMMAND"}};
     for (const LiveJob& job : jobs) {
         const JobCard& card = job.card();
-        rows.push_back({card.job_id, cat(job.pid()), card.state, unless_zero(card.progress.nodes),
-                        unless_zero(card.progress.world_size), cat(card.progress.restarts), roughly(card.age),
-                        printable(trim(card.program), 60)});
+        rows.push_back({card.job_id, job.handle(), card.state.substr(0, card.state.find(':')),
+                        unless_zero(card.progress.nodes), unless_zero(card.progress.world_size),
+                        cat(card.progress.restarts), roughly(card.age), printable(trim(card.program), 60)});
+        if (at_daemon) rows.back().insert(rows.back().begin() + 2, card.user);
     }
+    if (at_daemon) rows.front().insert(rows.front().begin() + 2, "USER");
     return align(rows);
 }
 
 std::string jobs_as_json(const std::vector<LiveJob>& jobs) {
     Json json{{"jobs", Json::array()}};
     for (const LiveJob& job : jobs) json["jobs"].push_back(describe_job(job));
-    return dump(json);
+    return as_document(json);
 }
 
 std::string status_as_text(const LiveJob& job, const RankNews& news) {
@@ -61,6 +61,7 @@ std::string status_as_text(const LiveJob& job, const RankNews& news) {
     std::string text = cat("job ", card.job_id.empty() ? cat("of pid ", job.pid()) : printable(card.job_id), ": ",
                            printable(news.state, 1000),
                            card.progress.attempt > 0 ? cat(", attempt ", card.progress.attempt) : "", '\n');
+    if (card.verdict && !card.verdict->reason.empty()) text += printable(card.verdict->reason, 1000) + '\n';
     if (!news.spares.empty())
         text += cat(news.ranks.empty() ? "joined: " : "spares: ", printable(list_some(news.spares), 1000), '\n');
     if (!card.progress.logs.empty()) text += cat("logs: ", printable(card.progress.logs, 1000), '\n');
@@ -92,11 +93,11 @@ std::string status_as_json(const LiveJob& job, const RankNews& news) {
                                  {"signal", rank.signal > 0 ? Json(signal_name(rank.signal)) : Json{}},
                                  {"since_output_ms", rank.since_output ? Json(rank.since_output->count()) : Json{}}});
     }
-    return dump(json);
+    return as_document(json);
 }
 
 std::string stacks_as_text(const RankNews& news) {
-    if (news.ranks.empty()) return cat("no rank is running: the job is ", printable(news.state, 1000), '\n');
+    if (news.ranks.empty()) return cat("no rank is running; the job's state: ", printable(news.state, 1000), '\n');
     return describe_stacks(news.ranks, SIZE_MAX, SIZE_MAX) + '\n';
 }
 
@@ -110,7 +111,7 @@ std::string stacks_as_json(const LiveJob& job, const RankNews& news) {
                                   {"state", name_of(group.example.life)},
                                   {"frames", group.has_stack ? Json(group.frames) : Json::array()}});
     }
-    return dump(json);
+    return as_document(json);
 }
 
 }  // namespace dlaunch

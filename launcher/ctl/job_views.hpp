@@ -6,7 +6,7 @@
 
 namespace dlaunch {
 
-[[nodiscard]] std::string jobs_as_text(const std::vector<LiveJob>& jobs);
+[[nodiscard]] std::string jobs_as_text(const std::vector<LiveJob>& jobs, bool at_daemon);
 [[nodiscard]] std::string jobs_as_json(const std::vector<LiveJob>& jobs);
 
 [[nodiscard]] std::string status_as_text(const LiveJob& job, const RankNews& news);

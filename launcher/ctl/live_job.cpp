@@ -1,15 +1,13 @@
 #include "launcher/ctl/live_job.hpp"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "agent/children.hpp"
+#include "agent/control_port.hpp"
 #include "common/failure.hpp"
-#include "common/frame.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
@@ -21,23 +19,26 @@ constexpr Duration stop_patience = 10min;
 
 }  // namespace
 
-std::vector<LiveJob> LiveJob::find_all() {
+std::vector<LiveJob> LiveJob::find_here() {
     const TimePoint deadline = Clock::now() + greeting_patience;
     std::vector<LiveJob> processes;
     for (ControlConnection& connection : connect_to_own_jobs()) {
-        LiveJob job{std::move(connection)};
-        const auto message = job.receive(state_of(job.pid()) == 'T' ? Clock::now() : deadline);
+        LiveJob job{std::make_shared<BlockingLink>(std::move(connection.socket)),
+                    cat("dlaunch (pid ", connection.pid, ") on ", this_host())};
+        job.pid_ = connection.pid;
+        const bool suspended = state_of(job.pid_) == 'T';
+        const auto message = job.receive(suspended ? Clock::now() : deadline);
         if (job.closed_) continue;
         const auto* card = message ? std::get_if<JobCard>(&*message) : nullptr;
-        job.card_ = card != nullptr ? *card
-                                    : JobCard{.identity = cat(job.pid()),
-                                              .state = state_of(job.pid()) == 'T' ? "suspended" : "not answering"};
+        job.card_ = card != nullptr
+                        ? *card
+                        : JobCard{.identity = cat(job.pid_), .state = suspended ? "suspended" : "not answering"};
         processes.push_back(std::move(job));
     }
 
     // Of one job's processes, its launcher knows the most, and a spare the least.
     std::ranges::sort(processes, {}, [](const LiveJob& job) {
-        return std::tuple{job.card_.role != "launcher", job.card_.state == "spare", -job.card_.age, job.pid()};
+        return std::tuple{job.card_.role != "launcher", job.card_.state == "spare", -job.card_.age, job.pid_};
     });
     std::vector<LiveJob> jobs;
     for (LiveJob& process : processes) {
@@ -48,27 +49,47 @@ std::vector<LiveJob> LiveJob::find_all() {
     return jobs;
 }
 
-std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
-    std::array<char, 65536> chunk{};
-    while (true) {
-        std::string_view rest = unread_;
-        if (const auto body = take_frame(rest)) {
-            auto message = decode_control(*body);
-            unread_.erase(0, unread_.size() - rest.size());
-            if (message) return message;
-            continue;
+std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
+    try {
+        const auto link =
+            std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_patience));
+        std::vector<LiveJob> jobs;
+        while (true) {
+            const auto message = decode_control(link->receive(Clock::now() + answer_patience));
+            if (message && std::holds_alternative<EndOfCards>(*message)) return jobs;
+            if (!message || !std::holds_alternative<JobCard>(*message)) continue;
+            jobs.push_back({link, daemon.name()});
+            jobs.back().card_ = std::get<JobCard>(*message);
         }
-        pollfd readable{connection_.socket.get(), POLLIN, 0};
-        if (::poll(&readable, 1, poll_timeout(deadline)) <= 0) return std::nullopt;
-        const ssize_t got = ::read(readable.fd, chunk.data(), chunk.size());
-        closed_ = got <= 0;
-        if (closed_) return std::nullopt;
-        unread_.append(chunk.data(), static_cast<std::size_t>(got));
+    } catch (const LinkError& error) {
+        throw Failure{exit_code::cannot_run, cat(this_host(), " cannot use ", daemon.name(), ": ", error.what())};
+    }
+}
+
+std::string LiveJob::handle() const { return pid_ != 0 ? cat(pid_) : '#' + card_.identity; }
+
+void LiveJob::request(const ControlMessage& message) {
+    try {
+        link_->send(cat(pid_ == 0 ? encode_control(ChooseJob{card_.identity}) : "", encode_control(message)),
+                    Clock::now() + answer_patience);
+    } catch (const LinkError&) {
+        closed_ = true;
+    }
+}
+
+std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
+    try {
+        while (true) {
+            if (auto message = decode_control(link_->receive(deadline))) return message;
+        }
+    } catch (const LinkError& error) {
+        closed_ = error.kind != LinkError::Kind::timed_out;
+        return std::nullopt;
     }
 }
 
 RankNews LiveJob::ask(Depth depth) {
-    write_all(connection_.socket.get(), encode_control(Query{0, depth}));
+    request(Query{0, depth});
     const TimePoint deadline = Clock::now() + answer_patience + (depth == Depth::states ? 0ms : stack_patience);
     RankNews whole;
     while (auto message = receive(deadline)) {
@@ -78,14 +99,14 @@ RankNews LiveJob::ask(Depth depth) {
         merge_news(std::move(*part), whole);
         if (last) return whole;
     }
-    if (closed_) throw Failure{1, "the job has just ended"};
-    throw Failure{exit_code::deadline, cat("dlaunch (pid ", pid(), ") on ", this_host(),
-                                           " does not answer; is it suspended, or is nothing reading its output?")};
+    if (closed_) throw Failure{1, cat(holder_, " has just ended, or no longer has the job")};
+    throw Failure{exit_code::deadline,
+                  cat(holder_, " does not answer; is it or its launcher suspended, or is nothing reading its output?")};
 }
 
 void LiveJob::stop(bool kill) {
-    write_all(connection_.socket.get(), encode_control(StopRequest{.kill = kill}));
-    if (state_of(pid()) == 'T') ::kill(pid(), SIGCONT);
+    request(StopRequest{.kill = kill});
+    if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
     const auto has_ended_within = [this](Duration patience) {
         const TimePoint deadline = Clock::now() + patience;
         while (receive(deadline)) {
@@ -96,8 +117,7 @@ void LiveJob::stop(bool kill) {
     write_all(STDERR_FILENO,
               cat("dlaunchctl: waiting for the ranks to end", kill ? "" : "; --kill skips their grace period", '\n'));
     if (!has_ended_within(stop_patience))
-        throw Failure{exit_code::deadline,
-                      cat("dlaunch (pid ", pid(), ") on ", this_host(), " is still there; see its output")};
+        throw Failure{exit_code::deadline, cat(holder_, " still has the job; see its output")};
 }
 
 }  // namespace dlaunch

@@ -2,32 +2,41 @@
 
 #include <vector>
 
-#include "agent/control_port.hpp"
+#include "common/control_messages.hpp"
+#include "launcher/ctl/daemon_address.hpp"
 
 namespace dlaunch {
 
-/// A connection to one running dlaunch of this user. Calls block, and throw a Failure at their deadlines.
+/// A job, and a connection to the dlaunch or the daemon that knows it. Calls block, and throw a Failure.
 class LiveJob {
 public:
-    /// One for each job, the oldest first.
-    [[nodiscard]] static std::vector<LiveJob> find_all();
+    // One for each job, the oldest first.
+    [[nodiscard]] static std::vector<LiveJob> find_here();
+    [[nodiscard]] static std::vector<LiveJob> find_at(const DaemonAddress& daemon);
 
     [[nodiscard]] const JobCard& card() const { return card_; }
-    [[nodiscard]] int pid() const { return connection_.pid; }
+    /// 0 for a daemon's.
+    [[nodiscard]] int pid() const { return pid_; }
+    /// What else it can be named by: its pid, or at a daemon # and its number.
+    [[nodiscard]] std::string handle() const;
 
     [[nodiscard]] RankNews ask(Depth depth);
-    /// Returns when dlaunch has exited.
+    /// Returns when the job has ended.
     void stop(bool kill);
 
 private:
-    explicit LiveJob(ControlConnection connection) : connection_{std::move(connection)} {}
+    LiveJob(std::shared_ptr<BlockingLink> link, std::string holder)
+        : link_{std::move(link)}, holder_{std::move(holder)} {}
 
+    void request(const ControlMessage& message);
     /// Empty at the deadline, or if the connection has closed.
     [[nodiscard]] std::optional<ControlMessage> receive(TimePoint deadline);
 
-    ControlConnection connection_;
+    std::shared_ptr<BlockingLink> link_;
+    /// Who is at the other end.
+    std::string holder_;
+    int pid_ = 0;
     JobCard card_;
-    std::string unread_;
     bool closed_ = false;
 };
 

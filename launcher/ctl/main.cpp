@@ -1,46 +1,147 @@
 #include <unistd.h>
 
-#include <algorithm>
+#include <CLI/CLI.hpp>
+#include <csignal>
 
-#include "common/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/signals.hpp"
 #include "common/version.hpp"
 #include "launcher/ctl/doctor.hpp"
 #include "launcher/ctl/examination.hpp"
 #include "launcher/ctl/job_commands.hpp"
+#include "launcher/ctl/keygen.hpp"
+#include "launcher/ctl/store_commands.hpp"
 
 namespace dlaunch {
 namespace {
 
-constexpr std::string_view usage = R"(Usage: dlaunchctl COMMAND [options]
-
-  jobs [--json]              list your jobs on this machine
-  status [JOB] [--json]      each rank's host, GPU, state and time since output
-  stacks [JOB] [--json]      where the ranks are, with equal stacks grouped
-  stop [JOB] [--kill]        stop the job on every node, and wait until it has
-  doctor [--json] [dlaunch's options]
-                             examine the nodes that dlaunch would use: GPUs, limits,
-                             network and an NCCL all-reduce
-
-JOB is an id, the start of one, or the pid that `jobs` shows. Leave it out if you have one job.
-Exits 1 if there is no such job, or if doctor finds an error.
-
+constexpr const char* about_doctor =
+    "Examine the nodes that dlaunch would use: GPUs, limits, network and an NCCL all-reduce";
+constexpr const char* closing = R"(Examples:
   dlaunchctl stacks
   dlaunchctl doctor --hosts a,b
-)";
+  dlaunchctl jobs --all --daemon head
+  dlaunchctl barrier data-ready 4 --daemon head
 
-int run(const std::vector<std::string>& arguments) {
+Exits 1 if there is no such job or key, or if doctor finds an error; 2 for bad
+options; 124 at a timeout; and 125 if the daemon or the store cannot be used.)";
+
+/// An empty word is an unset shell variable, and must not stand for a default.
+CLI::Option* add_text(CLI::App* app, const char* name, std::string& value, const char* help) {
+    return app->add_option(name, value, help)->check([](const std::string& given) {
+        return given.empty() ? "it is empty" : "";
+    });
+}
+
+void add_daemon_flags(CLI::App* app, DaemonFlags& flags) {
+    add_text(app, "--daemon", flags.daemon, "A standing rendezvousd (DLAUNCH_DAEMON)")->type_name("HOST[:PORT]");
+    add_text(app, "--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)")->type_name("FILE");
+}
+
+void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags) {
+    for (const auto& [name, help] : {std::pair{"jobs", "List your jobs: on this machine, or at a daemon"},
+                                     {"status", "Show each rank's host, GPU, state and time since output"},
+                                     {"stacks", "Show where the ranks are, with equal stacks grouped"},
+                                     {"stop", "Stop a job on every node, and wait until it has ended"}}) {
+        CLI::App* sub = app.add_subcommand(name, help)->callback([&command, chosen = name] { command.name = chosen; });
+        if (sub->get_name() == "jobs") {
+            sub->add_flag("--all", command.all, "Also those that have ended, at a daemon");
+        } else {
+            add_text(sub, "JOB", command.job, "Its id, the start of that, or the second column of `jobs`");
+        }
+        if (sub->get_name() == "stop") {
+            sub->add_flag("--kill", command.kill, "Skip the grace period");
+        } else {
+            sub->add_flag("--json", command.json, "For scripts");
+        }
+        add_daemon_flags(sub, flags);
+        add_text(sub, "--user", command.user, "For an administrator: only this key's jobs")->type_name("NAME");
+        sub->add_flag("--local", command.local, "This machine's, even if DLAUNCH_DAEMON is set")->excludes("--daemon");
+    }
+}
+
+void declare_store_commands(CLI::App& app, StoreCommand& command, DaemonFlags& flags) {
+    const auto add = [&](CLI::App* parent, const char* name, const char* help, const char* key, int most_keys = 1) {
+        CLI::App* sub = parent->add_subcommand(name, help)->callback([&command, name] { command.name = name; });
+        if (most_keys > 1) {
+            sub->add_option(key, command.keys)->required();
+        } else {
+            sub->add_option_function<std::string>(key, [&command](const std::string& word) { command.keys = {word}; })
+                ->required(most_keys == 1);
+        }
+        add_text(sub, "--timeout", command.timeout, "How long to wait (10m), or to try to reach the daemon (1m)")
+            ->type_name("TIME");
+        add_daemon_flags(sub, flags);
+        return sub;
+    };
+    CLI::App* kv =
+        app.add_subcommand("kv", "Use a daemon's key-value store; inside a rank, the job's")->require_subcommand(1);
+    add(kv, "set", "Store a value", "KEY")
+        ->add_option_function<std::string>(
+            "VALUE", [&command](const std::string& word) { command.value = word; }, "Without it, standard input");
+    add(kv, "get", "Print a value", "KEY")->add_flag("--raw", command.raw, "Without a newline");
+    add_text(add(kv, "add", "Add to a counter, and print the sum", "KEY"), "AMOUNT", command.number, "1 if left out");
+    add(kv, "wait", "Wait until the keys exist", "KEY", INT_MAX);
+    add(kv, "delete", "Remove a key", "KEY");
+    add(kv, "list", "Print the keys", "PREFIX", 0);
+    CLI::App* barrier = add(&app, "barrier", "Wait until COUNT callers have come", "NAME");
+    add_text(barrier, "COUNT", command.number, "")->required();
+    barrier->add_option_function<int>(
+        "--member", [&command](int member) { command.member = member; },
+        "From 0, so that a timeout can name the missing");
+}
+
+int run(int argc, char** argv) {
     ensure_standard_streams();
+    const std::vector<std::string> arguments{argv + 1, argv + argc};
     const auto has = [&](std::string_view word) { return std::ranges::count(arguments, word) > 0; };
-    if (has("--help") || has("-h")) return write_all(STDOUT_FILENO, usage);
-    if (has("--version")) return write_all(STDOUT_FILENO, cat("dlaunchctl ", version, '\n'));
-    if (arguments.empty()) reject_input("no command given; see dlaunchctl --help");
+    // The doctor's options are dlaunch's, which have a grammar of their own.
+    if (argc > 1 && arguments.front() == "doctor" && !has("--help") && !has("-h"))
+        return run_doctor({arguments.begin() + 1, arguments.end()});
+    if (argc > 1 && arguments.front() == examine_command) {
+        examine_node(argc > 2);
+        return 0;
+    }
 
-    if (arguments.front() == "doctor") return run_doctor({arguments.begin() + 1, arguments.end()});
-    if (is_job_command(arguments.front())) return run_job_command(arguments);
-    if (arguments.front() != examine_command)
-        reject_input("unknown command ", quote(arguments.front()), "; see dlaunchctl --help");
-    examine_node(arguments.size() > 1);
+    CLI::App app{"Looks at and acts on dlaunch's jobs and daemons.", "dlaunchctl"};
+    app.set_version_flag("--version", cat("dlaunchctl ", version));
+    app.set_help_all_flag("--help-all", "Print the options of every command");
+    app.footer(closing)->require_subcommand(0, 1);
+    JobCommand job;
+    StoreCommand store;
+    DaemonFlags flags;
+    std::string key_name;
+    std::string key_file;
+    declare_job_commands(app, job, flags);
+    app.add_subcommand("doctor", about_doctor)
+        ->footer("It takes dlaunch's options, such as --hosts a,b.")
+        ->allow_extras()
+        ->add_flag("--json")
+        ->description("For scripts");
+    declare_store_commands(app, store, flags);
+    CLI::App* keygen = app.add_subcommand("keygen", "Make a named key for a daemon");
+    add_text(keygen, "NAME", key_name, "Whose it is")->required();
+    add_text(keygen, "-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)")->type_name("FILE");
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        if (error.get_exit_code() == 0) return app.exit(error);
+        reject_input(printable(error.what(), 400), "; see dlaunchctl --help");
+    }
+
+    ignore_signal(SIGPIPE);
+    std::string output;
+    if (!job.name.empty()) {
+        output = run_job_command(job, flags);
+    } else if (!store.name.empty()) {
+        output = run_store_command(store, flags);
+    } else if (!key_name.empty()) {
+        output = run_keygen(key_name, key_file);
+    } else {
+        reject_input("no command given; see dlaunchctl --help");
+    }
+    const int error = write_all(STDOUT_FILENO, output);
+    if (error != 0 && error != EPIPE) throw_errno("write to standard output");
     return 0;
 }
 
@@ -48,5 +149,5 @@ int run(const std::vector<std::string>& arguments) {
 }  // namespace dlaunch
 
 int main(int argc, char** argv) {
-    return dlaunch::run_reporting_failure("dlaunchctl", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+    return dlaunch::run_reporting_failure("dlaunchctl", [&] { return dlaunch::run(argc, argv); });
 }

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
-from support.processes import DLAUNCHCTL, agent_of, await_exit, free_port, is_alive
+from support.peers import LISTEN
+from support.processes import DLAUNCHCTL, agent_of, await_condition, await_exit, free_port, is_alive
 
 QUICK = ("--heartbeat-timeout", "2s", "--rdzv-conf", "last_call_timeout=0.3")
 
@@ -56,6 +57,28 @@ def test_an_elastic_job_grows_and_goes_on_without_a_node(peer, how):
     let_finish(after)
     codes = {signal.SIGKILL: -signal.SIGKILL, signal.SIGTERM: 143, signal.SIGSTOP: 0}
     assert [process.finish(None).code for process in peers] == [0, codes[how], 0]
+
+
+def test_the_others_get_term_whatever_made_a_node_leave(run):
+    flags = ["--rdzv-endpoint", f"127.0.0.1:{free_port()}", "--nnodes", "1:2", *QUICK, *LISTEN, "TERM=0", "INT=0"]
+    first = run.start(*flags)
+    first.ready(1)
+    second = run.start(*flags)
+    first.wait_for("ready", 2)
+    second.ready(1)
+    second.signal(signal.SIGINT)
+    first.wait_for("ready", 3)
+    assert first.wait_for(r"got (\w+)") == ["TERM", "TERM"] and second.finish(130).wait_for(r"got (\w+)") == ["INT"]
+
+
+def test_the_loss_of_a_node_that_had_finished_excuses_no_failure(run, peer):
+    peers, ranks = grown(peer, "1:2", 2)
+    let_finish(ranks[1:])
+    await_condition(lambda: "exited 0" in run.spawn(DLAUNCHCTL, "status", peers[0].pid).finish().out, "the rank's end")
+    peers[1].signal(signal.SIGTERM)
+    peers[1].finish(143)
+    os.kill(ranks[0].pid, signal.SIGALRM)
+    peers[0].finish(3)
 
 
 def test_a_killed_agent_is_replaced_without_waiting_for_its_lease(peer):

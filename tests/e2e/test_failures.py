@@ -131,8 +131,9 @@ def test_a_job_that_cannot_restart_runs_on_through_an_outage_of_its_standing_dae
 
 def test_a_job_that_can_restart_is_fenced_by_an_outage(run):
     daemon = run.daemon()
-    peers, _ = start_daemon_peers(run, daemon, "--max-restarts", 1, *LISTEN)
+    peers, ranks = start_daemon_peers(run, daemon, "--max-restarts", 1, "--join-timeout", 5, *LISTEN)
     daemon.signal(signal.SIGSTOP)
+    await_exit(*ranks)
     for peer in peers:
         assert "no heartbeat was answered" in peer.finish(125).err
 

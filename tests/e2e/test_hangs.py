@@ -52,7 +52,7 @@ def test_a_tool_that_hangs_and_a_stopped_rank_cannot_keep_the_job(run):
 def test_a_rank_that_stops_touching_its_file_hangs_the_job_however_the_others_talk(run):
     script = "while :; do echo; touch $DLAUNCH_HEARTBEAT_FILE; [ $RANK = 2 ] && exec sleep 600; sleep 0.05; done"
     job = run.run(*LOCAL, "--hang-timeout", 2, "sh", "-c", script, code=124)
-    assert "rank 2's, was not touched for 2 s" in job.err
+    assert "was not touched for 2 s (rank 2's" in job.err
 
 
 def test_what_is_not_a_hang(run):

@@ -19,12 +19,8 @@ from support.processes import DLAUNCH, DLAUNCHCTL, await_condition, await_exit, 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
 
 
-def ctl(run, *arguments, code=0):
-    return run.spawn(DLAUNCHCTL, *arguments).finish(code)
-
-
 def listed(run, job_id):
-    return [job for job in json.loads(ctl(run, "jobs", "--json").out)["jobs"] if job["job_id"] == job_id]
+    return [job for job in json.loads(run.ctl("jobs", "--json").out)["jobs"] if job["job_id"] == job_id]
 
 
 def control_socket(pid):
@@ -55,7 +51,7 @@ def test_a_job_is_listed_once_shown_whole_and_stopped_everywhere(run, name, way)
     os.kill(pids[1], signal.SIGSTOP)
 
     def settled():
-        status = json.loads(ctl(run, "status", name[:10], "--json").out)
+        status = json.loads(run.ctl("status", name[:10], "--json").out)
         return [rank["state"] for rank in status["ranks"]] == ["running", "stopped", "running", "exited"] and status
 
     status = await_condition(settled, "the ranks' states")
@@ -66,17 +62,17 @@ def test_a_job_is_listed_once_shown_whole_and_stopped_everywhere(run, name, way)
     (job,) = listed(run, name)
     assert job["pid"] in [process.pid for process in processes] and (job["state"], job["world_size"]) == ("running", 4)
 
-    ctl(run, "stop", job["pid"])
+    run.ctl("stop", job["pid"])
     for process in processes:
         assert "stopped by `dlaunchctl stop`" in process.finish(143).err
-    assert listed(run, name) == [] and "you have no job" in ctl(run, "status", name, code=1).err
+    assert listed(run, name) == [] and "you have no job" in run.ctl("status", name, code=1).err
 
 
 def test_the_tables(run, name):
     job = run.start("--rdzv-id", name + "\x1b[2J", *LISTEN, env=stand_in_gpus("ok ok"))
     pids = job.ready(2)
-    assert re.search(rf"^{name}\\x1b\[2J +{job.pid} +running +1 +2 +0 +\d+ s ", ctl(run, "jobs").out, re.MULTILINE)
-    header, _, second = ctl(run, "status", job.pid).out.splitlines()[1:]
+    assert re.search(rf"^{name}\\x1b\[2J +{job.pid} +running +1 +2 +0 +\d+ s ", run.ctl("jobs").out, re.MULTILINE)
+    header, _, second = run.ctl("status", job.pid).out.splitlines()[1:]
     assert header.split() == ["RANK", "NODE", "HOST", "GPU", "PID", "STATE", "LAST", "OUTPUT"]
     assert re.fullmatch(rf"1 +0 +\S+ +[^- ]\S* +{pids[1]} +running +\d+ s ago", second)
 
@@ -94,12 +90,12 @@ odd() if os.environ["RANK"] == "2" else usual()
         *LOCAL, "--rdzv-id", name, "sh", "-c", f"$PYTHON_EXEC -u {run.script('waits.py', program)}; exit $?"
     )
     pids = job.ready(4)
-    groups = json.loads(ctl(run, "stacks", name, "--json").out)["groups"]
+    groups = json.loads(run.ctl("stacks", name, "--json").out)["groups"]
     assert [(group["ranks"], group["frames"][1]) for group in groups] == [
         ([2], "odd (waits.py:5)"),
         ([0, 1, 3], "usual (waits.py:4)"),
     ]
-    assert "ranks 0-1,3:\n    wait (waits.py:3)\n" in ctl(run, "stacks", name).out
+    assert "ranks 0-1,3:\n    wait (waits.py:3)\n" in run.ctl("stacks", name).out
     for pid in pids.values():
         os.kill(pid, signal.SIGUSR1)
     job.finish()
@@ -112,7 +108,7 @@ def test_news_of_many_ranks_passes_in_parts(run, name):
     pids = job.ready(800)
 
     def shown():
-        return {rank["rank"]: rank["pid"] for rank in json.loads(ctl(run, "status", name, "--json").out)["ranks"]}
+        return {rank["rank"]: rank["pid"] for rank in json.loads(run.ctl("status", name, "--json").out)["ranks"]}
 
     await_condition(lambda: shown() == pids, "every pid")
 
@@ -120,11 +116,11 @@ def test_news_of_many_ranks_passes_in_parts(run, name):
 def test_a_job_that_is_still_gathering(run, name):
     (peer,) = run.peers(3, "--rdzv-id", name, "true", ranks=[0])
     peer.wait_for("waiting for")
-    assert "waiting for nodes: 1 of 3 nodes joined; missing: node ranks 1-2" in ctl(run, "status", name).out
+    assert "waiting for nodes: 1 of 3 nodes joined; missing: node ranks 1-2" in run.ctl("status", name).out
     lonely = run.start("--nnodes", 2, "--node-rank", 1, "--master-port", free_port(), "true")
     lonely.wait_for("is waiting")
-    assert ctl(run, "status", lonely.pid).out.endswith(": waiting\n")
-    ctl(run, "stop", lonely.pid)
+    assert run.ctl("status", lonely.pid).out.endswith(": waiting\n")
+    run.ctl("stop", lonely.pid)
     lonely.finish(143)
 
 
@@ -133,8 +129,8 @@ def test_a_suspended_job_is_listed_and_can_be_killed(run, name):
     rank = job.ready(1)[0]
     job.signal(signal.SIGSTOP)
     await_condition(lambda: stat_fields(job.pid)[0] == "T", "the stop")
-    assert re.search(rf" {job.pid} +suspended", ctl(run, "jobs").out)
-    ctl(run, "stop", job.pid, "--kill")
+    assert re.search(rf" {job.pid} +suspended", run.ctl("jobs").out)
+    run.ctl("stop", job.pid, "--kill")
     await_exit(rank)
     job.finish(143)
 

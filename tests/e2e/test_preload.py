@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipapp
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,7 @@ import atexit, noisy, os, sys, threading
 atexit.register(print, "at exit")
 unflushed = open(1, "w", closefd=False)
 unflushed.write("flushed\\n")
+def keeps_the_module_in_a_cycle(): pass
 threading.Thread(target=lambda: (threading.main_thread().join(), print("joined"))).start()
 {ending}
 """
@@ -156,7 +158,26 @@ def test_what_cannot_be_forked_is_started(run, plain, module, why):
     assert re.fullmatch(f"dlaunch: --preload is off on .*{why}.*; ranks start in the ordinary way\n", job.err)
 
 
-def test_a_program_that_is_not_python(run):
+def test_an_import_that_reads_arguments_is_forked_only_if_they_are_the_same(run, python):
+    run.script("options.py", "import argparse; _, rest = argparse.ArgumentParser().parse_known_args()")
+    flags = [
+        "--nproc-per-node",
+        2,
+        "--preload",
+        "options",
+        run.script("main.py", "import options; print(*options.rest)"),
+    ]
+    job = run.run(*flags, "%{RANK}")
+    assert job.lines == ["0", "1"] and "read sys.argv, which differs between ranks or attempts (in options)" in job.err
+    job = run.run(*flags, "same")
+    assert (job.lines, job.err) == (["same"] * 2, "")
+
+
+def test_a_program_that_is_not_python_source(run, plain):
+    run.script("app/__main__.py", "print('ran')")
+    zipapp.create_archive(run.folder / "app")
+    job = run.run("--preload", "json", "--run-path", "app.pyz")
+    assert job.out == "ran\n" and "is an archive" in job.err
     assert "'echo' is not a Python file" in run.run("--preload", "torch", "echo").err
 
 

@@ -93,19 +93,20 @@ if rank == 1:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         open("raised", "w").close()
         time.sleep({1 if dying == "slowly" else 600})
-        os._exit(42)
     atexit.register(linger)
     raise ValueError("the real cause")
 while not os.path.exists("raised"):
     time.sleep(0.01)
-sys.exit("ConnectionResetError: Connection reset by peer" if {dying == "never"} else "words that dlaunch does not know")
+print("Connection closed by peer" if {dying == "never"} else "words that dlaunch does not know", file=sys.stderr)
+sys.exit(9)
 """
     )
-    job = run.run(*LOCAL, "--shutdown-timeout", 6, run.script("slow.py", program), code=42 if dying == "slowly" else 1)
+    job = run.run(*LOCAL, "--shutdown-timeout", 6, run.script("slow.py", program), code=1)
     assert report_of(job)[0].startswith("rank 1 on") and "  | ValueError: the real cause" in report_of(job)
 
 
-def test_a_traceback_that_was_only_logged_is_not_the_cause(run):
+@pytest.mark.parametrize("then", ["time.sleep(600)", "time.sleep(0.5); sys.exit(3)"])
+def test_a_traceback_that_was_only_logged_is_not_the_cause(run, then):
     program = (
         TOGETHER
         + """
@@ -117,14 +118,33 @@ if rank == 1:
     except ZeroDivisionError:
         traceback.print_exc()
     open("logged", "w").close()
-    time.sleep(600)
+    while not os.path.exists("failing"):
+        time.sleep(0.01)
+    THEN
 while not os.path.exists("logged"):
     time.sleep(0.01)
-sys.exit(7)
+open("failing", "w").close()
+os._exit(7)
 """
     )
-    job = run.run(*LOCAL, "--shutdown-timeout", 2, run.script("logs.py", program), code=7)
-    assert report_of(job)[1:] == ["1 other rank was stopped"]
+    job = run.run(*LOCAL, "--shutdown-timeout", 2, run.script("logs.py", program.replace("THEN", then)), code=7)
+    assert report_of(job)[0].startswith("rank 0 on") and len(report_of(job)) == 2
+
+
+def test_a_rank_that_left_early_is_named_beside_its_victim(run, torch):
+    program = "import os, torch, torch.distributed as d; d.init_process_group('gloo'); d.barrier()\n"
+    program += "os._exit(0) if d.get_rank() else d.all_reduce(torch.ones(1))"
+    job = run.report(*LOCAL, run.script("early.py", program), code=1)
+    assert job.json["left_early"] == 1 and "rank 1 had exited 0" in job.err
+
+
+def test_a_stop_during_the_grace_period_keeps_the_report(run):
+    job = run.start(
+        "--nproc-per-node", 2, run.script("deaf.py", TOGETHER + "time.sleep(600 * rank); raise KeyError(1)")
+    )
+    job.wait_for("waiting for the ranks")
+    job.signal(signal.SIGINT)
+    assert re.search(r"stopped by SIGINT.*; also, rank 0 on (.|\n)*\| KeyError: 1", job.finish(130).err)
 
 
 def test_the_record_decorator_and_dlaunchs_own_error_file(run, new_torch):

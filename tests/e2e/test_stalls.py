@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -46,6 +47,16 @@ def test_a_port_that_nobody_serves_gets_the_flag_that_helps(run, py_spy, old_tor
     job = run.start(*flags, "--stall-warning", 2, TROUBLED, "own-port")
     job.wait_for(r"ranks 0-1 in _create_c10d_store(.|\n)*add --store rank0")
     assert_all_reduced(2, run.run(*flags, "--store", "rank0", TROUBLED, "own-port"))
+
+
+def test_a_harmless_wait_does_not_use_up_the_note(run):
+    script = f"[ $RANK = 0 ] || read line; {HELLO}; [ $RANK = 1 ] && exec sleep 600; {HELLO}"
+    job = run.start(
+        "--nproc-per-node", 2, "--stdin-rank", 1, "--stall-warning", 1, "sh", "-c", script, stdin=subprocess.PIPE
+    )
+    job.wait_for("stalled for")
+    job.popen.stdin.close()
+    job.wait_for("stalled for", 2)
 
 
 def test_ranks_that_wait_outside_the_store_as_nccls_do(run):

@@ -33,8 +33,9 @@ void Referee::round_ordered(int node, const Round& round) {
             "a round has ", placement.nodes, " nodes");
 
     require(round.restarts <= scenario_.terms.max_restarts, "the budget of restarts is exceeded");
-    require(round.restarts == 0 || !mishaps_.empty(), "a restart was spent for nothing");
-    const bool fixed = !scenario_.terms.recovery.elastic() && disturbed_.empty() && !mishaps_.contains(daemon_freezes);
+    require(round.restarts == 0 || mishaps_.contains(rank_fails) || !disturbed_.empty(),
+            "a restart was spent for nothing");
+    const bool fixed = !scenario_.terms.recovery.elastic() && disturbed_.empty() && !outage_;
     require(!fixed || round.restarts == rounds() - 1, "a restart was not counted");
 }
 
@@ -58,7 +59,11 @@ void Referee::ranks_ended(int node, bool completed) {
 
 void Referee::mishap(Mishap::Kind kind, int node) {
     ++mishaps_[kind];
-    if (kind != rank_fails && kind != daemon_freezes) disturbed_.insert(node);
+    if (kind == daemon_freezes || kind == daemon_restarts) {
+        outage_ = true;
+    } else if (kind != rank_fails) {
+        disturbed_.insert(node);
+    }
 }
 
 void Referee::job_ended(const Verdict& verdict) {
@@ -95,7 +100,7 @@ void Referee::check_order(const RoundRecord& before, const RoundRecord& after) c
         return nodes;
     };
     // In between, a node may have been left out to keep a multiple, or lost with a frozen daemon.
-    if (after.first.attempt != before.first.attempt + 1 || mishaps_.contains(daemon_freezes)) return;
+    if (after.first.attempt != before.first.attempt + 1 || outage_) return;
     require(survivors(before, after) == survivors(after, before), "survivors changed their order");
 }
 
@@ -103,7 +108,7 @@ bool Referee::should_succeed() const {
     const Join& terms = scenario_.terms;
     const int failures = mishaps_.contains(rank_fails) ? mishaps_.at(rank_fails) : 0;
     const int sound = static_cast<int>(scenario_.starts.size() - disturbed_.size());
-    if (mishaps_.contains(stop_signal) || mishaps_.contains(daemon_freezes)) return false;
+    if (mishaps_.contains(stop_signal) || (outage_ && !scenario_.standing_daemon)) return false;
     if (failures > 0 && (failures > terms.max_restarts || !terms.recovery.no_restart_on.empty())) return false;
     return disturbed_.empty() || (terms.recovery.elastic() && size_of(terms).usable(sound) > 0);
 }
@@ -122,7 +127,7 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         const bool agrees = verdict_ && exit.exit_code == verdict_->exit_code;
         const bool took_part =
             std::ranges::any_of(rounds_, [at = node](const auto& round) { return round.second.started.contains(at); });
-        const bool heard_all = took_part && !disturbed_.contains(node) && !mishaps_.contains(daemon_freezes);
+        const bool heard_all = took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon);
         // The only node of a job needs no daemon to know that it succeeded.
         const bool sole_witness =
             scenario_.terms.members == 1 && took_part && rounds_.rbegin()->second.completed.contains(node);

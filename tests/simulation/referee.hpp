@@ -47,6 +47,7 @@ private:
     /// The attempt whose ranks live on each node.
     std::map<int, int> running_;
     std::set<int> disturbed_;
+    bool outage_ = false;
     std::map<Mishap::Kind, int> mishaps_;
     std::optional<Verdict> verdict_;
     std::map<int, Verdict> exits_;

@@ -26,7 +26,8 @@ Scenario::Scenario(Dice& dice)
         ranks.push_back(dice.between(1, 3));
     }
     for (int count = dice.between(0, 5); count > 0; --count) {
-        Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails : static_cast<Mishap::Kind>(dice.between(0, 7)),
+        Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails
+                                     : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 8 : 7)),
                       dice.between(0, agents - 1), dice.up_to(100s), std::nullopt,
                       dice.up_to(dice.one_in(2) ? 40s : 9s)};
         // The few messages in which a round forms would hardly ever be hit by chance.

@@ -31,7 +31,8 @@ struct Mishap {
         partition,
         link_resets,
         stop_signal,
-        daemon_freezes
+        daemon_freezes,
+        daemon_restarts
     };
     Kind kind = Kind::rank_fails;
     int node = 0;

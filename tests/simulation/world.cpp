@@ -13,11 +13,11 @@ constexpr Duration shutdown_timeout = 5s;
 constexpr Duration lifetime = 1h;
 
 std::string name_of(const JobMessage& message) {
-    constexpr std::array names{"Join",       "Heartbeat", "StoreOpened", "Probed",    "PortFreed",
-                               "RankFailed", "Ended",     "StopRequest", "Fault",     "HeartbeatAck",
-                               "RollCall",   "Note",      "OpenStore",   "Probe",     "FreePort",
-                               "Round",      "Stop",      "Verdict",     "Forgotten", "Symptoms",
-                               "Inquire",    "RankNews",  "Query",       "Standby",   "Dismissed"};
+    constexpr std::array names{"Join",      "Heartbeat",   "StoreOpened", "Probed",       "PortFreed", "RankFailed",
+                               "Ended",     "StopRequest", "Fault",       "HeartbeatAck", "RollCall",  "Note",
+                               "OpenStore", "Probe",       "FreePort",    "Round",        "Stop",      "Verdict",
+                               "Forgotten", "Symptoms",    "Inquire",     "RankNews",     "Query",     "Standby",
+                               "Dismissed", "RankFinished"};
     static_assert(names.size() == std::variant_size_v<JobMessage>);
     std::string name = names.at(message.index());
     std::visit(
@@ -105,7 +105,7 @@ void World::dial(int number, int search) {
         if (node(number).search != search) return;
         const bool reachable = now_ >= std::max(node(number).cut_until, daemon_frozen_until_);
         const bool daemon_gone = decided_ && !scenario_.standing_daemon;
-        if (!reachable || daemon_gone) {
+        if (!reachable || daemon_gone || daemon_down_) {
             agent.dial_failed("no answer",
                               reachable ? Lifecycle::DialFailure::nobody_listens : Lifecycle::DialFailure::passing);
             at(now_ + dice_.up_to(2s), [this, number, search] { dial(number, search); });
@@ -114,7 +114,7 @@ void World::dial(int number, int search) {
         const LinkId link = connections_.size() + 1;
         connections_[link] = {number};
         node(number).link = link;
-        agent.connected(scenario_.standing_daemon, now_);
+        agent.connected({.standing = scenario_.standing_daemon, .durable = scenario_.standing_daemon}, now_);
     });
 }
 
@@ -128,7 +128,28 @@ void World::hang_up(int number, bool deliberately) {
     });
 }
 
+void World::kill_daemon(Duration outage) {
+    if (std::exchange(daemon_down_, true)) return;
+    for (auto& [link, connection] : connections_) {
+        connection.open_at_daemon = false;
+        to_agent(link, [this, number = connection.node](Lifecycle& agent) {
+            node(number).link.reset();
+            agent.disconnected("connection closed", now_);
+        });
+    }
+    at(now_ + outage, [this] {
+        trace("the daemon is back");
+        const auto record = decode_record<HostedJobRecord>(saved_);
+        job_ = record ? Job{record->job, now_} : Job{true};
+        daemon_down_ = false;
+        daemon_frozen_until_ = {};
+        daemon_alarm_ = never;
+        settle_daemon();
+    });
+}
+
 void World::in_daemon(const Event& event) {
+    if (daemon_down_) return;
     if (now_ <= daemon_frozen_until_) {
         at(daemon_frozen_until_ + 1ns, [this, event] { in_daemon(event); });
         return;
@@ -153,6 +174,7 @@ void World::daemon_hears(LinkId link, const JobMessage& message) {
 }
 
 void World::settle_daemon() {
+    if (job_.take_changed()) saved_ = encode_record(HostedJobRecord{.job = job_.record()});
     for (const Envelope& envelope : job_.take_outbox()) {
         const int number = connections_.at(envelope.link).node;
         if (const auto* round = std::get_if<Round>(&envelope.message)) referee_.round_ordered(number, *round);
@@ -298,8 +320,9 @@ void World::happen(const Mishap& mishap) {
     const int number = mishap.node;
     Node& own = node(number);
     if (!own.agent || own.gone) return;
-    constexpr std::array names{"a rank fails", "the agent is killed", "the host dies", "the agent freezes",
-                               "a partition",  "the link resets",     "a stop signal", "the daemon freezes"};
+    constexpr std::array names{"a rank fails",      "the agent is killed", "the host dies",
+                               "the agent freezes", "a partition",         "the link resets",
+                               "a stop signal",     "the daemon freezes",  "the daemon is killed"};
     trace(cat("*** n", number, ": ", names.at(static_cast<std::size_t>(mishap.kind)), " (", describe(mishap.length),
               ')'));
     referee_.mishap(mishap.kind, number);
@@ -329,6 +352,9 @@ void World::happen(const Mishap& mishap) {
         case stop_signal:
             in_agent(number,
                      [this](Lifecycle& agent) { agent.stop_requested({.signal = SIGTERM, .may_leave = true}, now_); });
+            break;
+        case daemon_restarts:
+            kill_daemon(mishap.length);
             break;
         case daemon_freezes:
             daemon_frozen_until_ = std::max(daemon_frozen_until_, now_ + mishap.length);

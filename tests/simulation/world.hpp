@@ -59,6 +59,7 @@ private:
     void in_daemon(const Event& event);
     void daemon_hears(LinkId link, const JobMessage& message);
     void settle_daemon();
+    void kill_daemon(Duration outage);
 
     // A node.
     void in_agent(int number, const std::function<void(Lifecycle&)>& event);
@@ -79,6 +80,9 @@ private:
     std::uint64_t last_event_ = 0;
 
     Job job_;
+    /// As the disk has it.
+    std::string saved_;
+    bool daemon_down_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;
     TimePoint daemon_alarm_ = never;

@@ -114,6 +114,7 @@ class Runner:
         self.scratch.mkdir()
         kept = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
         self.env = {**kept, MARK: str(folder), "TMPDIR": str(self.scratch), "CUDA_VISIBLE_DEVICES": ""}
+        self.env["XDG_CONFIG_HOME"] = str(folder / "config")
         self.started = []
 
     def spawn(self, *command, env=None, cwd=None, **options):
@@ -126,6 +127,9 @@ class Runner:
 
     def run(self, *arguments, code=0, **options):
         return self.start(*arguments, **options).finish(code)
+
+    def ctl(self, *arguments, code=0, **options):
+        return self.spawn(DLAUNCHCTL, *arguments, **options).finish(code)
 
     def peers(self, count, *arguments, port=None, ranks=None, **options):
         """One dlaunch per node rank, with torchrun's static flags."""

@@ -18,7 +18,8 @@ def read_exactly(connection, size):
     data = b""
     while len(data) < size:
         chunk = connection.recv(size - len(data))
-        assert chunk, f"closed after {data!r}"
+        if not chunk:
+            raise ConnectionError(f"closed after {data!r}")
         data += chunk
     return data
 
@@ -84,7 +85,8 @@ class Fields:
 
 
 class NativeClient:
-    SET, GET, ADD, WAIT, CANCEL, BARRIER = 0, 1, 2, 12, 13, 14
+    SET, GET, ADD, COMPARE_SET, APPEND, ERASE, LIST, PUSH, POP = 0, 1, 2, 3, 4, 5, 7, 9, 10
+    WAIT, CANCEL, BARRIER = 12, 13, 14
     OK, MISSING, TIMED_OUT, CANCELLED, REFUSED = range(5)
 
     def __init__(self, port, service=0, job=b""):
@@ -93,8 +95,8 @@ class NativeClient:
         answer = Fields(self.connection)
         self.refusal = answer.text().decode() if answer.number() == 2 else None
 
-    def send(self, request_id, op, keys=(), values=(), number=0, timeout_ms=0, member=None):
-        member_fields = (0,) if member is None else (1, member)
+    def send(self, request_id, op, keys=(), values=(), number=0, timeout_ms=0, member=None, token=b""):
+        member_fields = (0, token) if member is None else (1, member, token)
         self.connection.sendall(frame(0, request_id, op, list(keys), list(values), number, timeout_ms, *member_fields))
 
     def reply(self):

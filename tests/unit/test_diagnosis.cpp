@@ -47,15 +47,39 @@ TEST_CASE("last words") {
     const std::string traceback =
         "step 5\r50%[rank3]: Traceback (most recent call last):\n[rank3]:   File \"a.py\", line 1\n[rank3]:     f()\n"
         "[rank3]:     ~^^\n[rank3]: \x1b[35mKeyError\x1b[0m: 'x'\nframe #0: c10::Error\n";
-    const LastWords words = read_last_words("retrying after Connection reset by peer\n" + traceback);
+    const LastWords words =
+        read_last_words("retrying after Connection reset by peer\n" + traceback, Ending::like_exception);
     CHECK(words.exception == "KeyError: 'x'");
     CHECK(words.text == "Traceback (most recent call last):\n  File \"a.py\", line 1\n    f()\nKeyError: 'x'");
     CHECK_FALSE(words.lost_peer);
 
     std::string went_on = traceback;
     for (int step = 0; step < 30; ++step) went_on += "another step\n";
-    CHECK(read_last_words(went_on).exception.empty());
-    CHECK(read_last_words(std::string(100000, 'x')).text.size() < 1000);
+    CHECK(read_last_words(went_on, Ending::not_yet).exception.empty());
+    CHECK(read_last_words(std::string(100000, 'x'), Ending::other_code).text.size() < 1000);
+}
+
+TEST_CASE("a traceback counts for as much as the rank's ending allows") {
+    std::string text = cat(traceback_heading, "\n  File \"a.py\"\nRuntimeError: cannot load:\n");
+    for (int layer = 0; layer < 200; ++layer) text += cat("\tsize mismatch for layer ", layer, '\n');
+    const LastWords died = read_last_words(text, Ending::like_exception);
+    CHECK(died.exception == "RuntimeError: cannot load:");
+    CHECK((died.text.starts_with(traceback_heading) &&
+           died.text.ends_with("layer 1\n...\n size mismatch for layer 199")));
+    CHECK(read_last_words(text + "FATAL\n", Ending::other_code).exception.empty());
+
+    const std::string group = cat("  + Exception Group ", traceback_heading, "\n  | ExceptionGroup: two\n    | ",
+                                  traceback_heading, "\n    |   File\n    | KeyError: 1\n    +------\n");
+    CHECK(read_last_words(group, Ending::like_exception).exception == "KeyError: 1");
+    const std::string crash =
+        "Fatal Python error: Segmentation fault\n\nThread 1\n  other\nCurrent thread 2\n  innermost\n";
+    CHECK(read_last_words(crash, Ending::like_exception).text ==
+          "Fatal Python error: Segmentation fault\nCurrent thread 2\n  innermost");
+
+    CHECK_FALSE(read_last_words("download failed: Connection reset by peer", Ending::like_exception).lost_peer);
+    CHECK(
+        read_last_words("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer", Ending::like_exception)
+            .lost_peer);
 }
 
 TEST_CASE("the worst report is under 25 lines, and fits a frame") {

@@ -11,7 +11,7 @@ namespace {
 /// An agent whose ranks have just started, and all that it has done.
 struct Scene {
     Scene(bool standing, bool fenced) {
-        agent.connected(standing, now);
+        agent.connected({.standing = standing}, now);
         agent.received(Round{.fenced = fenced}, now);
     }
 
@@ -74,7 +74,7 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
     CHECK(scene.sent<Ended>().empty());
 
     SECTION("the daemon returns") {
-        scene.agent.connected(true, scene.now);
+        scene.agent.connected({.standing = true}, scene.now);
         CHECK(scene.sent<Join>().back().resuming);
         CHECK(scene.sent<Ended>().size() == 1);
         scene.agent.received(Round{}, scene.now);

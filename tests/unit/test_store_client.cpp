@@ -3,7 +3,7 @@
 
 #include "common/doorbell.hpp"
 #include "dlaunch/store.hpp"
-#include "rendezvousd/service.hpp"
+#include "rendezvousd/standing_service.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
@@ -23,7 +23,8 @@ public:
 
 private:
     EventLoop loop_;
-    StandingService service_{loop_, listen_on({Address::loopback(), 0}), {.warn = [](const std::string&) {}}};
+    StandingService service_{loop_, listen_on({Address::loopback(), 0}), nullptr,
+                             {},    [](const std::string&) {},           nullptr};
     std::uint16_t port_ = service_.address().port;
     Doorbell stop_{loop_, [this] { loop_.stop(); }};
     std::jthread thread_{[this] { loop_.run(); }};

@@ -35,15 +35,15 @@ TEST_CASE("messages keep their bytes") {
           "00"
           "00"
           "02"
-          "02160402780a00000000000002"
+          "021a0402780e000000000000000002"
           "00"
           "0e00000000000002"
           "0c000200f02e00"
-          "000000");
+          "00000000");
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
-          "0000");
+          "000000");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"
           "020406"
@@ -56,7 +56,7 @@ TEST_CASE("messages keep their bytes") {
           "00");
     CHECK(hex(encode_job(Verdict{-1, ""})) ==
           "220100"
-          "0a0000000000"
+          "0e00000000000000"
           "0002");
     CHECK(hex(encode_job(Standby{1, true, false})) == "2e020200");
     CHECK(hex(encode_job(Dismissed{"x"})) == "300278");

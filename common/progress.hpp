@@ -23,9 +23,8 @@ struct Progress {
     std::vector<Phase> phases;
     /// This node's folder, as HOST:PATH.
     std::string logs;
+    /// That round is over, and the next has not begun.
+    bool between_rounds = false;
 };
-
-/// "12.5 ms: survey 1.2, gather 11.3".
-[[nodiscard]] std::string describe(const std::vector<Phase>& phases);
 
 }  // namespace dlaunch

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "common/address.hpp"
+#include "common/blocking_link.hpp"
+#include "common/key.hpp"
+
+namespace dlaunch {
+
+/// --daemon and --secret-file, as given.
+struct DaemonFlags {
+    std::string daemon;
+    std::string secret_file;
+};
+
+/// A standing daemon, and the key for it.
+class DaemonAddress {
+public:
+    /// From the flags, or else their variables. Empty if neither names a daemon. Throws a Failure.
+    [[nodiscard]] static std::optional<DaemonAddress> find(const DaemonFlags& flags, const Environment& environment);
+
+    /// Throws a LinkError.
+    [[nodiscard]] BlockingLink connect(Service service, TimePoint deadline) const;
+    /// "rendezvousd at head:29400".
+    [[nodiscard]] std::string name() const;
+
+private:
+    Endpoint endpoint_;
+    std::optional<Key> key_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace dlaunch {
+
+/// Writes a new named key to `output`, or to the user's default file. Never replaces a file. Returns what to print.
+[[nodiscard]] std::string run_keygen(const std::string& name, std::string output);
+
+}  // namespace dlaunch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "launcher/ctl/daemon_address.hpp"
+
+namespace dlaunch {
+
+struct StoreCommand {
+    /// set, get, add, wait, delete, list or barrier.
+    std::string name;
+    std::vector<std::string> keys;
+    /// To set. Standard input if there is none.
+    std::optional<std::string> value;
+    /// What to add, or the barrier's size.
+    std::string number = "1";
+    std::optional<int> member;
+    std::string timeout;
+    /// Print a value without a newline.
+    bool raw = false;
+};
+
+/// Returns what to print. Throws a Failure, with code 1 for a key that is not there.
+[[nodiscard]] std::string run_store_command(const StoreCommand& command, const DaemonFlags& flags);
+
+}  // namespace dlaunch

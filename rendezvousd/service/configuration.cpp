@@ -1,0 +1,207 @@
+#include "rendezvousd/service/configuration.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "common/exec.hpp"
+#include "common/failure.hpp"
+#include "common/folder.hpp"
+
+namespace dlaunch {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t longest_file = 1U << 20U;
+
+/// One value, and what to call it in a complaint.
+struct Value {
+    Json json;
+    std::string origin;
+
+    [[noreturn]] void reject(std::string_view wanted) const {
+        reject_input(origin, " takes ", wanted, ", not ",
+                     printable(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
+    }
+
+    [[nodiscard]] std::string text(std::string_view wanted = "a string") const {
+        if (!json.is_string() || json.get<std::string>().empty()) reject(wanted);
+        return json.get<std::string>();
+    }
+
+    [[nodiscard]] std::size_t count(std::size_t most) const {
+        if (!json.is_number_unsigned() || json < 1 || json > most) reject(cat("a whole number from 1 to ", most));
+        return json.get<std::size_t>();
+    }
+
+    [[nodiscard]] std::vector<Value> items() const {
+        if (!json.is_array()) reject("a list");
+        std::vector<Value> values;
+        for (const Json& item : json) values.push_back({item, origin});
+        return values;
+    }
+
+    [[nodiscard]] Endpoint endpoint() const {
+        constexpr std::string_view wanted = "HOST:PORT or [IPV6]:PORT";
+        const auto parsed = Endpoint::parse(text(wanted));
+        if (!parsed) reject(wanted);
+        return *parsed;
+    }
+};
+
+Json read_json(const std::string& path) {
+    const auto text = read_file(path, longest_file + 1);
+    if (!text)
+        reject_input("cannot read the configuration ", quote(path), " on ", this_host(), ": ", error_text(errno));
+    if (text->size() > longest_file) reject_input(quote(path), " is over 1 MiB; is it the configuration?");
+    // The parser would let the later of two equal keys win in silence.
+    std::vector<std::set<std::string>> seen;
+    const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+        if (depth > 8) reject_input(quote(path), " is nested too deeply");
+        if (event == Json::parse_event_t::object_start) seen.emplace_back();
+        if (event == Json::parse_event_t::object_end) seen.pop_back();
+        if (event == Json::parse_event_t::key && !seen.back().insert(parsed.get<std::string>()).second)
+            reject_input(printable(path), ": ", quote(parsed.get<std::string>()), " is there twice");
+        return true;
+    };
+    try {
+        return Json::parse(*text, watch, true, true);
+    } catch (const Json::exception& error) {
+        const std::string_view what = error.what();
+        reject_input(printable(path), ": ", printable(what.substr(what.find("] ") + 2), 400));
+    }
+}
+
+using Settings = std::map<std::string, Value>;
+
+void add_settings(const Value& object, const std::string& file, const std::string& prefix, Settings& settings) {
+    if (!object.json.is_object()) object.reject("an object");
+    for (const auto& [key, json] : object.json.items()) {
+        const Value value{json, cat(printable(file), ": ", prefix, printable(key))};
+        if (prefix.empty() && key == "limits") {
+            add_settings(value, file, "limits.", settings);
+        } else {
+            settings[prefix + key] = value;
+        }
+    }
+}
+
+Settings gather_settings(const Flags& flags) {
+    Settings settings;
+    if (!flags.config.empty())
+        add_settings({read_json(flags.config), printable(flags.config)}, flags.config, "", settings);
+    // A path in the file is relative to the file, and one in a flag to the working directory.
+    for (const char* name : {"state_dir", "key_dir", "secret_file"}) {
+        if (!settings.contains(name)) continue;
+        const std::string path = settings[name].text("a path");
+        if (!path.starts_with('/')) settings[name].json = flags.config.substr(0, flags.config.rfind('/') + 1) + path;
+    }
+    const auto take = [&](const std::string& name, bool given, const Json& json) {
+        std::string flag = "--" + name;
+        std::ranges::replace(flag, '_', '-');
+        if (given) settings[name] = {json, flag};
+    };
+    take("listen", !flags.listen.empty(), flags.listen);
+    take("metrics_listen", !flags.metrics_listen.empty(), flags.metrics_listen);
+    take("state_dir", !flags.state_dir.empty(), flags.state_dir);
+    take("key_dir", !flags.key_dir.empty(), flags.key_dir);
+    take("secret_file", !flags.secret_file.empty(), flags.secret_file);
+    take("log_format", !flags.log_format.empty(), flags.log_format);
+    take("insecure", flags.insecure, true);
+    take("torch_clients", !flags.torch_clients.empty(), flags.torch_clients);
+    if (flags.store_size > 0) settings["limits.bytes"] = {flags.store_size, "--store-size"};
+    return settings;
+}
+
+void read_key_folder(const Value& value, Access& access) {
+    const std::string folder = value.text("a folder");
+    if (::access((folder + "/.").c_str(), R_OK) != 0)
+        reject_input(value.origin, ": cannot read ", quote(folder), ": ", error_text(errno));
+    for (const std::string& file : list_folder(folder)) {
+        if (!file.ends_with(".key") || file.starts_with('.')) continue;
+        const std::string path = cat(folder, '/', file);
+        if (!is_regular_file(path)) reject_input(quote(path), " is not a file");
+        const std::string secret = read_secret_file(path);
+        // Whoever made the key chose the name in it, but the administrator names the file.
+        const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
+        if (expected.empty() || name_in_secret(secret) != expected) {
+            reject_input(quote(path), " does not hold a key named ", quote(expected),
+                         "; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key");
+        }
+        access.secrets.push_back(secret);
+    }
+}
+
+void apply_access(const std::string& name, const Value& value, Access& access) {
+    if (name == "insecure") {
+        if (!value.json.is_boolean()) value.reject("true or false");
+        access.insecure = value.json.get<bool>();
+    } else if (name == "administrators") {
+        for (const Value& item : value.items()) {
+            if (!is_valid_key_name(item.text("names of keys"))) item.reject("names of keys");
+            access.administrators.insert(item.text());
+        }
+    } else if (name == "key_dir") {
+        access.needs_key = true;
+        read_key_folder(value, access);
+    } else if (name == "secret_file") {
+        access.needs_key = true;
+        access.secrets.push_back(read_secret_file(value.text("a path")));
+    } else {
+        reject_input(value.origin, " is not a setting; see rendezvousd(8)");
+    }
+}
+
+void apply_rule(const std::string& name, const Value& value, ServiceRules& rules) {
+    if (name == "torch_clients") {
+        for (const Value& item : value.items()) {
+            const auto network = Cidr::parse(item.text("networks such as 10.0.0.0/8"));
+            if (!network) item.reject("networks such as 10.0.0.0/8");
+            rules.torch_clients.push_back(*network);
+        }
+    } else if (name == "keep_finished") {
+        const auto time = parse_duration(value.json.is_string() ? value.json.get<std::string>() : value.json.dump());
+        if (!time || *time < 1s) value.reject("a time such as \"30m\" or \"168h\", from a second to a year");
+        rules.keep_finished = *time;
+    } else if (name == "limits.connections") {
+        rules.access.most_connections = value.count(INT32_MAX);
+    } else if (name == "limits.unfinished_handshakes") {
+        rules.unfinished_handshakes = static_cast<int>(value.count(INT32_MAX));
+    } else if (name == "limits.jobs") {
+        rules.jobs = value.count(INT32_MAX);
+    } else if (name == "limits.keys") {
+        rules.keys = value.count(INT32_MAX);
+    } else if (name == "limits.bytes") {
+        rules.bytes = value.count(std::size_t{1} << 40U);
+    } else {
+        apply_access(name, value, rules.access);
+    }
+}
+
+}  // namespace
+
+Configuration load_configuration(const Flags& flags) {
+    Configuration configuration;
+    for (const auto& [name, value] : gather_settings(flags)) {
+        if (name == "listen") {
+            configuration.listen = value.endpoint();
+        } else if (name == "metrics_listen") {
+            if (!configuration.metrics_listen.emplace(value.endpoint()).port) value.reject("HOST:PORT");
+        } else if (name == "state_dir") {
+            configuration.state_dir = value.text();
+        } else if (name == "log_format") {
+            constexpr std::array<std::string_view, 4> names{"auto", "text", "journal", "json"};
+            const auto* found = std::ranges::find(names, value.text());
+            if (found == names.end()) value.reject("auto, text, journal or json");
+            configuration.log_format = static_cast<LogFormat>(found - names.begin());
+        } else {
+            apply_rule(name, value, configuration.rules);
+        }
+    }
+    return configuration;
+}
+
+}  // namespace dlaunch

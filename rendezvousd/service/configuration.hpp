@@ -1,0 +1,35 @@
+#pragma once
+
+#include "rendezvousd/service/logging.hpp"
+#include "rendezvousd/standing_service.hpp"
+
+namespace dlaunch {
+
+/// The command line. What is given there beats the file.
+struct Flags {
+    std::string config;
+    std::string listen;
+    std::string metrics_listen;
+    std::string state_dir;
+    std::string key_dir;
+    std::string secret_file;
+    std::string log_format;
+    bool insecure = false;
+    std::vector<std::string> torch_clients;
+    std::size_t store_size = 0;
+};
+
+struct Configuration {
+    // A change of these takes a restart.
+    Endpoint listen{"127.0.0.1", default_daemon_port};
+    std::optional<Endpoint> metrics_listen;
+    std::string state_dir;
+
+    LogFormat log_format = LogFormat::automatic;
+    ServiceRules rules;
+};
+
+/// Reads the file and the keys. Throws a Failure that names the setting at fault.
+[[nodiscard]] Configuration load_configuration(const Flags& flags);
+
+}  // namespace dlaunch

@@ -1,0 +1,218 @@
+#include "rendezvousd/service/database.hpp"
+
+#include <fcntl.h>
+#include <sqlite3.h>
+#include <sys/stat.h>
+
+#include "common/failure.hpp"
+#include "common/folder.hpp"
+#include "common/socket.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr int schema_version = 1;
+/// "DLCH".
+constexpr int application_id = 0x444c4348;
+constexpr Duration retry_pause = 500ms;
+
+struct SqlError : std::runtime_error {
+    explicit SqlError(sqlite3* connection)
+        : std::runtime_error{::sqlite3_errmsg(connection)}, code{::sqlite3_errcode(connection)} {}
+    int code;
+};
+
+class Statement {
+public:
+    Statement(sqlite3* connection, const std::string& sql) : connection_{connection} {
+        sqlite3_stmt* prepared = nullptr;
+        if (::sqlite3_prepare_v2(connection, sql.c_str(), -1, &prepared, nullptr) != SQLITE_OK)
+            throw SqlError{connection};
+        statement_.reset(prepared);
+    }
+
+    /// Returns whether there is a row.
+    bool step() {
+        const int result = ::sqlite3_step(statement_.get());
+        if (result != SQLITE_ROW && result != SQLITE_DONE) throw SqlError{connection_};
+        return result == SQLITE_ROW;
+    }
+
+    void run_with(const JournalEntry& entry) {
+        ::sqlite3_reset(statement_.get());
+        ::sqlite3_bind_int(statement_.get(), 1, static_cast<int>(entry.kind));
+        bind(2, entry.user);
+        bind(3, entry.name);
+        if (entry.bytes) bind(4, *entry.bytes);
+        step();
+    }
+
+    [[nodiscard]] int number(int column) const { return ::sqlite3_column_int(statement_.get(), column); }
+
+    [[nodiscard]] std::string bytes(int column) const {
+        const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement_.get(), column));
+        return data == nullptr
+                   ? ""
+                   : std::string{data, static_cast<std::size_t>(::sqlite3_column_bytes(statement_.get(), column))};
+    }
+
+private:
+    void bind(int position, const std::string& bytes) {
+        if (::sqlite3_bind_blob64(statement_.get(), position, bytes.data(), bytes.size(), nullptr) != SQLITE_OK)
+            throw SqlError{connection_};
+    }
+
+    sqlite3* connection_;
+    std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_{nullptr, ::sqlite3_finalize};
+};
+
+/// Returns the first column of the first row.
+std::string run(sqlite3* connection, const std::string& sql) {
+    Statement statement{connection, sql};
+    std::string first = statement.step() ? statement.bytes(0) : "";
+    while (!first.empty() && statement.step()) {
+    }
+    return first;
+}
+
+}  // namespace
+
+Database::Database(EventLoop& loop, const std::string& folder, std::function<void(const std::string&)> troubled)
+    : path_{folder + "/state.db"},
+      connection_{nullptr, ::sqlite3_close},
+      troubled_{std::move(troubled)},
+      journal_{loop,
+               [this](std::vector<JournalEntry> batch) {
+                   const std::lock_guard lock{mutex_};
+                   batch_ = std::move(batch);
+                   changed_.notify_one();
+               }},
+      doorbell_{loop, [this] { collect(); }} {
+    // It holds every user's data. SQLite gives its other files the same mode.
+    if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
+        throw_errno("open ", quote(path_), " on ", this_host());
+    sqlite3* opened = nullptr;
+    const int result = ::sqlite3_open_v2(path_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
+    connection_.reset(opened);
+    try {
+        if (result != SQLITE_OK) throw SqlError{opened};
+        prepare_file();
+    } catch (const SqlError& error) {
+        if (error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB)
+            refuse(cat("it is damaged (", error.what(), ')'));
+        throw Failure{exit_code::cannot_run,
+                      cat("cannot use ", quote(path_), " on ", this_host(), ": ",
+                          error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
+                                                    : cat(error.what(), "; check the disk"))};
+    }
+    thread_ = std::thread{[this, ring = doorbell_.button()] { write_batches(ring); }};
+}
+
+Database::~Database() {
+    {
+        const std::lock_guard lock{mutex_};
+        closing_ = true;
+    }
+    changed_.notify_one();
+    thread_.join();
+}
+
+void Database::refuse(const std::string& why) const {
+    ::sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
+    throw Failure{exit_code::cannot_run, cat("cannot use ", quote(path_), " on ", this_host(), ": ", why,
+                                             ". It has not been changed. To start without it, move its folder aside")};
+}
+
+void Database::prepare_file() {
+    sqlite3* const connection = connection_.get();
+    // One that has just been killed may need a moment to let go.
+    ::sqlite3_busy_timeout(connection, 2000);
+    // Holds the lock for good, so that two daemons never share a state.
+    run(connection, "PRAGMA locking_mode = EXCLUSIVE");
+    const auto version = parse_integer(run(connection, "PRAGMA user_version")).value_or(0);
+    const bool is_new = version == 0 && run(connection, "SELECT count(*) FROM sqlite_master") == "0";
+    if (!is_new && run(connection, "PRAGMA application_id") != cat(application_id))
+        refuse("it is another program's database");
+    if (version > schema_version)
+        refuse(cat("a later rendezvousd wrote it, in format ", version, ", and this one knows only ", schema_version,
+                   "; upgrade again"));
+    if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
+        refuse(cat("it is damaged (", printable(finding), ')'));
+
+    run(connection, "PRAGMA journal_mode = WAL");
+    run(connection, "PRAGMA synchronous = FULL");
+    run(connection, "PRAGMA journal_size_limit = 16777216");
+    run(connection, "BEGIN EXCLUSIVE");
+    if (is_new) {
+        run(connection,
+            "CREATE TABLE entries (kind INTEGER NOT NULL, user BLOB NOT NULL, name BLOB NOT NULL, bytes BLOB NOT NULL, "
+            "PRIMARY KEY (kind, user, name))");
+        run(connection, cat("PRAGMA application_id = ", application_id));
+        run(connection, cat("PRAGMA user_version = ", schema_version));
+    }
+    run(connection, "COMMIT");
+}
+
+std::vector<JournalEntry> Database::load() {
+    std::vector<JournalEntry> entries;
+    try {
+        for (Statement all{connection_.get(), "SELECT kind, user, name, bytes FROM entries"}; all.step();)
+            entries.push_back(
+                {static_cast<JournalEntry::Kind>(all.number(0)), all.bytes(1), all.bytes(2), all.bytes(3)});
+    } catch (const SqlError& error) {
+        refuse(cat("it is damaged (", error.what(), ')'));
+    }
+    return entries;
+}
+
+std::string Database::write(const std::vector<JournalEntry>& batch) const {
+    sqlite3* const connection = connection_.get();
+    try {
+        run(connection, "BEGIN");
+        Statement put{connection, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)"};
+        Statement erase{connection, "DELETE FROM entries WHERE kind = ? AND user = ? AND name = ?"};
+        for (const JournalEntry& entry : batch) (entry.bytes ? put : erase).run_with(entry);
+        run(connection, "COMMIT");
+        return {};
+    } catch (const SqlError& error) {
+        ::sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
+        // The log's own space can then be used again.
+        ::sqlite3_wal_checkpoint(connection, nullptr);
+        return cat("rendezvousd on ", this_host(), " cannot write ", quote(path_), ": ", error.what(),
+                   "; it goes on once its administrator has made room");
+    }
+}
+
+void Database::write_batches(const Callback& ring) {
+    std::unique_lock lock{mutex_};
+    while (true) {
+        changed_.wait(lock, [this] { return closing_ || batch_; });
+        if (!batch_) return;
+        const std::vector<JournalEntry> batch = std::move(*batch_);
+        batch_.reset();
+        for (bool written = false; !written;) {
+            lock.unlock();
+            std::string error = write(batch);
+            lock.lock();
+            written = error.empty();
+            result_ = std::move(error);
+            ring();
+            if (!written && changed_.wait_for(lock, retry_pause, [this] { return closing_; })) return;
+        }
+    }
+}
+
+void Database::collect() {
+    std::unique_lock lock{mutex_};
+    const std::optional<std::string> result = std::exchange(result_, std::nullopt);
+    lock.unlock();
+    if (!result) return;
+    if (*result != journal_.trouble()) troubled_(*result);
+    if (result->empty()) {
+        journal_.committed();
+    } else {
+        journal_.failed(*result);
+    }
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "common/doorbell.hpp"
+#include "rendezvousd/journal.hpp"
+
+struct sqlite3;
+
+namespace dlaunch {
+
+/// The SQLite file behind a Journal. A thread of its own writes it, and tries again for as long as the disk is full.
+class Database {
+public:
+    /// Opens or makes FOLDER/state.db. Throws a Failure, and changes nothing, if that is damaged, in use, or from a
+    /// later release. `troubled` hears why writing fails, and the empty string when it works again.
+    Database(EventLoop& loop, const std::string& folder, std::function<void(const std::string&)> troubled);
+    ~Database();
+    Database(const Database&) = delete;
+    Database& operator=(const Database&) = delete;
+
+    /// Once, before anything is marked. Throws a Failure.
+    [[nodiscard]] std::vector<JournalEntry> load();
+    [[nodiscard]] Journal& journal() { return journal_; }
+
+    /// Throws the Failure for a file that cannot be used.
+    [[noreturn]] void refuse(const std::string& why) const;
+
+private:
+    void prepare_file();
+    void write_batches(const Callback& ring);
+    /// Returns why it failed, or nothing.
+    [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch) const;
+    void collect();
+
+    std::string path_;
+    std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+    std::function<void(const std::string&)> troubled_;
+    Journal journal_;
+    Doorbell doorbell_;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::optional<std::vector<JournalEntry>> batch_;
+    /// Of the latest try: empty text for success.
+    std::optional<std::string> result_;
+    bool closing_ = false;
+    std::thread thread_;
+};
+
+}  // namespace dlaunch

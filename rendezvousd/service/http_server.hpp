@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "common/address.hpp"
+#include "common/doorbell.hpp"
+
+namespace dlaunch {
+
+struct HttpPages {
+    std::string metrics;
+    /// Empty if the daemon is healthy.
+    std::string trouble;
+};
+
+/// Serves /metrics and /healthz from a thread of its own, and so can say that the loop does not answer.
+class HttpServer {
+public:
+    /// `describe` runs on the loop.
+    HttpServer(EventLoop& loop, UniqueFd listening, std::function<HttpPages()> describe);
+    ~HttpServer();
+    HttpServer(const HttpServer&) = delete;
+    HttpServer& operator=(const HttpServer&) = delete;
+
+    struct State;
+
+private:
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace dlaunch

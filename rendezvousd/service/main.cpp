@@ -1,0 +1,170 @@
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "common/failure.hpp"
+#include "common/signals.hpp"
+#include "common/version.hpp"
+#include "rendezvousd/service/configuration.hpp"
+#include "rendezvousd/service/database.hpp"
+#include "rendezvousd/service/http_server.hpp"
+#include "rendezvousd/service/metrics.hpp"
+#include "rendezvousd/service/systemd.hpp"
+
+namespace dlaunch {
+namespace {
+
+void declare(CLI::App& app, Flags& flags) {
+    const auto text = [&](const char* name, std::string& value, const char* type, const char* help) {
+        // An unset shell variable must not quietly mean "no keys" or "no state".
+        app.add_option(name, value, help)->type_name(type)->check([](const std::string& given) {
+            return given.empty() ? "it is empty" : "";
+        });
+    };
+    app.set_version_flag("--version", cat("rendezvousd ", version));
+    text("--config", flags.config, "FILE", "Settings in JSON, read again on HUP. Flags beat them");
+    text("--listen", flags.listen, "HOST:PORT", "Where to listen (127.0.0.1:29400); [::] is every address");
+    text("--state-dir", flags.state_dir, "DIR", "Keep jobs and stored keys here, through restarts");
+    text("--key-dir", flags.key_dir, "DIR", "Require one of the named keys in this folder");
+    text("--secret-file", flags.secret_file, "FILE", "Require this key, which its holders share");
+    app.add_flag("--insecure", flags.insecure, "Serve other hosts although there is no key");
+    text("--metrics-listen", flags.metrics_listen, "HOST:PORT", "Serve /metrics and /healthz there");
+    text("--log-format", flags.log_format, "FORMAT", "auto, text, journal or json");
+    app.add_option("--torch-clients", flags.torch_clients, "Serve PyTorch's TCPStore protocol to this network")
+        ->type_name("CIDR")
+        ->delimiter(',');
+    app.add_option("--store-size", flags.store_size, "The most that each store holds, as in 64MiB (1GiB)")
+        ->transform(CLI::AsSizeValue{false}.description(""))
+        ->type_name("SIZE");
+}
+
+UniqueFd open_port(const Endpoint& endpoint, std::string_view flag) {
+    const Resolution found = resolve(endpoint.host);
+    if (found.addresses.empty()) reject_input(flag, ": cannot resolve ", quote(endpoint.host), ": ", found.error);
+    const SocketAddress address{found.addresses.front(), endpoint.port.value_or(default_daemon_port)};
+    UniqueFd socket = listen_on(address);
+    if (!socket) throw_errno("listen on ", address.text(), " on ", this_host(), " (choose another with ", flag, ')');
+    return socket;
+}
+
+void log_verdict(const std::string& user, const std::string& job, const Verdict& verdict) {
+    log(LogLevel::info, cat("job ", quote(job), user.empty() ? "" : " of ", user, " ended with code ",
+                            verdict.exit_code, verdict.reason.empty() ? "" : ": " + printable(verdict.reason, 1000)));
+}
+
+/// The process around a StandingService.
+class Process {
+public:
+    Process(const Flags& flags, const Configuration& configuration) : flags_{flags}, started_with_{configuration} {
+        UniqueFd port = activated_socket();
+        if (!port) port = open_port(configuration.listen, "--listen");
+        if (!configuration.state_dir.empty())
+            database_.emplace(loop_, configuration.state_dir, [this](const std::string& why) { note_trouble(why); });
+        std::vector<JournalEntry> saved = database_ ? database_->load() : std::vector<JournalEntry>{};
+        try {
+            service_ = std::make_unique<StandingService>(
+                loop_, std::move(port), journal(), std::move(saved),
+                [](const std::string& line) { log(LogLevel::warning, line); }, log_verdict);
+        } catch (const Failure& failure) {
+            if (database_) database_->refuse(cat("it is damaged (", failure.what(), ')'));
+            throw;
+        }
+        service_->configure(configuration.rules);
+
+        // Scripts read the ports from these lines, and take them as the sign that the daemon is ready.
+        std::string lines = status() + '\n';
+        if (configuration.metrics_listen) {
+            UniqueFd socket = open_port(*configuration.metrics_listen, "--metrics-listen");
+            lines += cat("metrics on ", local_address(socket.get()).text(), '\n');
+            http_.emplace(loop_, std::move(socket), [this] {
+                return HttpPages{describe_metrics(*service_, journal()),
+                                 database_ ? database_->journal().trouble() : ""};
+            });
+        }
+        write_all(STDOUT_FILENO, lines);
+        Supervisor::ready(status());
+    }
+
+    void run() { loop_.run(); }
+
+private:
+    [[nodiscard]] Journal* journal() { return database_ ? &database_->journal() : nullptr; }
+    [[nodiscard]] std::string status() const { return "listening on " + service_->address().text(); }
+
+    void note_trouble(const std::string& why) const {
+        log(why.empty() ? LogLevel::info : LogLevel::error, why.empty() ? "the state is being saved again" : why);
+        Supervisor::status(why.empty() ? status() : why);
+    }
+
+    void react(int signal) {
+        if (signal == SIGHUP) {
+            reload();
+            return;
+        }
+        // Whatever has been acknowledged is on the disk already.
+        Supervisor::stopping();
+        loop_.stop();
+    }
+
+    void reload() {
+        Supervisor::reloading();
+        try {
+            const Configuration fresh = load_configuration(flags_);
+            set_log_format(fresh.log_format);
+            service_->configure(fresh.rules);
+            if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
+                fresh.state_dir != started_with_.state_dir)
+                log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
+            log(LogLevel::info, cat("reloaded, with ", count_of(std::ssize(fresh.rules.access.secrets), "key")));
+            Supervisor::ready(status());
+        } catch (const Failure& failure) {
+            const std::string text = cat("the reload failed, and the old settings and keys stay: ", failure.what());
+            log(LogLevel::error, text);
+            Supervisor::ready(text);
+        }
+    }
+
+    const Flags& flags_;
+    Configuration started_with_;
+    EventLoop loop_;
+    SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP}, [this](ReceivedSignal signal) { react(signal.number); }};
+    Supervisor supervisor_{loop_};
+    std::optional<Database> database_;
+    std::unique_ptr<StandingService> service_;
+    std::optional<HttpServer> http_;
+};
+
+int run(int argc, char** argv) {
+    CLI::App app{"The standing rendezvous daemon of dlaunch: job membership, a key-value store and barriers."};
+    Flags flags;
+    declare(app, flags);
+    bool check_only = false;
+    app.add_flag("--check-config", check_only, "Check the settings and the keys, and exit");
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : exit_code::bad_input;
+    }
+
+    ensure_standard_streams();
+    const Configuration configuration = load_configuration(flags);
+    if (check_only) {
+        write_all(STDOUT_FILENO, cat("the configuration is valid, with ",
+                                     count_of(std::ssize(configuration.rules.access.secrets), "key"), '\n'));
+        return 0;
+    }
+    raise_descriptor_limit();
+    ignore_signal(SIGPIPE);
+    ignore_signal(SIGXFSZ);
+    set_log_format(configuration.log_format);
+    Process{flags, configuration}.run();
+    return 0;
+}
+
+}  // namespace
+}  // namespace dlaunch
+
+int main(int argc, char** argv) {
+    return dlaunch::run_reporting_failure("rendezvousd", [&] { return dlaunch::run(argc, argv); });
+}

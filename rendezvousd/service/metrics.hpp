@@ -1,0 +1,10 @@
+#pragma once
+
+#include "rendezvousd/standing_service.hpp"
+
+namespace dlaunch {
+
+/// In Prometheus's text format. The only label that comes from outside is a key's name, whose letters need no escape.
+[[nodiscard]] std::string describe_metrics(StandingService& service, const Journal* journal);
+
+}  // namespace dlaunch
