@@ -94,8 +94,9 @@ void Lifecycle::settle_alone(TimePoint now) {
         if (likely_ && !stopping_ && !fenced_) stop_ranks({SIGTERM, shutdown_timeout_, false, true});
     } else if (stop_verdict_ || (likely_ && !worth_waiting)) {
         conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
-    } else if (round_ && step_.second == running && join_.members == 1 && !likely_ && !resilient_) {
-        conclude({});
+    } else if (succeeded_alone()) {
+        // Only the daemon's history is at stake, and that is not worth a long wait.
+        give_up_at_ = durable_ && !forgotten_ ? now + join_.heartbeat_timeout : now;
     } else if (forgotten_) {
         give_up();
     } else {
@@ -358,9 +359,15 @@ void Lifecycle::advance_to(TimePoint now) {
     }
 }
 
+bool Lifecycle::succeeded_alone() const {
+    return round_ && step_.second == running && join_.members == 1 && !likely_ && !resilient_;
+}
+
 void Lifecycle::give_up() {
     if (stop_verdict_ || likely_) {
         conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
+    } else if (succeeded_alone()) {
+        conclude({});
     } else if (round_ && step_.second == running) {
         conclude({exit_code::cannot_run, cat("the ranks on ", join_.host, " succeeded, but only ", daemon_name_,
                                              " knew about the others: ", dial_error_, "; see those nodes' output")});

@@ -106,6 +106,8 @@ private:
     void settle_alone(TimePoint now);
     void conclude(const Verdict& verdict) { abort(verdict, shutdown_timeout_); }
     void give_up();
+    /// For when its ranks have ended.
+    [[nodiscard]] bool succeeded_alone() const;
     [[nodiscard]] Verdict daemon_lost(const std::string& why) const;
     [[nodiscard]] std::string silence() const;
     [[nodiscard]] bool has_lease() const { return join_.heartbeat_timeout > Duration::zero(); }

@@ -120,7 +120,13 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         check_whole(round->second);
         if (round != rounds_.begin()) check_order(std::prev(round)->second, round->second);
     }
-    require(!should_succeed() || (verdict_ && verdict_->exit_code == 0),
+    // The only node of a job needs no daemon to know that it succeeded.
+    const auto is_sole_witness = [&](int node) {
+        return scenario_.terms.members == 1 && !rounds_.empty() && rounds_.rbegin()->second.completed.contains(node) &&
+               exits_.at(node).exit_code == 0;
+    };
+    const bool witnessed = std::ranges::any_of(exits_, [&](const auto& exit) { return is_sole_witness(exit.first); });
+    require(!should_succeed() || witnessed || (verdict_ && verdict_->exit_code == 0),
             "the job could have succeeded, but: ", verdict_ ? verdict_->reason : "it has no verdict");
 
     for (const auto& [node, exit] : exits_) {
@@ -128,11 +134,9 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         const bool took_part =
             std::ranges::any_of(rounds_, [at = node](const auto& round) { return round.second.started.contains(at); });
         const bool heard_all = took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon);
-        // The only node of a job needs no daemon to know that it succeeded.
-        const bool sole_witness =
-            scenario_.terms.members == 1 && took_part && rounds_.rbegin()->second.completed.contains(node);
-        require(agrees || !(exit.of_job || heard_all || exit.exit_code == 0) || (sole_witness && exit.exit_code == 0),
-                "node ", node, " exits ", exit.exit_code, " (", exit.reason, "), which is not the job's outcome");
+
+        require(agrees || !(exit.of_job || heard_all || exit.exit_code == 0) || is_sole_witness(node), "node ", node,
+                " exits ", exit.exit_code, " (", exit.reason, "), which is not the job's outcome");
     }
 }
 
