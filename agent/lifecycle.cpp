@@ -172,8 +172,8 @@ void Lifecycle::on(const Round& round, TimePoint now) {
 
 void Lifecycle::on(const Stop& stop, TimePoint /*now*/) {
     if (stop.attempt < step_.first) return;
-    if (!round_ || round_->attempt != stop.attempt) {
-        // The round never began here: this agent missed it, or had been told to stop.
+    if (!round_ || round_->attempt != stop.attempt || step_.second == idle) {
+        // This agent missed the round, had been told to stop, or has begun a new life since.
         reach_step(stop.attempt, running);
         answer(Ended{stop.attempt, join_.ranks});
     }

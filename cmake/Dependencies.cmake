@@ -9,8 +9,8 @@ find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 if(DLAUNCH_SERVICE)
   find_package(spdlog CONFIG REQUIRED)
   find_package(SQLite3 3.24 REQUIRED)
-  find_path(SYSTEMD_INCLUDE_DIR systemd/sd-daemon.h REQUIRED)
-  find_library(SYSTEMD_LIBRARY systemd REQUIRED)
+  find_path(SYSTEMD_INCLUDE_DIR systemd/sd-daemon.h)
+  find_library(SYSTEMD_LIBRARY systemd)
 endif()
 
 # Without these two, everything but the NCCL library and its programs is built.

@@ -31,7 +31,8 @@ struct ChooseJob {
     std::string identity;
 };
 
-/// A Query is answered with RankNews. After a StopRequest, the connection closes when the job has ended.
+/// A Query is answered with RankNews. When the job has ended after a StopRequest, a daemon sends EndOfCards,
+/// and a dlaunch exits.
 using ControlMessage = std::variant<JobCard, Query, RankNews, StopRequest, EndOfCards, ChooseJob>;
 
 [[nodiscard]] std::string encode_control(const ControlMessage& message);

@@ -46,6 +46,7 @@ set(CPACK_COMPONENTS_ALL main site)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS procps)  # The unit reloads with its kill.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openssh-client, elfutils, libhwloc15")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(file conffiles postinst prerm)

@@ -45,9 +45,15 @@ if(DLAUNCH_SERVICE)
     service/logging.cpp
     service/main.cpp
     service/metrics.cpp
-    service/systemd.cpp
   )
   target_link_libraries(rendezvousd PRIVATE
-    dlaunch_daemon CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json SQLite::SQLite3 "${SYSTEMD_LIBRARY}")
-  target_include_directories(rendezvousd SYSTEM PRIVATE "${SYSTEMD_INCLUDE_DIR}")
+    dlaunch_daemon CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json SQLite::SQLite3)
+  if(SYSTEMD_INCLUDE_DIR AND SYSTEMD_LIBRARY)
+    target_sources(rendezvousd PRIVATE service/systemd.cpp)
+    target_include_directories(rendezvousd SYSTEM PRIVATE "${SYSTEMD_INCLUDE_DIR}")
+    target_link_libraries(rendezvousd PRIVATE "${SYSTEMD_LIBRARY}")
+  else()
+    message(STATUS "Without libsystemd, rendezvousd cannot be run by its systemd units")
+    target_sources(rendezvousd PRIVATE service/without_systemd.cpp)
+  endif()
 endif()

@@ -100,7 +100,9 @@ void Daemon::join(LinkId id, Join join) {
         }
         // A finished job's id starts a new job.
         if (!hosted || (standing() && hosted->job.verdict())) {
-            if (std::string objection = objection_to_new_job(user); !objection.empty()) {
+            // A job that nobody has joined would have no deadline.
+            const std::string flaw = find_flaw(join);
+            if (std::string objection = flaw.empty() ? objection_to_new_job(user) : flaw; !objection.empty()) {
                 send(id, Verdict{exit_code::cannot_run, std::move(objection)});
                 return;
             }

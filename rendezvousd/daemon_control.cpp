@@ -39,7 +39,9 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
     const auto* request = std::get_if<StopRequest>(&message);
     if (hosted && query != nullptr) {
         hosted->job.answer(id, *query, Clock::now());
-    } else if (hosted && request != nullptr && !hosted->job.verdict()) {
+    } else if (hosted && request != nullptr && hosted->job.verdict()) {
+        connection.link->send(encode_control(EndOfCards{}));
+    } else if (hosted && request != nullptr) {
         connection.deadline.cancel();
         std::erase_if(hosted->stoppers, [&](LinkId other) { return other == id || !connections_.contains(other); });
         hosted->stoppers.push_back(id);

@@ -1,5 +1,6 @@
 // What a standing daemon remembers of its jobs: on the disk, and after their end.
 
+#include "common/control_messages.hpp"
 #include "rendezvousd/daemon.hpp"
 
 namespace dlaunch {
@@ -57,7 +58,7 @@ void Daemon::retire(const JobRef& hosted) {
     if (!standing()) return;
     for (const LinkId id : std::exchange(hosted->stoppers, {})) {
         when_saved([this, id] {
-            if (connections_.contains(id)) connections_.at(id).link->stream().sever("the job has ended");
+            if (connections_.contains(id)) connections_.at(id).link->send(encode_control(EndOfCards{}));
         });
     }
     UsersJobs& own = users_[hosted->user];

@@ -108,7 +108,7 @@ void Job::admit(LinkId link, Member member, TimePoint now) {
     liveness_.track(id, heartbeat_timeout, now);
     resilient_ |= terms().recovery.expects_losses() || roster_.size() > terms().members;
 
-    changed_ |= phase_ != Phase::gathering;
+    changed_ = true;
     if (phase_ != Phase::gathering)
         order(id,
               Standby{attempt_, true, !forming() && roster_.job_size().usable(roster_.size()) <= std::ssize(order_)});
@@ -279,7 +279,7 @@ void Job::remove(MemberId id, const Verdict& why, const JobMessage& last_word) {
         outbox_.push_back({*link, last_word});
     }
     const Join& join = roster_.at(id).join;
-    changed_ |= phase_ != Phase::gathering;
+    changed_ = true;
     if (phase_ != Phase::gathering) former_[join.agent] = {join.life, {why.exit_code, why.reason}};
     seat.lost = true;
     if (!seat.placement) seats_.erase(id);

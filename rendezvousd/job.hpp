@@ -52,7 +52,8 @@ public:
     void abandon(std::string_view why);
 
     /// Whether the record has changed since this was last asked. It must be saved before the outbox is sent.
-    [[nodiscard]] bool take_changed() { return std::exchange(changed_, false); }
+    /// A job that is still gathering is not worth saving: its agents simply join again.
+    [[nodiscard]] bool take_changed() { return phase_ != Phase::gathering && std::exchange(changed_, false); }
     [[nodiscard]] JobRecord record() const;
     [[nodiscard]] std::string describe_state() const;
     [[nodiscard]] Progress progress() const;

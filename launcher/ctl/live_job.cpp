@@ -109,8 +109,10 @@ void LiveJob::stop(bool kill) {
     if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
     const auto has_ended_within = [this](Duration patience) {
         const TimePoint deadline = Clock::now() + patience;
-        while (receive(deadline)) {
+        while (const auto message = receive(deadline)) {
+            if (std::holds_alternative<EndOfCards>(*message)) return true;
         }
+        if (closed_ && pid_ == 0) throw Failure{exit_code::cannot_run, cat(holder_, " hung up before the job had ended; see `dlaunchctl jobs`")};
         return closed_;
     };
     if (has_ended_within(2s)) return;

@@ -337,7 +337,8 @@ void World::happen(const Mishap& mishap) {
             if (mishap.kind == agent_killed) hang_up(number, true);
             break;
         case agent_freezes:
-            own.frozen_until = std::max(own.frozen_until, now_ + mishap.length);
+            // Making a freeze longer would let later events overtake those that wait for its end.
+            if (now_ > own.frozen_until + 1ms) own.frozen_until = now_ + mishap.length;
             break;
         case partition:
             own.cut_until = std::max(own.cut_until, now_ + mishap.length);
@@ -357,7 +358,7 @@ void World::happen(const Mishap& mishap) {
             kill_daemon(mishap.length);
             break;
         case daemon_freezes:
-            daemon_frozen_until_ = std::max(daemon_frozen_until_, now_ + mishap.length);
+            if (now_ > daemon_frozen_until_ + 1ms) daemon_frozen_until_ = now_ + mishap.length;
             break;
     }
 }
