@@ -189,7 +189,10 @@ void Agent::perform(const Standby& standby) {
     watch_.reset();
     prober_.reset();
     store_.reset();
-    if (standby.spare && !is_spare_) perform(action::Say{cat(this_host(), " waits as a spare")});
+    if (standby.spare && !is_spare_)
+        perform(action::Say{
+            cat(this_host(), " waits as a spare",
+                spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
     is_spare_ = standby.spare;
     progress_.between_rounds = true;
     if (has_run() && !is_spare_ && context_.on_progress) context_.on_progress(progress_);

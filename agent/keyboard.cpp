@@ -17,6 +17,7 @@ namespace {
 std::string read_piece() {
     std::array<char, 65536> buffer;  // NOLINT(*-member-init): filled by read.
     while (true) {
+        // NOLINTNEXTLINE(*BlockInCriticalSection): the caller has released its lock.
         const ssize_t got = ::read(STDIN_FILENO, buffer.data(), buffer.size());
         if (got >= 0) return {buffer.data(), static_cast<std::size_t>(got)};
         if (errno == EIO && !is_in_foreground()) {

@@ -91,7 +91,13 @@ void Lifecycle::settle_alone(TimePoint now) {
     // A daemon that comes back can restart the job, or at least tell the other nodes the cause.
     const bool worth_waiting = !forgotten_ && (fenced_ || (durable_ && round_));
     if (running_) {
-        if (likely_ && !stopping_ && !fenced_) stop_ranks({SIGTERM, shutdown_timeout_, false, true});
+        // Ranks that run into the end of their lease would take the news of the failure with them.
+        const auto is_own_failure = [](const JobMessage& message) {
+            const auto* failure = std::get_if<RankFailed>(&message);
+            return failure != nullptr && !failure->lost_peer;
+        };
+        if (likely_ && !stopping_ && (!fenced_ || std::ranges::any_of(journal_, is_own_failure)))
+            stop_ranks({SIGTERM, shutdown_timeout_, false, true});
     } else if (stop_verdict_ || (likely_ && !worth_waiting)) {
         conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
     } else if (succeeded_alone()) {

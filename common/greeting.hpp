@@ -18,7 +18,7 @@ inline constexpr std::size_t greeting_frame_limit = 64U << 10U;
 inline constexpr std::string_view plain_preamble = "DLCH";
 
 inline constexpr std::string_view key_refused_advice =
-    "the key was refused; give both ends the same --secret-file, or a daemon without keys --secret-file none";
+    "the key was refused: the other end has another, has none, or has revoked it; see --secret-file";
 
 enum class Service : int { store = 0, membership = 1, launcher = 2, probe = 3, control = 4 };
 

@@ -75,7 +75,8 @@ void read_option(std::span<const std::string>& rest, CommandLine& line) {
 
     const bool is_long = word.starts_with("--");
     const std::size_t equals = word.find('=');
-    const OptionInfo& option = is_long ? find_by_name(word.substr(0, equals).substr(2)) : find_by_letter(word);
+    const std::string name = is_long ? word.substr(0, equals).substr(2) : "";
+    const OptionInfo& option = is_long ? find_by_name(name) : find_by_letter(word);
     Setting setting{"1", cat("--", option.name)};
     if (is_long && equals != std::string::npos) {
         setting.value = word.substr(equals + 1);

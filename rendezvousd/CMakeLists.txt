@@ -47,7 +47,9 @@ if(DLAUNCH_SERVICE)
     service/metrics.cpp
   )
   target_link_libraries(rendezvousd PRIVATE
-    dlaunch_daemon CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json SQLite::SQLite3)
+    dlaunch_daemon CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json "${SQLite3_LIBRARIES}")
+  # Its target has another name in each generation of CMake.
+  target_include_directories(rendezvousd SYSTEM PRIVATE "${SQLite3_INCLUDE_DIRS}")
   if(SYSTEMD_INCLUDE_DIR AND SYSTEMD_LIBRARY)
     target_sources(rendezvousd PRIVATE service/systemd.cpp)
     target_include_directories(rendezvousd SYSTEM PRIVATE "${SYSTEMD_INCLUDE_DIR}")

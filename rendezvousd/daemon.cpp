@@ -12,6 +12,12 @@ constexpr Duration farewell_patience = 2s;
 constexpr std::size_t most_unsent_bytes = 32U << 20U;
 constexpr std::size_t longest_job_id = 1024;
 
+/// These need nothing on the disk, and must not wait for a slow one: a lease would run out.
+bool promises_nothing(const JobMessage& message) {
+    return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
+           std::holds_alternative<RankNews>(message);
+}
+
 std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : cat("job ", quote(id)); }
 
 }  // namespace
@@ -164,8 +170,7 @@ void Daemon::settle(const JobRef& hosted) {
     if (has_just_ended) hosted->ended_ms = wall_clock_ms();
     if (hosted->job.take_changed()) save(hosted);
     for (Envelope& envelope : hosted->job.take_outbox()) {
-        // A lease needs nothing on the disk, and must not run out for a slow one.
-        if (options_.journal == nullptr || std::holds_alternative<HeartbeatAck>(envelope.message)) {
+        if (options_.journal == nullptr || promises_nothing(envelope.message)) {
             send(envelope.link, envelope.message);
         } else {
             when_saved([this, held = std::move(envelope)] { send(held.link, held.message); });

@@ -39,6 +39,10 @@ void Daemon::when_saved(Callback callback) const {
 }
 
 bool Daemon::restore(const JournalEntry& entry) {
+    if (entry.kind == JournalEntry::Kind::last_job) {
+        last_serial_ = std::max(last_serial_, parse_integer(entry.bytes.value_or("")).value_or(0));
+        return true;
+    }
     const auto record = decode_record<HostedJobRecord>(entry.bytes.value_or(""));
     const auto serial = parse_integer(entry.name);
     if (!record || !serial || (!record->job.verdict && !find_flaw(record->job.terms).empty())) return false;
@@ -81,8 +85,10 @@ void Daemon::forget(Serial serial) {
     own.finished.erase(serial);
     if (const auto latest = own.by_id.find(hosted->id); latest != own.by_id.end() && latest->second == serial)
         own.by_id.erase(latest);
-    if (options_.journal != nullptr)
-        options_.journal->mark({JournalEntry::Kind::job, hosted->user, cat(serial)}, [] { return std::nullopt; });
+    if (options_.journal == nullptr) return;
+    options_.journal->mark({JournalEntry::Kind::job, hosted->user, cat(serial)}, [] { return std::nullopt; });
+    // Or its number could be given again.
+    options_.journal->mark({JournalEntry::Kind::last_job}, [this] { return cat(last_serial_); });
 }
 
 }  // namespace dlaunch

@@ -84,6 +84,16 @@ std::optional<Verdict> Job::objection_to(const Member& newcomer) const {
     if (phase_ == Phase::gathering) return std::nullopt;
 
     std::vector<const Member*> members = roster_.all();
+    // It would wait as a spare and exit 0, never having run.
+    const auto file = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+    const auto runs_the_same = [&](const Member* other) {
+        return file(other->join.program) == file(newcomer.join.program);
+    };
+    if (!members.empty() && std::ranges::none_of(members, runs_the_same)) {
+        return Verdict{exit_code::bad_input, cat(newcomer.name(), " is to run ", quote(newcomer.join.program),
+                                                 ", but the job of this id runs ", quote(terms().program),
+                                                 "; give each job its own --rdzv-id")};
+    }
     members.push_back(&newcomer);
     const std::string errors = describe_fatal(check_nodes(members), members);
     if (errors.empty()) return std::nullopt;
@@ -144,6 +154,7 @@ void Job::revive(MemberId id, int life, TimePoint now) {
 /// When to give up on a job of which nobody has been heard. Ranks that have no fence may run on for long.
 TimePoint Job::abandon_at() const {
     if (!liveness_.cut_off()) return never;
+    if (blame_.was_told_to_stop()) return liveness_.last_heard();
     return liveness_.last_heard() + terms().heartbeat_timeout +
            (fenced() || !ranks_run() ? terms().join_timeout : Duration{24h});
 }
@@ -330,7 +341,9 @@ TimePoint Job::next_deadline() const {
     return std::min({deadline, liveness_.next_deadline(), abandon_at()});
 }
 
-void Job::abandon(std::string_view why) { finish(loss_verdict("every node", why)); }
+void Job::abandon(std::string_view why) {
+    finish(blame_.was_told_to_stop() ? blame_.verdict() : loss_verdict("every node", why));
+}
 
 void Job::finish(Verdict verdict) {
     phase_ = Phase::finished;

@@ -1,5 +1,6 @@
 // The course of one attempt of a job, from an empty store to the last rank's end.
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/failure.hpp"
@@ -139,7 +140,9 @@ void Job::on(MemberId id, const RankFailed& failure, TimePoint now) {
     Seat& seat = seats_.at(id);
     // An agent on a new link repeats itself.
     if (std::ssize(seat.failed) == seat.ranks || !seat.failed.insert(failure.rank).second) return;
-    if (stopped_for_change_) {
+    const bool is_final =
+        !failure.lost_peer && std::ranges::count(terms().recovery.no_restart_on, failure.exit_code) > 0;
+    if (stopped_for_change_ && !is_final) {
         blame_.ranks_stopped(1);
         return;
     }

@@ -27,11 +27,12 @@ void NativeSession::receive(std::string_view body) {
     }
     if (const std::string flaw = find_flaw(*request); !flaw.empty()) {
         reply(request->id, refusal(flaw));
+    } else if (const StoreReply* earlier = service_.receipts().find(request->token)) {
+        reply(request->id, *earlier);
     } else if (const Journal* journal = service_.journal(); journal != nullptr && !journal->trouble().empty()) {
         link_->send(
             encode_store(StoreReply{.id = request->id, .status = StoreStatus::refused, .reason = journal->trouble()}));
-    } else if (const StoreReply* earlier = service_.receipts().find(request->token)) {
-        reply(request->id, *earlier);
+
     } else if (request->op == StoreOp::wait || request->op == StoreOp::barrier) {
         park(*request);
     } else if (request->op == StoreOp::cancel) {

@@ -14,6 +14,7 @@ constexpr Duration greeting_timeout = 10s;
 constexpr unsigned char tls_handshake_record = 0x16;
 /// A handshake under way holds several times the memory of a finished one.
 constexpr int most_handshakes = 512;
+constexpr int most_turns_per_address = 64;
 
 }  // namespace
 
@@ -36,7 +37,7 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
 
 void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());
-    int& unfinished = strangers_from_[route.peer.address];
+    int& unfinished = sources_[route.peer.address].strangers;
     if (unfinished >= handshake_limit_) {
         warn_(cat("dropped ", route.peer.text(), ": that address is at the limit of ", handshake_limit_,
                   " unfinished_handshakes"));
@@ -65,8 +66,10 @@ void Server::identify(StrangerRef stranger) {
     }
     stranger->first_byte.reset();
     if (got > 0 && first == tls_handshake_record && key_) {
-        stranger->tls = Stranger::Tls::queued;
-        handshake_queue_.splice(handshake_queue_.end(), strangers_, stranger);
+        Source& source = sources_.at(stranger->route.peer.address);
+        stranger->tls = Stranger::Tls::behind_its_own;
+        source.behind.splice(source.behind.end(), strangers_, stranger);
+        give_turns(source);
         start_handshakes();
         return;
     }
@@ -93,6 +96,13 @@ void Server::read_preamble(StrangerRef stranger) {
     }
 }
 
+void Server::give_turns(Source& source) {
+    for (; source.turns < most_turns_per_address && !source.behind.empty(); ++source.turns) {
+        source.behind.front().tls = Stranger::Tls::queued;
+        handshake_queue_.splice(handshake_queue_.end(), source.behind, source.behind.begin());
+    }
+}
+
 void Server::start_handshakes() {
     while (key_ && handshakes_ < most_handshakes && !handshake_queue_.empty()) {
         const auto stranger = handshake_queue_.begin();
@@ -107,7 +117,12 @@ void Server::await_hello(StrangerRef stranger, std::unique_ptr<Transport> transp
     stranger->link = std::make_unique<Link>(loop_, std::move(stranger->socket), std::move(transport));
     stranger->link->start(greeting_frame_limit,
                           {.frame = [this, stranger](std::string_view body) { dispatch(stranger, body); },
-                           .closed = [this, stranger](const Transfer&) { forget(stranger); }});
+                           .closed =
+                               [this, stranger](const Transfer& why) {
+                                   if (why.status == Transfer::Status::key_refused)
+                                       warn_(cat(this_host(), " refused the key of ", stranger->route.peer.text()));
+                                   forget(stranger);
+                               }});
 }
 
 void Server::dispatch(StrangerRef stranger, std::string_view body) {
@@ -136,9 +151,16 @@ void Server::expire(StrangerRef stranger) {
 }
 
 void Server::forget(StrangerRef stranger) {
-    if (stranger->tls == Stranger::Tls::shaking) --handshakes_;
-    if (--strangers_from_[stranger->route.peer.address] == 0) strangers_from_.erase(stranger->route.peer.address);
-    (stranger->tls == Stranger::Tls::queued ? handshake_queue_ : strangers_).erase(stranger);
+    using enum Stranger::Tls;
+    const auto entry = sources_.find(stranger->route.peer.address);
+    Source& source = entry->second;
+    const auto tls = stranger->tls;
+    if (tls == shaking) --handshakes_;
+    if (tls == shaking || tls == queued) --source.turns;
+    std::list<Stranger>& waiting = tls == queued ? handshake_queue_ : source.behind;
+    (tls == queued || tls == behind_its_own ? waiting : strangers_).erase(stranger);
+    give_turns(source);
+    if (--source.strangers == 0) sources_.erase(entry);
     start_handshakes();
 }
 

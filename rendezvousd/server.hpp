@@ -55,13 +55,22 @@ private:
         Timer deadline;
         Route route;
         std::string preamble;
-        enum class Tls { no, queued, shaking } tls = Tls::no;
+        enum class Tls { no, behind_its_own, queued, shaking } tls = Tls::no;
     };
     using StrangerRef = std::list<Stranger>::iterator;
+
+    /// The strangers from one address.
+    struct Source {
+        int strangers = 0;
+        /// Those that are queued or shaking. They are few, so that one host cannot take every turn.
+        int turns = 0;
+        std::list<Stranger> behind;
+    };
 
     void accept(UniqueFd socket);
     void identify(StrangerRef stranger);
     void read_preamble(StrangerRef stranger);
+    void give_turns(Source& source);
     void start_handshakes();
     void await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport);
     void dispatch(StrangerRef stranger, std::string_view body);
@@ -77,7 +86,7 @@ private:
     std::list<Stranger> handshake_queue_;
     int handshakes_ = 0;
     int handshake_limit_ = INT32_MAX;
-    std::map<Address, int> strangers_from_;
+    std::map<Address, Source> sources_;
     Listener listener_;
 };
 

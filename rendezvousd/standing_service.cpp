@@ -42,7 +42,7 @@ StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* j
 void StandingService::restore(std::vector<JournalEntry> saved) {
     using enum JournalEntry::Kind;
     for (JournalEntry& entry : saved) {
-        bool good = entry.kind == job && daemon_.restore(entry);
+        bool good = (entry.kind == job || entry.kind == last_job) && daemon_.restore(entry);
         // Limits that have been lowered since cost nothing that was stored.
         if (entry.kind >= value && entry.kind < job)
             good = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second.restore(entry);

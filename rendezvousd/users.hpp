@@ -13,6 +13,8 @@ struct Access {
     bool needs_key = false;
     /// A secret with no name is that user's too.
     std::vector<std::string> secrets;
+    /// Why each key that is left out was. One user's bad file must not keep another's from being revoked.
+    std::vector<std::string> refused_keys;
     std::set<std::string> administrators;
     /// Serve other hosts although no key is needed.
     bool insecure = false;

@@ -17,8 +17,10 @@ std::optional<DaemonAddress> DaemonAddress::find(const DaemonFlags& flags, const
     DaemonAddress address;
     address.endpoint_ = *endpoint;
     if (std::string secret = find_daemon_secret(setting(flags.secret_file, "DLAUNCH_SECRET_FILE"), environment);
-        !secret.empty())
+        !secret.empty()) {
+        address.user_ = name_in_secret(secret);
         address.key_.emplace(std::move(secret));
+    }
     return address;
 }
 

@@ -25,7 +25,11 @@ public:
     /// "rendezvousd at head:29400".
     [[nodiscard]] std::string name() const;
 
+    /// The name in the key.
+    [[nodiscard]] const std::string& user() const { return user_; }
+
 private:
+    std::string user_;
     Endpoint endpoint_;
     std::optional<Key> key_;
 };

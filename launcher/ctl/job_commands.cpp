@@ -13,11 +13,14 @@ constexpr int no_such_job = 1;
 
 bool has_ended(const LiveJob& job) { return job.card().verdict.has_value(); }
 
+bool is_named(const LiveJob& job, const std::string& name) {
+    return !name.empty() && (job.card().job_id == name || job.handle() == name);
+}
+
 LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::optional<DaemonAddress>& daemon) {
-    const auto is_named = [&](const LiveJob& job) { return job.card().job_id == name || job.handle() == name; };
-    const bool exact = !name.empty() && std::ranges::any_of(jobs, is_named);
-    std::erase_if(jobs,
-                  [&](const LiveJob& job) { return exact ? !is_named(job) : !job.card().job_id.starts_with(name); });
+    const bool exact = std::ranges::any_of(jobs, [&](const LiveJob& job) { return is_named(job, name); });
+    std::erase_if(
+        jobs, [&](const LiveJob& job) { return exact ? !is_named(job, name) : !job.card().job_id.starts_with(name); });
     if (name.empty() || !std::ranges::all_of(jobs, has_ended)) std::erase_if(jobs, has_ended);
     if (jobs.empty()) {
         throw Failure{
@@ -48,13 +51,19 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
         return command.json ? jobs_as_json(jobs) : jobs_as_text(jobs, daemon.has_value());
     }
 
+    if (command.name == "stop" && daemon) {
+        // An administrator stops another's job only by its whole name.
+        std::erase_if(
+            jobs, [&](const LiveJob& job) { return job.card().user != daemon->user() && !is_named(job, command.job); });
+    }
     LiveJob job = choose(std::move(jobs), command.job, daemon);
     if (command.name == "stop") {
         if (has_ended(job))
             throw Failure{no_such_job,
                           cat("job ", quote(job.card().job_id), " has already ", printable(job.card().state))};
         job.stop(command.kill);
-        return {};
+        return cat("stopped job ", printable(job.card().job_id), job.card().job_id.empty() ? "" : " ", '(',
+                   job.handle(), ")\n");
     }
     const RankNews news = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
     if (command.name == "status") return command.json ? status_as_json(job, news) : status_as_text(job, news);

@@ -13,7 +13,8 @@ namespace dlaunch {
 
 std::string run_keygen(const std::string& name, std::string output) {
     if (!is_valid_key_name(name))
-        reject_input("a key's name is 1 to 32 letters, digits, '_', '.' and '-', not ", quote(name));
+        reject_input("a key's name is 1 to 32 letters, digits, '_' and, after the first, '.' or '-'; not ",
+                     quote(name));
     if (output.empty()) {
         output = default_secret_file(current_environment());
         if (output.empty()) reject_input("HOME is not set; name the file with --output");

@@ -116,22 +116,30 @@ Settings gather_settings(const Flags& flags) {
     return settings;
 }
 
+std::string read_named_key(const std::string& folder, const std::string& file) {
+    const std::string path = cat(folder, '/', file);
+    if (!is_regular_file(path)) reject_input(quote(path), " is not a file");
+    std::string secret = read_secret_file(path);
+    // Whoever made the key chose the name in it, but the administrator names the file.
+    const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
+    if (expected.empty() || name_in_secret(secret) != expected) {
+        reject_input(quote(path), " does not hold a key named ", quote(expected),
+                     "; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key");
+    }
+    return secret;
+}
+
 void read_key_folder(const Value& value, Access& access) {
     const std::string folder = value.text("a folder");
     if (::access((folder + "/.").c_str(), R_OK) != 0)
         reject_input(value.origin, ": cannot read ", quote(folder), ": ", error_text(errno));
     for (const std::string& file : list_folder(folder)) {
-        if (!file.ends_with(".key") || file.starts_with('.')) continue;
-        const std::string path = cat(folder, '/', file);
-        if (!is_regular_file(path)) reject_input(quote(path), " is not a file");
-        const std::string secret = read_secret_file(path);
-        // Whoever made the key chose the name in it, but the administrator names the file.
-        const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
-        if (expected.empty() || name_in_secret(secret) != expected) {
-            reject_input(quote(path), " does not hold a key named ", quote(expected),
-                         "; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key");
+        try {
+            if (file.ends_with(".key") && !file.starts_with('.'))
+                access.secrets.push_back(read_named_key(folder, file));
+        } catch (const Failure& failure) {
+            access.refused_keys.emplace_back(failure.what());
         }
-        access.secrets.push_back(secret);
     }
 }
 
@@ -192,6 +200,7 @@ Configuration load_configuration(const Flags& flags) {
             if (!configuration.metrics_listen.emplace(value.endpoint()).port) value.reject("HOST:PORT");
         } else if (name == "state_dir") {
             configuration.state_dir = value.text();
+            if (is_regular_file(configuration.state_dir)) value.reject("a folder");
         } else if (name == "log_format") {
             constexpr std::array<std::string_view, 4> names{"auto", "text", "journal", "json"};
             const auto* found = std::ranges::find(names, value.text());

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <sqlite3.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/failure.hpp"
 #include "common/folder.hpp"
@@ -15,6 +15,12 @@ constexpr int schema_version = 1;
 /// "DLCH".
 constexpr int application_id = 0x444c4348;
 constexpr Duration retry_pause = 500ms;
+
+/// SQLite checks its own structure, but not what is stored in it.
+std::int64_t checksum(const JournalEntry& entry) {
+    return stable_hash(cat(static_cast<int>(entry.kind), ' ', entry.user, ' ', entry.name)) ^
+           stable_hash(entry.bytes.value_or(""));
+}
 
 struct SqlError : std::runtime_error {
     explicit SqlError(sqlite3* connection)
@@ -43,11 +49,14 @@ public:
         ::sqlite3_bind_int(statement_.get(), 1, static_cast<int>(entry.kind));
         bind(2, entry.user);
         bind(3, entry.name);
-        if (entry.bytes) bind(4, *entry.bytes);
+        if (entry.bytes) {
+            bind(4, *entry.bytes);
+            ::sqlite3_bind_int64(statement_.get(), 5, checksum(entry));
+        }
         step();
     }
 
-    [[nodiscard]] int number(int column) const { return ::sqlite3_column_int(statement_.get(), column); }
+    [[nodiscard]] std::int64_t number(int column) const { return ::sqlite3_column_int64(statement_.get(), column); }
 
     [[nodiscard]] std::string bytes(int column) const {
         const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement_.get(), column));
@@ -91,12 +100,17 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
     // It holds every user's data. SQLite gives its other files the same mode.
     if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
         throw_errno("open ", quote(path_), " on ", this_host());
+    const std::string count_path = folder + "/state.count";
+    const std::int64_t commits_before = parse_integer(trim(read_file(count_path).value_or(""))).value_or(0);
+    // SQLite would take that for a new database, and throw the log away.
+    if (read_file(path_, 1) == "" && (commits_before > 0 || !read_file(path_ + "-wal", 1).value_or("").empty()))
+        refuse("it is damaged (the file is empty)");
     sqlite3* opened = nullptr;
     const int result = ::sqlite3_open_v2(path_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
     connection_.reset(opened);
     try {
         if (result != SQLITE_OK) throw SqlError{opened};
-        prepare_file();
+        prepare_file(commits_before);
     } catch (const SqlError& error) {
         if (error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB)
             refuse(cat("it is damaged (", error.what(), ')'));
@@ -105,6 +119,8 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
                           error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
                                                     : cat(error.what(), "; check the disk"))};
     }
+    count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    if (!count_file_) throw_errno("open ", quote(count_path), " on ", this_host());
     thread_ = std::thread{[this, ring = doorbell_.button()] { write_batches(ring); }};
 }
 
@@ -118,12 +134,13 @@ Database::~Database() {
 }
 
 void Database::refuse(const std::string& why) const {
-    ::sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
+    if (connection_)
+        ::sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
     throw Failure{exit_code::cannot_run, cat("cannot use ", quote(path_), " on ", this_host(), ": ", why,
                                              ". It has not been changed. To start without it, move its folder aside")};
 }
 
-void Database::prepare_file() {
+void Database::prepare_file(std::int64_t commits_before) {
     sqlite3* const connection = connection_.get();
     // One that has just been killed may need a moment to let go.
     ::sqlite3_busy_timeout(connection, 2000);
@@ -139,6 +156,12 @@ void Database::prepare_file() {
     if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
         refuse(cat("it is damaged (", printable(finding), ')'));
 
+    if (!is_new) commits_ = parse_integer(run(connection, "SELECT count FROM commits")).value_or(0);
+    if (commits_ < commits_before) {
+        refuse(cat("it is damaged (its last ", commits_before - commits_,
+                   " commits are gone from state.db-wal; to go on with the rest, remove state.count)"));
+    }
+
     run(connection, "PRAGMA journal_mode = WAL");
     run(connection, "PRAGMA synchronous = FULL");
     run(connection, "PRAGMA journal_size_limit = 16777216");
@@ -146,7 +169,8 @@ void Database::prepare_file() {
     if (is_new) {
         run(connection,
             "CREATE TABLE entries (kind INTEGER NOT NULL, user BLOB NOT NULL, name BLOB NOT NULL, bytes BLOB NOT NULL, "
-            "PRIMARY KEY (kind, user, name))");
+            "checksum INTEGER NOT NULL, PRIMARY KEY (kind, user, name))");
+        run(connection, "CREATE TABLE commits AS SELECT 0 AS count");
         run(connection, cat("PRAGMA application_id = ", application_id));
         run(connection, cat("PRAGMA user_version = ", schema_version));
     }
@@ -156,23 +180,30 @@ void Database::prepare_file() {
 std::vector<JournalEntry> Database::load() {
     std::vector<JournalEntry> entries;
     try {
-        for (Statement all{connection_.get(), "SELECT kind, user, name, bytes FROM entries"}; all.step();)
+        for (Statement all{connection_.get(), "SELECT kind, user, name, bytes, checksum FROM entries"}; all.step();) {
             entries.push_back(
                 {static_cast<JournalEntry::Kind>(all.number(0)), all.bytes(1), all.bytes(2), all.bytes(3)});
+            if (checksum(entries.back()) != all.number(4))
+                refuse(cat("it is damaged (the entry ", quote(entries.back().name), " has changed)"));
+        }
     } catch (const SqlError& error) {
         refuse(cat("it is damaged (", error.what(), ')'));
     }
     return entries;
 }
 
-std::string Database::write(const std::vector<JournalEntry>& batch) const {
+std::string Database::write(const std::vector<JournalEntry>& batch) {
     sqlite3* const connection = connection_.get();
     try {
         run(connection, "BEGIN");
-        Statement put{connection, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)"};
+        Statement put{connection, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)"};
         Statement erase{connection, "DELETE FROM entries WHERE kind = ? AND user = ? AND name = ?"};
         for (const JournalEntry& entry : batch) (entry.bytes ? put : erase).run_with(entry);
+        run(connection, cat("UPDATE commits SET count = ", commits_ + 1));
         run(connection, "COMMIT");
+        // This may lag, after a power cut or on a full disk, and then only checks less.
+        const std::string count = cat(++commits_, '\n');
+        [[maybe_unused]] const ssize_t written = ::pwrite(count_file_.get(), count.data(), count.size(), 0);
         return {};
     } catch (const SqlError& error) {
         ::sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);

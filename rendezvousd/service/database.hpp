@@ -30,10 +30,10 @@ public:
     [[noreturn]] void refuse(const std::string& why) const;
 
 private:
-    void prepare_file();
+    void prepare_file(std::int64_t commits_before);
     void write_batches(const Callback& ring);
     /// Returns why it failed, or nothing.
-    [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch) const;
+    [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch);
     void collect();
 
     std::string path_;
@@ -41,6 +41,9 @@ private:
     std::function<void(const std::string&)> troubled_;
     Journal journal_;
     Doorbell doorbell_;
+    /// SQLite takes a damaged log for one that a crash cut short. This count, kept beside it too, tells them apart.
+    std::int64_t commits_ = 0;
+    UniqueFd count_file_;
 
     std::mutex mutex_;
     std::condition_variable changed_;

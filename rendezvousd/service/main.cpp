@@ -70,7 +70,7 @@ public:
             if (database_) database_->refuse(cat("it is damaged (", failure.what(), ')'));
             throw;
         }
-        service_->configure(configuration.rules);
+        apply(configuration.rules);
 
         // Scripts read the ports from these lines, and take them as the sign that the daemon is ready.
         std::string lines = status() + '\n';
@@ -92,6 +92,11 @@ private:
     [[nodiscard]] Journal* journal() { return database_ ? &database_->journal() : nullptr; }
     [[nodiscard]] std::string status() const { return "listening on " + service_->address().text(); }
 
+    void apply(const ServiceRules& rules) {
+        for (const std::string& why : rules.access.refused_keys) log(LogLevel::error, "a key is left out: " + why);
+        service_->configure(rules);
+    }
+
     void note_trouble(const std::string& why) const {
         log(why.empty() ? LogLevel::info : LogLevel::error, why.empty() ? "the state is being saved again" : why);
         Supervisor::status(why.empty() ? status() : why);
@@ -112,7 +117,7 @@ private:
         try {
             const Configuration fresh = load_configuration(flags_);
             set_log_format(fresh.log_format);
-            service_->configure(fresh.rules);
+            apply(fresh.rules);
             if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
                 fresh.state_dir != started_with_.state_dir)
                 log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
@@ -150,6 +155,8 @@ int run(int argc, char** argv) {
     ensure_standard_streams();
     const Configuration configuration = load_configuration(flags);
     if (check_only) {
+        const std::vector<std::string>& refused = configuration.rules.access.refused_keys;
+        if (!refused.empty()) reject_input(join(refused, "\n"));
         write_all(STDOUT_FILENO, cat("the configuration is valid, with ",
                                      count_of(std::ssize(configuration.rules.access.secrets), "key"), '\n'));
         return 0;

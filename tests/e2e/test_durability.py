@@ -210,10 +210,13 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
         filler.write(bytes(1 << 20))
 
     writer = Native(daemon.port)
-    writer.send(1, Native.SET, [b"new"], [b"x" * 100_000])
+    writer.send(1, Native.SET, [b"new"], [b"x" * 100_000], token=b"once")
     daemon.wait_for("error: .* cannot write .*state.db': database or disk is full")
     assert "disk is full" in run.ctl("kv", "get", "new", *flags, code=125).err
     assert "disk is full" in run.run(*flags, "true", code=125).err
+    assert ": running" in run.ctl("status", *flags).out
+    writer = Native(daemon.port)  # The write will be made, so its repetition must not be refused.
+    writer.send(1, Native.SET, [b"new"], [b"x" * 100_000], token=b"once")
     run.run("--hang-timeout", 3, "sleep", 600, code=124)
     assert is_alive(ranks[0].pid)
 
@@ -241,7 +244,7 @@ def execute(path, statement):
         (lambda path: overwrite(path, 0, b"not a database"), "it is damaged"),
         (lambda path: overwrite(path, 4096, b"\xff" * 64), "it is damaged"),
         (lambda path: os.truncate(path, 5000), "it is damaged"),
-        (lambda path: execute(path, "UPDATE entries SET bytes = x'00' WHERE kind = 3"), "cannot be read"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"hello", b"jello")), "'text' has changed"),
         (lambda path: execute(path, "PRAGMA user_version = 2"), "a later rendezvousd wrote it, in format 2"),
         (lambda path: execute(path, "PRAGMA application_id = 1"), "another program's"),
     ],
@@ -254,6 +257,48 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(run, spoil, message):
     before = path.read_bytes()
     assert message in run.spawn(RENDEZVOUSD, "--listen", "127.0.0.1:0", "--state-dir", "state").finish(125).err
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda folder: overwrite(folder / "state.db-wal", 0, b"XXXX"),
+        lambda folder: overwrite(folder / "state.db-wal", 60_000, b"XXXX"),
+        lambda folder: os.truncate(folder / "state.db", 0),
+    ],
+    ids=["header", "frame", "emptied"],
+)
+def test_a_damaged_log_is_not_taken_for_a_crash(run, spoil):
+    site, folder = Site(run), run.folder / "state"
+    client = Native(site.port)
+    for number in range(20):
+        client.ask(Native.SET, [b"%d" % number], [b"acknowledged"])
+    site.kill()
+    spoil(folder)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert "it is damaged" in run.spawn(RENDEZVOUSD, "--config", site.config, "--listen", site.address).finish(125).err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_listed_code_during_a_long_outage_still_ends_the_job(run):
+    site = Site(run)
+    peers, ranks = start_job(run, site, "--max-restarts", 1, "--no-restart-on", 3, "--heartbeat-timeout", 3)
+    site.kill()
+    os.kill(ranks[0].pid, signal.SIGALRM)
+    await_exit(ranks[1].pid)
+    site.start()
+    assert [peer.finish(3).out.count("running") for peer in peers] == [1, 1]
+
+
+def test_a_job_whose_nodes_went_during_the_outage_can_be_stopped(run):
+    site = Site(run)
+    job = run.start(*site.flags(), "--heartbeat-timeout", 1, *ATTEMPTS)
+    await_round([job], 1)
+    site.kill()
+    job.signal(signal.SIGKILL)
+    site.start()
+    run.ctl("stop", *site.flags())
+    assert site.jobs()[0]["exit_code"] == 143
 
 
 def test_two_daemons_never_share_a_state(run):

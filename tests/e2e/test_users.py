@@ -43,6 +43,11 @@ def test_the_daemon_refuses_a_key_that_is_open_or_claims_another_name(run, site)
     site.key("mallory").unlink()
     site.key("bob").chmod(0o644)
     assert "bob.key" in run.spawn(*check).finish(2).err
+    assert site.reload() == "reloaded, with 2 keys" and "a key is left out" in site.daemon.err
+    assert (
+        "the key was refused"
+        in run.ctl("jobs", *site.flags(), "--secret-file", run.secret("his", site.key("bob").read_text()), code=125).err
+    )
 
 
 def test_knowing_a_keys_name_and_id_is_not_enough(run, site):
@@ -69,6 +74,8 @@ def test_jobs_and_stored_keys_belong_to_a_name(run, site):
     assert "rank 0 in " in run.ctl("stacks", "same", *site.flags("alice")).out
 
     run.ctl("stop", "same", *site.flags("admin"), code=2)
+    run.ctl("stop", "sam", "--user", "alice", *site.flags("admin"), code=1)
+    assert "give each job its own --rdzv-id" in run.run(*site.flags("bob"), *flags[:6], "true", code=2).err
     run.ctl("stop", "same", "--user", "alice", *site.flags("admin"))
     assert "as admin" in jobs["alice"].finish(143).err
     let_finish(ranks["bob"])
@@ -130,13 +137,15 @@ def test_past_a_limit_the_refusal_names_it_and_others_are_unharmed(run, site):
 
 
 def test_one_address_cannot_hold_all_the_handshakes(run, site):
-    site.reload(limits={"unfinished_handshakes": 3})
-    idle = [socket.create_connection(("127.0.0.1", site.port), source_address=("127.0.0.2", 0)) for _ in range(3)]
+    site.reload(limits={"unfinished_handshakes": 600})
+    idle = [socket.create_connection(("127.0.0.1", site.port), source_address=("127.0.0.2", 0)) for _ in range(600)]
+    for connection in idle:
+        connection.sendall(b"\x16")
     with socket.socket() as extra:
         extra.bind(("127.0.0.2", 0))
         extra.connect_ex(("127.0.0.1", site.port))
-        site.daemon.wait_for("127.0.0.2.* the limit of 3 unfinished_handshakes")
-    run.run(*site.flags("bob"), "true")
+        site.daemon.wait_for("127.0.0.2.* the limit of 600 unfinished_handshakes")
+    run.ctl("jobs", *site.flags("bob"))
     for connection in idle:
         connection.close()
 
@@ -153,3 +162,9 @@ def test_history_survives_a_restart_and_expires(run, site):
     assert "already exited 1" in run.ctl("stop", "again", *site.flags("alice"), code=1).err
     site.reload(keep_finished="1s")
     await_condition(lambda: not site.jobs("alice"), "the jobs to expire")
+    run.ctl("kv", "set", "flushed", "", *site.flags("alice"))
+    site.kill()
+    site.settings["keep_finished"] = "1h"
+    site.start()
+    run.run(*site.flags("alice"), "true")
+    assert [job["handle"] for job in site.jobs("alice")] == ["#3"]
