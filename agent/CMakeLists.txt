@@ -9,6 +9,7 @@ add_library(dlaunch_agent STATIC
   control_port.cpp
   cpu_binding.cpp
   daemon_finder.cpp
+  descriptor_needs.cpp
   embedded_daemon.cpp
   error_file.cpp
   farewell.cpp

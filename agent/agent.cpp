@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "agent/descriptor_needs.hpp"
 #include "agent/library_network.hpp"
 #include "agent/mpi_programs.hpp"
 #include "agent/report.hpp"
@@ -164,6 +165,9 @@ void Agent::perform(const OpenStore& order) {
     store_.reset();
     try {
         EmbeddedDaemon* embedded = finder_.embedded();
+        require_descriptors({.own_ranks = survey_.ranks,
+                             .store_clients = spec_.hosted_store ? order.world_size : 0,
+                             .for_agents = embedded != nullptr ? embedded->daemon().links() - 1 : 0});
         store_.emplace(loop_, spec_, order, embedded != nullptr ? embedded->server() : nullptr,
                        [this](const std::string& line) { outlet_.say(line); });
         lifecycle_.answer(store_->opened());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/descriptor_needs.hpp"
 #include "common/failure.hpp"
 #include "common/interfaces.hpp"
 #include "common/random.hpp"
@@ -144,6 +145,14 @@ bool DaemonFinder::try_to_embed() {
 
 void DaemonFinder::use_embedded() {
     stop();
+    try {
+        // An elastic job may never reach its largest size.
+        const int members = spec_.recovery.elastic() ? spec_.recovery.least_members : spec_.members;
+        require_descriptors({.for_agents = members - 1});
+    } catch (const Failure& failure) {
+        handlers_.failed(failure.what(), DialFailure::refused);
+        return;
+    }
     if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), {});
 }
 

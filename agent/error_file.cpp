@@ -9,8 +9,9 @@ namespace dlaunch {
 
 std::optional<std::string> read_error_file(const std::string& path) {
     if (!is_regular_file(path)) return std::nullopt;
-    const Json json = Json::parse(read_file(path).value_or(""), nullptr, false);
-    const Json::json_pointer place{"/message/extraInfo/py_callstack"};
+    // Not Json, whose objects copy their values as they grow: a deep one would overflow the stack.
+    const auto json = nlohmann::json::parse(read_file(path).value_or(""), nullptr, false);
+    const nlohmann::json::json_pointer place{"/message/extraInfo/py_callstack"};
     if (!json.is_object() || !json.contains(place) || !json[place].is_string()) return std::nullopt;
     return json[place].get<std::string>();
 }

@@ -25,20 +25,11 @@ UniqueFd claim_port(std::uint16_t port) {
     return claim;
 }
 
-void check_descriptors(int world_size) {
-    const std::uint64_t needed = static_cast<std::uint64_t>(world_size) + 24;
-    if (descriptor_limit() >= needed) return;
-    throw Failure{exit_code::cannot_run,
-                  cat("the store of ", count_of(world_size, "rank"), " needs ", needed, " open files, but ",
-                      this_host(), " allows ", descriptor_limit(), "; raise `ulimit -Hn` there")};
-}
-
 }  // namespace
 
 RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& order, Server* daemon_server,
                      const Warn& warn)
     : warn_{throttled(warn)}, opened_{.attempt = order.attempt, .token = random_hex(16)}, store_{loop, warn_} {
-    if (spec.hosted_store) check_descriptors(order.world_size);
     if (daemon_server != nullptr && spec.hosted_store && spec.master_port == daemon_server->address().port) {
         server_ = daemon_server;
         opened_.loopback = Address::loopback().text();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "agent/cpu_binding.hpp"
+#include "agent/descriptor_needs.hpp"
 #include "agent/library_network.hpp"
 #include "agent/mpi_programs.hpp"
 #include "agent/node_health.hpp"
@@ -33,13 +34,6 @@ void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
     } else if (count.rule != gpus_else_one) {
         reject_input("--nproc-per-node gpu, but ", this_host(), " has no GPU for this job; give a number instead");
     }
-}
-
-void check_descriptors(int ranks) {
-    const std::uint64_t needed = 3 * static_cast<std::uint64_t>(ranks) + 28;
-    if (descriptor_limit() >= needed) return;
-    throw Failure{exit_code::cannot_run, cat(count_of(ranks, "rank"), " need ", needed, " open files, but ",
-                                             this_host(), " allows ", descriptor_limit(), "; raise `ulimit -Hn`")};
 }
 
 void bind_cpus(BindingPolicy::Cpus mode, const GpuGrant& node_grant, Survey& survey) {
@@ -128,7 +122,7 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
     try {
         survey.command = resolve_program(spec.program, survey.environment);
         survey_gpus(spec, survey);
-        check_descriptors(survey.ranks);
+        require_descriptors({.own_ranks = survey.ranks});
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
         check_interface_choices(survey.environment, survey.report);

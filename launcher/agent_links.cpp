@@ -16,6 +16,7 @@ AgentLinks::AgentLinks(EventLoop& loop, Outlet& outlet, std::vector<std::string>
       heartbeat_timeout_{heartbeat_timeout},
       handlers_{std::move(handlers)},
       beat_{loop} {
+    for (int node = 0; const std::string& host : hosts_) node_by_host_.emplace(host, node++);
     beat();
     outlet_.on_relief([this] {
         if (outlet_.congested(Channel::output) || outlet_.congested(Channel::errors)) return;
@@ -59,7 +60,8 @@ void AgentLinks::receive(RemoteRef agent, std::string_view body) {
 
 void AgentLinks::introduce(RemoteRef agent, const Present& present) {
     // srun starts all agents with one command, so they know their hosts but not their numbers.
-    const auto node = parse_integer(present.node).value_or(std::ranges::find(hosts_, present.node) - hosts_.begin());
+    const auto by_host = node_by_host_.find(present.node);
+    const auto node = parse_integer(present.node).value_or(by_host != node_by_host_.end() ? by_host->second : -1);
     const auto launch =
         node >= 0 && node < std::ssize(hosts_) ? handlers_.present(static_cast<int>(node), present) : std::nullopt;
     if (!launch) {

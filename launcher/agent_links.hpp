@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -60,6 +61,7 @@ private:
 
     Outlet& outlet_;
     std::vector<std::string> hosts_;
+    std::map<std::string, int> node_by_host_;
     Duration heartbeat_timeout_;
     Handlers handlers_;
     Timer beat_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "agent/control_port.hpp"
+#include "agent/descriptor_needs.hpp"
 #include "agent/embedded_daemon.hpp"
 #include "agent/farewell.hpp"
 #include "agent/job_signals.hpp"
@@ -23,6 +24,8 @@ namespace dlaunch {
 namespace {
 
 constexpr Duration first_count = 500ms;
+/// A count takes time in proportion to the job, so not every arrival gets its own.
+constexpr Duration count_interval = 100ms;
 constexpr Duration first_roll_call = 2s;
 constexpr Duration roll_call_interval = 5s;
 /// For an agent whose ranks have ended to send its last output, and for a starter to notice that it has exited.
@@ -78,7 +81,10 @@ public:
             input.ticket_file =
                 ticket_file_.emplace(briefing_.ticket(false), environment, briefing_.directory()).path();
         }
-        starters_.start(starter_commands(input), [this](const StarterCommand& command) {
+        std::vector<StarterCommand> commands = starter_commands(input);
+        const int links_per_agent = options.daemon ? 1 : 2;
+        require_descriptors({.for_agents = links_per_agent * std::ssize(plan.hosts) + std::ssize(commands)});
+        starters_.start(std::move(commands), [this](const StarterCommand& command) {
             return command.direct || !needs_ticket_file(plan_.starter) ? briefing_.ticket(command.direct) : "";
         });
         key_.prepare();  // While the starters are busy.
@@ -99,11 +105,12 @@ private:
             console_.show_count("", true);
             return;
         }
-        const bool too_early = now < std::min(started_ + first_count, join_deadline_);
-        roll_call_.at(std::min({too_early ? started_ + first_count : now + 1s,
-                                next_roll_call_ > now ? next_roll_call_ : never, join_deadline_}),
+        const bool too_early = now < std::min(next_count_, join_deadline_);
+        roll_call_.at(std::min({too_early ? next_count_ : now + 1s, next_roll_call_ > now ? next_roll_call_ : never,
+                                join_deadline_}),
                       [this] { call_roll(); });
         if (too_early) return;
+        next_count_ = now + count_interval;
 
         const std::set<int>& missing = attendance_.missing();
         const std::string words = starters_.latest_words();
@@ -269,6 +276,7 @@ private:
     std::optional<TicketFile> ticket_file_;
 
     TimePoint join_deadline_ = started_ + plan_.spec.join_timeout;
+    TimePoint next_count_ = started_ + first_count;
     TimePoint next_roll_call_ = started_ + first_roll_call;
     int input_node_ = 0;
     Progress progress_;

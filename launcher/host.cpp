@@ -24,4 +24,23 @@ bool is_same_host(const std::string& left, const std::string& right) {
     return a == b.substr(0, b.find('.')) || b == a.substr(0, a.find('.')) || a == b;
 }
 
+HostIndex::HostIndex(const std::vector<Host>& hosts) {
+    for (std::size_t place = 0; place < hosts.size(); ++place) {
+        const std::string name = lower_case(hosts[place].name);
+        by_name_.emplace(name, place);
+        by_name_without_domain_.emplace(name.substr(0, name.find('.')), place);
+    }
+}
+
+std::optional<std::size_t> HostIndex::find(std::string_view name) const {
+    const auto found = by_name_.find(lower_case(name));
+    return found == by_name_.end() ? std::nullopt : std::optional{found->second};
+}
+
+std::optional<std::size_t> HostIndex::find_same(std::string_view name) const {
+    if (const auto place = find(name)) return place;
+    const auto found = by_name_without_domain_.find(lower_case(name));
+    return found != by_name_without_domain_.end() ? found->second : find(name.substr(0, name.find('.')));
+}
+
 }  // namespace dlaunch

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -26,5 +27,19 @@ struct Host {
 
 /// Letter case aside, and where only one of them has a domain, that too.
 [[nodiscard]] bool is_same_host(const std::string& left, const std::string& right);
+
+/// Finds a host's position in a list of any length. Letter case does not count, and of equals the first wins.
+class HostIndex {
+public:
+    explicit HostIndex(const std::vector<Host>& hosts);
+
+    [[nodiscard]] std::optional<std::size_t> find(std::string_view name) const;
+    /// Failing that very name, one that `is_same_host`.
+    [[nodiscard]] std::optional<std::size_t> find_same(std::string_view name) const;
+
+private:
+    std::map<std::string, std::size_t> by_name_;
+    std::map<std::string, std::size_t> by_name_without_domain_;
+};
 
 }  // namespace dlaunch

@@ -14,28 +14,26 @@ namespace {
 using Selection = std::map<std::size_t, std::set<int>>;
 
 Selection parse_selection(const std::vector<Host>& hosts, const std::string& text, std::string_view flag) {
+    const HostIndex index{hosts};
     Selection selection;
     for (const std::string& item : split(text, '@')) {
-        const auto find = [&](std::string_view name) {
-            return std::ranges::find(hosts, lower_case(trim(name)),
-                                     [](const Host& host) { return lower_case(host.name); });
-        };
         // An IPv6 address has colons of its own.
-        const std::size_t colon = find(item) != hosts.end() ? std::string::npos : item.rfind(':');
-        const auto host = find(item.substr(0, colon));
-        if (host == hosts.end()) {
+        const std::size_t colon = index.find(trim(item)) ? std::string::npos : item.rfind(':');
+        const auto place = index.find(trim(item.substr(0, colon)));
+        if (!place) {
             reject_input(flag, " names ", quote(item.substr(0, colon)),
                          ", which is not among the hosts: ", list_some(names_of(hosts)));
         }
-        const auto [entry, is_new] = selection.try_emplace(static_cast<std::size_t>(host - hosts.begin()));
+        const auto [entry, is_new] = selection.try_emplace(*place);
         if (colon == std::string::npos) entry->second.clear();
         if (colon == std::string::npos || (!is_new && entry->second.empty())) continue;
 
-        const int slots = host->slots.value_or(most_ranks_per_member);
+        const Host& host = hosts[*place];
+        const int slots = host.slots.value_or(most_ranks_per_member);
         for (const std::string& piece : split(item.substr(colon + 1), ',')) {
             const auto slot = parse_integer(trim(piece));
             if (!slot || *slot < 0 || *slot >= slots) {
-                reject_input(flag, ": ", host->name, " has no slot ", quote(piece), "; its slots are 0 to ", slots - 1);
+                reject_input(flag, ": ", host.name, " has no slot ", quote(piece), "; its slots are 0 to ", slots - 1);
             }
             entry->second.insert(static_cast<int>(*slot));
         }

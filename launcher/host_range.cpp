@@ -18,12 +18,10 @@ public:
 
     void expand_into(std::vector<std::string>& hosts) {
         parse();
-        std::size_t count = 1;
-        for (const auto& group : groups_) count = std::min(count * group.size(), most_hosts + 1);
-        if (hosts.size() + count > most_hosts) fail(cat("a list may have at most ", most_hosts, " hosts"));
+        check_room(hosts.size() + count_);
 
         std::vector<std::size_t> choice(groups_.size());
-        for (std::size_t serial = 0; serial < count; ++serial) {
+        for (std::size_t serial = 0; serial < count_; ++serial) {
             // Slurm varies the last group fastest, and then the others from the left.
             std::size_t rest = serial;
             for (std::size_t step = 0; step < groups_.size(); ++step) {
@@ -44,6 +42,10 @@ private:
         reject_input(origin_, ": cannot read ", quote(item_), ": ", why);
     }
 
+    void check_room(std::size_t hosts) const {
+        if (hosts > most_hosts) fail(cat("a list may have at most ", most_hosts, " hosts"));
+    }
+
     void parse() {
         constexpr std::size_t most_groups = 16;
         for (std::string_view rest = item_;;) {
@@ -56,6 +58,7 @@ private:
             if (groups_.size() == most_groups) fail("it has too many brackets");
             groups_.emplace_back();
             for (const std::string& range : split(rest.substr(open + 1, close - open - 1), ',')) add_range(range);
+            count_ *= groups_.back().size();
             rest.remove_prefix(close + 1);
         }
     }
@@ -67,9 +70,8 @@ private:
         if (ends.size() > 2 || !first || !last || *first > *last) {
             fail(cat(quote(range), " is not a number or an ascending range such as 01-16"));
         }
-        if (*last - *first >= longest_range || groups_.back().size() > most_hosts) {
-            fail(cat("a range may have at most ", longest_range, " hosts"));
-        }
+        if (*last - *first >= longest_range) fail(cat("a range may have at most ", longest_range, " hosts"));
+        check_room(count_ * (groups_.back().size() + static_cast<std::size_t>(*last - *first) + 1));
         for (std::int64_t offset = 0; offset <= *last - *first; ++offset) {
             // The first number's width, leading zeros included, is the least width of all.
             const std::string digits = cat(*first + offset);
@@ -88,6 +90,8 @@ private:
     /// One more text than groups: they alternate.
     std::vector<std::string> texts_;
     std::vector<std::vector<std::string>> groups_;
+    /// The names that the finished groups make.
+    std::size_t count_ = 1;
 };
 
 }  // namespace

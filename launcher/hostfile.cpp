@@ -12,6 +12,8 @@ namespace dlaunch {
 namespace {
 
 constexpr std::size_t longest_line = 65536;
+/// As many as a file may have lines. A few ranges could otherwise keep the parser busy for minutes.
+constexpr std::size_t most_mentions = 2U << 20U;
 
 bool is_name(std::string_view text, std::string_view also_allowed) {
     return !text.empty() && !text.starts_with('-') && std::ranges::all_of(text, [&](char letter) {
@@ -85,6 +87,9 @@ void apply_attributes(const std::vector<std::string>& tokens, std::string_view o
 class HostCollector {
 public:
     void add(const Entry& entry, std::string_view origin) {
+        mentions_ += entry.names.size();
+        if (mentions_ > most_mentions)
+            reject_input(origin, ": hosts are named over ", most_mentions, " times in all; write HOST slots=N instead");
         for (const std::string& name : entry.names) {
             const auto [place, is_new] = places_.try_emplace({lower_case(name), entry.shared.port}, hosts_.size());
             if (is_new) {
@@ -111,6 +116,7 @@ public:
 
 private:
     std::vector<Host> hosts_;
+    std::size_t mentions_ = 0;
     std::map<std::pair<std::string, std::optional<int>>, std::size_t> places_;
 };
 

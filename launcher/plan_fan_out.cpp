@@ -24,15 +24,15 @@ void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocatio
                      " works only inside a job of its scheduler, and this is not one; ",
                      "submit the command as a job, or use --launcher ssh");
     }
+    const HostIndex index{allocation->hosts};
     for (Host& host : plan.hosts) {
-        const auto granted = std::ranges::find_if(
-            allocation->hosts, [&](const Host& other) { return is_same_host(host.name, other.name); });
-        if (granted == allocation->hosts.end()) {
+        const auto place = index.find_same(host.name);
+        if (!place) {
             reject_input(host.name, " is not in the allocation (", list_some(names_of(allocation->hosts)),
                          "); leave it out");
         }
-        host.name = granted->name;
-        host.scheduler_index = granted->scheduler_index;
+        host.name = allocation->hosts[*place].name;
+        host.scheduler_index = allocation->hosts[*place].scheduler_index;
     }
 }
 

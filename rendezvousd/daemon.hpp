@@ -41,6 +41,8 @@ public:
     /// Calls back when the other agents have heard the verdict, or have had their chance.
     void when_farewells_said(Callback done);
 
+    [[nodiscard]] int links() const { return static_cast<int>(connections_.size()); }
+
     // For a standing daemon.
     /// Takes a caller of the control service.
     void serve_control(Caller caller, const User& user);

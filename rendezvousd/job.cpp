@@ -14,7 +14,9 @@ namespace {
 
 constexpr Duration first_roll_call = 2s;
 constexpr Duration roll_call_interval = 5s;
-constexpr Duration count_interval = 250ms;
+
+/// Every agent hears each count, so a large job counts seldom.
+Duration count_interval(int agents) { return 250ms * (1 + agents / 256); }
 
 }  // namespace
 
@@ -108,7 +110,8 @@ void Job::admit(LinkId link, Member member, TimePoint now) {
             next_note_ = now + first_roll_call;
         }
         join_deadline_ = std::min(join_deadline_, now + member.join.join_timeout);
-        if (now > phase_began_ + first_roll_call) next_count_ = std::min(next_count_, now + count_interval);
+        if (now > phase_began_ + first_roll_call)
+            next_count_ = std::min(next_count_, now + count_interval(roster_.size()));
     }
     const Duration heartbeat_timeout = member.join.heartbeat_timeout;
     Seat seat{member.join.host, member.join.ranks, link};

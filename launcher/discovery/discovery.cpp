@@ -1,9 +1,9 @@
 #include "launcher/discovery/discovery.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include "common/failure.hpp"
+#include "common/job_messages.hpp"
 #include "launcher/hostfile.hpp"
 #include "launcher/text_file.hpp"
 
@@ -39,17 +39,14 @@ Allocation allocation_of(std::string scheduler, std::string evidence, const std:
     for (std::size_t index = 0; index < names.size(); ++index) {
         if (!seen.insert(lower_case(names[index])).second) continue;
         check_host_name(names[index], allocation.evidence);
+        if (allocation.hosts.size() == most_members)
+            reject_input(allocation.evidence, ": a job may have at most ", most_members, " hosts");
         allocation.hosts.push_back({.name = names[index], .scheduler_index = static_cast<int>(index)});
     }
     if (allocation.hosts.empty())
         reject_input(allocation.evidence, " names no host; use --hosts, or --standalone for this node alone");
 
-    auto own = std::ranges::find(allocation.hosts, own_host, &Host::name);
-    if (own == allocation.hosts.end()) {
-        own =
-            std::ranges::find_if(allocation.hosts, [&](const Host& host) { return is_same_host(host.name, own_host); });
-    }
-    if (own != allocation.hosts.end()) allocation.own_node = static_cast<int>(own - allocation.hosts.begin());
+    if (const auto own = HostIndex{allocation.hosts}.find_same(own_host)) allocation.own_node = static_cast<int>(*own);
     return allocation;
 }
 

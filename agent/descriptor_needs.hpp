@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+namespace dlaunch {
+
+/// What one process will hold open. Running out halfway would stall a job, so it is counted beforehand.
+struct DescriptorNeeds {
+    std::int64_t own_ranks = 0;
+    std::int64_t store_clients = 0;
+    /// Links and starters' pipes.
+    std::int64_t for_agents = 0;
+};
+
+/// Throws a Failure with the numbers if the limit on open files is too low.
+void require_descriptors(const DescriptorNeeds& needs);
+
+}  // namespace dlaunch

@@ -1,0 +1,116 @@
+"""Input past a limit is refused, by its name, within a cap on memory."""
+
+import sys
+
+import pytest
+
+from support.processes import DLAUNCH, HELLO, RENDEZVOUSD, SANITIZERS, free_port
+
+# A sanitizer reserves terabytes of addresses. The cap on CPU time stands for "quick" on a machine of any speed.
+CAPS = [] if SANITIZERS else ["prlimit", f"--as={256 << 20}", "--cpu=20"]
+STEP = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_PROCID": 0, "SLURM_STEP_NODELIST": "a"}
+GROUPS = {f"SLURM_JOB_NODELIST_HET_GROUP_{group}": f"g{group}n[1-65536]" for group in range(1000)}
+
+
+def refusal(run, *command, **options):
+    job = run.spawn(*CAPS, *command, **options).finish(2)
+    assert len(job.err) < 1000
+    return job.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--hosts", "n[1-99999999999]"], "a range may have at most 65536 hosts"),
+        (["--hosts", "n" + "[1-65536]" * 16], "at most 131072 hosts"),
+        (["--hosts", "n[" + "1-65536," * 10_000 + "1]"], "at most 131072 hosts"),
+        (["--hosts", "x" * 100_000 + "[1-65536]"], "at most 255 characters"),
+        (["--hosts", "n[1-65536]," * 10_000], "named over 2097152 times"),
+        (["--hosts", "n:1000000"], "from 1 to 4096"),
+        (["--nproc-per-node", 1_000_000], "from 1 to 4096"),
+        (["--launcher", "local", "--nnodes", 1_000_000], "from 1 to 131072"),
+        (["--hostfile", "/dev/zero"], "larger than 32 MiB"),
+        (["--env-file", "/dev/zero"], "larger than 32 MiB"),
+    ],
+    ids=range(10),
+)
+def test_options(run, arguments, message):
+    assert message in refusal(run, DLAUNCH, *arguments, HELLO)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"SLURM_JOB_NODELIST": "n[1-99999999999]"}, "a range may have at most 65536 hosts"),
+        ({"SLURM_JOB_NODELIST": "a", "SLURM_HET_SIZE": 1000, **GROUPS}, "at most 131072 hosts"),
+        ({**STEP, "SLURM_STEP_TASKS_PER_NODE": "1(x99999999999)"}, "SLURM_STEP_TASKS_PER_NODE should look like"),
+        ({"PBS_JOBID": 1, "PBS_NODEFILE": "/dev/zero"}, "larger than 32 MiB"),
+    ],
+    ids=range(4),
+)
+def test_scheduler_variables(run, env, message):
+    assert message in refusal(run, DLAUNCH, "--dry-run", HELLO, env=env)
+
+
+@pytest.mark.parametrize(
+    ("piece", "count", "message"),
+    [("x", 30_000_000, "longer than 65536 bytes"), ("\n", 30_000_000, "more than 2097152 lines")],
+)
+def test_a_hostfile_of_one_line_or_of_millions(run, piece, count, message):
+    assert message in refusal(run, DLAUNCH, "--hostfile", run.script("hosts", piece * count), HELLO)
+
+
+def test_a_gigabyte_hostfile(run):
+    with open(run.folder / "hosts", "wb") as sparse:
+        sparse.truncate(1 << 30)
+    assert "larger than 32 MiB" in refusal(run, DLAUNCH, "--hostfile", "hosts", HELLO)
+
+
+def test_a_deep_configuration(run):
+    path = run.script("deep.json", "[" * 500_000)
+    assert "nested too deeply" in refusal(run, RENDEZVOUSD, "--config", path, "--check-config")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    ["'[' * 400_000 + ']' * 400_000", "'{\"message\":' * 80_000 + '0' + '}' * 80_000", "'[' + '{},' * 300_000 + '0]'"],
+    ids=["arrays", "objects", "many"],
+)
+def test_an_error_file_is_read_whatever_else_it_holds(run, extra):
+    program = f"""
+import json, os
+trace = "Traceback (most recent call last):\\n  in main\\nValueError: the cause"
+with open(os.environ["TORCHELASTIC_ERROR_FILE"], "w") as file:
+    file.write('{{"x": ' + {extra} + ', "message": {{"extraInfo": {{"py_callstack": ' + json.dumps(trace) + '}}}}}}')
+exit(3)
+"""
+    assert "| ValueError: the cause" in run.run(sys.executable, "-c", program, code=3).err
+
+
+def test_the_longest_host_list_can_be_filtered(run):
+    names = "@".join(f"b{number}" for number in range(65536, 50000, -1))
+    job = run.spawn(*CAPS, DLAUNCH, "--dry-run", "--hosts", "a[1-65536],b[1-65536]", "--include", names, HELLO)
+    assert "b50001" in job.finish().out
+
+
+def few_files(run, limit, *arguments):
+    return run.spawn("prlimit", f"--nofile={limit}:{limit}", DLAUNCH, *arguments, "touch", "ran")
+
+
+def test_a_launcher_counts_its_descriptors_before_it_starts_an_agent(run):
+    job = few_files(run, 100, "--launcher", "local", "--nnodes", 50).finish(125)
+    assert "needs 178 open files (150 for the job's agents), but the hard limit is 100" in job.err
+
+
+def test_the_first_peer_counts_its_descriptors_before_it_waits_for_the_others(run):
+    job = few_files(run, 100, "--nnodes", 500, "--rdzv-endpoint", f"127.0.0.1:{free_port()}").finish(125)
+    assert "needs 527 open files (499 for the job's agents), but the hard limit is 100" in job.err
+
+
+def test_the_store_counts_its_descriptors_before_any_rank_starts(run):
+    port = free_port()
+    first = few_files(run, 100, "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port, "--node-rank", 0)
+    (second,) = run.peers(2, "--nproc-per-node", 200, "touch", "ran", port=port, ranks=[1])
+    for peer in (first, second):
+        assert "233 open files (201 for the store's clients, 1 for the job's agents, 3 for" in peer.finish(125).err
+    assert not (run.folder / "ran").exists()
