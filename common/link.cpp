@@ -15,6 +15,8 @@ void Link::start(std::size_t frame_limit, Handlers handlers) {
 
 std::size_t Link::split_frames(std::string_view bytes) {
     const auto witness = lifetime_.witness();
+    // One read can hold thousands of costly requests, and others' heartbeats must not wait for them all.
+    const TimePoint turn_ends = Clock::now() + 10ms;
     std::string_view rest = bytes;
     while (!witness.expired() && !stream_.paused()) {
         const auto handlers = handlers_;
@@ -22,6 +24,11 @@ std::size_t Link::split_frames(std::string_view bytes) {
             stream_.pause();
             handlers->closed({Transfer::Status::broken, 0,
                               cat("not dlaunch's protocol, or a message of over ", frame_limit_, " bytes")});
+            break;
+        }
+        if (!rest.empty() && rest.size() < bytes.size() && Clock::now() > turn_ends) {
+            stream_.pause();
+            stream_.resume();
             break;
         }
         const auto body = take_frame(rest);

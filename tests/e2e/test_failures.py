@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from support import wire
 from support.peers import LISTEN
 from support.processes import HELLO, await_exit, is_alive, parent_of
+from support.wire import NativeClient as Native
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 QUICK = ("--heartbeat-timeout", "2s")
@@ -174,6 +176,24 @@ def test_a_flood_of_output_to_a_stalled_reader_costs_no_heartbeat(run):
         assert sum(map(len, iter(lambda: reader.read(1 << 20), b""))) == 200_000_000
     for peer in peers:
         peer.finish()
+
+
+def test_a_flood_of_costly_requests_to_the_store_costs_no_heartbeat(run):
+    daemon = run.daemon()
+    flooder = Native(daemon.port)
+    for batch in range(20):
+        keys = [b"%d.%d" % (batch, number) for number in range(10_000)]
+        assert flooder.ask(Native.SET, keys, keys)["status"] == Native.OK
+    peers, ranks = start_daemon_peers(run, daemon, *LISTEN, "USR1=0")
+
+    flooder.connection.sendall(wire.frame(0, 0, Native.LIST, [b"x"]) * 8000)  # Each looks at every key.
+    assert flooder.reply()["values"] == []
+    assert Native(daemon.port).ask(Native.GET, [b"1.1"])["values"] == [b"1.1"]
+    outlast_a_lease(run)
+    for rank in ranks:
+        os.kill(rank, signal.SIGUSR1)
+    for peer in peers:
+        assert peer.finish().err == ""
 
 
 @pytest.mark.parametrize("frozen", ["agents", "launcher"])
