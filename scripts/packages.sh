@@ -42,16 +42,18 @@ test_packages=(catch2 python3-pytest tmux elfutils gdb git zsh man-db file dpkg-
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
     openmpi-bin libopenmpi-dev systemd prometheus)
-export build_packages test_packages cluster_packages
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
+export build_packages test_packages cluster_packages sanitizer_packages
 
-# build PRESET [CMAKE_OPTION...]: configure and build, with progress on standard error.
+# [only=TARGET] build PRESET [CMAKE_OPTION...]: configure and build, with progress on standard error.
 build() {
     local preset=$1 strict=OFF
     [[ -z ${CI:-} ]] || strict=ON
     (
         cd "$root" &&
             cmake --preset "$preset" --log-level=WARNING -DDLAUNCH_WERROR=$strict "${@:2}" >/dev/null &&
-            cmake --build --preset "$preset" --parallel "$(nproc)" | sed '/^ninja: no work to do/d'
+            cmake --build --preset "$preset" --target "${only:-all}" --parallel "$(nproc)" |
+            sed '/^ninja: no work to do/d'
     ) >&2
 }
 

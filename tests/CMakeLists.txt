@@ -2,6 +2,7 @@ find_package(Catch2 CONFIG REQUIRED)
 
 add_executable(dlaunch-unit-tests
   unit/main.cpp
+  unit/test_allocations.cpp
   unit/test_checks.cpp
   unit/test_cpu_binding.cpp
   unit/test_diagnosis.cpp
@@ -14,6 +15,7 @@ add_executable(dlaunch-unit-tests
   unit/test_recovery.cpp
   unit/test_store.cpp
   unit/test_store_client.cpp
+  unit/test_store_model.cpp
   unit/test_wire.cpp
 )
 target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher Catch2::Catch2)
@@ -21,6 +23,8 @@ target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher Catch2::Catch2
 target_compile_options(dlaunch-unit-tests PRIVATE -O0)
 add_test(NAME unit COMMAND dlaunch-unit-tests)
 
+add_subdirectory(bench)
+add_subdirectory(fuzz)
 add_subdirectory(simulation)
 
 add_library(nvml_stand_in MODULE programs/nvml_stand_in.cpp)

@@ -1,20 +1,21 @@
-"""How fast 32 ranks can log, beside mpiexec. Every run's output is checked. Prints Markdown."""
+"""How fast 32 ranks can log, beside mpiexec. Every run's output is checked."""
 
 import collections
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-DLAUNCH = str(Path(__file__).resolve().parents[2] / "build/bin/dlaunch")
+from programs import DLAUNCH
+from results import Comparison
+
 RANKS, LINES, TURNS = 32, 100_000, 7
 LINE = b"x" * 99 + b"\n"
 
 
-def measure(command: list[str], folder: Path) -> tuple[float, int]:
-    """MB/s, and how many lines did not arrive whole."""
+def log(command: list[str], folder: Path) -> tuple[float, int]:
+    """Seconds, and how many lines did not arrive whole."""
     (folder / "logs").mkdir()
     with (folder / "logs/stdout.log").open("wb") as console:
         start = time.perf_counter()
@@ -28,32 +29,28 @@ def measure(command: list[str], folder: Path) -> tuple[float, int]:
     if sum(line.count(b"x") * count for line, count in lines.items()) != RANKS * LINES * 99:
         raise SystemExit(f"{command[0]} lost output")
     whole = sum(count for line, count in lines.items() if line.rpartition(b"] ")[2] == LINE)
-    return RANKS * LINES * len(LINE) / seconds / 1e6, RANKS * LINES - whole
+    return seconds, RANKS * LINES - whole
 
 
-def main() -> None:
+def measure() -> list[Comparison]:
     one_node = [DLAUNCH, "--nproc-per-node", str(RANKS)]
     commands = {
-        "MPICH": ["mpiexec.mpich", "-n", str(RANKS)],
         "dlaunch": one_node,
+        "MPICH": ["mpiexec.mpich", "-n", str(RANKS)],
         "dlaunch `--label`": [*one_node, "--label"],
         "dlaunch, a file per rank": [*one_node, "--log-dir", "logs", "--redirects", "1"],
         "dlaunch, 4 agents over TLS": [DLAUNCH, "--launcher", "local", "--nnodes", "4", "--nproc-per-node", "8"],
     }
-    results: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
+    comparison = Comparison(f"{RANKS} ranks log {RANKS * LINES * len(LINE) // 10**6} MB", "ms", "MPICH")
+    most_broken = dict.fromkeys(commands, 0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "lines").write_bytes(LINE * LINES)
         for _ in range(TURNS):
             for title, command in commands.items():
-                results[title].append(measure(command, folder))
-
-    peer = statistics.median(speed for speed, _ in results["MPICH"])
-    print("| Launcher | Median, MB/s | Quartiles | Ratio | Most lines broken |\n|---|---|---|---|---|")
-    for title, runs in results.items():
-        low, median, high = statistics.quantiles(speed for speed, _ in runs)
-        print(f"| {title} | {median:.0f} | {low:.0f} to {high:.0f} | {median / peer:.2f} | {max(n for _, n in runs)} |")
-
-
-if __name__ == "__main__":
-    main()
+                seconds, broken = log(command, folder)
+                comparison.add(title, 1000 * seconds)
+                most_broken[title] = max(most_broken[title], broken)
+    breakers = [f"{title} up to {count:,}" for title, count in most_broken.items() if count]
+    comparison.note = f"Lines that did not arrive whole: {', '.join(breakers) or 'none'}."
+    return [comparison]

@@ -1,20 +1,19 @@
-"""Start and restart beside torchrun, with the same command lines. Prints Markdown."""
+"""Start and restart beside torchrun, with the same command lines."""
 
 import contextlib
 import os
 import select
 import signal
 import socket
-import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-DLAUNCH = str(Path(__file__).resolve().parents[2] / "build/bin/dlaunch")
-PYTHON = os.environ["DLAUNCH_TEST_PYTHON"]
-TORCHRUN = str(Path(PYTHON).with_name("torchrun"))
+from programs import DLAUNCH, PYTHON, TORCHRUN
+from results import Comparison
+
 TURNS = 7
 PATIENCE = 60
 TRIVIAL = "echo up $$; exec sleep 600"
@@ -83,37 +82,27 @@ def four_peers(launcher: str, script: str) -> list[list[str]]:
     ] * 4
 
 
-def main() -> None:
-    times: dict[str, dict[str, list[float]]] = {}
+def measure() -> list[Comparison]:
+    trivial = Comparison("Death to 4 x 8 trivial ranks running again", "ms", "torchrun")
+    start = Comparison("Start of 8 PyTorch ranks to an all-reduce", "ms", "torchrun")
+    restart = Comparison("Death to their next all-reduce", "ms", "torchrun")
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "all_reduce.py").write_text(ALL_REDUCE)
         Path(folder, "trivial").write_text(TRIVIAL)
         eight = ["--standalone", "--nproc-per-node=8", "--max-restarts=1", f"{folder}/all_reduce.py"]
         for _ in range(TURNS):
-            for name, launcher, more in (("torchrun", TORCHRUN, []), ("dlaunch", DLAUNCH, ["--preload=torch"])):
+            for name, launcher, more in (("dlaunch", DLAUNCH, ["--preload=torch"]), ("torchrun", TORCHRUN, [])):
                 try:
                     _, again = start_and_restart(four_peers(launcher, f"{folder}/trivial"), 32, folder)
-                    times.setdefault("Death to 4 x 8 trivial ranks running again", {}).setdefault(name, []).append(
-                        again
-                    )
+                    trivial.add(name, 1000 * again)
                     first, again = start_and_restart([[launcher, *more, *eight]], 8, folder)
-                    times.setdefault("Start of 8 ranks to their first all-reduce", {}).setdefault(name, []).append(
-                        first
-                    )
-                    times.setdefault("Death to their next all-reduce", {}).setdefault(name, []).append(again)
+                    start.add(name, 1000 * first)
+                    restart.add(name, 1000 * again)
                 except ChildProcessError:
                     if name == "dlaunch":
                         raise
                     failures += 1
-
-    print("| Workload | torchrun, ms | dlaunch, ms | Times faster |\n|---|---|---|---|")
-    for workload, by_launcher in times.items():
-        theirs, ours = ([1000 * s for s in statistics.quantiles(by_launcher[name])] for name in ("torchrun", "dlaunch"))
-        cells = [f"{median:.0f} ({low:.0f} to {high:.0f})" for low, median, high in (theirs, ours)]
-        print(f"| {workload} | {' | '.join(cells)} | {theirs[1] / ours[1]:.1f} |")
-    print(f"\ntorchrun did not recover in {failures} of {TURNS} turns, which are left out.")
-
-
-if __name__ == "__main__":
-    main()
+    if failures:
+        restart.note = f"torchrun did not recover in {failures} of {TURNS} turns, which are left out."
+    return [trivial, start, restart]

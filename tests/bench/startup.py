@@ -1,24 +1,26 @@
-"""Start-up time and idle memory of dlaunch beside its peers. Prints Markdown."""
+"""Whole launches of /bin/true, beside mpiexec and srun."""
 
+import contextlib
 import json
 import os
-import re
-import statistics
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-DLAUNCH = str(ROOT / "build/bin/dlaunch")
+from programs import DLAUNCH, ROOT
+from results import Comparison
+
 TESTCLUSTER = str(ROOT / "scripts/testcluster")
-HOSTS = ",".join(f"node0{number}:8" for number in range(1, 5))
+LOGIN = [TESTCLUSTER, "exec", "login"]
 # The commands take turns, so that a drift in the machine's speed falls on all alike.
 TURNS = 10
 
 
-def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) -> None:
+def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) -> Comparison:
     """The second command is the peer that the others are measured against."""
-    times: dict[str, list[float]] = {name: [] for name in commands}
+    comparison = Comparison(title, "ms", list(commands)[1])
     with tempfile.NamedTemporaryFile() as export:
         for _ in range(TURNS):
             options = ["--shell=none", "--style=none", "--warmup=1", f"--runs={runs}", f"--export-json={export.name}"]
@@ -28,57 +30,49 @@ def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) 
             if result.returncode != 0:
                 raise SystemExit(f"{title}: {result.stderr}")
             for name, measured in zip(commands, json.loads(Path(export.name).read_text())["results"], strict=True):
-                times[name] += measured["times"]
-
-    peer = statistics.median(list(times.values())[1])
-    for name, samples in times.items():
-        low, median, high = (1000 * seconds for seconds in statistics.quantiles(samples))
-        print(f"| {title} | {name} | {median:.1f} | {low:.1f} to {high:.1f} | {median / 1000 / peer:.2f} |", flush=True)
+                comparison.add(name, *(1000 * seconds for seconds in measured["times"]))
+    return comparison
 
 
-def idle_memory_mib() -> float:
-    """Resident memory of the agent and its keeper, shared pages counted in both."""
-    command = [DLAUNCH, "--nproc-per-node", "8", "sh", "-c", "echo $PPID; exec sleep 60"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
-        assert job.stdout
-        keeper = [int(job.stdout.readline()) for _ in range(8)][0]
-        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in (job.pid, keeper))
-        job.terminate()
-    return sum(map(int, re.findall(r"VmRSS:\s*(\d+)", statuses))) / 1024
+@contextlib.contextmanager
+def cluster(*options: str) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.environ["TESTCLUSTER_DIR"] = folder
+        subprocess.run([TESTCLUSTER, "up", *options], check=True, stdout=subprocess.DEVNULL)
+        try:
+            yield
+        finally:
+            subprocess.run([TESTCLUSTER, "down"], check=True)
 
 
-def compare_on_cluster() -> None:
-    login = [TESTCLUSTER, "exec", "login"]
+def over_ssh(nodes: int, ranks_each: int, runs: int) -> Comparison:
+    hosts = ",".join(f"node{number + 1:02}:{ranks_each}" for number in range(nodes))
     open_mpi = "mpirun.openmpi --allow-run-as-root --bind-to none --mca orte_tmpdir_base /dev/shm"
-    over_ssh = {
-        "dlaunch": f"{DLAUNCH} --hosts {HOSTS} /bin/true",
-        "MPICH": f"mpiexec.mpich -hosts {HOSTS} -n 32 /bin/true",
-        "Open MPI": f"{open_mpi} -H {HOSTS} -n 32 /bin/true",
+    commands = {
+        "dlaunch": f"{DLAUNCH} --hosts {hosts} /bin/true",
+        "MPICH": f"mpiexec.mpich -hosts {hosts} -n {nodes * ranks_each} /bin/true",
+        "Open MPI": f"{open_mpi} -H {hosts} -n {nodes * ranks_each} /bin/true",
     }
-    compare("4 x 8 over ssh", over_ssh, 4, login)
-    under_slurm = {
+    return compare(f"Start {nodes} x {ranks_each} ranks over ssh", commands, runs, LOGIN)
+
+
+def under_slurm() -> Comparison:
+    commands = {
         "dlaunch": f"{DLAUNCH} --nproc-per-node 8 /bin/true",
         "bare srun": "srun -n32 /bin/true",
         "srun dlaunch, a task per node": f"srun -n4 --ntasks-per-node=1 {DLAUNCH} --nproc-per-node 8 /bin/true",
         "srun dlaunch, a task per rank": f"srun -n32 {DLAUNCH} /bin/true",
     }
-    compare("4 x 8 under Slurm", under_slurm, 4, [*login, "salloc", "-N4", "--ntasks-per-node=8"])
+    return compare("Start 4 x 8 ranks under Slurm", commands, 4, [*LOGIN, "salloc", "-N4", "--ntasks-per-node=8"])
 
 
-def main() -> None:
-    print("| Workload | Launcher | Median, ms | Quartiles | Ratio |\n|---|---|---|---|---|")
+def measure() -> list[Comparison]:
     one_node = {"dlaunch": f"{DLAUNCH} --nproc-per-node 8 /bin/true", "MPICH": "mpiexec.mpich -n 8 /bin/true"}
-    compare("8 on one node", one_node, 50, [])
-    if os.geteuid() == 0:
-        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-            os.environ["TESTCLUSTER_DIR"] = folder
-            subprocess.run([TESTCLUSTER, "up", "4", "--slurm"], check=True, stdout=subprocess.DEVNULL)
-            try:
-                compare_on_cluster()
-            finally:
-                subprocess.run([TESTCLUSTER, "down"], check=True)
-    print(f"\nAgent and keeper beside 8 idle ranks: {idle_memory_mib():.1f} MiB")
-
-
-if __name__ == "__main__":
-    main()
+    comparisons = [compare("Start 8 ranks on one node", one_node, 50, [])]
+    if os.geteuid() != 0:
+        print("Launches on several hosts need root, and are left out.", file=sys.stderr)
+        return comparisons
+    with cluster("4", "--slurm"):
+        comparisons += [under_slurm(), over_ssh(4, 8, 8)]
+    with cluster("32"):
+        return [*comparisons, over_ssh(32, 8, 2)]

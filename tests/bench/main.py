@@ -1,0 +1,37 @@
+"""Runs the benchmarks, prints a table for each, and after a full run draws the chart."""
+
+import argparse
+
+import chart
+import idle
+import output
+import recovery
+import rendezvous
+import startup
+import store
+from programs import ROOT
+from results import Comparison, as_table
+
+BENCHMARKS = {module.__name__: module.measure for module in (startup, recovery, store, rendezvous, output, idle)}
+CHART = ROOT / "docs/benchmarks.svg"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    names = parser.parse_args().names
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+
+    charted: list[Comparison] = []
+    for name in names or BENCHMARKS:
+        comparisons = BENCHMARKS[name]()
+        print(f"## {name.capitalize()}\n\n{as_table(comparisons)}\n", flush=True)
+        charted += [comparison for comparison in comparisons if "dlaunch" in comparison.samples]
+    if not names:
+        CHART.write_text(chart.draw(charted))
+        print(f"The chart is in {CHART}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+// store-load PORT crowd|gather|adds: many clients of a TCPStore on loopback, in one thread. Checks every reply.
+// Prints the seconds that it took, and keeps its connections until its standard input ends.
+
+#include <unistd.h>
+
+#include <deque>
+#include <iostream>
+
+#include "common/failure.hpp"
+#include "common/random.hpp"
+#include "common/socket.hpp"
+#include "common/stream.hpp"
+#include "rendezvousd/torch_parser.hpp"
+
+namespace dlaunch {
+namespace {
+
+template <class Number>
+std::string wire(Number number) {
+    return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+std::string wire_text(const std::string& text) { return wire<std::uint64_t>(text.size()) + text; }
+
+/// One write, as PyTorch's client makes it, and the reply that it then waits for.
+struct Exchange {
+    std::string request;
+    std::string reply;
+    /// The reply is instead a sum, which no other may equal.
+    bool is_sum = false;
+};
+
+struct Workload {
+    int clients = 0;
+    int sums = 0;
+    /// By client and step; empty after the last.
+    std::function<std::optional<Exchange>(int, int)> script;
+};
+
+Workload workload_named(const std::string& name) {
+    const std::string fresh = random_hex(8);
+    const auto key = [fresh](const auto& suffix) { return wire_text(cat("/default_pg/", fresh, '/', suffix)); };
+    const auto value = [](int client) { return wire_text(cat(std::string(56, 'v'), 10'000'000 + client)); };
+    const auto publish = [=](int client) { return Exchange{wire(TorchOp::set) + key(client) + value(client)}; };
+    const std::string ready(1, '\0');
+
+    if (name == "crowd") {
+        constexpr int clients = 16'384;
+        return {clients, 0, [=](int client, int step) -> std::optional<Exchange> {
+                    if (step == 0) return publish(client);
+                    if (step > 1) return std::nullopt;
+                    return Exchange{wire(TorchOp::barrier) + key("barrier") + wire<std::int64_t>(clients), ready};
+                }};
+    }
+    if (name == "gather") {
+        constexpr int clients = 256;
+        return {clients, 0, [=](int client, int step) -> std::optional<Exchange> {
+                    if (step == 0) return publish(client);
+                    const int other = (step - 1) / 2;
+                    if (other == clients) return std::nullopt;
+                    // PyTorch's get is a wait and then a read.
+                    if (step % 2 == 1)
+                        return Exchange{wire(TorchOp::wait) + wire<std::uint64_t>(1) + key(other), ready};
+                    return Exchange{wire(TorchOp::get) + key(other), value(other)};
+                }};
+    }
+    if (name != "adds") reject_input("no workload is called ", quote(name));
+    constexpr int clients = 64;
+    constexpr int sums = 300'000;
+    const Exchange add{wire(TorchOp::add) + key("counter") + wire<std::int64_t>(1), wire<std::int64_t>(0), true};
+    return {clients, sums,
+            [=](int client, int step) { return step * clients + client < sums ? std::optional{add} : std::nullopt; }};
+}
+
+class Load {
+public:
+    Load(std::uint16_t port, Workload workload)
+        : port_{port}, workload_{std::move(workload)}, sums_seen_(static_cast<std::size_t>(workload_.sums)) {}
+    Load(const Load&) = delete;
+    Load& operator=(const Load&) = delete;
+    /// TIME_WAIT would leave the next run short of ports.
+    ~Load() {
+        for (const Client& client : clients_) reset_on_close(client.stream.socket());
+    }
+
+    void run() {
+        // Few enough for any backlog, so that no SYN is dropped.
+        for (int connecting = 0; connecting < 100; ++connecting) connect_next();
+        loop_.run();
+    }
+
+private:
+    struct Client {
+        Client(EventLoop& loop, UniqueFd socket, int its_number)
+            : stream{loop, std::move(socket)}, number{its_number} {}
+        Stream stream;
+        int number;
+        int step = 0;
+        Exchange awaited;
+    };
+
+    void connect_next() {
+        const int number = static_cast<int>(clients_.size());
+        if (number == workload_.clients) return;
+        UniqueFd socket = begin_connect({Address::loopback(), port_}, Address::parse(cat("127.0.1.", 1 + number % 64)));
+        if (!socket) throw_errno("connect client ", number);
+        Client& client = clients_.emplace_back(loop_, std::move(socket), number);
+        client.stream.start({.data = [this, &client](std::string_view bytes) { return hear(client, bytes); },
+                             .closed = [number](const Transfer& why) { reject_input(number, ": ", why.error); }});
+        client.stream.send(wire(TorchOp::validate) + wire<std::uint32_t>(0x3C85F7CE));
+        client.awaited = {wire(TorchOp::ping) + wire(number), wire(number)};
+        client.stream.send(client.awaited.request);
+    }
+
+    std::size_t hear(Client& client, std::string_view bytes) {
+        if (bytes.size() < client.awaited.reply.size()) return 0;
+        if (client.awaited.is_sum ? !is_new_sum(bytes) : bytes != client.awaited.reply)
+            reject_input("client ", client.number, " got a wrong reply at step ", client.step);
+        if (client.step == 0) connect_next();
+        advance(client);
+        return bytes.size();
+    }
+
+    void advance(Client& client) {
+        while (auto next = workload_.script(client.number, client.step++)) {
+            client.awaited = std::move(*next);
+            client.stream.send(client.awaited.request);
+            client.stream.flush();
+            if (!client.awaited.reply.empty()) return;
+        }
+        client.awaited = {};
+        if (++finished_ == workload_.clients) loop_.stop();
+    }
+
+    bool is_new_sum(std::string_view bytes) {
+        std::uint64_t sum = 0;
+        bytes.copy(reinterpret_cast<char*>(&sum), sizeof sum);
+        if (bytes.size() != sizeof sum || sum - 1 >= sums_seen_.size() || sums_seen_[sum - 1]) return false;
+        sums_seen_[sum - 1] = true;
+        return true;
+    }
+
+    std::uint16_t port_;
+    Workload workload_;
+    std::vector<bool> sums_seen_;
+    EventLoop loop_;
+    std::deque<Client> clients_;
+    int finished_ = 0;
+};
+
+int run(const std::vector<std::string>& arguments) {
+    const auto port = arguments.size() == 2 ? parse_integer(arguments[0]) : std::nullopt;
+    if (!port) reject_input("usage: store-load PORT crowd|gather|adds");
+    raise_descriptor_limit();
+    Load load{static_cast<std::uint16_t>(*port), workload_named(arguments[1])};
+    const TimePoint start = Clock::now();
+    load.run();
+    std::cout << std::chrono::duration<double>{Clock::now() - start}.count() << '\n' << std::flush;
+    return read_all(STDIN_FILENO, 1) ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace dlaunch
+
+int main(int argc, char** argv) {
+    return dlaunch::run_reporting_failure("store-load", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+}

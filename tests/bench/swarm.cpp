@@ -1,0 +1,219 @@
+// swarm DAEMON_ADDRESS PORT SECRET_FILE AGENTS: the agents of one job, in one thread, against a real rendezvousd.
+//
+// Each has the real Lifecycle, its own TLS link from its own address in 10.1.0.0/16, and the real check of the path to
+// the first node's store. Their GPUs and ranks are made up. Once every agent holds a Round, and those give each rank
+// out once, prints the seconds that it took and the bytes that the links carried; ends the job when its input ends.
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <deque>
+#include <iostream>
+
+#include "agent/lifecycle.hpp"
+#include "agent/prober.hpp"
+#include "agent/rank_store.hpp"
+#include "common/failure.hpp"
+#include "common/overloaded.hpp"
+#include "common/random.hpp"
+#include "common/version.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr int ranks_per_agent = 8;
+/// Both ends of a probe are in this process, which has too few descriptors for all at once.
+constexpr int most_probes = 256;
+/// One thread would otherwise keep the last callers waiting past their own deadline.
+constexpr int most_dialers = 1024;
+
+std::string address_of(int node) { return cat("10.1.", node / 250, '.', 1 + node % 250); }
+
+Join join_of(int node, int agents) {
+    const AgentSpec defaults;
+    Join join{.agent = random_hex(16),
+              .host = cat("node", node),
+              .pid = 4711,
+              .members = agents,
+              .node_rank = node,
+              .ranks = ranks_per_agent,
+              .role = defaults.role,
+              .heartbeat_timeout = defaults.heartbeat_timeout,
+              .join_timeout = defaults.join_timeout,
+              .addresses = {address_of(node)},
+              .library_addresses = {address_of(node), address_of(node)},
+              .report = {.version = std::string{version}, .gpus = ranks_per_agent},
+              .program = "train.py"};
+    for (int gpu = 0; gpu < ranks_per_agent; ++gpu) join.report.gpu_claims.push_back("GPU-" + random_hex(18));
+    for (const char* name : {"GPU model", "driver version", "working directory", "program"})
+        join.report.facts.push_back({name, std::string(24, 'v'), "make it the same on every node of the job"});
+    return join;
+}
+
+class Swarm {
+public:
+    Swarm(const SocketAddress& daemon, const std::string& secret, int agents)
+        : daemon_{daemon}, key_{secret}, agents_{agents}, holders_(static_cast<std::size_t>(agents)) {}
+
+    void gather() {
+        for (int dialers = 0; dialers < most_dialers; ++dialers) start_next();
+        loop_.run();
+    }
+
+    [[nodiscard]] std::uint64_t bytes_carried() const {
+        std::uint64_t bytes = 0;
+        for (const Node& node : nodes_) {
+            tcp_info info{};
+            socklen_t length = sizeof info;
+            if (::getsockopt(node.link->stream().socket(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0)
+                throw_errno("count a link's bytes");
+            bytes += info.tcpi_bytes_acked + info.tcpi_bytes_received;
+        }
+        return bytes;
+    }
+
+    void end_job() {
+        for (Node& node : nodes_) {
+            node.lifecycle.ranks_ended(0, Clock::now());
+            act(node);
+        }
+        loop_.run();
+    }
+
+private:
+    struct Node {
+        Node(EventLoop& loop, int its_number, int agents)
+            : number{its_number}, lifecycle{join_of(number, agents), "the daemon", 1s, Clock::now()}, clock{loop} {}
+        int number;
+        Lifecycle lifecycle;
+        Timer clock;
+        std::optional<Dialer> dialer;
+        std::optional<Prober> prober;
+        std::unique_ptr<Link> link;
+    };
+
+    void start_next() {
+        if (std::ssize(nodes_) < agents_) act(nodes_.emplace_back(loop_, static_cast<int>(nodes_.size()), agents_));
+    }
+
+    void act(Node& node) {
+        const Overloaded perform{[&](const action::Dial&) { dial(node); },
+                                 [&](action::Send& send) {
+                                     if (auto* join = std::get_if<Join>(&send.message))
+                                         join->report.clock_ms = wall_clock_ms();
+                                     node.link->send(encode_job(send.message));
+                                 },
+                                 [&](const OpenStore& order) { node.lifecycle.answer(open_store(order)); },
+                                 [&](const Probe& order) {
+                                     waiting_probes_.emplace_back(&node, order);
+                                     start_probes();
+                                 },
+                                 [&](const Round& round) { take(node, round.placement); },
+                                 [&](const action::Exit& exit) { leave(node, exit.verdict); },
+                                 [](const auto&) {}};
+        for (auto actions = node.lifecycle.take_actions(); !actions.empty(); actions = node.lifecycle.take_actions()) {
+            for (Action& action : actions) std::visit(perform, action);
+        }
+        node.clock.at(node.lifecycle.next_deadline(), [this, &node] {
+            node.lifecycle.advance_to(Clock::now());
+            act(node);
+        });
+    }
+
+    void dial(Node& node) {
+        if (node.link) reject_input("agent ", node.number, " gave up on its link");
+        DialPlan plan{{daemon_}, {.service = Service::membership, .job = job_}, key_};
+        plan.source = Address::parse(address_of(node.number));
+        node.dialer.emplace(loop_, std::move(plan), [this, &node](Dialed dialed) {
+            if (!dialed.link) reject_input("agent ", node.number, ": ", describe(dialed.errors));
+            node.link = std::move(dialed.link);
+            node.link->start(job_frame_limit,
+                             {.frame = [this, &node](std::string_view body) { hear(node, body); },
+                              .closed = [](const Transfer& why) { reject_input("lost the daemon: ", why.error); }});
+            node.lifecycle.connected(dialed.welcome, Clock::now());
+            act(node);
+            start_next();
+        });
+    }
+
+    void hear(Node& node, std::string_view body) {
+        const auto message = decode_job(body);
+        if (!message) reject_input("agent ", node.number, " got a message that it cannot read");
+        node.lifecycle.received(*message, Clock::now());
+        act(node);
+    }
+
+    StoreOpened open_store(const OpenStore& order) {
+        const auto warn = [](const std::string& line) { reject_input(line); };
+        return store_.emplace(loop_, AgentSpec{}, order, nullptr, warn).opened();
+    }
+
+    void start_probes() {
+        for (; probes_ < most_probes && !waiting_probes_.empty(); ++probes_, waiting_probes_.pop_front()) {
+            Node& node = *waiting_probes_.front().first;
+            node.prober.emplace(loop_, waiting_probes_.front().second, daemon_.address, Survey{},
+                                [this, &node](const Probed& probed) {
+                                    --probes_;
+                                    node.lifecycle.answer(probed);
+                                    act(node);
+                                    start_probes();
+                                });
+        }
+    }
+
+    void take(const Node& node, const Placement& placement) {
+        if (!node.prober || placement.world_size != agents_ * ranks_per_agent ||
+            placement.first_rank != node.number * ranks_per_agent || ++holders_.at(std::size_t(node.number)) > 1) {
+            reject_input("agent ", node.number, " got a wrong round");
+        }
+        if (++seated_ == agents_) loop_.stop();
+    }
+
+    void leave(Node& node, const Verdict& verdict) {
+        if (verdict.exit_code != 0) throw Failure{verdict.exit_code, verdict.reason};
+        reset_on_close(node.link->stream().socket());
+        node.link.reset();
+        if (--seated_ == 0) loop_.stop();
+    }
+
+    SocketAddress daemon_;
+    Key key_;
+    int agents_;
+    std::string job_ = random_hex(8);
+    std::vector<int> holders_;
+    EventLoop loop_;
+    std::optional<RankStore> store_;
+    std::deque<Node> nodes_;
+    std::deque<std::pair<Node*, Probe>> waiting_probes_;
+    int probes_ = 0;
+    int seated_ = 0;
+};
+
+int run(const std::vector<std::string>& arguments) {
+    const auto argument = [&](std::size_t index) { return arguments.size() == 4 ? arguments[index] : ""; };
+    const auto address = Address::parse(argument(0));
+    const auto port = parse_integer(argument(1));
+    const auto agents = parse_integer(argument(3));
+    if (!address || !port || !agents) reject_input("usage: swarm DAEMON_ADDRESS PORT SECRET_FILE AGENTS");
+    raise_descriptor_limit();
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    Swarm swarm{
+        {*address, static_cast<std::uint16_t>(*port)}, read_secret_file(argument(2)), static_cast<int>(*agents)};
+    const TimePoint start = Clock::now();
+    swarm.gather();
+    const std::chrono::duration<double> took = Clock::now() - start;
+    std::cout << took.count() << ' ' << swarm.bytes_carried() << '\n' << std::flush;
+    if (!read_all(STDIN_FILENO, 1)) return 1;
+    swarm.end_job();
+    return 0;
+}
+
+}  // namespace
+}  // namespace dlaunch
+
+int main(int argc, char** argv) {
+    return dlaunch::run_reporting_failure("swarm", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+}

@@ -1,0 +1,20 @@
+// The bytes of a hostfile, in any encoding.
+
+#include "launcher/hostfile.hpp"
+
+#include "common/job_messages.hpp"
+#include "launcher/text_file.hpp"
+#include "tests/fuzz/target.hpp"
+
+namespace dlaunch {
+
+void fuzz(std::string_view input) {
+    const MemoryFile file{input};
+    for (const Host& host : parse_hostfile(read_lines(file.path(), "hostfile"), "hostfile")) {
+        expect(!host.name.empty() && !host.name.starts_with('-') && !host.user.starts_with('-'),
+               "ssh cannot take a host for an option");
+        expect(host.slots.value_or(1) >= 1 && host.slots.value_or(1) <= most_ranks_per_member, "slots are in range");
+    }
+}
+
+}  // namespace dlaunch

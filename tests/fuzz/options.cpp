@@ -1,0 +1,26 @@
+// One argument a line. A first byte from 128 up stands for an option's name.
+
+#include "common/text.hpp"
+#include "launcher/dry_run.hpp"
+#include "launcher/option_table.hpp"
+#include "tests/fuzz/target.hpp"
+
+namespace dlaunch {
+
+void fuzz(std::string_view input) {
+    std::vector<std::string> arguments = split(input.substr(0, input.find('\0')), '\n');
+    for (std::string& argument : arguments) {
+        std::string_view rest = argument;
+        const unsigned first = take_byte(rest);
+        if (first >= 128)
+            argument = cat("--", option_table()[first % option_table().size()].name, rest.empty() ? "" : "=", rest);
+    }
+    arguments.emplace_back("train");
+    const Options options = interpret(read_command_line(arguments, {}), {});
+    if (!options.hostfile.empty()) return;  // It could be any file of this machine.
+    const Plan plan = make_plan(options, {.host = "a"}, nullptr);
+    expect(plan.spec.members >= 1, "the plan has a node");
+    expect(!plan_as_text(plan).empty() && !plan_as_json(plan).empty(), "the plan can be shown");
+}
+
+}  // namespace dlaunch
