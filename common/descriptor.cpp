@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -44,7 +45,10 @@ std::pair<UniqueFd, UniqueFd> make_socket_pair() {
     return {UniqueFd{ends[0]}, UniqueFd{ends[1]}};
 }
 
-void set_nonblocking(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
+void set_nonblocking(int fd) {
+    int on = 1;
+    ::ioctl(fd, FIONBIO, &on);
+}
 
 int write_all(int fd, std::string_view bytes, TimePoint deadline) {
     while (!bytes.empty()) {

@@ -1,109 +1,146 @@
 #include "common/event_loop.hpp"
 
-#include <utility>  // Boost 1.74's Asio forgets it.
+#include <sys/epoll.h>
 
-#include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/basic_stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
+#include <array>
+#include <map>
+#include <span>
+
+#include "common/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/socket.hpp"
 
 namespace dlaunch {
 
-namespace asio = boost::asio;
-using Executor = asio::io_context::executor_type;
+constexpr int events_per_turn = 128;
 
 struct EventLoop::State {
-    asio::io_context context{1};
+    UniqueFd epoll{::epoll_create1(EPOLL_CLOEXEC)};
+    std::multimap<TimePoint, Timer::State*> timers;
+    std::array<epoll_event, events_per_turn> events{};
+    /// Those of `events` that this turn has not finished with.
+    std::span<epoll_event> unserved;
+    bool stopped = false;
 };
 
-EventLoop::EventLoop() : state_{std::make_unique<State>()} {}
+struct Timer::State {
+    Callback callback;
+    /// Valid while there is a callback.
+    std::multimap<TimePoint, State*>::iterator place;
+};
+
+/// A callback nearly always asks for the same again, so the kernel is told of a lost interest only when it reports an
+/// event that nobody wants. A busy socket then costs no epoll_ctl at all.
+struct Watch::State {
+    State(EventLoop& its_loop, int its_fd) : loop{*its_loop.state_}, fd{its_fd}, always_ready{its_loop} {}
+
+    void update() {
+        const std::uint32_t wanted = (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U);
+        // A hang-up is reported whatever the mask is.
+        const int change = wanted == 0 ? EPOLL_CTL_DEL : (armed == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD);
+        epoll_event event{.events = wanted, .data = {.ptr = this}};
+        if (wanted == armed) return;
+        if (::epoll_ctl(loop.epoll.get(), change, fd, &event) == 0 || wanted == 0) {
+            armed = wanted;
+            return;
+        }
+        // epoll takes no regular file. For any other trouble, trying the descriptor is the best that can be done too.
+        always_ready.after(errno == EPERM ? 0ms : 10ms, [this] {
+            Callback callback = std::exchange(readable ? readable : writable, nullptr);
+            update();
+            if (callback) callback();
+        });
+    }
+
+    /// `event` loses its pointer if a callback destroys the watch.
+    void serve(const epoll_event& event) {
+        const bool can_read = (event.events & ~EPOLLOUT) != 0;
+        const bool can_write = (event.events & ~EPOLLIN) != 0;
+        if (((event.events & EPOLLIN) != 0 && !readable) || ((event.events & EPOLLOUT) != 0 && !writable) ||
+            (!readable && !writable)) {
+            update();
+        }
+        if (can_write && writable) std::exchange(writable, nullptr)();
+        if (event.data.ptr != nullptr && !loop.stopped && can_read && readable) std::exchange(readable, nullptr)();
+    }
+
+    EventLoop::State& loop;
+    int fd;
+    std::uint32_t armed = 0;
+    Callback readable;
+    Callback writable;
+    Timer always_ready;
+};
+
+EventLoop::EventLoop() : state_{std::make_unique<State>()} {
+    if (!state_->epoll) throw_errno("make an event loop on ", this_host());
+}
+
 EventLoop::~EventLoop() = default;
 
 void EventLoop::run() {
-    const auto keep_running = asio::make_work_guard(state_->context);
-    state_->context.run();
-    state_->context.restart();
+    State& loop = *state_;
+    while (!loop.stopped) {
+        const int timeout = poll_timeout(loop.timers.empty() ? never : loop.timers.begin()->first);
+        const int ready = ::epoll_wait(loop.epoll.get(), loop.events.data(), events_per_turn, timeout);
+        // After Ctrl-Z too, what has arrived is heard before any deadline counts as passed.
+        if (ready < 0) continue;
+        const TimePoint now = Clock::now();
+
+        loop.unserved = std::span{loop.events}.first(static_cast<std::size_t>(ready));
+        for (; !loop.unserved.empty() && !loop.stopped; loop.unserved = loop.unserved.subspan(1)) {
+            const epoll_event& event = loop.unserved.front();
+            if (event.data.ptr != nullptr) static_cast<Watch::State*>(event.data.ptr)->serve(event);
+        }
+        // A timer that is set meanwhile is later than `now`, and so cannot starve the descriptors.
+        while (!loop.stopped && !loop.timers.empty() && loop.timers.begin()->first <= now) {
+            std::exchange(loop.timers.extract(loop.timers.begin()).mapped()->callback, nullptr)();
+        }
+    }
+    loop.stopped = false;
 }
 
-void EventLoop::stop() { state_->context.stop(); }
+void EventLoop::stop() { state_->stopped = true; }
 
-struct Timer::State {
-    explicit State(const Executor& executor) : timer{executor} {}
+Timer::Timer(EventLoop& loop) : loop_{loop} {}
 
-    /// Asio cannot recall a completion that it has queued, so each one names the setting that it belongs to.
-    void fire(std::uint64_t for_setting) {
-        if (for_setting == setting) std::exchange(callback, nullptr)();
-    }
+Timer::~Timer() { cancel(); }
 
-    asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer;
-    Callback callback;
-    std::uint64_t setting = 0;
-};
-
-Timer::~Timer() { cancel(); }  // NOLINT(bugprone-exception-escape): cancelling a timer cannot fail.
-
-void Timer::replace(Callback callback) {
-    if (!state_) state_ = std::make_shared<State>(loop_.state_->context.get_executor());
+void Timer::at(TimePoint when, Callback callback) {
     cancel();
+    if (when == never) return;
+    if (!state_) state_ = std::make_unique<State>();
+    state_->place = loop_.state_->timers.emplace(std::max(when, Clock::now()), state_.get());
     state_->callback = std::move(callback);
 }
 
-void Timer::at(TimePoint when, Callback callback) {
-    if (when == never) {
-        cancel();
-        return;
-    }
-    replace(std::move(callback));
-    state_->timer.expires_at(when);
-    state_->timer.async_wait([state = state_, setting = state_->setting](auto /*error*/) { state->fire(setting); });
-}
-
-void Timer::soon(Callback callback) {
-    replace(std::move(callback));
-    asio::post(loop_.state_->context, [state = state_, setting = state_->setting] { state->fire(setting); });
-}
-
 void Timer::cancel() {
-    if (!state_) return;
-    ++state_->setting;
+    if (!pending()) return;
+    loop_.state_->timers.erase(state_->place);
     state_->callback = nullptr;
-    state_->timer.cancel();
 }
 
 bool Timer::pending() const { return state_ && state_->callback; }
 
-struct Watch::State : std::enable_shared_from_this<State> {
-    using Descriptor = asio::posix::basic_stream_descriptor<Executor>;
-
-    State(const Executor& executor, int fd) : descriptor{executor, fd} {}
-
-    void wait(Descriptor::wait_type event, Callback& slot, Callback callback) {
-        if (std::exchange(slot, std::move(callback))) return;  // The wait under way serves the new callback.
-        descriptor.async_wait(event, [keep = shared_from_this(), &slot](auto /*error*/) {
-            if (slot) std::exchange(slot, nullptr)();
-        });
-    }
-
-    Descriptor descriptor;
-    Callback readable;
-    Callback writable;
-};
-
-Watch::Watch(EventLoop& loop, int fd) : state_{std::make_shared<State>(loop.state_->context.get_executor(), fd)} {}
+Watch::Watch(EventLoop& loop, int fd) : state_{std::make_unique<State>(loop, fd)} { set_nonblocking(fd); }
 
 Watch::~Watch() {
     state_->readable = nullptr;
     state_->writable = nullptr;
-    state_->descriptor.release();
+    if (state_->armed != 0) ::epoll_ctl(state_->loop.epoll.get(), EPOLL_CTL_DEL, state_->fd, nullptr);
+    for (epoll_event& event : state_->loop.unserved) {
+        if (event.data.ptr == state_.get()) event.data.ptr = nullptr;
+    }
 }
 
 void Watch::when_readable(Callback callback) {
-    state_->wait(State::Descriptor::wait_read, state_->readable, std::move(callback));
+    state_->readable = std::move(callback);
+    if ((state_->armed & EPOLLIN) == 0) state_->update();
 }
 
 void Watch::when_writable(Callback callback) {
-    state_->wait(State::Descriptor::wait_write, state_->writable, std::move(callback));
+    state_->writable = std::move(callback);
+    if ((state_->armed & EPOLLOUT) == 0) state_->update();
 }
 
 }  // namespace dlaunch

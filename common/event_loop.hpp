@@ -9,7 +9,7 @@ namespace dlaunch {
 
 using Callback = std::function<void()>;
 
-/// The one place where Asio is included: its headers cost every file that sees them many seconds.
+/// Timers and readiness, on epoll itself: Asio would add a system call to each of the store's requests.
 ///
 /// A loop belongs to one thread, and must outlive its timers and watches. Those may be destroyed at
 /// any moment, even inside their own callback; nothing of theirs runs afterwards.
@@ -34,7 +34,7 @@ private:
 /// Holds at most one pending call; setting another replaces it.
 class Timer {
 public:
-    explicit Timer(EventLoop& loop) : loop_{loop} {}
+    explicit Timer(EventLoop& loop);
     ~Timer();
     Timer(const Timer&) = delete;
     Timer& operator=(const Timer&) = delete;
@@ -42,16 +42,15 @@ public:
     void at(TimePoint when, Callback callback);
     void after(Duration delay, Callback callback) { at(Clock::now() + delay, std::move(callback)); }
     /// Once the current callback has returned.
-    void soon(Callback callback);
+    void soon(Callback callback) { at({}, std::move(callback)); }
     void cancel();
     [[nodiscard]] bool pending() const;
 
 private:
+    friend class EventLoop;
     struct State;
-    void replace(Callback callback);
-
     EventLoop& loop_;
-    std::shared_ptr<State> state_;
+    std::unique_ptr<State> state_;
 };
 
 /// Calls back once per request when a descriptor is ready. Makes the descriptor non-blocking, does not
@@ -67,8 +66,9 @@ public:
     void when_writable(Callback callback);
 
 private:
+    friend class EventLoop;
     struct State;
-    std::shared_ptr<State> state_;
+    std::unique_ptr<State> state_;
 };
 
 /// Lets a method find out that a callback has destroyed its object.

@@ -89,6 +89,8 @@ void reset_on_close(int socket) {
     ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
+void accept_once_spoken(const UniqueFd& listener) { set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1); }
+
 Resolution resolve(const std::string& host) {
     if (const auto numeric = Address::parse(host)) return {{*numeric}, {}};
 

@@ -31,6 +31,8 @@ struct Route {
 
 /// Makes close() send a reset, which leaves no TIME_WAIT and does not read as a deliberate goodbye.
 void reset_on_close(int socket);
+/// Has the kernel hold a new connection back until its first bytes are there, or for a second.
+void accept_once_spoken(const UniqueFd& listener);
 
 struct Resolution {
     std::vector<Address> addresses;

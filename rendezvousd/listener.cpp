@@ -15,6 +15,7 @@ Listener::Listener(EventLoop& loop, UniqueFd socket, Warn warn, std::function<vo
       pause_{loop},
       warn_{std::move(warn)},
       accepted_{std::move(accepted)} {
+    accept_once_spoken(socket_);  // Every client speaks first, and this saves waking twice for it.
     listen();
 }
 

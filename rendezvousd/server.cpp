@@ -16,6 +16,13 @@ constexpr unsigned char tls_handshake_record = 0x16;
 constexpr int most_handshakes = 512;
 constexpr int most_turns_per_address = 64;
 
+/// If there is none, errno is EAGAIN for a connection that is still open.
+std::optional<unsigned char> peek_byte(const UniqueFd& socket) {
+    unsigned char first = 0;
+    errno = 0;
+    return ::recv(socket.get(), &first, 1, MSG_PEEK) > 0 ? std::optional{first} : std::nullopt;
+}
+
 }  // namespace
 
 std::unique_ptr<Link> Caller::welcome(const Welcome& answer) {
@@ -37,6 +44,11 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
 
 void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());
+    // The first byte is nearly always there, and PyTorch's clients need none of a stranger's bookkeeping.
+    if (const auto first = peek_byte(socket); first && TorchParser::may_start_with(*first)) {
+        if (torch_.admits && torch_.admits(route)) torch_.serve(std::move(socket));
+        return;
+    }
     int& unfinished = sources_[route.peer.address].strangers;
     if (unfinished >= handshake_limit_) {
         warn_(cat("dropped ", route.peer.text(), ": that address is at the limit of ", handshake_limit_,
@@ -54,18 +66,17 @@ void Server::accept(UniqueFd socket) {
 }
 
 void Server::identify(StrangerRef stranger) {
-    unsigned char first = 0;
-    const ssize_t got = ::recv(stranger->socket.get(), &first, 1, MSG_PEEK);
-    if (got < 0 && errno == EAGAIN) {
+    const auto first = peek_byte(stranger->socket);
+    if (!first && errno == EAGAIN) {
         stranger->first_byte->when_readable([this, stranger] { identify(stranger); });
         return;
     }
-    if (got > 0 && first == static_cast<unsigned char>(plain_preamble.front())) {
+    if (first == static_cast<unsigned char>(plain_preamble.front())) {
         read_preamble(stranger);
         return;
     }
     stranger->first_byte.reset();
-    if (got > 0 && first == tls_handshake_record && key_) {
+    if (first == tls_handshake_record && key_) {
         Source& source = sources_.at(stranger->route.peer.address);
         stranger->tls = Stranger::Tls::behind_its_own;
         source.behind.splice(source.behind.end(), strangers_, stranger);
@@ -73,10 +84,10 @@ void Server::identify(StrangerRef stranger) {
         start_handshakes();
         return;
     }
-    if (got > 0 && first == tls_handshake_record) {
+    if (first == tls_handshake_record) {
         // Anything that is not TLS tells the caller at once that its key is of no use here.
         (void)Transport{stranger->socket.get()}.write("dlaunch: this port has no key\n");
-    } else if (got > 0 && TorchParser::may_start_with(first) && torch_.admits && torch_.admits(stranger->route)) {
+    } else if (first && TorchParser::may_start_with(*first) && torch_.admits && torch_.admits(stranger->route)) {
         torch_.serve(std::move(stranger->socket));
     }
     forget(stranger);

@@ -40,8 +40,9 @@ std::size_t Store::cost_now(const std::string& key) const {
 }
 
 void Store::put(const std::string& key, std::string value) {
-    used_ = used_ - cost_now(key) + cost(key, value.size());
-    values_[key].swap(value);  // Assigning a short value would keep the long one's memory.
+    const auto [entry, is_new] = values_.try_emplace(key);
+    used_ = used_ - (is_new ? 0 : cost(key, entry->second.size())) + cost(key, value.size());
+    entry->second.swap(value);  // Assigning a short value would keep the long one's memory.
     note_change(key, false);
     satisfy_all(key_waiters_, key);
 }

@@ -135,6 +135,7 @@ bool TorchParser::read_count(std::string_view& bytes) {
         repeats = *count;
     }
     strings_wanted_ = repeats * layout.strings;
+    request_.strings.reserve(layout.strings);
     next_part_ = Part::fields;
     return true;
 }

@@ -52,6 +52,7 @@ std::string_view TorchSession::execute(TorchRequest& request) {
 
     Store& store = service_.store();
     std::vector<std::string>& strings = request.strings;
+    const auto all_exist = [&] { return std::ranges::all_of(strings, [&](auto& key) { return store.exists(key); }); };
     switch (request.op) {
         case TorchOp::validate:
             break;
@@ -74,11 +75,15 @@ std::string_view TorchSession::execute(TorchRequest& request) {
             return describe(sum.error);
         }
         case TorchOp::check:
-            reply_number(std::ranges::all_of(strings, [&](auto& key) { return store.exists(key); }) ? ready
-                                                                                                    : not_ready);
+            reply_number(all_exist() ? ready : not_ready);
             break;
         case TorchOp::wait:
-            store.wait(begin_wait(), strings);
+            // Every `get` of PyTorch's starts with a wait, which is seldom worth parking.
+            if (!wait_ && all_exist()) {
+                reply_number(ready);
+            } else {
+                store.wait(begin_wait(), strings);
+            }
             break;
         case TorchOp::barrier:
             return describe(store.wait_for_count(begin_wait(), strings[0], request.number));

@@ -42,13 +42,15 @@ Workload workload_named(const std::string& name) {
     const auto value = [](int client) { return wire_text(cat(std::string(56, 'v'), 10'000'000 + client)); };
     const auto publish = [=](int client) { return Exchange{wire(TorchOp::set) + key(client) + value(client)}; };
     const std::string ready(1, '\0');
+    const Exchange add{wire(TorchOp::add) + key("counter") + wire<std::int64_t>(1), wire<std::int64_t>(0), true};
 
     if (name == "crowd") {
         constexpr int clients = 16'384;
-        return {clients, 0, [=](int client, int step) -> std::optional<Exchange> {
-                    if (step == 0) return publish(client);
-                    if (step > 1) return std::nullopt;
-                    return Exchange{wire(TorchOp::barrier) + key("barrier") + wire<std::int64_t>(clients), ready};
+        const Exchange meet{wire(TorchOp::barrier) + key("barrier") + wire<std::int64_t>(clients), ready};
+        return {clients, clients, [=](int client, int step) -> std::optional<Exchange> {
+                    if (step == 0) return add;  // Each of PyTorch's clients counts itself in.
+                    if (step == 1) return publish(client);
+                    return step == 2 ? std::optional{meet} : std::nullopt;
                 }};
     }
     if (name == "gather") {
@@ -66,7 +68,6 @@ Workload workload_named(const std::string& name) {
     if (name != "adds") reject_input("no workload is called ", quote(name));
     constexpr int clients = 64;
     constexpr int sums = 300'000;
-    const Exchange add{wire(TorchOp::add) + key("counter") + wire<std::int64_t>(1), wire<std::int64_t>(0), true};
     return {clients, sums,
             [=](int client, int step) { return step * clients + client < sums ? std::optional{add} : std::nullopt; }};
 }
