@@ -155,13 +155,14 @@ void Key::prepare() const {
     SSL_CTX* context = SSL_CTX_new(TLS_method());
     state_->context.reset(context);
 
-    if (context == nullptr ||
-
-        SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+    if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
         SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
         state_->context.reset();
         throw_tls_error();
     }
+    // From 3.5 on, OpenSSL would add a costly post-quantum exchange, which a pre-shared key makes needless. Where a
+    // name is unknown, its own list stays.
+    SSL_CTX_set1_groups_list(context, "X25519:P-256");
     state_->admitted[state_->identity] = state_->digest = digest_of(state_->secret);
     SSL_CTX_set_app_data(context, state_.get());
     SSL_CTX_set_psk_client_callback(context, client_key);
