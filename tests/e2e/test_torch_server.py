@@ -35,7 +35,7 @@ def answer(connection, data):
 
 
 def dialogue(port, seed):
-    """Every reply. Keys have kinds, to keep clear of the defects in docs/protocol.md, which ours does not copy."""
+    """Every reply. Keys have kinds, to avoid the differences that docs/protocol.md lists."""
     dice = random.Random(seed)
 
     def key(*kinds):
