@@ -1,5 +1,6 @@
 """The CPU and memory of a job's store, beside PyTorch's own server. store_load.cpp makes the load."""
 
+import os
 import resource
 import subprocess
 from subprocess import PIPE
@@ -7,8 +8,10 @@ from subprocess import PIPE
 from programs import BIN, DLAUNCH, IN_OWN_NETWORK, PYTHON, cpu_seconds, in_network_of, memory_kib
 from results import Comparison
 
-TURNS = 7
+TURNS = 11
 CROWD = 16_384
+# Left to itself, the scheduler puts the two on one CPU in some runs and not in others.
+SERVER_CPU, LOAD_CPU = (str(choose(os.sched_getaffinity(0))) for choose in (min, max))
 PYTORCH = """
 import sys, torch.distributed as dist
 store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False, use_libuv=True)
@@ -26,12 +29,13 @@ WORKLOADS = {
 def serve(server_command: list[str], workload: str) -> tuple[float, int]:
     """The CPU seconds and KiB that a fresh server spends on it."""
     # With a resolver in reach, PyTorch's server would spend its time asking for each client's name.
-    command = [*IN_OWN_NETWORK, *server_command]
+    command = [*IN_OWN_NETWORK, "taskset", "-c", SERVER_CPU, *server_command]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         assert server.stdout
         port = server.stdout.readline().strip()
         cpu, memory = cpu_seconds(server.pid), memory_kib(server.pid)
-        load_command = [*in_network_of(server.pid), str(BIN / "for-tests/store-load"), port, workload]
+        beside = [*in_network_of(server.pid), "taskset", "-c", LOAD_CPU]
+        load_command = [*beside, str(BIN / "for-tests/store-load"), port, workload]
         with subprocess.Popen(load_command, stdin=PIPE, stdout=PIPE) as load:
             assert load.stdout
             if not load.stdout.readline():

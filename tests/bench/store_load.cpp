@@ -55,14 +55,16 @@ Workload workload_named(const std::string& name) {
     }
     if (name == "gather") {
         constexpr int clients = 256;
+        std::vector<Exchange> reads;
+        for (int other = 0; other < clients; ++other) {
+            // PyTorch's get is a wait and then a read.
+            reads.push_back({wire(TorchOp::wait) + wire<std::uint64_t>(1) + key(other), ready});
+            reads.push_back({wire(TorchOp::get) + key(other), value(other)});
+        }
         return {clients, 0, [=](int client, int step) -> std::optional<Exchange> {
                     if (step == 0) return publish(client);
-                    const int other = (step - 1) / 2;
-                    if (other == clients) return std::nullopt;
-                    // PyTorch's get is a wait and then a read.
-                    if (step % 2 == 1)
-                        return Exchange{wire(TorchOp::wait) + wire<std::uint64_t>(1) + key(other), ready};
-                    return Exchange{wire(TorchOp::get) + key(other), value(other)};
+                    if (step > std::ssize(reads)) return std::nullopt;
+                    return reads[static_cast<std::size_t>(step) - 1];
                 }};
     }
     if (name != "adds") reject_input("no workload is called ", quote(name));

@@ -56,7 +56,9 @@ Join join_of(int node, int agents) {
 class Swarm {
 public:
     Swarm(const SocketAddress& daemon, const std::string& secret, int agents)
-        : daemon_{daemon}, key_{secret}, agents_{agents}, holders_(static_cast<std::size_t>(agents)) {}
+        : daemon_{daemon}, key_{secret}, agents_{agents}, holders_(static_cast<std::size_t>(agents)) {
+        for (int node = 0; node < agents; ++node) nodes_.emplace_back(loop_, node, agents);
+    }
 
     void gather() {
         for (int dialers = 0; dialers < most_dialers; ++dialers) start_next();
@@ -96,7 +98,7 @@ private:
     };
 
     void start_next() {
-        if (std::ssize(nodes_) < agents_) act(nodes_.emplace_back(loop_, static_cast<int>(nodes_.size()), agents_));
+        if (started_ < nodes_.size()) act(nodes_[started_++]);
     }
 
     void act(Node& node) {
@@ -188,6 +190,7 @@ private:
     std::optional<RankStore> store_;
     std::deque<Node> nodes_;
     std::deque<std::pair<Node*, Probe>> waiting_probes_;
+    std::size_t started_ = 0;
     int probes_ = 0;
     int seated_ = 0;
 };
