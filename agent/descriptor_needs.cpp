@@ -18,8 +18,8 @@ void require_descriptors(const DescriptorNeeds& needs) {
     count(per_rank * needs.own_ranks, cat("its ", count_of(needs.own_ranks, "rank")));
     if (std::cmp_less_equal(total, descriptor_limit())) return;
     throw Failure{exit_code::cannot_run,
-                  cat(this_host(), " needs ", total, " open files (", join(uses, ", "),
-                      "), but the hard limit is ", descriptor_limit(), "; raise `ulimit -Hn` there")};
+                  cat(this_host(), " needs ", total, " open files (", join(uses, ", "), "), but the hard limit is ",
+                      descriptor_limit(), "; raise `ulimit -Hn` there")};
 }
 
 }  // namespace dlaunch

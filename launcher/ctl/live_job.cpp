@@ -112,7 +112,9 @@ void LiveJob::stop(bool kill) {
         while (const auto message = receive(deadline)) {
             if (std::holds_alternative<EndOfCards>(*message)) return true;
         }
-        if (closed_ && pid_ == 0) throw Failure{exit_code::cannot_run, cat(holder_, " hung up before the job had ended; see `dlaunchctl jobs`")};
+        if (closed_ && pid_ == 0)
+            throw Failure{exit_code::cannot_run,
+                          cat(holder_, " hung up before the job had ended; see `dlaunchctl jobs`")};
         return closed_;
     };
     if (has_ended_within(2s)) return;
