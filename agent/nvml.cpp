@@ -67,7 +67,7 @@ private:
     [[nodiscard]] Gpu examine(Handle handle) const {
         Gpu gpu{.uuid = text("nvmlDeviceGetUUID", handle), .model = text("nvmlDeviceGetName", handle)};
         PciInfo pci;
-        const int pci_status = library_.call("nvmlDeviceGetPciInfo_v3", handle, &pci);
+        const int pci_status = library_.call("nvmlDeviceGetPciInfo_v3", handle, static_cast<void*>(&pci));
         pci.bus_id.back() = '\0';
         gpu.bus_id = lower_case(pci.bus_id.data());
         // NVML pads the domain to eight digits, and sysfs to four.

@@ -36,17 +36,17 @@ struct Watch::State {
 
     void update() {
         const std::uint32_t wanted = (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U);
-        // A hang-up is reported whatever the mask is.
-        const int change = wanted == 0 ? EPOLL_CTL_DEL : (armed == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD);
-        epoll_event event{.events = wanted, .data = {.ptr = this}};
         if (wanted == armed) return;
+        int change = armed == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+        if (wanted == 0) change = EPOLL_CTL_DEL;  // A hang-up would be reported whatever the mask is.
+        epoll_event event{.events = wanted, .data = {.ptr = this}};
         if (::epoll_ctl(loop.epoll.get(), change, fd, &event) == 0 || wanted == 0) {
             armed = wanted;
             return;
         }
         // epoll takes no regular file. For any other trouble, trying the descriptor is the best that can be done too.
         always_ready.after(errno == EPERM ? 0ms : 10ms, [this] {
-            Callback callback = std::exchange(readable ? readable : writable, nullptr);
+            const Callback callback = std::exchange(readable ? readable : writable, nullptr);
             update();
             if (callback) callback();
         });

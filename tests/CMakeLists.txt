@@ -7,6 +7,7 @@ add_executable(dlaunch-unit-tests
   unit/test_cpu_binding.cpp
   unit/test_diagnosis.cpp
   unit/test_discovery.cpp
+  unit/test_event_loop.cpp
   unit/test_hosts.cpp
   unit/test_job.cpp
   unit/test_lifecycle.cpp

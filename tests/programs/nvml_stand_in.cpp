@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <bit>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
@@ -13,8 +14,11 @@
 
 namespace {
 
-using Handle = std::uintptr_t;
-constexpr Handle slices_from = 100;
+using Handle = void*;
+constexpr std::uintptr_t slices_from = 100;
+
+Handle handle_of(std::uintptr_t number) { return std::bit_cast<Handle>(number); }
+std::uintptr_t number_of(Handle handle) { return std::bit_cast<std::uintptr_t>(handle); }
 
 std::string setting(const char* name, const char* otherwise) {
     const char* value = std::getenv(name);
@@ -53,32 +57,33 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle* handle) {
-    *handle = index;
+    *handle = handle_of(index);
     if (gpus().at(index) == "lost") return 15;
     if (gpus().at(index) == "unknown") return 999;
     return gpus().at(index) == "denied" ? 4 : 0;
 }
 
 int nvmlDeviceGetUUID(Handle gpu, char* buffer, unsigned size) {
-    return give((gpu >= slices_from ? "MIG-" : "GPU-") + std::to_string(gpu) + setting("STAND_IN_SERIAL", "") + "-feed",
+    return give((number_of(gpu) >= slices_from ? "MIG-" : "GPU-") + std::to_string(number_of(gpu)) +
+                    setting("STAND_IN_SERIAL", "") + "-feed",
                 buffer, size);
 }
 
 int nvmlDeviceGetName(Handle gpu, char* buffer, unsigned size) {
-    return give(gpus().at(gpu) == "other" ? "Other" : "Stand-in", buffer, size);
+    return give(gpus().at(number_of(gpu)) == "other" ? "Other" : "Stand-in", buffer, size);
 }
 
-int nvmlDeviceGetPciInfo_v3(Handle gpu, char* info) {
-    return give("00000000:" + std::to_string(gpu + 1) + "B:00.0", info + 36, 32);
+int nvmlDeviceGetPciInfo_v3(Handle gpu, void* info) {
+    return give("00000000:" + std::to_string(number_of(gpu) + 1) + "B:00.0", static_cast<char*>(info) + 36, 32);
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Handle gpu, unsigned* count, void* /*processes*/) {
-    *count = gpus().at(gpu) == "busy" ? 1 : 0;
+    *count = gpus().at(number_of(gpu)) == "busy" ? 1 : 0;
     return *count > 0 ? 7 : 0;
 }
 
 int nvmlDeviceGetMigMode(Handle gpu, unsigned* current, unsigned* pending) {
-    *current = *pending = gpus().at(gpu) == "mig" ? 1 : 0;
+    *current = *pending = gpus().at(number_of(gpu)) == "mig" ? 1 : 0;
     return 0;
 }
 
@@ -88,7 +93,7 @@ int nvmlDeviceGetMaxMigDeviceCount(Handle /*gpu*/, unsigned* count) {
 }
 
 int nvmlDeviceGetMigDeviceHandleByIndex(Handle gpu, unsigned index, Handle* slice) {
-    *slice = slices_from + 10 * gpu + index;
+    *slice = handle_of(slices_from + 10 * number_of(gpu) + index);
     return index < 2 ? 0 : 6;
 }
 }
