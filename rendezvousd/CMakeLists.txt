@@ -38,6 +38,10 @@ add_library(dlaunch_daemon STATIC
 target_link_libraries(dlaunch_daemon PUBLIC dlaunch_common)
 
 if(DLAUNCH_SERVICE)
+  if(DLAUNCH_SANITIZERS STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC says that TSan cannot follow Asio's fences. That could cause a false report, but hides no race.
+    set_source_files_properties(service/http_server.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+  endif()
   add_executable(rendezvousd
     service/configuration.cpp
     service/database.cpp

@@ -109,7 +109,9 @@ def start_pair(peer, nnodes, *flags):
     first = peer(nnodes, *flags)
     first.wait_for("1 of")
     peers = [first, peer(nnodes, *flags)]
-    return peers, await_round(peers, 2)
+    ranks = await_round(peers, 2)
+    # Peers of one host are ordered by process id, and those wrap around.
+    return sorted(peers, key=lambda process: agents(ranks).index(process.pid)), ranks
 
 
 def test_the_count_stays_a_multiple(peer):
