@@ -18,6 +18,12 @@ constexpr Duration roll_call_interval = 5s;
 /// Every agent hears each count, so a large job counts seldom.
 Duration count_interval(int agents) { return 250ms * (1 + agents / 256); }
 
+std::string describe_slow_stop(const Verdict& cause, const std::string& hosts, bool was_told_to_stop) {
+    return cat(cause.reason, cause.account.stacks.empty() ? "" : "\n", cause.account.stacks,
+               "\nwaiting for the ranks on ", hosts, " to end; they are killed after --shutdown-timeout",
+               was_told_to_stop ? ", or at a second Ctrl-C" : "");
+}
+
 }  // namespace
 
 template <class Message>
@@ -325,11 +331,9 @@ void Job::advance_to(TimePoint now) {
     } else if (phase_ == Phase::running && now >= last_call_) {
         grow(now);
     } else if (phase_ == Phase::stopping && now >= next_note_) {
-        const Verdict cause = blame_.verdict();
-        announce(cat(stopped_for_change_ ? change_ : cause.reason, cause.account.stacks.empty() ? "" : "\n",
-                     cause.account.stacks, "\nwaiting for the ranks on ", describe_awaited(),
-                     " to end; they are killed after --shutdown-timeout",
-                     blame_.was_told_to_stop() ? ", or at a second Ctrl-C" : ""));
+        Verdict cause = blame_.verdict();
+        if (stopped_for_change_) cause.reason = change_;
+        announce(describe_slow_stop(cause, describe_awaited(), blame_.was_told_to_stop()));
         next_note_ = never;
     }
 }

@@ -172,7 +172,7 @@ void apply_rule(const std::string& name, const Value& value, ServiceRules& rules
         }
     } else if (name == "keep_finished") {
         const auto time = parse_duration(value.json.is_string() ? value.json.get<std::string>() : value.json.dump());
-        if (!time || *time < 1s) value.reject("a time such as \"30m\" or \"168h\", from a second to a year");
+        if (!time || *time < 1s) value.reject(R"(a time such as "30m" or "168h", from a second to a year)");
         rules.keep_finished = *time;
     } else if (name == "limits.connections") {
         rules.access.most_connections = value.count(INT32_MAX);
