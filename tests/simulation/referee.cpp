@@ -134,9 +134,10 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         const bool took_part =
             std::ranges::any_of(rounds_, [at = node](const auto& round) { return round.second.started.contains(at); });
         const bool heard_all = took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon);
+        const bool must_agree = exit.of_job || heard_all || exit.exit_code == 0;
 
-        require(agrees || !(exit.of_job || heard_all || exit.exit_code == 0) || is_sole_witness(node), "node ", node,
-                " exits ", exit.exit_code, " (", exit.reason, "), which is not the job's outcome");
+        require(agrees || !must_agree || is_sole_witness(node), "node ", node, " exits ", exit.exit_code, " (",
+                exit.reason, "), which is not the job's outcome");
     }
 }
 

@@ -40,27 +40,34 @@ public:
         switch (dice.below(9)) {
             case 0:
                 values_[key] = value;
-                return say(TorchOp::set, both, "", {.op = StoreOp::set, .keys = {key}, .values = {value}}, {});
+                say(TorchOp::set, both, "", {.op = StoreOp::set, .keys = {key}, .values = {value}}, {});
+                break;
             case 1:
                 values_[key] += value;
-                return say(TorchOp::append, both, "", {.op = StoreOp::append, .keys = {key}, .values = {value}}, {});
+                say(TorchOp::append, both, "", {.op = StoreOp::append, .keys = {key}, .values = {value}}, {});
+                break;
             case 2:
                 queues_[key].push_back(value);
-                return say(TorchOp::queue_push, both, "", {.op = StoreOp::queue_push, .keys = {key}, .values = {value}},
-                           {});
+                say(TorchOp::queue_push, both, "", {.op = StoreOp::queue_push, .keys = {key}, .values = {value}}, {});
+                break;
             case 3:
-                return pop(key);
+                pop(key);
+                break;
             case 4:
-                return add('n' + key, dice.below(2001) - 1000);
+                add('n' + key, dice.below(2001) - 1000);
+                break;
             case 5:
-                return compare_set(key,
-                                   dice.below(2) == 0 && values_.contains(key) ? std::string{values_[key]} : value);
+                compare_set(key, dice.below(2) == 0 && values_.contains(key) ? std::string{values_[key]} : value);
+                break;
             case 6:
-                return erase(key);
+                erase(key);
+                break;
             case 7:
-                return check(key);
+                check(key);
+                break;
             default:
-                return get(dice.below(2) == 0 ? key : 'n' + key);
+                get(dice.below(2) == 0 ? key : 'n' + key);
+                break;
         }
     }
 
@@ -137,7 +144,7 @@ std::string replies_to(std::string_view requests, bool native, Dice& dice) {
     const int longest_piece = 1 << dice.below(13);
     std::string replies;
     const Callback send_piece = [&] {
-        const auto size = static_cast<std::size_t>(1 + dice.below(longest_piece));
+        const auto size = 1 + static_cast<std::size_t>(dice.below(longest_piece));
         requests.remove_prefix(Transport{client.get()}.write(requests.substr(0, size)).bytes);
         if (requests.empty()) ::shutdown(client.get(), SHUT_WR);
         if (!requests.empty()) watch.when_writable(send_piece);
