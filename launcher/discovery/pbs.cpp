@@ -42,7 +42,7 @@ std::optional<TaskGroup> pbs_tasks(const Surroundings& around) {
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
 
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
-    TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", environment.at("PBS_TASKNUM"))};
+    TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = cat("pbs-", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM").value_or(0);
     if (const auto allocation = pbs_allocation(around)) {

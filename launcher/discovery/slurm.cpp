@@ -83,7 +83,7 @@ std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
         return lookup(environment, name).value_or(otherwise);
     };
 
-    TaskGroup tasks{.source = "slurm", .evidence = cat("SLURM_STEP_ID=", text("SLURM_STEP_ID"))};
+    TaskGroup tasks{.source = "slurm", .evidence = cat("SLURM_STEP_ID=", printable(text("SLURM_STEP_ID")))};
     // A requeued job keeps its id and numbers its steps from 0 again.
     tasks.job_id =
         cat("slurm-", text("SLURM_JOB_ID"), '.', text("SLURM_STEP_ID"), '.', text("SLURM_RESTART_COUNT", "0"));

@@ -74,7 +74,8 @@ dist.all_reduce(torch.ones(1))
 """,
     )
     job = run.run("--nnodes", 2, "--launcher", "local", "dies.py", code=42)
-    cause, rest = job.err.splitlines()[-2:]
+    # Without a resolver PyTorch prints a warning, which the report then quotes.
+    cause, rest = [line for line in job.err.splitlines() if not line.startswith("dlaunch:   |")][-2:]
     assert cause.startswith(f"dlaunch: rank 1 on {socket.gethostname()} ")
     assert rest == "dlaunch: 1 rank only lost a peer"
 
