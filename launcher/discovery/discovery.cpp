@@ -1,5 +1,6 @@
 #include "launcher/discovery/discovery.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "common/failure.hpp"
@@ -46,7 +47,12 @@ Allocation allocation_of(std::string scheduler, std::string evidence, const std:
     if (allocation.hosts.empty())
         reject_input(allocation.evidence, " names no host; use --hosts, or --standalone for this node alone");
 
-    if (const auto own = HostIndex{allocation.hosts}.find_same(own_host)) allocation.own_node = static_cast<int>(*own);
+    auto own = std::ranges::find(allocation.hosts, own_host, &Host::name);
+    if (own == allocation.hosts.end()) {
+        own =
+            std::ranges::find_if(allocation.hosts, [&](const Host& host) { return is_same_host(host.name, own_host); });
+    }
+    if (own != allocation.hosts.end()) allocation.own_node = static_cast<int>(own - allocation.hosts.begin());
     return allocation;
 }
 
