@@ -11,15 +11,10 @@
 #include "common/socket.hpp"
 #include "common/stream.hpp"
 #include "rendezvousd/torch_parser.hpp"
+#include "tests/support/torch_wire.hpp"
 
 namespace dlaunch {
 namespace {
-
-template <class Number>
-std::string wire(Number number) {
-    return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-std::string wire_text(const std::string& text) { return wire<std::uint64_t>(text.size()) + text; }
 
 /// One write, as PyTorch's client makes it, and the reply that it then waits for.
 struct Exchange {

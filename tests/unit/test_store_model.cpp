@@ -7,6 +7,7 @@
 
 #include "rendezvousd/store_service.hpp"
 #include "rendezvousd/torch_parser.hpp"
+#include "tests/support/torch_wire.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/dice.hpp"
 
@@ -14,12 +15,6 @@ using namespace dlaunch;
 using Strings = std::vector<std::string>;
 
 namespace {
-
-template <class Number>
-std::string wire(Number number) {
-    return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-std::string wire_text(const std::string& text) { return wire(text.size()) + text; }
 
 struct Dialogue {
     std::string requests;
