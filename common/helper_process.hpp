@@ -15,8 +15,10 @@ namespace dlaunch {
 /// Make one only while the process has a single thread. It is killed, at the latest, when this object goes.
 class HelperProcess {
 public:
-    /// The helper keeps no descriptor but the standard streams and `kept`.
-    explicit HelperProcess(const std::function<std::string()>& work, int kept = -1);
+    /// The helper keeps no descriptor but the standard streams and `kept`, and heeds no signal that it can block.
+    /// With a `farewell` it stays after answering, and calls that as this object goes.
+    explicit HelperProcess(const std::function<std::string()>& work, int kept = -1,
+                           const std::function<void()>& farewell = {});
     ~HelperProcess();
     HelperProcess(const HelperProcess&) = delete;
     HelperProcess& operator=(const HelperProcess&) = delete;
@@ -27,6 +29,7 @@ public:
 private:
     pid_t pid_ = 0;
     UniqueFd answer_;
+    UniqueFd tether_;  ///< We shut it to ask for the farewell, and it closes as the helper dies.
     bool answered_ = false;
 };
 

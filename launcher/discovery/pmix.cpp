@@ -1,5 +1,3 @@
-
-
 #include <array>
 #include <cstdint>
 
@@ -32,7 +30,7 @@ public:
     Pmix(const Pmix&) = delete;
     Pmix& operator=(const Pmix&) = delete;
 
-    /// The rank can then connect under the same identity.
+    /// mpirun takes a task that has connected and exits without this for a crash.
     ~Pmix() override { static_cast<void>(library_.call("PMIx_Finalize", no_info, none)); }
 
     void put(const std::string& key, const std::string& value) override {
@@ -47,7 +45,7 @@ public:
 
     std::string get(int rank, const std::string& key) override {
         const PmixProcess owner{self_.space, static_cast<std::uint32_t>(rank)};
-        PmixValue* value = nullptr;  // Never freed: this runs in a short-lived process.
+        PmixValue* value = nullptr;  // Never freed: the helper process asks only during start-up.
         call("PMIx_Get", &owner, key.c_str(), no_info, none, &value);
         return value != nullptr && value->type == pmix_string && value->text != nullptr ? value->text : "";
     }

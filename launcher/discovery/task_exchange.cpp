@@ -11,7 +11,6 @@
 #include "common/interfaces.hpp"
 #include "common/random.hpp"
 #include "common/socket.hpp"
-#include "launcher/discovery/process_manager.hpp"
 
 namespace dlaunch {
 namespace {
@@ -39,18 +38,23 @@ void TaskExchange::consult(TaskGroup& tasks) {
     if (descriptor && ::fcntl(*descriptor, F_GETFD) >= 0) pmi_descriptor_ = descriptor;
     if (!pmi_descriptor_ && !lookup(environment_, "PMIX_NAMESPACE")) return;
 
-    // With PMIx's shared-memory stores, the job's data goes when its first client leaves, and MPI_Init would
-    // then fail. All clients of a job must use one kind of store.
+    // With PMIx's shared-memory stores, the job's data goes when as many clients have left as the node has
+    // tasks, and a later MPI_Init would fail. All clients of a job must use one kind of store.
     constexpr const char* store_variable = "PMIX_GDS_MODULE";
     if (!pmi_descriptor_) environment_[store_variable] = "hash";
 
+    // A PMIx client that leaves is taken out of its node's open fences, and out of all later ones if the server sees
+    // it go before noting that it had finalized. MPI_Init then hangs or lacks a peer, so ours outstays the ranks.
+    std::function<void()> farewell;
+    if (!pmi_descriptor_) farewell = [this] { manager_.reset(); };
+
     // In a process of its own: libpmix starts threads, and neither service has timeouts.
-    HelperProcess helper{[&] {
-                             ::setenv(store_variable, "hash", 1);
-                             return converse(tasks);
-                         },
-                         pmi_descriptor_.value_or(-1)};
-    const std::string text = await_answer(helper, tasks);
+    const auto work = [&] {
+        ::setenv(store_variable, "hash", 1);
+        return converse(tasks);
+    };
+    const std::string text = await_answer(helper_.emplace(work, pmi_descriptor_.value_or(-1), farewell), tasks);
+    if (!farewell) helper_.reset();
     const std::vector<std::string> fields = split(text, ',');
     if (text.starts_with(failed_mark) || fields.size() < 4) {
         tasks.exchange_error = text.empty() ? "its process manager crashed" : text.substr(failed_mark.size());
@@ -62,20 +66,20 @@ void TaskExchange::consult(TaskGroup& tasks) {
     tasks.first_task_at = {fields.begin() + 3, fields.end()};
 }
 
-std::string TaskExchange::converse(const TaskGroup& tasks) const {
+std::string TaskExchange::converse(const TaskGroup& tasks) {
     try {
-        const auto manager = pmi_descriptor_ ? connect_pmi(*pmi_descriptor_, tasks.rank) : connect_pmix(environment_);
-        if (!manager) return cat(failed_mark, "libpmix.so.2 was not found");
-        manager->put("dlaunch-crowded", tasks.crowded ? "1" : "0");
-        manager->fence();
+        manager_ = pmi_descriptor_ ? connect_pmi(*pmi_descriptor_, tasks.rank) : connect_pmix(environment_);
+        if (!manager_) return cat(failed_mark, "libpmix.so.2 was not found");
+        manager_->put("dlaunch-crowded", tasks.crowded ? "1" : "0");
+        manager_->fence();
         std::string announcement;
         if (tasks.rank == 0) {
-            announcement = make_announcement(*manager, tasks);
-            manager->put("dlaunch-first", announcement);
+            announcement = make_announcement(*manager_, tasks);
+            manager_->put("dlaunch-first", announcement);
         }
-        manager->fence();
-        if (tasks.rank != 0) announcement = manager->get(0, "dlaunch-first");
-        manager->fence();  // The first task must stay until everybody has read.
+        manager_->fence();
+        if (tasks.rank != 0) announcement = manager_->get(0, "dlaunch-first");
+        manager_->fence();  // The first task must not end before everybody has read.
         return announcement;
     } catch (const std::exception& error) {
         return cat(failed_mark, error.what());

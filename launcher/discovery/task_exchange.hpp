@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "common/helper_process.hpp"
 #include "launcher/discovery/discovery.hpp"
+#include "launcher/discovery/process_manager.hpp"
 
 namespace dlaunch {
 
@@ -22,12 +24,14 @@ public:
     void consult(TaskGroup& tasks);
 
 private:
-    [[nodiscard]] std::string converse(const TaskGroup& tasks) const;
+    [[nodiscard]] std::string converse(const TaskGroup& tasks);
     [[nodiscard]] std::string await_answer(HelperProcess& helper, const TaskGroup& tasks) const;
 
     Environment& environment_;
     Duration timeout_;
     std::optional<int> pmi_descriptor_;
+    std::unique_ptr<ProcessManager> manager_;  ///< Set only within the helper.
+    std::optional<HelperProcess> helper_;
 };
 
 }  // namespace dlaunch

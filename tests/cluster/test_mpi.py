@@ -1,5 +1,6 @@
 """Peers under the real mpirun of Open MPI and mpiexec of MPICH."""
 
+import signal
 import subprocess
 
 import pytest
@@ -69,6 +70,22 @@ def test_mpi_init_and_all_reduce_work_under_dlaunch(mpirun, mpi_program, slots):
     job = mpirun(slots, mpi_program).finish()
     assert_all_reduced(sum(slots.values()), job)
     assert "dlaunch:" not in job.err
+
+
+@pytest.mark.parametrize("flavour", ["openmpi"])
+def test_no_pmix_client_leaves_before_the_ranks_have_ended(run, hosts, mpirun):
+    """The server may take one that leaves out of the fence of MPI_Init, which then hangs."""
+    require("mpirun.openmpi")
+    rank = 'trap "exit 0" USR1; echo ready $RANK $$; sleep 600 & wait'
+    job = mpirun({"node01": 2}, "sh", "-c", rank)
+    job.ready(2)
+    sockets = run.spawn(*hosts.on("node01"), "ss", "-Htnp", "state", "established").finish().out
+    servers = {line.split()[2] for line in sockets.splitlines() if '"orted"' in line}
+    assert len([line for line in sockets.splitlines() if '"dlaunch"' in line and line.split()[3] in servers]) == 2
+    # mpirun passes this to each task's whole process group, and fails the job if a client dies without finalizing.
+    job.signal(signal.SIGUSR1)
+    job.finish()
+    run.await_nothing_left()
 
 
 def test_an_mpi_program_started_any_other_way_gets_a_warning(run, hosts, mpi_program):
