@@ -4,12 +4,14 @@ import shutil
 import socket
 
 from support.peers import ALL_REDUCE, assert_all_reduced
-from support.processes import free_port
+from support.processes import PATIENCE, free_port
 
 
 def test_sixteen_ranks_on_two_local_nodes(run, torch):
     shutil.copy(ALL_REDUCE, run.folder / "train.py")
-    job = run.run("--nnodes", 2, "--nproc-per-node", 8, "--launcher", "local", "train")
+    # On a busy machine sixteen imports can take a minute, and a note about that would be right.
+    patient = {"DLAUNCH_STALL_WARNING": PATIENCE}
+    job = run.run("--nnodes", 2, "--nproc-per-node", 8, "--launcher", "local", "train", env=patient)
     assert_all_reduced(16, job)
     assert "dlaunch:" not in job.err
 

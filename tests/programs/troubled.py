@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -18,11 +20,24 @@ def read_batch():
     os.read(os.pipe()[0], 1)
 
 
+def meet_outside_the_store():
+    """Returns rank 2's process. Otherwise a node that is slow to import would be the first stall."""
+    folder = Path(f"met-{os.environ['DLAUNCH_JOB_ID']}-{os.environ['DLAUNCH_ATTEMPT']}")
+    folder.mkdir(exist_ok=True)
+    (folder / str(rank)).symlink_to(f"/proc/{os.getpid()}")
+    while len(os.listdir(folder)) < size:
+        time.sleep(0.01)
+    return folder / "2"
+
+
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+third = meet_outside_the_store()
 if rank == 2 and trouble == "late":
     load_index()
 if rank == 2 and trouble == "gone":
-    sys.exit(0)
+    os._exit(0)
+while trouble == "gone" and third.exists():
+    time.sleep(0.01)
 options = {
     "too-many": {"world_size": size + 2, "rank": rank},
     "own-port": {"world_size": size, "rank": rank, "init_method": f"tcp://127.0.0.1:{os.environ.get('OWN_PORT')}"},
