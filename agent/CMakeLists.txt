@@ -26,6 +26,7 @@ add_library(dlaunch_agent STATIC
   launched_agent.cpp
   library_network.cpp
   lifecycle.cpp
+  lifecycle_attempt.cpp
   line_buffer.cpp
   line_merger.cpp
   local_ranks.cpp
@@ -35,9 +36,11 @@ add_library(dlaunch_agent STATIC
   mpi_programs.cpp
   node_health.cpp
   nvml.cpp
+  output_route.cpp
   peer_agent.cpp
   preloader.cpp
   prober.cpp
+  process_status.cpp
   process_view.cpp
   program.cpp
   rank_input.cpp
@@ -57,6 +60,7 @@ add_library(dlaunch_agent STATIC
   stack_readers.cpp
   store_gate.cpp
   survey.cpp
+  tcp_connections.cpp
   terminal.cpp
   topology.cpp
   vigil.cpp

@@ -59,6 +59,11 @@ bool Agent::ask(const Query& query) {
     return sent;
 }
 
+void Agent::fill_in(JobCard& card) const {
+    card.state = lifecycle_.state();
+    card.progress = progress_;
+}
+
 void Agent::when_free_to_exit(Callback done) {
     if (EmbeddedDaemon* embedded = finder_.embedded()) {
         embedded->daemon().when_farewells_said(std::move(done));

@@ -8,6 +8,7 @@
 #include "agent/prober.hpp"
 #include "agent/rank_store.hpp"
 #include "agent/rank_watch.hpp"
+#include "common/control_messages.hpp"
 
 namespace dlaunch {
 
@@ -32,7 +33,7 @@ public:
 
     [[nodiscard]] const AgentSpec& spec() const { return spec_; }
     [[nodiscard]] const Progress& progress() const { return progress_; }
-    [[nodiscard]] std::string_view state() const { return lifecycle_.state(); }
+    void fill_in(JobCard& card) const;
     /// Of the agents on one node, one speaks for it.
     [[nodiscard]] bool speaks_for_node() const { return !spec_.task || spec_.task->local_rank.value_or(0) == 0; }
     [[nodiscard]] bool has_run() const { return lifecycle_.has_run(); }

@@ -17,17 +17,7 @@ void become_subreaper();
 /// Signals the child's process group, or the child alone if that is this process's group too.
 void signal_child_and_group(pid_t child, int signal);
 
-/// 0 if it cannot be told.
-[[nodiscard]] pid_t parent_of(pid_t pid);
-/// The letter that ps shows, or '?'.
-[[nodiscard]] char state_of(pid_t pid);
-[[nodiscard]] bool has_controlling_terminal();
-[[nodiscard]] bool process_ignores(pid_t pid, int signal);
-
 /// Kills and reaps every descendant that passes the test. Gives up after a few seconds on those that cannot die.
 void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job);
-
-/// Whether the process is Slurm's, which may signal every process of a step by itself.
-[[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
 
 }  // namespace dlaunch

@@ -10,13 +10,6 @@ namespace {
 
 using Bind = BindingPolicy::Gpus;
 
-std::string list_entries(const std::vector<GrantedGpu>& gpus) {
-    std::vector<std::string> entries;
-    entries.reserve(gpus.size());
-    for (const GrantedGpu& gpu : gpus) entries.push_back(gpu.entry);
-    return join(entries, ",");
-}
-
 /// Whether two tasks that list the same index mean the same GPU. A device cgroup numbers each task's from 0.
 bool indices_are_hostwide(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
     if (!spec.task) return true;

@@ -76,6 +76,13 @@ GpuGrant grant_everything(const GpuInventory& inventory, bool in_pci_order) {
 
 }  // namespace
 
+std::string list_entries(const std::vector<GrantedGpu>& gpus) {
+    std::vector<std::string> entries;
+    entries.reserve(gpus.size());
+    for (const GrantedGpu& gpu : gpus) entries.push_back(gpu.entry);
+    return join(entries, ",");
+}
+
 bool may_have_gpus(const Environment& environment) {
     const auto variable = granting_variable(environment, true);
     return variable == environment.end() || !parse_visible_devices(variable->second).empty();

@@ -18,6 +18,9 @@ struct GrantedGpu {
     [[nodiscard]] bool is_mig_slice() const { return entry.starts_with("MIG-"); }
 };
 
+/// As CUDA_VISIBLE_DEVICES would list them.
+[[nodiscard]] std::string list_entries(const std::vector<GrantedGpu>& gpus);
+
 /// The GPUs that an agent may use.
 struct GpuGrant {
     std::vector<GrantedGpu> gpus;

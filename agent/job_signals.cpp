@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/children.hpp"
+#include "agent/process_status.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {

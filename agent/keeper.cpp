@@ -1,6 +1,5 @@
 #include "agent/keeper.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "common/environment.hpp"
 #include "common/failure.hpp"
 #include "common/folder.hpp"
+#include "common/readiness.hpp"
 #include "common/signals.hpp"
 #include "common/socket.hpp"
 
@@ -73,8 +73,7 @@ void Keeper::dismiss() {
     if (!commands_) return;
     // The keeper answers the end of its commands by exiting, which closes its side.
     ::shutdown(commands_.get(), SHUT_WR);
-    pollfd gone{commands_.get(), POLLIN, 0};
-    if (::poll(&gone, 1, poll_timeout(Clock::now() + 12s)) <= 0) ::kill(pid_, SIGKILL);
+    if (!becomes_ready(commands_.get(), POLLIN, Clock::now() + 12s)) ::kill(pid_, SIGKILL);
     commands_.reset();
 
     int status = 0;

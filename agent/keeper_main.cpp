@@ -11,6 +11,7 @@
 #include <deque>
 
 #include "agent/children.hpp"
+#include "agent/process_status.hpp"
 #include "agent/rank_processes.hpp"
 #include "agent/signal_relay.hpp"
 #include "common/frame.hpp"

@@ -1,6 +1,5 @@
 #include "agent/keyboard.hpp"
 
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +8,8 @@
 #include <csignal>
 #include <mutex>
 #include <thread>
+
+#include "common/readiness.hpp"
 
 namespace dlaunch {
 namespace {
@@ -25,8 +26,7 @@ std::string read_piece() {
         } else if (errno != EAGAIN && errno != EINTR) {
             return {};
         }
-        pollfd readable{STDIN_FILENO, POLLIN, 0};
-        ::poll(&readable, 1, -1);
+        becomes_ready(STDIN_FILENO, POLLIN, never);
     }
 }
 

@@ -172,12 +172,8 @@ private:
     }
 
     void open_control_port(Agent& agent) {
-        const auto describe = [&agent](JobCard& card) {
-            card.state = agent.state();
-            card.progress = agent.progress();
-        };
         control_.emplace(loop_, agent.spec(), "agent", ticket_.identity(),
-                         ControlPort::Handlers{.describe = describe,
+                         ControlPort::Handlers{.describe = [&agent](JobCard& card) { agent.fill_in(card); },
                                                .ask = [&agent](const Query& query) { return agent.ask(query); },
                                                .stop = [this](const StopRequest& request) { stop(request); }});
     }

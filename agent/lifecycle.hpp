@@ -80,6 +80,16 @@ public:
     [[nodiscard]] std::string_view state() const;
 
 private:
+    /// How long an agent that already knows its exit code waits for the daemon to hear of it.
+    static constexpr Duration courtesy = 2s;
+
+    // The steps of an attempt, in order. Each stage of probing is a step of its own.
+    static constexpr int opening = 0;
+    static constexpr int probing = 1;
+    static constexpr int freeing = 1000;
+    static constexpr int running = 1001;
+    static constexpr int idle = 1002;
+
     void on(const HeartbeatAck& ack, TimePoint now);
     void on(const RollCall& roll_call, TimePoint now);
     void on(const Note& note, TimePoint now);
@@ -99,6 +109,7 @@ private:
     void start_over(const std::string& why, TimePoint now);
     void begin_new_life(TimePoint now);
     void forget_attempt();
+    void pass_on_lease();
 
     /// False for an order that has been seen before.
     bool reach_step(int attempt, int step);

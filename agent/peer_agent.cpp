@@ -38,11 +38,7 @@ public:
                    spec.meeting.hosts.empty()
                        ? random_hex(8)
                        : cat(spec.job_id, ' ', spec.meeting.hosts.front(), ' ', spec.meeting.ports.front()),
-                   {.describe =
-                        [this](JobCard& card) {
-                            card.state = agent_.state();
-                            card.progress = agent_.progress();
-                        },
+                   {.describe = [this](JobCard& card) { agent_.fill_in(card); },
                     .ask = [this](const Query& query) { return agent_.ask(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}} {}
 

@@ -18,11 +18,9 @@ constexpr Duration fork_patience = 30s;
 constexpr std::ptrdiff_t interpreter_words = 2;
 
 std::string as_frame(const std::vector<std::string>& fields) {
-    const std::string body = join(fields, {"\0", 1});
-    std::string frame;
-    for (std::size_t index = 0; index < frame_header_bytes; ++index)
-        frame += static_cast<char>(body.size() >> (8 * index));
-    return frame + body;
+    std::string frame = std::string(frame_header_bytes, '\0') + join(fields, {"\0", 1});
+    seal_frame(frame);
+    return frame;
 }
 
 std::string encode_order(const RankPlan& plan, const Environment& of_template) {
@@ -72,7 +70,6 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
 
     auto [near_end, far_end] = make_socket_pair();
     keeper_.send(order, {far_end.get(), far_end.get(), far_end.get()});
-    set_nonblocking(near_end.get());
     link_.emplace(loop_, std::move(near_end))
         .start({.data = [this](std::string_view bytes) { return receive(bytes); },
                 .closed =

@@ -4,8 +4,6 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -26,10 +24,5 @@ struct ProcessView {
 };
 
 [[nodiscard]] ProcessView view_process(pid_t rank);
-
-/// The near end, as ADDRESS:PORT, of each established connection to a port, by its socket's inode.
-using Connections = std::map<std::string, std::string, std::less<>>;
-[[nodiscard]] Connections connections_to(std::uint16_t port);
-[[nodiscard]] std::vector<std::string> connections_of(const ProcessView& view, const Connections& connections);
 
 }  // namespace dlaunch

@@ -40,7 +40,6 @@ std::optional<Pty> open_pty(const TerminalShape& shape) {
 
 RankInput::RankInput(EventLoop& loop, UniqueFd write_end, Callback want)
     : fd_{std::move(write_end)}, watch_{std::in_place, loop, fd_.get()}, want_{std::move(want)} {
-    set_nonblocking(fd_.get());
     flush();
 }
 

@@ -11,24 +11,6 @@
 
 namespace dlaunch {
 
-/// Where one stream of one rank goes.
-struct OutputRoute {
-    bool to_console = true;
-    bool to_file = false;
-    /// Its lines that match the filters also go to the attempt's filtered log.
-    bool filtered = false;
-    std::string prefix;
-};
-
-struct RankName {
-    int rank = 0;
-    int local_rank = 0;
-    std::string role;
-    std::string host;
-};
-
-[[nodiscard]] OutputRoute route_output(const OutputPolicy& policy, const RankName& name, Channel channel);
-
 /// This node's log files, laid out as torchrun's: DIR/JOB_RANDOM/attempt_N/LOCAL_RANK/stdout.log.
 /// Trouble with them costs a warning and never the job.
 class RankLogs {

@@ -47,7 +47,6 @@ void RankOutput::resume_held() {
 }
 
 void RankOutput::add(Stream stream, UniqueFd read_end) {
-    set_nonblocking(read_end.get());
     Source& source = sources_.emplace_back(loop_, std::move(stream), std::move(read_end));
     if (source.stream.route.to_file) source.log = logs_.open(source.stream.local_rank, source.stream.channel);
     source.watch.when_readable([this, &source] { serve(source); });

@@ -6,6 +6,7 @@
 
 #include "agent/line_buffer.hpp"
 #include "agent/outlet.hpp"
+#include "agent/output_route.hpp"
 #include "agent/rank_logs.hpp"
 #include "common/descriptor.hpp"
 

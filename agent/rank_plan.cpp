@@ -87,7 +87,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
         const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
         plan.cpus = binding.cpus;
         plan.local_rank = round.placement.first_local_rank + index;
-        for (const GrantedGpu& gpu : binding.gpus) plan.gpus += cat(plan.gpus.empty() ? "" : ",", gpu.entry);
+        plan.gpus = list_entries(binding.gpus);
         plan.environment.insert(shared.begin(), shared.end());
         if (spec.slurm_variables) plan.environment.merge(slurm_task_variables(round, index));
         if (spec.program.pass_local_rank) plan.words.push_back(cat("--local_rank=", plan.environment.at("LOCAL_RANK")));

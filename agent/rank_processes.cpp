@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "agent/children.hpp"
+#include "agent/process_status.hpp"
 #include "common/exec.hpp"
 
 namespace dlaunch {

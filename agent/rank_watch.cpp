@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "agent/tcp_connections.hpp"
+
 namespace dlaunch {
 
 RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
@@ -68,7 +70,7 @@ void RankWatch::answer(const Inquire& question) {
         }
         if (const auto output = ranks_.output().last_output(number))
             state.since_output = time_until(Clock::now(), *output);
-        if (question.about_store) state.store_sockets = connections_of(view, connections);
+        if (question.about_store) state.store_sockets = connections_of(view.family, connections);
         news.ranks.push_back(std::move(state));
     }
     if (question.depth == Depth::states) {

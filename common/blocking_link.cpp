@@ -1,25 +1,16 @@
 #include "common/blocking_link.hpp"
 
-#include <poll.h>
-
 #include <array>
 
 #include "common/failure.hpp"
 #include "common/frame.hpp"
+#include "common/readiness.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {
 
 using enum LinkError::Kind;
-
-bool ready(int socket, short event, TimePoint deadline) {
-    pollfd wanted{socket, event, 0};
-    int result = 0;
-    while ((result = ::poll(&wanted, 1, poll_timeout(deadline))) < 0 && errno == EINTR) {
-    }
-    return result > 0;
-}
 
 UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadline) {
     const Resolution found = resolve(host);
@@ -28,7 +19,7 @@ UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadl
     for (const Address& address : found.addresses) {
         UniqueFd socket = begin_connect({address, port});
         cause = errno;
-        if (socket) cause = ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
+        if (socket) cause = becomes_ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
         if (cause == 0) return socket;
     }
     throw LinkError{broken, error_text(cause)};
@@ -56,7 +47,7 @@ void BlockingLink::recover_from(const Transfer& transfer, TimePoint deadline) {
     if (transfer.status == Status::moved) return;
     if (transfer.status == Status::key_refused) throw LinkError{refused, std::string{key_refused_advice}};
     if (transfer.status == Status::ended || transfer.status == Status::broken) throw LinkError{broken, transfer.error};
-    if (!ready(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
+    if (!becomes_ready(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
         throw LinkError{timed_out, "it does not answer"};
 }
 

@@ -1,6 +1,5 @@
 #include "common/child_process.hpp"
 
-#include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 
 #include "common/exec.hpp"
 #include "common/failure.hpp"
+#include "common/readiness.hpp"
 #include "common/signals.hpp"
 #include "common/socket.hpp"
 
@@ -34,8 +34,7 @@ ChildProcess::~ChildProcess() {
     if (exit_code()) return;
     signal(SIGKILL);
     // The pipe closes as it dies. One that is stuck in the kernel is left to the system.
-    pollfd closed{output_.get(), 0, 0};
-    ::waitpid(pid_, nullptr, ::poll(&closed, 1, 200) > 0 ? 0 : WNOHANG);
+    ::waitpid(pid_, nullptr, becomes_ready(output_.get(), 0, Clock::now() + 200ms) ? 0 : WNOHANG);
 }
 
 std::optional<int> ChildProcess::exit_code() {
@@ -61,7 +60,7 @@ std::string run_for_output(std::vector<std::string> words, const Environment& en
     const TimePoint deadline = Clock::now() + timeout;
     std::string text;
     std::array<char, 8192> chunk{};
-    for (pollfd readable{child.output(), POLLIN, 0}; ::poll(&readable, 1, poll_timeout(deadline)) > 0;) {
+    while (becomes_ready(child.output(), POLLIN, deadline)) {
         const ssize_t got = ::read(child.output(), chunk.data(), chunk.size());
         if (got <= 0) break;
         text.append(chunk.data(), static_cast<std::size_t>(got));

@@ -154,10 +154,7 @@ std::string encode(const Variant& message) {
     Writer writer{std::string(frame_header_bytes, '\0')};
     writer.put(message.index());
     std::visit([&](const auto& record) { writer.put_fields(record); }, message);
-    const std::size_t length = writer.bytes.size() - frame_header_bytes;
-    for (std::size_t index = 0; index < frame_header_bytes; ++index) {
-        writer.bytes[index] = static_cast<char>(length >> (8 * index));
-    }
+    seal_frame(writer.bytes);
     return std::move(writer.bytes);
 }
 

@@ -1,7 +1,6 @@
 #include "common/descriptor.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,6 +11,7 @@
 #include <cstring>
 
 #include "common/failure.hpp"
+#include "common/readiness.hpp"
 
 namespace dlaunch {
 namespace {
@@ -56,8 +56,7 @@ int write_all(int fd, std::string_view bytes, TimePoint deadline) {
         if (written >= 0) {
             bytes.remove_prefix(static_cast<std::size_t>(written));
         } else if (errno == EAGAIN) {
-            pollfd writable{fd, POLLOUT, 0};
-            if (::poll(&writable, 1, poll_timeout(deadline)) == 0) return errno = ETIMEDOUT;
+            if (!becomes_ready(fd, POLLOUT, deadline)) return errno = ETIMEDOUT;
         } else if (errno != EINTR) {
             return errno;
         }
@@ -77,8 +76,7 @@ bool send_with_descriptors(int socket, std::string_view bytes, const std::vector
     passed->cmsg_len = CMSG_LEN(size);
     std::memcpy(CMSG_DATA(passed), descriptors.data(), size);
     ssize_t sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
-    if (pollfd writable{socket, POLLOUT, 0};
-        sent < 0 && errno == EAGAIN && ::poll(&writable, 1, poll_timeout(deadline)) > 0)
+    if (sent < 0 && errno == EAGAIN && becomes_ready(socket, POLLOUT, deadline))
         sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
     // The bytes go even without their descriptors, so that the receiver can say what it lacks.
     return write_all(socket, bytes.substr(sent < 0 ? 0 : static_cast<std::size_t>(sent)), deadline) == 0 && sent >= 0;

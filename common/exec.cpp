@@ -8,6 +8,7 @@
 
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/folder.hpp"
 #include "common/signals.hpp"
 #include "common/socket.hpp"
 
@@ -72,10 +73,9 @@ pid_t spawn(Spawn order) {
 }
 
 std::string own_executable() {
-    std::array<char, PATH_MAX> path{};
-    if (::readlink("/proc/self/exe", path.data(), path.size() - 1) < 0)
-        throw_errno("read /proc/self/exe on ", this_host());
-    return path.data();
+    std::string path = read_link("/proc/self/exe");
+    if (path.empty()) throw_errno("read /proc/self/exe on ", this_host());
+    return path;
 }
 
 bool is_regular_file(const std::string& path) {

@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <memory>
 
@@ -20,6 +22,11 @@ std::vector<std::string> list_folder(const std::string& path) {
     }
     std::ranges::sort(names);
     return names;
+}
+
+std::string read_link(const std::string& path) {
+    std::array<char, PATH_MAX> target{};
+    return ::readlink(path.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
 }
 
 bool make_folders(const std::string& path) {

@@ -1,12 +1,21 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace dlaunch {
 
 /// Every native message is a frame: its length as 32 little-endian bits, then that many bytes.
 inline constexpr std::size_t frame_header_bytes = 4;
+
+/// Fills in the header, for which `frame` has room at its front.
+inline void seal_frame(std::string& frame) {
+    const std::size_t length = frame.size() - frame_header_bytes;
+    for (std::size_t index = 0; index < frame_header_bytes; ++index) {
+        frame[index] = static_cast<char>(length >> (8 * index));
+    }
+}
 
 /// The length of the frame's body, once its header has arrived.
 [[nodiscard]] inline std::optional<std::size_t> frame_length(std::string_view bytes) {

@@ -1,6 +1,5 @@
 #include "common/helper_process.hpp"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,17 +9,10 @@
 
 #include "common/failure.hpp"
 #include "common/folder.hpp"
+#include "common/readiness.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {
-namespace {
-
-bool is_readable_by(const UniqueFd& fd, TimePoint deadline) {
-    pollfd ready{fd.get(), POLLIN, 0};
-    return ::poll(&ready, 1, poll_timeout(deadline)) > 0;
-}
-
-}  // namespace
 
 HelperProcess::HelperProcess(const std::function<std::string()>& work, int kept,
                              const std::function<void()>& farewell) {
@@ -53,13 +45,13 @@ HelperProcess::HelperProcess(const std::function<std::string()>& work, int kept,
 
 HelperProcess::~HelperProcess() {
     ::shutdown(tether_.get(), SHUT_WR);
-    if (!answered_ || !is_readable_by(tether_, Clock::now() + 5s)) ::kill(pid_, SIGKILL);
+    if (!answered_ || !becomes_ready(tether_.get(), POLLIN, Clock::now() + 5s)) ::kill(pid_, SIGKILL);
     // One that cannot die is left to the system.
-    if (is_readable_by(tether_, Clock::now() + 1s)) ::waitpid(pid_, nullptr, 0);
+    if (becomes_ready(tether_.get(), POLLIN, Clock::now() + 1s)) ::waitpid(pid_, nullptr, 0);
 }
 
 std::optional<std::string> HelperProcess::await(TimePoint deadline) {
-    if (!is_readable_by(answer_, deadline)) return std::nullopt;
+    if (!becomes_ready(answer_.get(), POLLIN, deadline)) return std::nullopt;
     answered_ = true;
     return read_all(answer_.get(), 16U << 20U).value_or("");
 }

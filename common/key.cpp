@@ -8,6 +8,7 @@
 #include <map>
 
 #include "common/failure.hpp"
+#include "common/secret_file.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {

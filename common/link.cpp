@@ -28,7 +28,7 @@ std::size_t Link::split_frames(std::string_view bytes) {
         }
         if (!rest.empty() && rest.size() < bytes.size() && Clock::now() > turn_ends) {
             stream_.pause();
-            stream_.resume();
+            stream_.resume();  // In the loop's next turn.
             break;
         }
         const auto body = take_frame(rest);

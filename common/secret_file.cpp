@@ -1,10 +1,11 @@
+#include "common/secret_file.hpp"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
-#include "common/key.hpp"
 #include "common/random.hpp"
 #include "common/socket.hpp"
 

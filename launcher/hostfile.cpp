@@ -93,8 +93,7 @@ public:
         for (const std::string& name : entry.names) {
             const auto [place, is_new] = places_.try_emplace({lower_case(name), entry.shared.port}, hosts_.size());
             if (is_new) {
-                if (hosts_.size() == most_members)
-                    reject_input(origin, ": a job may have at most ", most_members, " hosts");
+                check_host_count(hosts_.size() + 1, origin);
                 hosts_.emplace_back(entry.shared).name = name;
                 continue;
             }
@@ -156,6 +155,10 @@ std::vector<std::string> tokens_of(const std::string& line) {
 }
 
 }  // namespace
+
+void check_host_count(std::size_t hosts, std::string_view origin) {
+    if (hosts > most_members) reject_input(origin, ": a job may have at most ", most_members, " hosts");
+}
 
 void check_host_name(const std::string& name, std::string_view origin) {
     if (is_name(name, "._-") || (Address::parse(name) && is_name(name, ":.%_-"))) return;

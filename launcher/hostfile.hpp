@@ -16,6 +16,9 @@ namespace dlaunch {
 /// "a:8,b:8" or "gpu[01-16]".
 [[nodiscard]] std::vector<Host> parse_host_list(std::string_view list);
 
+/// Throws a Failure if no job can have that many.
+void check_host_count(std::size_t hosts, std::string_view origin);
+
 /// Throws a Failure unless the name could be a host's, and could not be taken for an option.
 void check_host_name(const std::string& name, std::string_view origin);
 

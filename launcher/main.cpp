@@ -5,7 +5,7 @@
 #include "agent/peer_agent.hpp"
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
-#include "common/key.hpp"
+#include "common/secret_file.hpp"
 #include "common/version.hpp"
 #include "launcher/discovery/task_exchange.hpp"
 #include "launcher/dry_run.hpp"

@@ -85,7 +85,6 @@ void StarterPool::start_one(StarterCommand command) {
     });
     Starter& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
     starter.awaited = starter.command.nodes;
-    set_nonblocking(starter.process.output());
     listen(starter);
 }
 

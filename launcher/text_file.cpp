@@ -9,7 +9,7 @@
 namespace dlaunch {
 namespace {
 
-/// A line for each core of a hundred thousand nodes' worth of ranks, and no more.
+/// Room for a PBS nodefile of the largest job, which has a line for each core.
 constexpr std::size_t most_bytes = 32U << 20U;
 constexpr std::size_t most_lines = 2U << 20U;
 

@@ -8,6 +8,7 @@ add_library(dlaunch_daemon STATIC
   job.cpp
   job_attempt.cpp
   job_inquiry.cpp
+  job_members.cpp
   job_record.cpp
   job_rounds.cpp
   journal.cpp

@@ -113,7 +113,13 @@ private:
         TimePoint deadline;
     };
 
-    // job.cpp: who belongs to the job.
+    // job.cpp: its messages, its clock and its end.
+    [[nodiscard]] TimePoint abandon_at() const;
+    void finish(Verdict verdict);
+    void on(MemberId id, const Heartbeat& heartbeat, TimePoint now);
+    void on(MemberId id, const StopRequest& request, TimePoint now);
+
+    // job_members.cpp: who belongs to the job.
     /// False if the agent is to be treated as a newcomer.
     bool recognize(LinkId link, const Join& join, TimePoint now);
     [[nodiscard]] std::optional<Verdict> objection_to(const Member& newcomer) const;
@@ -121,7 +127,6 @@ private:
     void resume(LinkId link, MemberId id, TimePoint now);
     /// For a member whose lease ran out while the daemon's side of it did not, as in an outage. It keeps its place.
     void revive(MemberId id, int life, TimePoint now);
-    [[nodiscard]] TimePoint abandon_at() const;
     /// `confirmed`: its ranks are known to be dead. In a job that can go on, its lease is over if they are not.
     void lose(MemberId id, std::string_view how, bool confirmed, TimePoint now);
 
@@ -129,9 +134,6 @@ private:
     void note_change(MemberId id, std::string why);
     void remove(MemberId id, const Verdict& why, const JobMessage& last_word);
     [[nodiscard]] bool can_do_without_one() const;
-    void finish(Verdict verdict);
-    void on(MemberId id, const Heartbeat& heartbeat, TimePoint now);
-    void on(MemberId id, const StopRequest& request, TimePoint now);
     void on(MemberId id, const Fault& fault, TimePoint now);
 
     // job_rounds.cpp: when a round forms, and of whom.

@@ -46,7 +46,7 @@ void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());
     // The first byte is nearly always there, and PyTorch's clients need none of a stranger's bookkeeping.
     if (const auto first = peek_byte(socket); first && TorchParser::may_start_with(*first)) {
-        if (torch_.admits && torch_.admits(route)) torch_.serve(std::move(socket));
+        if (admits_torch(route)) torch_.serve(std::move(socket));
         return;
     }
     int& unfinished = sources_[route.peer.address].strangers;
@@ -87,7 +87,7 @@ void Server::identify(StrangerRef stranger) {
     if (first == tls_handshake_record) {
         // Anything that is not TLS tells the caller at once that its key is of no use here.
         (void)Transport{stranger->socket.get()}.write("dlaunch: this port has no key\n");
-    } else if (first && TorchParser::may_start_with(*first) && torch_.admits && torch_.admits(stranger->route)) {
+    } else if (first && TorchParser::may_start_with(*first) && admits_torch(stranger->route)) {
         torch_.serve(std::move(stranger->socket));
     }
     forget(stranger);
@@ -158,7 +158,7 @@ void Server::dispatch(StrangerRef stranger, std::string_view body) {
 void Server::expire(StrangerRef stranger) {
     // PyTorch before 2.1 opens a second connection, never speaks on it, and aborts if it closes.
     const bool silent = stranger->first_byte && stranger->preamble.empty();
-    if (!silent || !torch_.admits || !torch_.admits(stranger->route)) forget(stranger);
+    if (!silent || !admits_torch(stranger->route)) forget(stranger);
 }
 
 void Server::forget(StrangerRef stranger) {

@@ -67,6 +67,7 @@ private:
         std::list<Stranger> behind;
     };
 
+    [[nodiscard]] bool admits_torch(const Route& route) const { return torch_.admits && torch_.admits(route); }
     void accept(UniqueFd socket);
     void identify(StrangerRef stranger);
     void read_preamble(StrangerRef stranger);

@@ -1,5 +1,7 @@
 #include "rendezvousd/users.hpp"
 
+#include "common/secret_file.hpp"
+
 namespace dlaunch {
 
 void Users::configure(Access access) {

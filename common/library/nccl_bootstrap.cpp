@@ -20,10 +20,6 @@ std::vector<int> ranks_without_mark(StoreClient& store, const std::string& prefi
     return ranks;
 }
 
-std::string name_ranks(const std::vector<int>& ranks) {
-    return cat(ranks.size() == 1 ? "rank " : "ranks ", number_ranges(ranks));
-}
-
 std::string explain_timeout(StoreClient& store, const std::string& space, int world_size) {
     const std::vector<int> absent = ranks_without_mark(store, space + "began/", world_size);
     if (!absent.empty()) return cat(name_ranks(absent), " never came; see what they are doing");

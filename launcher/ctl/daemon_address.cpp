@@ -1,6 +1,7 @@
 #include "launcher/ctl/daemon_address.hpp"
 
 #include "common/failure.hpp"
+#include "common/secret_file.hpp"
 
 namespace dlaunch {
 

@@ -4,6 +4,7 @@
 
 #include "common/address.hpp"
 #include "common/blocking_link.hpp"
+#include "common/environment.hpp"
 #include "common/key.hpp"
 
 namespace dlaunch {

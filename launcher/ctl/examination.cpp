@@ -1,6 +1,5 @@
 #include "launcher/ctl/examination.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "agent/node_health.hpp"
 #include "common/failure.hpp"
 #include "common/frame.hpp"
+#include "common/readiness.hpp"
 #include "common/socket.hpp"
 #include "dlaunch/rank.hpp"
 #include "dlaunch/store.hpp"
@@ -56,9 +56,9 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
     const TimePoint deadline = Clock::now() + connect_timeout;
     std::vector<std::string> unreachable;
     for (std::size_t index = 0; index < contacts.size(); ++index) {
-        pollfd done{sockets[index].get(), POLLOUT, 0};
+        const int socket = sockets[index].get();
         if (sockets[index])
-            errors[index] = ::poll(&done, 1, poll_timeout(deadline)) > 0 ? connect_error(done.fd) : ETIMEDOUT;
+            errors[index] = becomes_ready(socket, POLLOUT, deadline) ? connect_error(socket) : ETIMEDOUT;
         if (errors[index] != 0) {
             unreachable.push_back(cat(contacts[index].host, " (", contacts[index].address.address.text(), ": ",
                                       error_text(errors[index]), ')'));

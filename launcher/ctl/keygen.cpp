@@ -6,7 +6,7 @@
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/folder.hpp"
-#include "common/key.hpp"
+#include "common/secret_file.hpp"
 #include "common/socket.hpp"
 
 namespace dlaunch {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/children.hpp"
 #include "agent/control_port.hpp"
+#include "agent/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/socket.hpp"
 

@@ -40,8 +40,7 @@ Allocation allocation_of(std::string scheduler, std::string evidence, const std:
     for (std::size_t index = 0; index < names.size(); ++index) {
         if (!seen.insert(lower_case(names[index])).second) continue;
         check_host_name(names[index], allocation.evidence);
-        if (allocation.hosts.size() == most_members)
-            reject_input(allocation.evidence, ": a job may have at most ", most_members, " hosts");
+        check_host_count(allocation.hosts.size() + 1, allocation.evidence);
         allocation.hosts.push_back({.name = names[index], .scheduler_index = static_cast<int>(index)});
     }
     if (allocation.hosts.empty())

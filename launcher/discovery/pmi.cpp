@@ -1,8 +1,8 @@
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "common/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/readiness.hpp"
 #include "common/time.hpp"
 #include "launcher/discovery/process_manager.hpp"
 
@@ -60,8 +60,7 @@ void finalize_pmi(int descriptor) {
     constexpr std::string_view request = "cmd=finalize\n";
     if (::send(descriptor, request.data(), request.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0) return;
     // Hydra fails if it cannot deliver its answer.
-    pollfd answer{descriptor, POLLIN, 0};
-    if (::poll(&answer, 1, poll_timeout(Clock::now() + 2s)) > 0) {
+    if (becomes_ready(descriptor, POLLIN, Clock::now() + 2s)) {
         std::string discarded(256, '\0');
         ::recv(descriptor, discarded.data(), discarded.size(), MSG_DONTWAIT);
     }

@@ -6,6 +6,7 @@
 #include "common/job_messages.hpp"
 #include "launcher/discovery/discovery.hpp"
 #include "launcher/host_range.hpp"
+#include "launcher/hostfile.hpp"
 
 namespace dlaunch {
 namespace {
@@ -66,7 +67,7 @@ std::optional<Allocation> slurm_allocation(const Surroundings& around) {
         const auto list = lookup(environment, source);
         if (!list || (!heterogeneous && component > 0)) break;
         for (std::string& name : expand_hosts(*list, source)) names.push_back(std::move(name));
-        if (names.size() > most_members) reject_input(source, ": a job may have at most ", most_members, " hosts");
+        check_host_count(names.size(), source);
         components.resize(names.size(), component);
     }
     Allocation allocation =

@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "agent/children.hpp"
+#include "agent/process_status.hpp"
 #include "common/descriptor.hpp"
 #include "common/socket.hpp"
 #include "common/text.hpp"

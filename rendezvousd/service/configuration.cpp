@@ -9,6 +9,7 @@
 #include "common/exec.hpp"
 #include "common/failure.hpp"
 #include "common/folder.hpp"
+#include "common/secret_file.hpp"
 
 namespace dlaunch {
 namespace {

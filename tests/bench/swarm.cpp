@@ -19,6 +19,7 @@
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
 #include "common/random.hpp"
+#include "common/secret_file.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {

@@ -1,0 +1,18 @@
+#pragma once
+
+// Single facts about a process, from /proc.
+
+#include <sys/types.h>
+
+namespace dlaunch {
+
+/// 0 if it cannot be told.
+[[nodiscard]] pid_t parent_of(pid_t pid);
+/// The letter that ps shows, or '?'.
+[[nodiscard]] char state_of(pid_t pid);
+[[nodiscard]] bool has_controlling_terminal();
+[[nodiscard]] bool process_ignores(pid_t pid, int signal);
+/// Whether the process is Slurm's, which may signal every process of a step by itself.
+[[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
+
+}  // namespace dlaunch

@@ -1,0 +1,20 @@
+#pragma once
+
+// Which processes hold which TCP connections, from /proc.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace dlaunch {
+
+/// The near end, as ADDRESS:PORT, of each established connection to a port, by its socket's inode.
+using Connections = std::map<std::string, std::string, std::less<>>;
+[[nodiscard]] Connections connections_to(std::uint16_t port);
+[[nodiscard]] std::vector<std::string> connections_of(const std::vector<pid_t>& processes,
+                                                      const Connections& connections);
+
+}  // namespace dlaunch
