@@ -1,5 +1,11 @@
+#include <unistd.h>
+
+#include <stdexcept>
+
 #include "agent/line_buffer.hpp"
 #include "agent/line_merger.hpp"
+#include "common/descriptor.hpp"
+#include "common/failure.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
@@ -38,4 +44,16 @@ TEST_CASE("no line holds text from two ranks") {
     CHECK(merged({{0, "a"}, {1, "b\n"}, {0, "\n"}, {0, "\n"}}) == "a\nb\n\n");
     CHECK(merged({{0, "\r1%"}, {1, "\r2%"}, {2, "log\n"}}) == "\r1%\r2%\nlog\n");
     CHECK(merged({{0, "name? "}, {1, "\r2%"}}) == "name? \n\r2%");
+}
+
+TEST_CASE("no error reaches the terminal as an escape sequence, whatever it quotes") {
+    Pipe errors = make_pipe();
+    const UniqueFd usual{::dup(STDERR_FILENO)};
+    ::dup2(errors.write.get(), STDERR_FILENO);
+    const int code = run_reporting_failure("prog", []() -> int { throw std::runtime_error{"no \x1b[2J\nlook again"}; });
+    ::dup2(usual.get(), STDERR_FILENO);
+    errors.write.reset();
+
+    CHECK(code == exit_code::cannot_run);
+    CHECK(read_all(errors.read.get(), 1024) == "prog: no \\x1b[2J\nprog: look again\n");
 }
