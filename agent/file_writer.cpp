@@ -22,7 +22,7 @@ FileWriter::~FileWriter() {
     if (!thread_.joinable()) return;
     const bool idle = unwritten() == 0;
     {
-        const std::lock_guard lock{shared_->mutex};
+        const std::scoped_lock lock{shared_->mutex};
         shared_->closed = true;
     }
     shared_->changed.notify_one();
@@ -41,7 +41,7 @@ void FileWriter::write(const FileRef& file, std::optional<int> source, std::stri
         thread_ = std::thread{[shared = shared_, ring] { write_until_closed(*shared, ring); }};
     }
     {
-        const std::lock_guard lock{shared_->mutex};
+        const std::scoped_lock lock{shared_->mutex};
         const std::size_t before = file->queued_.size();
         if (source) {
             file->merger_.merge(*source, bytes, file->queued_, prefix);
@@ -55,7 +55,7 @@ void FileWriter::write(const FileRef& file, std::optional<int> source, std::stri
 }
 
 std::size_t FileWriter::unwritten() const {
-    const std::lock_guard lock{shared_->mutex};
+    const std::scoped_lock lock{shared_->mutex};
     return shared_->unwritten;
 }
 

@@ -55,7 +55,7 @@ Keyboard::Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver)
 }
 
 Keyboard::~Keyboard() {
-    const std::lock_guard lock{shared_->mutex};
+    const std::scoped_lock lock{shared_->mutex};
     shared_->closed = true;
     shared_->changed.notify_one();
 }
@@ -71,7 +71,7 @@ void Keyboard::request() {
         // A read that blocks cannot be recalled; the process's exit ends it.
         std::thread{[shared = shared_, ring] { read_on_request(*shared, ring); }}.detach();
     }
-    const std::lock_guard lock{shared_->mutex};
+    const std::scoped_lock lock{shared_->mutex};
     shared_->requested = true;
     shared_->changed.notify_one();
 }
@@ -80,7 +80,7 @@ void Keyboard::read_on_request(Shared& shared, const Callback& ring) {
     block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
     while (shared.await_request()) {
         std::string piece = read_piece();
-        const std::lock_guard lock{shared.mutex};
+        const std::scoped_lock lock{shared.mutex};
         shared.piece = std::move(piece);
         shared.requested = false;
         ring();

@@ -92,7 +92,7 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
       troubled_{std::move(troubled)},
       journal_{loop,
                [this](std::vector<JournalEntry> batch) {
-                   const std::lock_guard lock{mutex_};
+                   const std::scoped_lock lock{mutex_};
                    batch_ = std::move(batch);
                    changed_.notify_one();
                }},
@@ -126,7 +126,7 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
 
 Database::~Database() {
     {
-        const std::lock_guard lock{mutex_};
+        const std::scoped_lock lock{mutex_};
         closing_ = true;
     }
     changed_.notify_one();

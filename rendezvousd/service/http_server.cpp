@@ -25,7 +25,7 @@ using boost::system::error_code;
 struct HttpServer::State {
     State(EventLoop& loop, std::function<HttpPages()> describe)
         : doorbell{loop, [this, fresh = std::move(describe)] {
-                       const std::lock_guard lock{mutex};
+                       const std::scoped_lock lock{mutex};
                        pages = fresh();
                        described.notify_one();
                    }} {}
