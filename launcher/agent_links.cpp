@@ -116,8 +116,9 @@ bool AgentLinks::tell_any(const LaunchMessage& message) {
 }
 
 bool AgentLinks::stirred() {
-    return std::exchange(stirred_, false) ||
-           std::ranges::any_of(agents_, [](const Remote& agent) { return agent.link->stream().paused(); });
+    const bool held = std::ranges::any_of(agents_, [](const Remote& agent) { return agent.link->stream().paused(); });
+    // It counts next time too: the reader may go on just before then, with nothing read from the link yet.
+    return std::exchange(stirred_, held) || held;
 }
 
 }  // namespace dlaunch

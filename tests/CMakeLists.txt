@@ -2,6 +2,7 @@ find_package(Catch2 CONFIG REQUIRED)
 
 add_executable(dlaunch-unit-tests
   unit/main.cpp
+  unit/test_agent_links.cpp
   unit/test_allocations.cpp
   unit/test_checks.cpp
   unit/test_cpu_binding.cpp
