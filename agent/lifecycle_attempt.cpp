@@ -85,10 +85,10 @@ void Lifecycle::observe(const Symptoms& symptoms) {
 void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
     if (!round_ || outcast_) return;
     failure.attempt = round_->attempt;
-    answer(failure);
     if (!likely_ && (!failure.lost_peer || standing_)) {
         likely_ = rank_failure_verdict(failure, join_.host, round_->placement.node_rank);
     }
+    answer(std::move(failure));
     if (!connected_ && !verdict_) settle_alone(now);
 }
 

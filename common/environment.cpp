@@ -10,7 +10,7 @@ namespace dlaunch {
 
 Environment current_environment() {
     std::vector<std::string> assignments;
-    for (char** entry = environ; *entry != nullptr; ++entry) assignments.emplace_back(*entry);
+    for (char* const* entry = environ; *entry != nullptr; ++entry) assignments.emplace_back(*entry);
     return from_assignments(assignments);
 }
 

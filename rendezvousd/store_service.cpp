@@ -17,8 +17,8 @@ void StoreService::serve_native(std::unique_ptr<Link> link) {
 }
 
 void StoreService::adopt(std::unique_ptr<StoreSession> session) {
-    StoreSession* const key = session.get();
-    sessions_.emplace(key, std::move(session));
+    auto& slot = sessions_[session.get()];
+    slot = std::move(session);
 }
 
 std::vector<StoreWait> StoreService::waits() const {

@@ -49,9 +49,10 @@ int guess_gpus(const Environment& environment, int nodes) {
 
 /// A shell that `srun --pty` gave is a step that holds resources, and another step would wait for it for ever.
 bool is_beside_a_step(const StarterInput& input) {
+    constexpr std::int64_t first_special_step = 0xfffffff0;  // From here on: the batch, extern and interactive steps.
     const auto step = parse_integer(lookup(input.environment, "SLURM_STEP_ID").value_or(""));
     return std::ranges::count(input.user_arguments, "--overlap") > 0 ||
-           (step && *step < 0xfffffff0 && lookup(input.environment, "SLURM_PTY_PORT"));
+           (step && *step < first_special_step && lookup(input.environment, "SLURM_PTY_PORT"));
 }
 
 std::vector<std::string> gpu_options(const StarterInput& input, const std::vector<std::string>& hosts,

@@ -169,7 +169,8 @@ private:
 
     void take(const Node& node, const Placement& placement) {
         if (!node.prober || placement.world_size != agents_ * ranks_per_agent ||
-            placement.first_rank != node.number * ranks_per_agent || ++holders_.at(std::size_t(node.number)) > 1) {
+            placement.first_rank != node.number * ranks_per_agent ||
+            ++holders_.at(static_cast<std::size_t>(node.number)) > 1) {
             reject_input("agent ", node.number, " got a wrong round");
         }
         if (++seated_ == agents_) loop_.stop();

@@ -12,7 +12,7 @@ namespace {
 
 std::string little_endian(std::uint64_t number) { return {reinterpret_cast<const char*>(&number), sizeof number}; }
 std::string torch_string(const std::string& text) { return little_endian(text.size()) + text; }
-const std::string handshake{"\x00\xce\xf7\x85\x3c", 5};
+std::string handshake() { return {"\x00\xce\xf7\x85\x3c", 5}; }
 
 }  // namespace
 
@@ -84,7 +84,7 @@ TEST_CASE("a barrier with a nameless member counts but does not guess") {
 }
 
 TEST_CASE("PyTorch's requests are the same however the stream is cut") {
-    const std::string stream = handshake + "\x0b" + little_endian(2) + torch_string("a") + torch_string("") +
+    const std::string stream = handshake() + "\x0b" + little_endian(2) + torch_string("a") + torch_string("") +
                                torch_string("b") + torch_string("value") + "\x04" + torch_string("n") +
                                little_endian(UINT64_MAX) + "\x07";
     for (std::size_t piece = 1; piece <= stream.size(); ++piece) {
@@ -107,7 +107,7 @@ TEST_CASE("PyTorch's requests are the same however the stream is cut") {
 TEST_CASE("one request of PyTorch's cannot grow without bound") {
     TorchParser parser;
     const std::string pair = torch_string("k") + torch_string(std::string(store_limit::value_bytes, 'x'));
-    std::string stream = handshake + "\x0b" + little_endian(100);
+    std::string stream = handshake() + "\x0b" + little_endian(100);
     for (int count = 0; count < 9; ++count) stream += pair;
     std::string_view rest = stream;
     while (parser.next(rest)) {
