@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <climits>
-
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -37,12 +35,13 @@ std::optional<std::string> lookup(const Environment& environment, std::string_vi
     return found->second;
 }
 
-std::optional<int> lookup_number(const Environment& environment, std::string_view name) {
+std::optional<int> lookup_number(const Environment& environment, std::string_view name, int most) {
     const auto text = lookup(environment, name);
     if (!text) return std::nullopt;
     const auto number = parse_integer(*text);
-    if (!number || *number < 0 || *number > INT_MAX) {
-        reject_input("the variable ", name, " should be a number but is ", quote(*text), "; correct or unset it");
+    if (!number || *number < 0 || *number > most) {
+        reject_input("the variable ", name, " should be a number", most < INT_MAX ? cat(" from 0 to ", most) : "",
+                     " but is ", quote(*text), "; correct or unset it");
     }
     return static_cast<int>(*number);
 }

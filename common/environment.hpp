@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <functional>
 #include <map>
 #include <optional>
@@ -21,7 +22,8 @@ using Environment = std::map<std::string, std::string, std::less<>>;
 /// An empty value counts as unset, as `VAR= command` intends.
 [[nodiscard]] std::optional<std::string> lookup(const Environment& environment, std::string_view name);
 
-/// Throws a Failure naming the variable if it is set to anything but a number from 0 to INT_MAX.
-[[nodiscard]] std::optional<int> lookup_number(const Environment& environment, std::string_view name);
+/// Throws a Failure naming the variable if it is set to anything but a number from 0 to `most`.
+[[nodiscard]] std::optional<int> lookup_number(const Environment& environment, std::string_view name,
+                                               int most = INT_MAX);
 
 }  // namespace dlaunch

@@ -82,7 +82,7 @@ StoreReply ask_own_job(const Environment& environment, StoreRequest request) {
     if (request.op == StoreOp::barrier && !request.member && lookup_number(environment, "WORLD_SIZE") == request.number)
         request.member = lookup_number(environment, "RANK");
     const std::string host = lookup(environment, "MASTER_ADDR").value_or("");
-    const auto port = static_cast<std::uint16_t>(lookup_number(environment, "MASTER_PORT").value_or(0));
+    const auto port = static_cast<std::uint16_t>(lookup_number(environment, "MASTER_PORT", UINT16_MAX).value_or(0));
     try {
         BlockingLink link{host, port, Hello{.service = Service::store}, nullptr, Clock::now() + 1min};
         return ask_store(link, request, Clock::now() + request.timeout + patience);

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "common/failure.hpp"
+#include "common/job_messages.hpp"
 #include "launcher/discovery/discovery.hpp"
 
 namespace dlaunch {
@@ -26,14 +27,15 @@ constexpr std::array<Dialect, 4> dialects{{
 std::optional<TaskGroup> mpi_tasks(const Surroundings& around) {
     const Environment& environment = around.environment;
     for (const Dialect& dialect : dialects) {
-        const auto rank = lookup_number(environment, dialect.rank);
-        const auto local_rank = lookup_number(environment, dialect.local_rank);
+        const auto rank = lookup_number(environment, dialect.rank, most_members - 1);
+        const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);
         if (!rank || !local_rank) continue;
 
         TaskGroup tasks{
             .source = "mpi", .evidence = cat(dialect.rank, '=', *rank), .rank = *rank, .local_rank = local_rank};
-        const int local_size = lookup_number(environment, dialect.local_size).value_or(*local_rank + 1);
-        tasks.size = lookup_number(environment, dialect.size).value_or(0);
+        const int local_size =
+            lookup_number(environment, dialect.local_size, most_ranks_per_member).value_or(*local_rank + 1);
+        tasks.size = lookup_number(environment, dialect.size, most_members).value_or(0);
         if (tasks.size > 0 && tasks.rank >= tasks.size)
             reject_input(dialect.rank, " is not below ", dialect.size, "; unset both, or use --standalone");
         tasks.tasks_here = local_size;

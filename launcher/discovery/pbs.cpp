@@ -1,6 +1,7 @@
 #include "common/descriptor.hpp"
 #include "common/exec.hpp"
 #include "common/failure.hpp"
+#include "common/job_messages.hpp"
 #include "launcher/discovery/discovery.hpp"
 
 namespace dlaunch {
@@ -44,7 +45,7 @@ std::optional<TaskGroup> pbs_tasks(const Surroundings& around) {
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
     TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = cat("pbs-", environment.at("PBS_JOBID"));
-    tasks.node = lookup_number(environment, "PBS_NODENUM").value_or(0);
+    tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
     if (const auto allocation = pbs_allocation(around)) {
         tasks.hosts = names_of(allocation->hosts);
         tasks.size = static_cast<int>(tasks.hosts.size());
@@ -53,7 +54,7 @@ std::optional<TaskGroup> pbs_tasks(const Surroundings& around) {
         tasks.node = allocation->own_node;
         tasks.first_task_at = {tasks.hosts.front()};
     } else {
-        tasks.size = lookup_number(environment, "PBS_NUM_NODES").value_or(0);  // Torque.
+        tasks.size = lookup_number(environment, "PBS_NUM_NODES", most_members).value_or(0);  // Torque.
     }
     tasks.rank = *tasks.node;
     tasks.one_host = tasks.size == 1;

@@ -89,7 +89,7 @@ std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
     tasks.job_id =
         cat("slurm-", text("SLURM_JOB_ID"), '.', text("SLURM_STEP_ID"), '.', text("SLURM_RESTART_COUNT", "0"));
     tasks.rank = lookup_number(environment, "SLURM_PROCID").value_or(0);
-    tasks.local_rank = lookup_number(environment, "SLURM_LOCALID");
+    tasks.local_rank = lookup_number(environment, "SLURM_LOCALID", most_ranks_per_member - 1);
     tasks.node = lookup_number(environment, "SLURM_NODEID").value_or(0);
     tasks.hosts = expand_hosts(text("SLURM_STEP_NODELIST"), "SLURM_STEP_NODELIST");
     const char* counts =

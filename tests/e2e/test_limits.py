@@ -9,6 +9,9 @@ from support.processes import DLAUNCH, HELLO, RENDEZVOUSD, SANITIZERS, free_port
 # A sanitizer reserves terabytes of addresses. The cap on CPU time stands for "quick" on a machine of any speed.
 CAPS = [] if SANITIZERS else ["prlimit", f"--as={256 << 20}", "--cpu=20"]
 STEP = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_PROCID": 0, "SLURM_STEP_NODELIST": "a"}
+MPI = {"OMPI_COMM_WORLD_RANK": 0, "OMPI_COMM_WORLD_LOCAL_RANK": 0}
+PBS = {"PBS_JOBID": 1, "PBS_TASKNUM": 2}
+MOST = 2**31 - 1
 GROUPS = {f"SLURM_JOB_NODELIST_HET_GROUP_{group}": f"g{group}n[1-65536]" for group in range(1000)}
 
 
@@ -45,8 +48,15 @@ def test_options(run, arguments, message):
         ({"SLURM_JOB_NODELIST": "a", "SLURM_HET_SIZE": 1000, **GROUPS}, "at most 131072 hosts"),
         ({**STEP, "SLURM_STEP_TASKS_PER_NODE": "1(x99999999999)"}, "SLURM_STEP_TASKS_PER_NODE should look like"),
         ({"PBS_JOBID": 1, "PBS_NODEFILE": "/dev/zero"}, "larger than 32 MiB"),
+        ({**STEP, "SLURM_LOCALID": MOST}, "SLURM_LOCALID should be a number from 0 to 4095"),
+        ({**MPI, "OMPI_COMM_WORLD_SIZE": MOST}, "WORLD_SIZE should be a number from 0 to 131072"),
+        ({**MPI, "OMPI_COMM_WORLD_RANK": MOST}, "WORLD_RANK should be a number from 0 to 131071"),
+        ({**MPI, "OMPI_COMM_WORLD_LOCAL_SIZE": MOST}, "LOCAL_SIZE should be a number from 0 to 4096"),
+        ({**MPI, "OMPI_COMM_WORLD_LOCAL_RANK": MOST}, "LOCAL_RANK should be a number from 0 to 4095"),
+        ({**PBS, "PBS_NUM_NODES": MOST}, "PBS_NUM_NODES should be a number from 0 to 131072"),
+        ({**PBS, "PBS_NODENUM": MOST}, "PBS_NODENUM should be a number from 0 to 131071"),
     ],
-    ids=range(4),
+    ids=range(11),
 )
 def test_scheduler_variables(run, env, message):
     assert message in refusal(run, DLAUNCH, "--dry-run", HELLO, env=env)
