@@ -13,14 +13,10 @@ constexpr int no_such_job = 1;
 
 bool has_ended(const LiveJob& job) { return job.card().verdict.has_value(); }
 
-bool is_named(const LiveJob& job, const std::string& name) {
-    return !name.empty() && (job.card().job_id == name || job.handle() == name);
-}
-
 LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::optional<DaemonAddress>& daemon) {
-    const bool exact = std::ranges::any_of(jobs, [&](const LiveJob& job) { return is_named(job, name); });
+    const bool exact = std::ranges::any_of(jobs, [&](const LiveJob& job) { return job.is_named(name); });
     std::erase_if(
-        jobs, [&](const LiveJob& job) { return exact ? !is_named(job, name) : !job.card().job_id.starts_with(name); });
+        jobs, [&](const LiveJob& job) { return exact ? !job.is_named(name) : !job.card().job_id.starts_with(name); });
     if (name.empty() || !std::ranges::all_of(jobs, has_ended)) std::erase_if(jobs, has_ended);
     if (jobs.empty()) {
         throw Failure{
@@ -54,7 +50,7 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     if (command.name == "stop" && daemon) {
         // An administrator stops another's job only by its whole name.
         std::erase_if(
-            jobs, [&](const LiveJob& job) { return job.card().user != daemon->user() && !is_named(job, command.job); });
+            jobs, [&](const LiveJob& job) { return job.card().user != daemon->user() && !job.is_named(command.job); });
     }
     LiveJob job = choose(std::move(jobs), command.job, daemon);
     if (command.name == "stop") {

@@ -43,7 +43,11 @@ std::vector<LiveJob> LiveJob::find_here() {
     std::vector<LiveJob> jobs;
     for (LiveJob& process : processes) {
         const auto is_same = [&](const LiveJob& job) { return job.card_.identity == process.card_.identity; };
-        if (std::ranges::none_of(jobs, is_same)) jobs.push_back(std::move(process));
+        if (const auto known = std::ranges::find_if(jobs, is_same); known != jobs.end()) {
+            known->other_handles_.push_back(process.handle());
+        } else {
+            jobs.push_back(std::move(process));
+        }
     }
     std::ranges::sort(jobs, std::greater{}, [](const LiveJob& job) { return job.card_.age; });
     return jobs;
@@ -67,6 +71,11 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
 }
 
 std::string LiveJob::handle() const { return pid_ != 0 ? cat(pid_) : '#' + card_.identity; }
+
+bool LiveJob::is_named(const std::string& name) const {
+    return !name.empty() && (card_.job_id == name || handle() == name ||
+                             std::ranges::find(other_handles_, name) != other_handles_.end());
+}
 
 void LiveJob::request(const ControlMessage& message) {
     try {

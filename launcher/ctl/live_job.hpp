@@ -19,6 +19,8 @@ public:
     [[nodiscard]] int pid() const { return pid_; }
     /// What else it can be named by: its pid, or at a daemon # and its number.
     [[nodiscard]] std::string handle() const;
+    /// Its id, its handle, or the pid of any other dlaunch that it has on this machine.
+    [[nodiscard]] bool is_named(const std::string& name) const;
 
     [[nodiscard]] RankNews ask(Depth depth);
     /// Returns when the job has ended.
@@ -36,6 +38,7 @@ private:
     /// Who is at the other end.
     std::string holder_;
     int pid_ = 0;
+    std::vector<std::string> other_handles_;
     JobCard card_;
     bool closed_ = false;
 };

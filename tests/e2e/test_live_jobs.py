@@ -68,6 +68,13 @@ def test_a_job_is_listed_once_shown_whole_and_stopped_everywhere(run, name, way)
     assert listed(run, name) == [] and "you have no job" in run.ctl("status", name, code=1).err
 
 
+def test_the_pid_of_any_of_its_peers_names_a_job(run, name):
+    peers = run.peers(2, "--nproc-per-node", 1, "--rdzv-id", name, *LISTEN)
+    for peer in peers:
+        peer.ready(1)
+    assert [json.loads(run.ctl("status", peer.pid, "--json").out)["job_id"] for peer in peers] == [name, name]
+
+
 def test_the_tables(run, name):
     job = run.start("--rdzv-id", name + "\x1b[2J", *LISTEN, env=stand_in_gpus("ok ok"))
     pids = job.ready(2)
