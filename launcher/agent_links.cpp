@@ -115,6 +115,15 @@ bool AgentLinks::tell_any(const LaunchMessage& message) {
            (!agents_.empty() && tell(agents_.front().node.value_or(-1), message));
 }
 
+std::set<int> AgentLinks::close_all() {
+    std::set<int> nodes;
+    for (const Remote& agent : agents_) {
+        if (agent.node) nodes.insert(*agent.node);
+    }
+    agents_.clear();
+    return nodes;
+}
+
 bool AgentLinks::stirred() {
     const bool held = std::ranges::any_of(agents_, [](const Remote& agent) { return agent.link->stream().paused(); });
     // It counts next time too: the reader may go on just before then, with nothing read from the link yet.

@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "agent/launch_messages.hpp"
@@ -39,7 +40,8 @@ public:
     bool tell(int node, const LaunchMessage& message);
     /// To the agent that has been heard from most lately.
     bool tell_any(const LaunchMessage& message);
-    void close_all() { agents_.clear(); }
+    /// Returns the nodes whose links were still open.
+    std::set<int> close_all();
 
     [[nodiscard]] bool empty() const { return agents_.empty(); }
     /// Some link has carried output, or been held up by the outlet, since the last time that this was asked.

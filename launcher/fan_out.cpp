@@ -201,6 +201,7 @@ private:
     }
 
     void agent_ended(const std::optional<AgentLinks::Ending>& ending) {
+        if (ending && ending->lost) warn_of_lost_output({ending->node});
         if (ending && (ending_ || ending->verdict.of_job || !attendance_.can_do_without({ending->node}))) {
             end_with(ending->verdict);
         } else if (ending && !ending->lost && ending->verdict.exit_code < exit_code::of_signal(0)) {
@@ -208,6 +209,14 @@ private:
             console_.say("warning: " + ending->verdict.reason);
         }
         leave_if_done();
+    }
+
+    /// A job that has succeeded has no report that could tell of these nodes.
+    void warn_of_lost_output(const std::set<int>& nodes) {
+        if (nodes.empty() || !verdict_ || verdict_->exit_code != 0) return;
+        console_.say(cat("warning: every rank succeeded, but then the agent on ",
+                         list_some(names_of(plan_.hosts, nodes)),
+                         " was lost; the end of its output may be missing, so check that host"));
     }
 
     /// The first verdict ends the job on every node, also on those that the daemon cannot tell.
@@ -235,7 +244,7 @@ private:
                 return;
             }
             if (!verdict_) verdict_ = stopped_;
-            links_.close_all();
+            warn_of_lost_output(links_.close_all());
             leave_if_done();
         });
     }

@@ -2,13 +2,24 @@
 
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from support.processes import DLAUNCH, SANITIZERS, await_condition, free_port, memory_kib
+from support.peers import LISTEN
+from support.processes import (
+    DLAUNCH,
+    PATIENCE,
+    SANITIZERS,
+    agent_of,
+    await_condition,
+    await_exit,
+    free_port,
+    memory_kib,
+)
 
 ONE_NODE = ("--nproc-per-node", 4)
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
@@ -119,6 +130,24 @@ def test_the_end_of_the_output_waits_for_a_reader_that_pauses_for_many_leases(ru
     with open(read_end, "rb") as reader:
         assert reader.read() == (run.folder / "copy").read_bytes()
     job.finish()
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["frozen", "killed"])
+def test_an_agent_lost_with_the_end_of_a_successful_jobs_output_is_named(run, killed):
+    job = run.start("--nnodes", 2, "--nproc-per-node", 1, "--launcher", "local", *LISTEN, "USR1=0")
+    ranks = job.ready(2)
+    lost, other = agent_of(ranks[0]), agent_of(ranks[1])
+    # The agent closes a pipe that is still held only as it tells the daemon that its ranks have ended.
+    with open(f"/proc/{ranks[0]}/fd/1", "wb") as pipe:
+        os.kill(ranks[0], signal.SIGUSR1)
+        assert select.select([pipe], [], [], PATIENCE)[0]
+    run.ctl("status", job.pid)  # Its answer comes after that message.
+    os.kill(lost, signal.SIGSTOP)
+    os.kill(ranks[1], signal.SIGUSR1)
+    await_exit(other)
+    if killed:
+        os.kill(lost, signal.SIGKILL)
+    assert job.finish().err.count("was lost; the end of its output may be missing") == 1
 
 
 def test_a_wrapper_scripts_tee_gets_to_write_the_last_words(run):
