@@ -102,7 +102,8 @@ if attempt < 500:
         processes = sorted(set(run.survivors()) - set(ranks))
         files = len(list(run.scratch.glob("dlaunch-*/*")))
         uses.append({pid: (len(os.listdir(f"/proc/{pid}/fd")), memory_kib(pid, "RssAnon"), files) for pid in processes})
-        for pid in ranks:
+        # Before the last attempt, the first rank to wake dies and takes the other with it.
+        for pid in ranks if attempt == 500 else ranks[:1]:
             os.kill(pid, signal.SIGUSR1)
     assert uses[0].keys() == uses[1].keys()
     for pid, (descriptors, memory, files) in uses[1].items():
