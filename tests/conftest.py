@@ -1,7 +1,38 @@
+import itertools
+import os
+import signal
+
 import pytest
 
 from support.peers import find_torch, require_beside
-from support.processes import Runner
+from support.processes import PATIENCE, Runner, release_ports
+
+TORCH_FIXTURES = {"torch", "new_torch", "old_torch"}
+
+
+def pytest_configure():
+    """Gives the programs under test the same umask and signal settings, however pytest was started."""
+    os.umask(0o022)
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Children inherit an ignored signal, but not a handler.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Shares the tests out when they run side by side.
+
+    Those that keep the CPU busy queue for three workers in eight. That uses the cores from the start, and
+    bounds the load under which the other tests run. The longest of those start first.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    queues = itertools.cycle(range(max(1, config.workerinput["workercount"] * 3 // 8)))
+    for item in items:
+        is_heavy = item.get_closest_marker("heavy") or TORCH_FIXTURES & set(item.fixturenames)
+        if is_heavy and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"heavy-{next(queues)}"))
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("xdist_group", "long")])
 
 
 @pytest.fixture
@@ -9,25 +40,30 @@ def run(tmp_path):
     runner = Runner(tmp_path)
     yield runner
     runner.close()
+    release_ports()
+
+
+def use_torch(run, accept, what):
+    run.env["PYTHON_EXEC"] = find_torch(accept, what)
+    # On a busy machine the imports can take a minute, and a note about that would be right.
+    run.env["DLAUNCH_STALL_WARNING"] = str(PATIENCE)
+    return run.env["PYTHON_EXEC"]
 
 
 @pytest.fixture
 def torch(run):
     """Any PyTorch, the newest first. Ranks run under it."""
-    run.env["PYTHON_EXEC"] = find_torch(lambda version: True, "PyTorch")
-    return run.env["PYTHON_EXEC"]
+    return use_torch(run, lambda version: True, "PyTorch")
 
 
 @pytest.fixture
 def new_torch(run):
-    run.env["PYTHON_EXEC"] = find_torch(lambda version: version >= (2, 10), "PyTorch 2.10 or later")
-    return run.env["PYTHON_EXEC"]
+    return use_torch(run, lambda version: version >= (2, 10), "PyTorch 2.10 or later")
 
 
 @pytest.fixture
 def old_torch(run):
-    run.env["PYTHON_EXEC"] = find_torch(lambda version: version < (2, 1), "PyTorch 1.13 (Debian's python3-torch)")
-    return run.env["PYTHON_EXEC"]
+    return use_torch(run, lambda version: version < (2, 1), "PyTorch 1.13 (Debian's python3-torch)")
 
 
 @pytest.fixture

@@ -7,11 +7,32 @@ from support.cluster import cluster_of
 from support.peers import ALL_REDUCE
 
 
-@pytest.fixture(scope="module")
-def hosts():
-    """login and node01 to node04, shared by a module's tests."""
+@pytest.fixture(scope="session")
+def shared_hosts():
     with cluster_of(4) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def shared_slurm():
+    with cluster_of(4, "--slurm") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def hosts(run, shared_hosts):
+    """login and node01 to node04. A worker's tests use them in turn, and each undoes its changes."""
+    yield shared_hosts
+    run.close()
+    shared_hosts.clear()
+
+
+@pytest.fixture
+def slurm(run, shared_slurm):
+    """The same, with Slurm."""
+    yield shared_slurm
+    run.close()
+    shared_slurm.clear()
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_one_agent_per_host_with_the_scripts_environment(run, hosts, in_job, sta
 
 def test_an_exit_code_comes_back_although_pbsdsh_drops_it(run, in_job):
     job = in_job(pbs(run, "node01", "node02"), "dlaunch", "sh", "-c", "[ $RANK = 0 ] || { echo why >&2; exit 7; }")
-    assert job.finish(7).err.startswith("why\ndlaunch: rank 1 on node02")
+    assert job.finish(7).messages.startswith("why\ndlaunch: rank 1 on node02")
 
 
 def test_qdel_on_the_first_host_reaches_every_rank(run, hosts, in_job):

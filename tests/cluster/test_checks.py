@@ -35,7 +35,7 @@ def give_gpus(site, usual, on_node02, driver_on_node02="570.1"):
 
 def test_healthy_nodes_get_no_warning(site, launch):
     give_gpus(site, "ok", "ok")
-    assert launch("true").finish().err == ""
+    assert launch("true").finish().messages == ""
 
 
 def test_the_odd_node_is_named_once_and_the_job_runs(site, launch):
@@ -59,13 +59,12 @@ def test_one_node_without_gpus_stops_the_job(site, launch):
     job = launch("echo", "ran").finish(125)
     assert "node02 has no GPU, but node01, node03 have" in job.err and job.out == ""
     assert "warning" in launch("--no-checks", "true").finish().err
-    assert launch("--gpu-bind", "none", "true").finish().err == ""
+    assert launch("--gpu-bind", "none", "true").finish().messages == ""
 
 
 def test_an_interface_that_one_node_lacks_stops_the_job(site, launch):
     give_gpus(site, "ok", "ok")
-    site.shell("node02", "ip link set eth0 down; ip link set eth0 name em1 up")
-    site.await_carriers("node02")
+    site.rename_interface("node02", "em1")
     error = launch("-x", "NCCL_SOCKET_IFNAME=en,eth", "true").finish(125).err
     assert "dlaunch: node02: NCCL_SOCKET_IFNAME=en,eth does not match the interfaces there: lo, em1;" in error
 

@@ -69,7 +69,7 @@ def test_each_task_keeps_its_rank_also_where_it_is_alone_on_its_node(mpirun):
 def test_mpi_init_and_all_reduce_work_under_dlaunch(mpirun, mpi_program, slots):
     job = mpirun(slots, mpi_program).finish()
     assert_all_reduced(sum(slots.values()), job)
-    assert "dlaunch:" not in job.err
+    assert "dlaunch:" not in job.messages
 
 
 @pytest.mark.parametrize("flavour", ["openmpi"])

@@ -3,7 +3,7 @@
 import pytest
 
 from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, built_with_nccl, column, described
-from support.processes import FOR_TESTS, await_exit
+from support.processes import FOR_TESTS, SHORT_TIMEOUT, await_exit
 
 BOTH = ("--hosts", "node01,node02")
 CHOICES = ("MASTER_ADDR", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
@@ -12,12 +12,7 @@ NODES = ("node01", "node02")
 
 @pytest.fixture
 def launch(run, fresh):
-    def start(*arguments, on="login", **options):
-        for host in NODES:
-            fresh.await_carriers(host)
-        return run.spawn(*fresh.on(on), fresh.dlaunch, *arguments, **options)
-
-    return start
+    return lambda *arguments, on="login", **options: run.spawn(*fresh.on(on), fresh.dlaunch, *arguments, **options)
 
 
 def choices(*jobs):
@@ -54,7 +49,7 @@ def test_the_same_docker0_address_on_every_host(fresh, launch, torch):
 
 
 def test_interface_names_differ_and_nccls_default_leads_nowhere(fresh, launch):
-    fresh.shell("node02", "ip link set eth0 down; ip link set eth0 name enp5s0 up")
+    fresh.rename_interface("node02", "enp5s0")
     for number, host in enumerate(NODES):
         fresh.add_dead_end(host, "ib0", f"10.88.0.{number + 1}/24")
     assert choices(launch(*BOTH, *DESCRIBE)) == [("10.77.0.1", "=eth0", None), ("10.77.0.1", "=enp5s0", None)]
@@ -111,7 +106,7 @@ def test_a_firewall_between_peers_is_reported_while_they_wait(fresh, launch):
 
 
 def test_a_node_that_is_cut_off_is_declared_lost_and_fences_itself(fresh, launch):
-    job = launch(*BOTH, "--heartbeat-timeout", 2, *LISTEN, "0:TERM=0")
+    job = launch(*BOTH, "--heartbeat-timeout", SHORT_TIMEOUT, *LISTEN, "0:TERM=0")
     ranks = job.ready(2)
     fresh.firewall("node02", "iifname eth0 drop")
     await_exit(ranks[1])
@@ -132,6 +127,7 @@ def test_the_real_nccl_takes_the_interface_that_it_is_given(run, fresh, launch, 
     assert run.spawn(*fresh.on("node01"), oracle).finish().lines == ["10.88.0.1 10.88.0.1"]
 
 
+@pytest.mark.heavy
 def test_the_real_nccl_chooses_as_predicted(run, fresh, oracle):
     filters = [
         None,
@@ -161,7 +157,6 @@ def test_the_real_nccl_chooses_as_predicted(run, fresh, oracle):
         ("ib0", "fd00::1/64 nodad"),
     ):
         fresh.add_dead_end("node01", *added)
-        fresh.await_carriers("node01")
         for env in settings:
             predicted, actual = run.spawn(*fresh.on("node01"), oracle, env=env).finish().out.split()[-2:]
             assert predicted == actual, (added, env)

@@ -8,9 +8,9 @@ import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish
 from support.cluster import cluster_of
-from support.processes import PROGRAMS, ROOT, agent_of, is_alive
+from support.processes import PROGRAMS, ROOT, SHORT_TIMEOUT, agent_of, is_alive
 
-QUICK = ("--heartbeat-timeout", 3)
+QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT)
 TRAIN = (ROOT / "examples/train.py", "--steps", 300, "--save-every", 10)
 
 
@@ -62,7 +62,7 @@ def test_elastic_peers_go_on_without_a_node_that_is_cut_off_and_take_it_back(run
     three = await_round(peers, 3)
     with hosts.cut_off("node02"):
         two = await_round(peers, 2, three)
-        assert hosts_of(two) == ["node01", "node03"] and not is_alive(three[1].pid)
+        assert hosts_of(two) == ["node01", "node03"] and not is_alive(three[hosts_of(three).index("node02")].pid)
     again = await_round(peers, 3, two)
     assert hosts_of(again) == ["node01", "node03", "node02"] and again[0].restarts == 0
     let_finish(again)
@@ -77,8 +77,9 @@ def test_a_host_that_never_answers_is_left_out(run, hosts):
     assert "warning: cannot start the agent on absent.invalid" in job.err
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def slurm():
+    """A cluster of the test's own, since Slurm remembers a node that was cut off."""
     with cluster_of(3, "--slurm") as cluster:
         yield cluster
 

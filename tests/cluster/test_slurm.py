@@ -24,19 +24,18 @@ DESCRIBER = shlex.join(map(str, DESCRIBE))
 LISTENER = shlex.join(map(str, LISTEN))
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with cluster_of(4, "--slurm") as cluster:
+@pytest.fixture
+def slurm_with_cgroups():
+    if not os.path.isdir("/sys/fs/cgroup/freezer"):
+        missing("the cgroup v1 freezer")
+    with cluster_of(2, "--slurm=cgroup") as cluster:
         yield cluster
 
 
-@pytest.fixture(scope="module", params=["linuxproc", "cgroup"])
+@pytest.fixture(params=["slurm", "slurm_with_cgroups"], ids=["linuxproc", "cgroup"])
 def tracked(request):
     """A cluster with each kind of process tracking."""
-    if request.param == "cgroup" and not os.path.isdir("/sys/fs/cgroup/freezer"):
-        missing("the cgroup v1 freezer")
-    with cluster_of(2, "--slurm=cgroup" if request.param == "cgroup" else "--slurm") as cluster:
-        yield cluster
+    return request.getfixturevalue(request.param)
 
 
 class Batch:
@@ -69,14 +68,14 @@ class Batch:
 
 
 @pytest.fixture
-def sbatch(run, cluster):
-    return lambda *arguments, **options: Batch(run, cluster, *arguments, **options)
+def sbatch(run, slurm):
+    return lambda *arguments, **options: Batch(run, slurm, *arguments, **options)
 
 
 @pytest.fixture
-def login(run, cluster):
-    path = {"PATH": f"{cluster.folder}/bin:{run.env['PATH']}"}
-    return lambda command, **options: run.spawn(*cluster.on("login"), *shlex.split(command), env=path, **options)
+def login(run, slurm):
+    path = {"PATH": f"{slurm.folder}/bin:{run.env['PATH']}"}
+    return lambda command, **options: run.spawn(*slurm.on("login"), *shlex.split(command), env=path, **options)
 
 
 @pytest.mark.parametrize("example", ["train.sbatch", "task-per-gpu.sbatch"])
@@ -97,6 +96,10 @@ def test_tasks_that_share_an_output_report_once(login):
     assert job.finish(9).err.count("dlaunch:   | why") == 1
 
 
+def test_pytorch_on_two_nodes_of_two_ranks(sbatch, project):
+    assert_all_reduced(4, sbatch("-N2", "dlaunch --nnodes 2 --nproc-per-node 2 train.py").finish())
+
+
 def test_pytorch_with_one_task_per_node(login, project):
     assert_all_reduced(4, login("srun -N2 --gres=gpu:2 dlaunch train").finish())
 
@@ -115,8 +118,8 @@ def test_pytorch_with_one_task_per_node(login, project):
         ("-N1 --gres=gpu:2", [2], [1]),
     ],
 )
-def test_each_agent_gets_all_that_its_node_was_granted(cluster, sbatch, options, gpus, cpus):
-    ranks = described(sbatch(options, f"{cluster.dlaunch} {DESCRIBER}").finish())
+def test_each_agent_gets_all_that_its_node_was_granted(slurm, sbatch, options, gpus, cpus):
+    ranks = described(sbatch(options, f"{slurm.dlaunch} {DESCRIBER}").finish())
     firsts = [rank["env"] for rank in ranks if rank["env"]["DLAUNCH_LOCAL_RANK"] == "0"]
     assert [int(env["LOCAL_WORLD_SIZE"]) for env in firsts] == [max(count, 1) for count in gpus]
     assert [len(env.get("CUDA_VISIBLE_DEVICES", "").replace(",", "")) for env in firsts] == gpus
@@ -128,8 +131,8 @@ def test_ranks_of_a_fan_out_see_slurms_task_variables_as_srun_would_set_them(sba
     names += ["STEP_NUM_TASKS", "STEP_TASKS_PER_NODE", "STEP_NUM_NODES", "CPUS_PER_TASK", "GPUS_PER_NODE"]
     echo = "sh -c 'echo $0 " + " ".join(f"$SLURM_{name}" for name in names) + "'"
     job = sbatch("-N2 --ntasks-per-node=3 -c2 --gpus-per-node=3", f"srun {echo} srun; dlaunch -q {echo} ours").finish()
-    assert len(job.lines) == 12
-    assert [line[5:] for line in job.lines[:6]] == [line[5:] for line in job.lines[6:]]
+    ours, theirs = ([line[5:] for line in job.lines if line.startswith(name)] for name in ("ours ", "srun "))
+    assert ours == theirs and len(ours) == 6
 
 
 def test_a_heterogeneous_job_uses_every_component(run, sbatch):
@@ -145,12 +148,12 @@ def test_salloc_and_a_part_of_the_allocation(login):
         assert (len(ranks), len({rank["host"] for rank in ranks})) == (2 * hosts, hosts)
 
 
-def test_a_shell_from_srun_pty_fans_out(cluster, login):
+def test_a_shell_from_srun_pty_fans_out(slurm, login):
     command = "srun -N2 --gres=gpu:2 --pty sh -c '[ $SLURM_PROCID != 0 ] || dlaunch dlaunch-hello; true'"
     assert login(f"script -qec {shlex.quote(command)} /dev/null").finish().out.count("add up to 6") == 4
 
 
-def test_a_job_submitted_from_a_step_ignores_the_stale_variables(run, cluster, login):
+def test_a_job_submitted_from_a_step_ignores_the_stale_variables(run, slurm, login):
     login(
         "srun -N2 sh -c '[ $SLURM_PROCID != 0 ] || sbatch --wait -N2 -o inner.out --wrap \"dlaunch dlaunch-hello\"'"
     ).finish()
@@ -175,7 +178,7 @@ def test_a_task_that_sees_one_gpu_calls_it_device_0(login):
             column(described(job), "LOCAL_RANK", "DLAUNCH_LOCAL_RANK", "DLAUNCH_DEVICE")
             == [tuple("000"), tuple("010")] * 2
         )
-        assert job.err.count("dlaunch:") == 1 and "can cost NVLink" in job.err
+        assert job.messages.count("dlaunch:") == 1 and "can cost NVLink" in job.err
 
 
 def test_a_task_keeps_all_the_gpus_that_are_its_own(login):
@@ -233,24 +236,24 @@ subprocess.run(["dlaunch", "dlaunch-hello"], check=True)
     assert len(login(f"srun -N3 {sys.executable} {squatter}").finish().lines) == 3
 
 
-def test_steps_array_tasks_and_jobs_can_share_nodes_and_need_no_scontrol(run, cluster, sbatch):
-    steps = f"for i in 1 2 3; do srun --overlap env PATH=/nowhere {cluster.dlaunch} {cluster.hello} & done; wait"
+def test_steps_array_tasks_and_jobs_can_share_nodes_and_need_no_scontrol(run, slurm, sbatch):
+    steps = f"for i in 1 2 3; do srun --overlap env PATH=/nowhere {slurm.dlaunch} {slurm.hello} & done; wait"
     jobs = [sbatch(f"-w node[01-02] --open-mode=append {options}", steps) for options in ("--array=1-2", "")]
     assert [job.finish().out.count("add up to 1") for job in jobs] == [12, 6]
 
 
-def test_a_host_outside_the_allocation_cannot_join(run, cluster, login):
+def test_a_host_outside_the_allocation_cannot_join(run, slurm, login):
     late = run.script("late", '#!/bin/sh\n[ $SLURM_PROCID = 0 ] || { read -r _; }\nexec dlaunch "$@"')
     flags = "--rdzv-id known --master-port 29555"
     job = login(f"srun -w node[01-02] {late} {flags} dlaunch-hello", stdin=-1)
     job.wait_for(r"missing: node rank 1 \(node02\)")
-    outsider = [cluster.dlaunch, *flags.split(), "--nnodes", 2, "--node-rank", 1, "--master-addr", "node01", "true"]
-    assert "not the address of a host of the allocation" in run.spawn(*cluster.on("node03"), *outsider).finish(125).err
+    outsider = [slurm.dlaunch, *flags.split(), "--nnodes", 2, "--node-rank", 1, "--master-addr", "node01", "true"]
+    assert "not the address of a host of the allocation" in run.spawn(*slurm.on("node03"), *outsider).finish(125).err
     job.popen.stdin.close()
     assert len(job.finish().lines) == 2
 
 
-def test_a_missing_dlaunch_on_one_node_is_reported_at_once(cluster, sbatch):
+def test_a_missing_dlaunch_on_one_node_is_reported_at_once(slurm, sbatch):
     job = sbatch("-N2", "cp $(which dlaunch) /run/dlaunch; /run/dlaunch echo ran").finish(125)
     assert "No such file or directory" in job.out and "ran\n" not in job.out
 
@@ -261,26 +264,26 @@ def test_a_failed_rank_gives_the_job_its_exit_code(sbatch):
         assert "dlaunch: rank 1 on node" in job.out
 
 
-def test_an_ordinary_user_can_do_it_all(cluster, sbatch):
+def test_an_ordinary_user_can_do_it_all(slurm, sbatch):
     script = (
         "dlaunch dlaunch-hello && srun dlaunch dlaunch-hello && srun -N2 -n2 --ntasks-per-node=1 dlaunch dlaunch-hello"
     )
-    job = sbatch("-N2 --ntasks-per-node=2 --gres=gpu:2", script, where=cluster.as_researcher("login"))
+    job = sbatch("-N2 --ntasks-per-node=2 --gres=gpu:2", script, where=slurm.as_researcher("login"))
     assert job.finish().out.count("add up to 6") == 12
 
 
-def test_ctrl_c_in_an_salloc_shell_reaches_the_ranks_and_not_srun(cluster, login):
+def test_ctrl_c_in_an_salloc_shell_reaches_the_ranks_and_not_srun(slurm, login):
     job = login(f"salloc -N2 sh -c 'echo launcher $$; exec dlaunch {LISTENER} INT=0'")
     job.ready(2)
     os.kill(int(job.wait_for(r"launcher (\d+)")[0]), signal.SIGINT)
     assert job.finish(130).out.count("got INT") == 2
 
 
-def test_every_node_cleans_up_when_the_launcher_is_killed(run, cluster, login):
+def test_every_node_cleans_up_when_the_launcher_is_killed(run, slurm, login):
     job = login(f"salloc -N2 sh -c 'dlaunch {LISTENER} & echo launcher $!; read _'", stdin=-1)
     job.ready(2)
     os.kill(int(job.wait_for(r"launcher (\d+)")[0]), signal.SIGKILL)
-    cluster.await_no_agents()
+    slurm.await_no_agents()
     job.popen.stdin.close()
     job.finish(None)
     run.await_nothing_left()
@@ -313,6 +316,7 @@ def test_slurms_signals_reach_every_rank_once(run, tracked, form):
     tracked.await_no_agents()
 
 
+@pytest.mark.long
 def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
     # Slurm looks at time limits twice a minute, so the three forms share the wait.
     rank = f"sh -c 'exec {LISTENER} TERM=0 >>heard$SLURM_JOB_ID'"

@@ -9,7 +9,7 @@ import pytest
 
 from support.cluster import RESEARCHER
 from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
-from support.processes import ROOT, await_exit
+from support.processes import ROOT, SHORT_TIMEOUT, await_exit
 from support.tmux import Tmux
 
 
@@ -20,6 +20,11 @@ def launch(run, hosts):
 
 def test_pytorch_with_the_example_hostfile(launch, project):
     assert_all_reduced(5, launch("--hostfile", ROOT / "configs/hostfile", "train").finish())
+
+
+def test_pytorch_on_two_nodes_of_two_ranks(launch, project):
+    job = launch("--hosts", "node[01-04]", "--nnodes", 2, "--nproc-per-node", 2, "train.py")
+    assert_all_reduced(4, job.finish())
 
 
 def test_hosts_keep_their_order_and_node_0_is_the_master(launch):
@@ -81,9 +86,10 @@ def test_user_at_host(hosts, launch):
 
 def test_an_ordinary_user_can_do_it_all(run, hosts):
     job = run.spawn(*hosts.as_researcher("login"), hosts.dlaunch, "--hosts", "node[01-04]:2", hosts.hello).finish()
-    assert len(job.lines) == 8 and job.err == "dlaunch: 8 ranks on 4 nodes; node01 runs 2 (from the host list)\n"
+    assert len(job.lines) == 8 and job.messages == "dlaunch: 8 ranks on 4 nodes; node01 runs 2 (from the host list)\n"
 
 
+@pytest.mark.heavy
 def test_more_hosts_than_start_at_once(run, hosts, launch):
     # Every loopback address leads to a host's own sshd; with a user, dlaunch cannot skip the login.
     job = launch("--hosts", "root@127.0.0.[1-100]", hosts.hello, on="node01").finish()
@@ -236,7 +242,7 @@ def test_a_rank_on_another_host_gets_the_terminal(run, hosts):
 
 def test_a_stall_and_a_status_name_the_host(run, hosts, launch):
     script = f"[ $RANK = 2 ] && exec sleep 600; exec {hosts.hello}"
-    job = launch("--hosts", "node01:2,node02:2", "--stall-warning", 2, "sh", "-c", script)
+    job = launch("--hosts", "node01:2,node02:2", "--stall-warning", SHORT_TIMEOUT, "sh", "-c", script)
     job.wait_for(r"ranks 0-1,3 are waiting in the store for rank 2\ndlaunch: rank 2 \(node02, pid \d+\) has never")
     for host in ("login", "node02"):
         assert re.search(r"^0 +0 +node01 ", run.spawn(*hosts.on(host), hosts.dlaunchctl, "status").finish().out, re.M)

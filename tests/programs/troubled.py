@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -30,7 +31,16 @@ def meet_outside_the_store():
     return folder / "2"
 
 
+def talk():
+    """Keeps a slow start from being the hang."""
+    while not started.wait(0.1):
+        os.write(1, b"starting\n")
+
+
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+started, talker = threading.Event(), threading.Thread(target=talk)
+if trouble == "stuck":
+    talker.start()
 third = meet_outside_the_store()
 if rank == 2 and trouble == "late":
     load_index()
@@ -50,6 +60,9 @@ if trouble == "order":
         dist.new_group(members)
 if trouble in ("stuck", "raises"):
     dist.all_reduce(torch.ones(1, device="cuda" if on_gpu else "cpu"))
+if trouble == "stuck":
+    started.set()
+    talker.join()
 if rank == 2 and trouble == "stuck":
     read_batch()
 if rank == 2 and trouble == "raises" and os.environ["DLAUNCH_ATTEMPT"] == "0":

@@ -1,15 +1,16 @@
 """Hosts in network namespaces, with real sshd and Slurm: see scripts/testcluster."""
 
 import contextlib
+import functools
+import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from support.peers import missing, require
-from support.processes import BIN, PATIENCE, ROOT, await_condition, await_exit
+from support.processes import BIN, PATIENCE, ROOT, await_condition, await_exit, kill_all
 
 RESEARCHER = 4242
 
@@ -47,10 +48,18 @@ class Cluster:
         subprocess.run(["ip", "-n", spaces[0], *pair], check=True)
         for host, interface, address in (first, second):
             self.shell(host, f"ip address add {address} dev {interface}; ip link set {interface} up")
+        self.await_carriers(first[0], second[0])
 
     def namespace(self, host):
-        inode = int(self.shell(host, "stat -Lc %i /proc/self/ns/net"))
-        return next(entry.name for entry in Path("/run/netns").iterdir() if entry.stat().st_ino == inode)
+        return f"{self.prefix}-{host}"
+
+    @functools.cached_property
+    def prefix(self):
+        return (self.folder / ".testcluster").read_text().strip()
+
+    def rename_interface(self, host, name):
+        self.shell(host, f"ip link set eth0 down; ip link set eth0 name {name} up")
+        self.await_carriers(host, "switch")
 
     def add_dead_end(self, host, interface, address):
         """An interface that is up and leads nowhere, like a container bridge."""
@@ -61,9 +70,16 @@ class Cluster:
             f"ip link set {end} up; ip link set {interface} addrgenmode none;"
             f"ip address add {address} dev {interface}; ip link set {interface} up",
         )
+        self.await_carriers(host)
 
-    def await_carriers(self, host):
-        await_condition(lambda: not re.search("NO-CARRIER|DOWN", self.shell(host, "ip link show up")), "the links")
+    def await_carriers(self, *hosts):
+        """The kernel marks each end of a cable as running by itself, up to a second after it was set up."""
+
+        def are_running(host):
+            links = json.loads(subprocess.check_output(["ip", "-json", "-n", self.namespace(host), "link"]))
+            return all(link["operstate"] == "UP" for link in links if "link" in link or "link_index" in link)
+
+        await_condition(lambda: all(map(are_running, hosts)), f"the links of {hosts}")
 
     def firewall(self, host, rule):
         self.shell(host, f"nft 'table inet test {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}'")
@@ -92,6 +108,14 @@ class Cluster:
     def await_no_agents(self):
         while pids := self.agents():
             await_exit(*pids)
+
+    def clear(self):
+        """Ends what a test has left running, so that the next one finds an idle cluster."""
+        if (self.folder / "slurmctld").exists() and self.shell("login", "squeue -h"):
+            self.shell("login", "scancel --quiet --partition=main")
+            await_condition(lambda: not self.shell("login", "squeue -h"), "an empty queue")
+        while pids := self.agents():
+            kill_all(pids)
 
 
 @contextlib.contextmanager

@@ -68,7 +68,11 @@ def only_programs(run, *programs):
 def torch_version(python):
     if not python or not shutil.which(python):
         return None
-    code = "import torch.distributed; print(torch.__version__)"
+    # Its version file is read by itself, since importing PyTorch takes seconds.
+    code = """
+import importlib.util, runpy
+print(runpy.run_path(importlib.util.find_spec("torch").submodule_search_locations[0] + "/version.py")["__version__"])
+"""
     result = subprocess.run([python, "-c", code], capture_output=True, text=True, check=False)
     return tuple(int(part) for part in result.stdout.split(".")[:2]) if result.returncode == 0 else None
 

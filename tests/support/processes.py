@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import re
 import select
 import signal
@@ -26,7 +27,17 @@ SANITIZERS = re.search(r"^DLAUNCH_SANITIZERS:STRING=(.*)", (BIN.parent / "CMakeC
 # Only a broken run ever waits this long.
 PATIENCE = int(os.environ.get("DLAUNCH_TEST_PATIENCE", 180))
 
+# Seconds for a timer of the product that a test waits out. Nothing healthy takes this long, even on a busy machine.
+SHORT_TIMEOUT = 5
+
 MARK = "DLAUNCH_TEST_MARK"
+
+# What dlaunch says once a start or a stop has taken two seconds. The note on a stop follows a copy of its cause.
+WAIT_NOTES = re.compile(
+    r"^dlaunch: (waiting for \d+ s: |\S+ is waiting for |the ranks on \S+ have finished; waiting "
+    r"|.*\ndlaunch: waiting for the ranks on ).*\n",
+    re.MULTILINE,
+)
 
 
 class Process:
@@ -67,6 +78,11 @@ class Process:
     @property
     def err(self):
         return bytes(self._bytes["err"]).decode(errors="replace")
+
+    @property
+    def messages(self):
+        """Standard error without the notes on slow steps, which a busy machine can add to any job."""
+        return WAIT_NOTES.sub("", self.err)
 
     @property
     def lines(self):
@@ -142,6 +158,10 @@ class Runner:
         daemon.port = int(port)
         return daemon
 
+    def outlast(self, seconds):
+        """Returns when a timer of dlaunch's that began just now has run out, for tests that something goes on."""
+        self.run("--hang-timeout", seconds, "/bin/sleep", 600, env={"PATH": self.scratch}, code=124)
+
     def script(self, name, text, mode=0o755):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -175,14 +195,17 @@ class Runner:
 
     def close(self):
         while pids := self.survivors():
-            for pid in pids:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            await_exit(*pids)
+            kill_all(pids)
         for process in self.started:
             process.popen.kill()
             process.popen.wait()
             assert "Sanitizer" not in process.err and "runtime error" not in process.err, process
+
+
+def has_event(file, events, seconds=0):
+    poller = select.poll()
+    poller.register(file, events)
+    return bool(poller.poll(seconds * 1000))
 
 
 def await_exit(*pids):
@@ -192,18 +215,31 @@ def await_exit(*pids):
         except ProcessLookupError:
             continue
         try:
-            assert select.select([handle], [], [], PATIENCE)[0], f"process {pid} is still alive"
+            assert has_event(handle, select.POLLIN, PATIENCE), f"process {pid} is still alive"
         finally:
             os.close(handle)
 
 
+def kill_all(pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    await_exit(*pids)
+
+
 def await_condition(condition, what):
-    """For states of the kernel or a scheduler that raise no event."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
-    return result
+    """For states of the kernel or a scheduler that raise no event.
+
+    It looks less often the longer it has waited and the more a look costs, which leaves the CPU to other tests.
+    """
+    began = time.monotonic()
+    while True:
+        looked = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now - began < PATIENCE, f"timed out waiting for {what}"
+        time.sleep(min(max(0.01, (now - began) / 10, (now - looked) * 4), 1))
 
 
 def stat_fields(pid):
@@ -230,12 +266,51 @@ def memory_kib(pid, field="VmRSS"):
     return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()).group(1))
 
 
-_ports = iter(range(10000 + os.getpid() % 20 * 200, 15000, 2))
+def open_files(*pids):
+    """What the descriptors of these processes lead to, as in `socket:[123]`."""
+    links = []
+    for entry in (entry for pid in pids for entry in Path(f"/proc/{pid}/fd").glob("*")):
+        with contextlib.suppress(FileNotFoundError):
+            links.append(os.readlink(entry))
+    return links
+
+
+def listening_addresses(*pids):
+    """Each (address as /proc writes it, port) at which these processes take TCP connections. There must be one."""
+
+    def find():
+        links = open_files(*pids)
+        tables = "".join(Path(f"/proc/net/{table}").read_text() for table in ("tcp", "tcp6"))
+        rows = (row for row in map(str.split, tables.splitlines()) if row[3] == "0A")
+        return {(row[1][:-5], int(row[1][-4:], 16)) for row in rows if f"socket:[{row[9]}]" in links}
+
+    # A table that changes while it is read can lack a row.
+    return await_condition(find, "a listening socket")
+
+
+_port_claims = []
 
 
 def free_port():
-    """One whose successor is free too, from below the range that the kernel hands out by itself."""
-    for port in _ports:
-        with contextlib.suppress(OSError), socket.create_server(("", port)), socket.create_server(("", port + 1)):
+    """A port whose successor is free too, from below the ranges that dlaunch and the kernel choose from.
+
+    An abstract socket named after it keeps it from all other tests on this machine, until `release_ports`.
+    """
+    for port in random.SystemRandom().sample(range(10000, 15000, 2), 2500):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0dlaunch-test-port-{port}")
+            for number in (port, port + 1):
+                with socket.socket() as probe:
+                    probe.bind(("", number))
+        except OSError:
+            claim.close()
+        else:
+            _port_claims.append(claim)
             return port
     raise AssertionError("out of ports")
+
+
+def release_ports():
+    while _port_claims:
+        _port_claims.pop().close()

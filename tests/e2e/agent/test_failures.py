@@ -9,11 +9,11 @@ import pytest
 
 from support import wire
 from support.peers import LISTEN
-from support.processes import HELLO, await_exit, is_alive, parent_of
+from support.processes import HELLO, SHORT_TIMEOUT, await_exit, free_port, is_alive, parent_of
 from support.wire import NativeClient as Native
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
-QUICK = ("--heartbeat-timeout", "2s")
+QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT)
 
 
 def start_listening_peers(run, count, *arguments):
@@ -31,7 +31,7 @@ def test_a_failed_rank_stops_every_node_with_its_code_and_name(run):
     peers, ranks = start_listening_peers(run, 3, *LISTEN, "ALRM=42", "TERM=1")
     os.kill(ranks[1], signal.SIGALRM)
     for peer in peers:
-        cause, rest = peer.finish(42).err.splitlines()
+        cause, rest = peer.finish(42).messages.splitlines()
         assert re.fullmatch(rf"dlaunch: rank 1 on \S+ \(node 1, pid {ranks[1]}\) failed with exit code 42", cause)
         assert rest == "dlaunch: 2 other ranks were stopped"
     assert "got TERM 0" in peers[0].out and "got TERM 2" in peers[2].out
@@ -39,7 +39,9 @@ def test_a_failed_rank_stops_every_node_with_its_code_and_name(run):
 
 def test_a_rank_killed_by_a_signal_gives_128_plus_that(run):
     job = run.run(*LOCAL, "sh", "-c", "[ $RANK = 0 ] && exec sleep 600; kill -SEGV $$", code=139)
-    assert re.fullmatch(r"dlaunch: rank 1 on .* was killed by SIGSEGV\ndlaunch: 1 other rank was stopped\n", job.err)
+    assert re.fullmatch(
+        r"dlaunch: rank 1 on .* was killed by SIGSEGV\ndlaunch: 1 other rank was stopped\n", job.messages
+    )
 
 
 @pytest.mark.parametrize("finished", [0, 1])
@@ -101,18 +103,10 @@ def test_a_job_on_one_node_survives_being_suspended(run):
     job = run.start("--heartbeat-timeout", "100ms", *LISTEN, "USR1=0")
     job.ready(1)
     job.signal(signal.SIGSTOP)
-    outlast_a_lease(run)
+    run.outlast(2)
     job.signal(signal.SIGCONT)
     job.signal(signal.SIGUSR1)
     job.finish()
-
-
-def outlast_a_lease(run):
-    """Returns when a lease that began just now has run out."""
-    peers, ranks = start_listening_peers(run, 2, *QUICK, *LISTEN, "TERM=0")
-    peers[1].signal(signal.SIGSTOP)
-    peers[0].finish(125)
-    await_exit(ranks[1])
 
 
 def test_a_job_that_cannot_restart_runs_on_through_an_outage_of_its_standing_daemon(run):
@@ -133,7 +127,7 @@ def test_a_job_that_cannot_restart_runs_on_through_an_outage_of_its_standing_dae
 
 def test_a_job_that_can_restart_is_fenced_by_an_outage(run):
     daemon = run.daemon()
-    peers, ranks = start_daemon_peers(run, daemon, "--max-restarts", 1, "--join-timeout", 5, *LISTEN)
+    peers, ranks = start_daemon_peers(run, daemon, "--max-restarts", 1, "--join-timeout", 2 * SHORT_TIMEOUT, *LISTEN)
     daemon.signal(signal.SIGSTOP)
     await_exit(*ranks)
     for peer in peers:
@@ -141,7 +135,7 @@ def test_a_job_that_can_restart_is_fenced_by_an_outage(run):
 
 
 def test_after_the_daemon_has_forgotten_a_job_each_node_reports_what_it_knows(run):
-    daemon = run.daemon()
+    daemon = run.daemon(listen=f"127.0.0.1:{free_port()}")
     peers, ranks = start_daemon_peers(run, daemon, *LISTEN, "USR1=0", "ALRM=6")
     daemon.signal(signal.SIGKILL)
     daemon.finish(None)
@@ -171,13 +165,14 @@ def test_a_flood_of_output_to_a_stalled_reader_costs_no_heartbeat(run):
     os.close(write_end)
     for peer in peers:
         peer.ready(1)
-    outlast_a_lease(run)
+    run.outlast(SHORT_TIMEOUT + 1)
     with open(read_end, "rb") as reader:
         assert sum(map(len, iter(lambda: reader.read(1 << 20), b""))) == 200_000_000
     for peer in peers:
         peer.finish()
 
 
+@pytest.mark.heavy
 def test_a_flood_of_costly_requests_to_the_store_costs_no_heartbeat(run):
     daemon = run.daemon()
     flooder = Native(daemon.port)
@@ -189,11 +184,11 @@ def test_a_flood_of_costly_requests_to_the_store_costs_no_heartbeat(run):
     flooder.connection.sendall(wire.frame(0, 0, Native.LIST, [b"x"]) * 8000)  # Each looks at every key.
     assert flooder.reply()["values"] == []
     assert Native(daemon.port).ask(Native.GET, [b"1.1"])["values"] == [b"1.1"]
-    outlast_a_lease(run)
+    run.outlast(SHORT_TIMEOUT + 1)
     for rank in ranks:
         os.kill(rank, signal.SIGUSR1)
     for peer in peers:
-        assert peer.finish().err == ""
+        assert peer.finish().messages == ""
 
 
 @pytest.mark.parametrize("frozen", ["agents", "launcher"])

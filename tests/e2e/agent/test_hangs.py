@@ -8,14 +8,17 @@ import sys
 import pytest
 
 from support.peers import only_programs
-from support.processes import PROGRAMS
+from support.processes import PROGRAMS, SHORT_TIMEOUT
 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local", "--stall-warning", "off")
 
 
 def test_the_odd_stack_comes_first(run, py_spy):
-    job = run.report(*LOCAL, "--preload", "torch", "--hang-timeout", 4, PROGRAMS / "troubled.py", "stuck", code=124)
-    report = job.err[job.err.index("dlaunch: --hang-timeout passed: no rank has written output for 4 s") :].splitlines()
+    job = run.report(
+        *LOCAL, "--preload", "torch", "--hang-timeout", SHORT_TIMEOUT, PROGRAMS / "troubled.py", "stuck", code=124
+    )
+    verdict = f"dlaunch: --hang-timeout passed: no rank has written output for {SHORT_TIMEOUT} s"
+    report = job.err[job.err.rindex(verdict) :].splitlines()
     assert report[1] == "dlaunch: rank 2 in read_batch; ranks 0-1,3 in all_reduce"
     assert re.fullmatch(r"dlaunch: rank 2 \(\S+, pid \d+\):", report[2]) and "read_batch (troubled.py:" in report[3]
     assert len(report) < 25 and "preload.py" not in job.err
@@ -23,12 +26,12 @@ def test_the_odd_stack_comes_first(run, py_spy):
     assert run.survivors() == []
 
 
-@pytest.mark.parametrize("tool", ["eu-stack", "gdb"])
+@pytest.mark.parametrize("tool", ["eu-stack", pytest.param("gdb", marks=pytest.mark.heavy)])
 def test_a_program_that_is_not_python(run, tool):
     env = only_programs(run, "sh", "sleep", "cat", tool)
     script = "if [ $RANK = 3 ]; then cat /dev/fd/3; else sleep 600; fi; true"
     os.mkfifo(run.folder / "fifo")
-    job = run.run(*LOCAL, "--hang-timeout", 1, "sh", "-c", f"exec 3<>fifo; {script}", env=env, code=124)
+    job = run.run(*LOCAL, "--hang-timeout", SHORT_TIMEOUT, "sh", "-c", f"exec 3<>fifo; {script}", env=env, code=124)
     assert re.search(r"rank 3 in read; ranks 0-2 in clock_nanosleep\n", job.err)
 
 
@@ -37,26 +40,26 @@ def test_a_program_that_is_not_python(run, tool):
     [(["sleep", 600], "install eu-stack"), ([sys.executable, "-c", "import time; time.sleep(600)"], "install py-spy")],
 )
 def test_without_tools_it_says_what_proc_knows_and_what_to_install(run, program, advice):
-    job = run.run("--hang-timeout", 1, *program, env=only_programs(run, "sleep"), code=124)
+    job = run.run("--hang-timeout", SHORT_TIMEOUT, *program, env=only_programs(run, "sleep"), code=124)
     assert re.search(r"\w+ \(\S+, state S\)", job.err) and advice in job.err
 
 
 def test_a_tool_that_hangs_and_a_stopped_rank_cannot_keep_the_job(run):
     env = only_programs(run, "sh", "sleep")
     run.script("path/eu-stack", "#!/bin/sh\nexec sleep 600\n")
-    job = run.run("--hang-timeout", 1, "sh", "-c", "kill -STOP $$", env=env, code=124)
+    job = run.run("--hang-timeout", SHORT_TIMEOUT, "sh", "-c", "kill -STOP $$", env=env, code=124)
     assert "rank 0 stopped in" in job.err and "eu-stack gave no stack within 10 s" in job.err
     assert run.survivors() == []
 
 
 def test_a_rank_that_stops_touching_its_file_hangs_the_job_however_the_others_talk(run):
     script = "while :; do echo; touch $DLAUNCH_HEARTBEAT_FILE; [ $RANK = 2 ] && exec sleep 600; sleep 0.05; done"
-    job = run.run(*LOCAL, "--hang-timeout", 2, "sh", "-c", script, code=124)
-    assert "was not touched for 2 s (rank 2's" in job.err
+    job = run.run(*LOCAL, "--hang-timeout", SHORT_TIMEOUT, "sh", "-c", script, code=124)
+    assert f"was not touched for {SHORT_TIMEOUT} s (rank 2's" in job.err
 
 
 def test_what_is_not_a_hang(run):
-    flags = ("--hang-timeout", 2)
+    flags = ("--hang-timeout", SHORT_TIMEOUT)
     read_end, write_end = os.pipe()
     jobs = [
         run.start(*LOCAL, *flags, "sh", "-c", "[ $RANK = 3 ] || exec sleep 600; while :; do echo; sleep 0.05; done"),
@@ -64,24 +67,26 @@ def test_what_is_not_a_hang(run):
         run.start(*flags, "yes", stdout=write_end),
     ]
     os.close(write_end)
-    run.run("--hang-timeout", 4, "sleep", 600, code=124)
-    assert [job for job in jobs if not job.running() or job.err] == []
+    run.outlast(2 * SHORT_TIMEOUT)
+    assert [job for job in jobs if not job.running() or job.messages] == []
     os.close(read_end)
 
 
 def test_a_hang_is_restarted_if_allowed_and_its_stacks_are_still_shown(run):
     script = "[ $DLAUNCH_ATTEMPT = 1 ] || exec sleep 600"
-    job = run.run("--hang-timeout", 1, "--max-restarts", 1, "sh", "-c", script)
+    job = run.run("--hang-timeout", SHORT_TIMEOUT, "--max-restarts", 1, "sh", "-c", script)
     assert re.search(r"rank 0 in \w+(.|\n)*restart 1 of 1", job.err)
-    run.run("--hang-timeout", 1, "--max-restarts", 1, "--no-restart-on", 124, "sh", "-c", script, code=124)
+    run.run("--hang-timeout", SHORT_TIMEOUT, "--max-restarts", 1, "--no-restart-on", 124, "sh", "-c", script, code=124)
 
 
 def test_a_job_that_was_suspended_has_not_hung(run):
-    job = run.start("--hang-timeout", 2, "sh", "-c", "echo ready 0 $$; while :; do echo tick; sleep 0.05; done")
+    job = run.start(
+        "--hang-timeout", SHORT_TIMEOUT, "sh", "-c", "echo ready 0 $$; while :; do echo tick; sleep 0.05; done"
+    )
     rank = job.ready(1)[0]
     for pid in (job.pid, rank):
         os.kill(pid, signal.SIGSTOP)
-    run.run("--hang-timeout", 3, "sleep", 600, code=124)
+    run.outlast(SHORT_TIMEOUT + 3)
     ticks = job.out.count("tick")
     for pid in (job.pid, rank):
         os.kill(pid, signal.SIGCONT)

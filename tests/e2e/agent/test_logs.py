@@ -23,7 +23,7 @@ def test_every_line_is_labelled(run, how):
     labels = {rank: f"[{rank}@{gethostname()}] " for rank in range(4)}
     expected = [f"{label}{rank} {number}" for rank, label in labels.items() for number in range(1, 20001)]
     assert job.lines == sorted([*expected, *labels.values()])
-    assert sorted(job.err.splitlines()) == [f"{label}{rank}" for rank, label in labels.items()]
+    assert sorted(job.messages.splitlines()) == [f"{label}{rank}" for rank, label in labels.items()]
 
 
 @both_ways

@@ -14,10 +14,11 @@ from support.processes import (
     DLAUNCH,
     PATIENCE,
     SANITIZERS,
+    SHORT_TIMEOUT,
+    WAIT_NOTES,
     agent_of,
     await_condition,
     await_exit,
-    free_port,
     memory_kib,
 )
 
@@ -41,7 +42,7 @@ for fd in (1, 2):
 """
     job = run.run(*how, sys.executable, "-c", program, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
     seen = {}
-    for line in (job.out + job.err).splitlines():
+    for line in WAIT_NOTES.sub("", job.out + job.err).splitlines():
         rank, fd, number, filler = line.split(" ")
         assert filler == rank * (1_000_000 if int(number) % 1000 == 0 else int(number) % 300)
         seen.setdefault((rank, fd), []).append(int(number))
@@ -76,6 +77,7 @@ def test_a_progress_bar_that_never_pauses_appears(run):
 
 
 @both_ways
+@pytest.mark.heavy
 @pytest.mark.skipif(bool(SANITIZERS), reason="the sanitizers keep freed memory")
 def test_a_slow_reader_holds_the_ranks_back(run, how):
     read_end, write_end = os.pipe()
@@ -85,7 +87,7 @@ def test_a_slow_reader_holds_the_ranks_back(run, how):
     with open(read_end, "rb", buffering=0) as reader:
         # Small reads are far slower than the ranks, so nearly all would pile up in dlaunch if it let them.
         while total < 100_000_000:
-            total += len(reader.read(256))
+            total += len(reader.read(256) or pytest.fail("output was lost"))
         assert max(memory_kib(pid, "VmHWM") for pid in run.survivors()) < 50_000
         total += len(reader.readall())
     assert total == 4 * 79_300_000
@@ -108,7 +110,7 @@ def test_a_stalled_reader_cannot_keep_a_stopped_job_alive(run, how):
 @pytest.mark.parametrize("program", ["yes", "sh -c 'echo y; exec sleep 600'"], ids=["loud", "quiet"])
 def test_head_ends_the_job_cleanly(run, how, program):
     pipeline = run.spawn("bash", "-c", f"{DLAUNCH} {' '.join(map(str, how))} {program} | head -1; echo $PIPESTATUS")
-    assert (pipeline.finish().out, pipeline.err) == ("y\n141\n", "")
+    assert (pipeline.finish().out, pipeline.messages) == ("y\n141\n", "")
     assert run.survivors() == []
 
 
@@ -120,15 +122,21 @@ def test_a_full_disk_is_reported_and_the_job_goes_on(run):
 
 @pytest.mark.parametrize("how", [(), ("--launcher", "local")])
 def test_the_end_of_the_output_waits_for_a_reader_that_pauses_for_many_leases(run, how):
+    program = """
+import os, select
+count = 0
+while select.select([], [1], [], 1)[1]:  # Until every buffer on the way is full.
+    os.write(1, b"%999d\\n" % count)
+    count += 1
+os.symlink(str(count), "written")
+"""
     read_end, write_end = os.pipe()
-    script = "exec > >(tee copy); yes $(seq -s '' 300) | timeout 1 head -c 100000000; echo done >&2"
-    job = run.start(*how, "--heartbeat-timeout", "1s", "bash", "-c", script, stdout=write_end)
+    job = run.start(*how, "--heartbeat-timeout", SHORT_TIMEOUT, sys.executable, "-c", program, stdout=write_end)
     os.close(write_end)
-    await_condition(lambda: (run.folder / "copy").exists(), "the rank")
-    # Two roll calls of another job take longer than any of this one's deadlines.
-    run.start("--nnodes", 2, "--node-rank", 1, "--master-port", free_port(), "true").wait_for("is waiting", 2)
+    await_condition((run.folder / "written").is_symlink, "the rank's end")
+    run.outlast(3 * SHORT_TIMEOUT)
     with open(read_end, "rb") as reader:
-        assert reader.read() == (run.folder / "copy").read_bytes()
+        assert list(map(int, reader)) == list(range(int(os.readlink(run.folder / "written"))))
     job.finish()
 
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from support.peers import DESCRIBE, LISTEN, column, described
-from support.processes import DLAUNCH, HELLO, free_port
+from support.processes import DLAUNCH, HELLO, SHORT_TIMEOUT, free_port
 
 
 def test_node_ranks_fix_the_order_whoever_comes_first_and_however_large(run):
@@ -72,7 +72,7 @@ def test_at_the_join_timeout_every_node_exits_124_naming_the_missing(run):
     port = free_port()
     [first] = run.peers(3, "true", port=port, ranks=[0])
     first.wait_for("missing: node ranks 1-2")
-    [second] = run.peers(3, "--join-timeout", "3s", "true", port=port, ranks=[1])
+    [second] = run.peers(3, "--join-timeout", SHORT_TIMEOUT, "true", port=port, ranks=[1])
     for peer in (first, second):
         assert "--join-timeout passed: 2 of 3 nodes joined; missing: node rank 2" in peer.finish(124).err
 

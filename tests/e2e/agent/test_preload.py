@@ -14,7 +14,7 @@ import pytest
 
 from support.attempts import await_round, let_finish
 from support.peers import ALL_REDUCE, assert_all_reduced, missing, stand_in_gpus
-from support.processes import PROGRAMS, await_condition, await_exit, parent_of
+from support.processes import PROGRAMS, SHORT_TIMEOUT, await_condition, await_exit, parent_of
 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
 # Notes each process that imports it.
@@ -212,5 +212,5 @@ def test_an_import_that_never_ends_is_not_waited_for_in_silence(run, plain):
     job.wait_for("--preload is still importing", 2)
     job.signal(signal.SIGTERM)
     assert job.finish(143).out == "" and run.survivors() == []
-    job = run.run("--preload", "stuck", "--join-timeout", 1, "main.py")
+    job = run.run("--preload", "stuck", "--join-timeout", SHORT_TIMEOUT, "main.py")
     assert job.out == "ran\n" and "took longer than --join-timeout" in job.err

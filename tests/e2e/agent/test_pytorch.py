@@ -4,24 +4,25 @@ import shutil
 import socket
 
 from support.peers import ALL_REDUCE, assert_all_reduced
-from support.processes import PATIENCE, free_port
+from support.processes import free_port
+
+# One import for a node, in place of one for each rank. The first test starts all sixteen in the ordinary way.
+FORKED = ("--preload", "torch")
 
 
 def test_sixteen_ranks_on_two_local_nodes(run, torch):
     shutil.copy(ALL_REDUCE, run.folder / "train.py")
-    # On a busy machine sixteen imports can take a minute, and a note about that would be right.
-    patient = {"DLAUNCH_STALL_WARNING": PATIENCE}
-    job = run.run("--nnodes", 2, "--nproc-per-node", 8, "--launcher", "local", "train", env=patient)
+    job = run.run("--nnodes", 2, "--nproc-per-node", 8, "--launcher", "local", "train")
     assert_all_reduced(16, job)
-    assert "dlaunch:" not in job.err
+    assert "dlaunch:" not in job.messages
 
 
 def test_sixteen_ranks_on_one_node(run, torch):
-    assert_all_reduced(16, run.run("--nproc-per-node", 16, ALL_REDUCE))
+    assert_all_reduced(16, run.run("--nproc-per-node", 16, *FORKED, ALL_REDUCE))
 
 
 def test_sixteen_ranks_as_two_static_peers(run, torch):
-    assert_all_reduced(16, *(peer.finish() for peer in run.peers(2, "--nproc-per-node", 8, ALL_REDUCE)))
+    assert_all_reduced(16, *(peer.finish() for peer in run.peers(2, "--nproc-per-node", 8, *FORKED, ALL_REDUCE)))
 
 
 def test_uneven_peers_at_an_ipv6_endpoint(run, torch):

@@ -5,12 +5,11 @@ import resource
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.peers import DESCRIBE, LISTEN, column, described
-from support.processes import DLAUNCH, HELLO, free_port
+from support.processes import DLAUNCH, HELLO, free_port, listening_addresses
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 
@@ -64,7 +63,8 @@ def test_ranks_default_to_the_gpus_and_local_agents_divide_them(run):
         ("GPU-a,5", "1", "1"),
     ]
     assert (
-        job.err == f"dlaunch: 4 ranks on 2 nodes; {socket.gethostname()} runs 2 (one per GPU in CUDA_VISIBLE_DEVICES)\n"
+        job.messages
+        == f"dlaunch: 4 ranks on 2 nodes; {socket.gethostname()} runs 2 (one per GPU in CUDA_VISIBLE_DEVICES)\n"
     )
 
 
@@ -195,13 +195,7 @@ def test_store_rank0_frees_the_port_of_static_peers(run):
 @pytest.mark.parametrize("how", [(), LOCAL])
 def test_a_job_on_one_machine_listens_on_loopback_only(run, how):
     run.start(*how, *LISTEN).ready(2 if how else 1)
-    sockets = {str(fd.resolve().name) for pid in run.survivors() for fd in Path(f"/proc/{pid}/fd").iterdir()}
-    addresses = set()
-    for table in ("tcp", "tcp6"):
-        with open(f"/proc/net/{table}") as file:
-            rows = [line.split() for line in file]
-        addresses |= {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
-    assert addresses == {"0100007F"}
+    assert {address for address, _ in listening_addresses(*run.survivors())} == {"0100007F"}
 
 
 def test_a_dlaunch_inside_a_rank_runs_alone(run):

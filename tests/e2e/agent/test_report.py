@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.peers import missing, stand_in_gpus
-from support.processes import DLAUNCH, await_condition
+from support.processes import DLAUNCH, SHORT_TIMEOUT, await_condition
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 # Each rank waits until all have started, so that none is stopped before it could fail.
@@ -71,16 +71,19 @@ def wait_for_all():
     while not all(os.path.exists(f"raised-{other}") for other in range(8)):
         time.sleep(0.01)
 atexit.register(wait_for_all)
-while rank and not os.path.exists("raised-0"):
+while rank and not os.path.exists("go"):
     time.sleep(0.01)
-time.sleep(0.2 if rank else 0)
 raise TypeError("odd") if rank == 5 else ValueError(f"shard {rank} is missing")
 """
     )
-    job = run.report(*LOCAL, "--nproc-per-node", 4, run.script("all.py", program), code=1)
+    job = run.start(*LOCAL, "--nproc-per-node", 4, "--report", "report.json", run.script("all.py", program))
+    job.wait_for("ValueError: shard 0")
+    run.outlast(2)  # The daemon dates a traceback by its age, which is only as exact as messages are quick.
+    run.script("go", "")
+    job.finish(1)
     assert report_of(job)[0].startswith("rank 0 on")
     assert report_of(job)[-2:] == ["ranks 1-4,6-7 failed alike", "rank 5: failed with exit code 1: TypeError: odd"]
-    assert job.json["also_failed"][0]["count"] == 6
+    assert json.loads((run.folder / "report.json").read_text())["also_failed"][0]["count"] == 6
 
 
 @pytest.mark.parametrize("dying", ["slowly", "never"])
@@ -101,11 +104,11 @@ print("Connection closed by peer" if {dying == "never"} else "words that dlaunch
 sys.exit(9)
 """
     )
-    job = run.run(*LOCAL, "--shutdown-timeout", 6, run.script("slow.py", program), code=1)
+    job = run.run(*LOCAL, "--shutdown-timeout", 2 * SHORT_TIMEOUT, run.script("slow.py", program), code=1)
     assert report_of(job)[0].startswith("rank 1 on") and "  | ValueError: the real cause" in report_of(job)
 
 
-@pytest.mark.parametrize("then", ["time.sleep(600)", "time.sleep(0.5); sys.exit(3)"])
+@pytest.mark.parametrize("then", ["time.sleep(600)", "time.sleep(2); sys.exit(3)"])
 def test_a_traceback_that_was_only_logged_is_not_the_cause(run, then):
     program = (
         TOGETHER
@@ -127,7 +130,9 @@ open("failing", "w").close()
 os._exit(7)
 """
     )
-    job = run.run(*LOCAL, "--shutdown-timeout", 2, run.script("logs.py", program.replace("THEN", then)), code=7)
+    job = run.run(
+        *LOCAL, "--shutdown-timeout", 2 * SHORT_TIMEOUT, run.script("logs.py", program.replace("THEN", then)), code=7
+    )
     assert report_of(job)[0].startswith("rank 0 on") and len(report_of(job)) == 2
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.peers import LISTEN
-from support.processes import DLAUNCH, await_exit, is_alive, parent_of
+from support.processes import DLAUNCH, SHORT_TIMEOUT, await_exit, is_alive, parent_of
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 STOPS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
@@ -24,7 +24,7 @@ def heard(*processes):
 @pytest.mark.parametrize("number", STOPS, ids=lambda number: number.name)
 def test_a_stop_signal_to_one_peer_reaches_every_rank_once(run, number):
     name = number.name[3:]
-    peers = run.peers(2, "--nproc-per-node", 2, "--shutdown-timeout", "500ms", *LISTEN)
+    peers = run.peers(2, "--nproc-per-node", 2, "--shutdown-timeout", SHORT_TIMEOUT, *LISTEN)
     for peer in peers:
         peer.ready(2)
     peers[1].signal(number)

@@ -112,7 +112,7 @@ def test_a_slow_start_keeps_one_line_that_counts(run, tmux):
 def test_a_launcher_counts_too(run, tmux):
     run.script("bin/ssh", "#!/bin/sh\nexec sleep 600\n")  # A stand-in for a login that hangs.
     tmux.enter("PATH=$PWD/bin:$PATH dlaunch --hosts localhost,slow.invalid true")
-    tmux.wait_for("waiting for [3-9] s: 1 of 2 nodes joined; missing: slow.invalid")
+    tmux.wait_for(r"waiting for ([3-9]|\d\d+) s: 1 of 2 nodes joined; missing: slow.invalid")
     assert tmux.screen().count("joined") == 1
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from support.peers import built_with_nccl, stand_in_gpus
-from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT, SANITIZERS
+from support.processes import BIN, DLAUNCHCTL, FOR_TESTS, HELLO, ROOT, SANITIZERS, SHORT_TIMEOUT
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_every_rank_gets_the_roots_real_ids_in_order(bootstrap, ranks_per_root, 
     ],
 )
 def test_a_deadline_aborts_and_names_the_rank(bootstrap, misbehaviour, message):
-    job = bootstrap(3, 128, 4000, misbehaviour, code=125)
+    job = bootstrap(3, 128, 2 * SHORT_TIMEOUT * 1000, misbehaviour, code=125)
     assert message in job.err and "aborted" in job.out
 
 
@@ -79,6 +79,7 @@ def test_the_store_is_missed_clearly_under_store_rank0(run):
     assert "leave out --store rank0" in run.run("--store", "rank0", HELLO, code=1).err
 
 
+@pytest.mark.heavy
 def test_an_outside_project_links_the_installed_library(run):
     run.spawn("cmake", "--install", BIN.parent, "--prefix", "first").finish()
     prefix = (run.folder / "first").rename(run.folder / "moved")

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.peers import LISTEN, missing, stand_in_gpus
-from support.processes import DLAUNCH, DLAUNCHCTL, await_condition, await_exit, free_port, stat_fields
+from support.processes import DLAUNCH, DLAUNCHCTL, await_condition, await_exit, free_port, open_files, stat_fields
 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
 
@@ -24,9 +24,12 @@ def listed(run, job_id):
 
 
 def control_socket(pid):
-    own = {os.readlink(entry) for entry in Path(f"/proc/{pid}/fd").iterdir()}
-    rows = (line.split() for line in Path("/proc/net/unix").read_text().splitlines())
-    return next("\0" + row[7][1:] for row in rows if f"socket:[{row[6]}]" in own and "dlaunch-job" in row[-1])
+    def find():
+        own = open_files(pid)
+        rows = (line.split() for line in Path("/proc/net/unix").read_text().splitlines())
+        return ["\0" + row[7][1:] for row in rows if f"socket:[{row[6]}]" in own and "dlaunch-job" in row[-1]]
+
+    return await_condition(find, "the control socket")[0]
 
 
 @pytest.fixture
@@ -108,6 +111,7 @@ odd() if os.environ["RANK"] == "2" else usual()
     job.finish()
 
 
+@pytest.mark.heavy
 def test_news_of_many_ranks_passes_in_parts(run, name):
     job = run.start(
         *LOCAL, "--nproc-per-node", 400, "--rdzv-id", name, "sh", "-c", "echo ready $RANK $$; exec sleep 600"

@@ -56,8 +56,12 @@ def test_inside_a_rank_they_use_the_jobs_store(run, daemon):
         (["kv", "get", "a", "b", "--daemon", "127.0.0.1:1"], 2, "not expected"),
         (["barrier", "b", "0", "--daemon", "127.0.0.1:1"], 2, "a whole number"),
         (["kv"], 2, "subcommand"),
-        (["kv", "get", "a", "--daemon", f"127.0.0.1:{free_port()}", "--timeout", "0.1"], 125, "Connection refused"),
     ],
 )
 def test_bad_input(run, arguments, code, message):
     assert message in run.ctl(*arguments, code=code).err
+
+
+def test_an_absent_daemon_is_named(run):
+    flags = ["--daemon", f"127.0.0.1:{free_port()}", "--timeout", "0.1"]
+    assert "Connection refused" in run.ctl("kv", "get", "a", *flags, code=125).err

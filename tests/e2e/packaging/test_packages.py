@@ -29,7 +29,10 @@ def need_root(what):
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """What is committed, built as the README says. With the same options as this build, ccache has most of it."""
+    """What is committed, built as the README says. With the same options as this build, ccache has most of it.
+
+    Its tests are one group, so that one worker runs them in turn and builds it once.
+    """
     require("git")
     folder = tmp_path_factory.mktemp("clone") / "dlaunch"
     call("git", "clone", "--quiet", ROOT.as_uri(), folder)
@@ -43,6 +46,7 @@ def clone(tmp_path_factory):
     return build
 
 
+@pytest.mark.xdist_group("clone")
 def test_a_clone_installs_into_any_prefix_which_can_then_move(run, clone, torch):
     call("cmake", "--install", clone("release"), "--prefix", run.folder / "first prefix")
     prefix = (run.folder / "first prefix").rename(run.folder / "moved")
@@ -51,6 +55,7 @@ def test_a_clone_installs_into_any_prefix_which_can_then_move(run, clone, torch)
     assert_all_reduced(4, run.spawn(prefix / "bin/dlaunch", "--daemon", address, *MAIN_JOB).finish())
 
 
+@pytest.mark.xdist_group("clone")
 def test_the_portable_dlaunch_runs_in_a_root_with_only_glibc(run, clone):
     need_root("for chroot")
     dlaunch, root = clone("portable") / "bin/dlaunch", run.folder / "root"

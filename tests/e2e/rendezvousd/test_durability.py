@@ -2,6 +2,8 @@
 
 import collections
 import concurrent.futures
+import itertools
+import operator
 import os
 import random
 import shutil
@@ -17,7 +19,7 @@ import pytest
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
 from support.linearizability import Operation, is_linearizable
 from support.peers import missing
-from support.processes import DATA, DLAUNCHCTL, RENDEZVOUSD, await_condition, await_exit, is_alive
+from support.processes import DATA, DLAUNCHCTL, RENDEZVOUSD, SHORT_TIMEOUT, await_condition, await_exit, is_alive
 from support.site import Site
 from support.wire import NativeClient as Native
 
@@ -62,11 +64,13 @@ def test_the_checker_rejects_a_lost_write_and_a_doubled_add():
     assert not is_linearizable([[add, Operation(2, 3, "add", 1, 3)]])
 
 
+@pytest.mark.heavy
 def test_a_hundred_kills_under_clients_and_a_job(run):
     site, over = Site(run), threading.Event()
     flags = [*site.flags(), "--rdzv-id", "job", "--nnodes", 2, "--max-restarts", 100, *ATTEMPTS]
     peers = [run.start(*flags) for _ in range(2)]
     ranks = await_round(peers, 2)
+    steps = [0] * 6  # How many operations each of four workers has made, and how many barriers two members have passed.
 
     def work(seed):
         dice, client, histories, last = random.Random(seed), PatientClient(site.port), collections.defaultdict(list), {}
@@ -78,6 +82,7 @@ def test_a_hundred_kills_under_clients_and_a_job(run):
             result = client.perform(kind, key, argument)
             histories[key].append(Operation(began, time.monotonic(), kind, argument, result))
             last[key] = result if kind in ("add", "get") else last.get(key)
+            steps[seed] += 1
         return histories, client.retries
 
     def meet(member):
@@ -93,19 +98,28 @@ def test_a_hundred_kills_under_clients_and_a_job(run):
             )
             other, leaving = client.ask(Native.GET, [b"at-%d" % (1 - member), b"leaving-0-%d" % (turn % 2)])["values"]
             assert int(other) in (turn, turn + 1)
+            steps[4 + member] = turn
             if int(leaving):
                 return turn
+
+    def await_progress(clients):
+        goals = [count + 3 for count in steps]
+        await_condition(
+            lambda: any(client.done() for client in clients) or all(map(operator.ge, steps, goals)), "every client"
+        )
 
     dice, failures = random.Random(0), 0
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         workers, meeters = [pool.submit(work, seed) for seed in range(4)], [pool.submit(meet, n) for n in range(2)]
         try:
-            for _ in range(100):
+            for kill in itertools.takewhile(lambda kill: kill < 100 or failures <= 2, range(1000)):
                 latest = [rank for rank in ranks_of(*peers) if rank.attempt > ranks[0].attempt]
                 if len(latest) == 2 or failures == 0:
                     ranks = await_round(peers, 2, ranks) if latest else ranks
                     os.kill(dice.choice(ranks).pid, signal.SIGKILL)
                     failures += 1
+                if kill % 2:  # The other kills may fall while the clients are still coming back.
+                    await_progress(workers + meeters)
                 time.sleep(dice.random() ** 2 * 0.3)  # The random moment.
                 site.kill()
                 site.start()
@@ -172,7 +186,7 @@ def test_a_failure_during_the_outage_is_handled_afterwards(run, restarts):
 @pytest.mark.parametrize("outage", ["killed", "frozen"])
 def test_after_a_long_outage_the_job_resumes_and_spends_no_restart(run, outage):
     site = Site(run)
-    peers, before = start_job(run, site, "--max-restarts", 1, "--heartbeat-timeout", 2)
+    peers, before = start_job(run, site, "--max-restarts", 1, "--heartbeat-timeout", SHORT_TIMEOUT)
     site.kill() if outage == "killed" else site.daemon.signal(signal.SIGSTOP)
     await_exit(*(rank.pid for rank in before))
     site.start() if outage == "killed" else site.daemon.signal(signal.SIGCONT)
@@ -185,7 +199,7 @@ def test_after_a_long_outage_the_job_resumes_and_spends_no_restart(run, outage):
 
 def test_a_node_that_died_during_the_outage_is_replaced_after_a_lease(run):
     site = Site(run)
-    flags = [*site.flags(), "--rdzv-id", "job", "--nnodes", "1:2", "--heartbeat-timeout", 4, *ATTEMPTS]
+    flags = [*site.flags(), "--rdzv-id", "job", "--nnodes", "1:2", "--heartbeat-timeout", SHORT_TIMEOUT, *ATTEMPTS]
     peers = [run.start(*flags) for _ in range(2)]
     ranks = await_round(peers, 2)
     site.kill()
@@ -204,7 +218,7 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
     daemon = run.daemon("--state-dir", "disk", prefix=mount)
     flags, disk = ["--daemon", daemon.address], f"/proc/{daemon.pid}/root{run.folder}/disk"
     run.ctl("kv", "set", "old", "kept", *flags)
-    job = run.start(*flags, "--max-restarts", 1, "--heartbeat-timeout", 2, *ATTEMPTS)
+    job = run.start(*flags, "--max-restarts", 1, "--heartbeat-timeout", SHORT_TIMEOUT, *ATTEMPTS)
     ranks = await_round([job], 1)
     with open(f"{disk}/filler", "wb", buffering=0) as filler:
         filler.write(bytes(1 << 20))
@@ -217,7 +231,7 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
     assert ": running" in run.ctl("status", *flags).out
     writer = Native(daemon.port)  # The write will be made, so its repetition must not be refused.
     writer.send(1, Native.SET, [b"new"], [b"x" * 100_000], token=b"once")
-    run.run("--hang-timeout", 3, "sleep", 600, code=124)
+    run.outlast(SHORT_TIMEOUT + 1)
     assert is_alive(ranks[0].pid)
 
     os.unlink(f"{disk}/filler")
@@ -282,7 +296,7 @@ def test_a_damaged_log_is_not_taken_for_a_crash(run, spoil):
 
 def test_a_listed_code_during_a_long_outage_still_ends_the_job(run):
     site = Site(run)
-    peers, ranks = start_job(run, site, "--max-restarts", 1, "--no-restart-on", 3, "--heartbeat-timeout", 3)
+    peers, ranks = start_job(run, site, "--max-restarts", 1, "--no-restart-on", 3, "--heartbeat-timeout", SHORT_TIMEOUT)
     site.kill()
     os.kill(ranks[0].pid, signal.SIGALRM)
     await_exit(ranks[1].pid)
@@ -292,7 +306,7 @@ def test_a_listed_code_during_a_long_outage_still_ends_the_job(run):
 
 def test_a_job_whose_nodes_went_during_the_outage_can_be_stopped(run):
     site = Site(run)
-    job = run.start(*site.flags(), "--heartbeat-timeout", 1, *ATTEMPTS)
+    job = run.start(*site.flags(), "--heartbeat-timeout", SHORT_TIMEOUT, *ATTEMPTS)
     await_round([job], 1)
     site.kill()
     job.signal(signal.SIGKILL)

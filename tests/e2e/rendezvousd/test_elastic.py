@@ -9,9 +9,18 @@ import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
 from support.peers import LISTEN
-from support.processes import DLAUNCHCTL, agent_of, await_condition, await_exit, free_port, is_alive
+from support.processes import (
+    DLAUNCHCTL,
+    PATIENCE,
+    SHORT_TIMEOUT,
+    agent_of,
+    await_condition,
+    await_exit,
+    free_port,
+    is_alive,
+)
 
-QUICK = ("--heartbeat-timeout", "2s", "--rdzv-conf", "last_call_timeout=0.3")
+QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT, "--rdzv-conf", "last_call_timeout=0.3")
 
 
 @pytest.fixture(params=["embedded", "standing"])
@@ -48,7 +57,7 @@ def test_an_elastic_job_grows_and_goes_on_without_a_node(peer, how):
     after = await_round(peers, 2, before)
     assert not is_alive(before[1].pid)
     assert agents(after) == [peers[0].pid, peers[2].pid] and {rank.restarts for rank in after} == {0}
-    assert "going on with 2 nodes in place of 3" in peers[0].err
+    peers[0].wait_for("going on with 2 nodes in place of 3")
 
     if how == signal.SIGSTOP:
         peers[1].signal(signal.SIGCONT)
@@ -129,7 +138,7 @@ def test_the_count_stays_a_multiple(peer):
 
 @pytest.mark.parametrize("rescued", [True, False])
 def test_below_the_least_size_it_waits_and_says_so(peer, rescued):
-    flags = ("2:3", "--join-timeout", 60 if rescued else 4)
+    flags = ("2:3", "--join-timeout", PATIENCE if rescued else 2 * SHORT_TIMEOUT)
     peers, ranks = start_pair(peer, *flags)
     peers[1].signal(signal.SIGKILL)
     peers[0].wait_for("the job needs 2 nodes and has 1; waiting")
@@ -149,7 +158,7 @@ def test_a_peer_beyond_nnodes_is_a_spare(run, peer, how):
     spares[2].signal(signal.SIGTERM)
     spares[2].finish(143)
     # The ranks of a standing daemon's job have no fence until they hear of a spare, with the next heartbeat.
-    run.run("--hang-timeout", 2, "sleep", 600, code=124)
+    run.outlast(SHORT_TIMEOUT)
 
     peers[1].signal(how)
     after = await_round(peers + spares, 2, before)
@@ -182,7 +191,7 @@ def test_a_launchers_frozen_agent_is_fenced_and_comes_back(run):
     os.kill(frozen, signal.SIGSTOP)
     alone = await_round([job], 1, both)
     assert not is_alive(both[0].pid)
-    run.run("--hang-timeout", 3, "sleep", 600, code=124)  # By then the launcher has given it up too.
+    run.outlast(SHORT_TIMEOUT + 1)  # By then the launcher has given it up too.
     os.kill(frozen, signal.SIGCONT)
     again = await_round([job], 2, alone)
     assert agents(again) == [other, frozen]

@@ -8,7 +8,7 @@ import pytest
 
 from support import wire
 from support.attempts import ATTEMPTS, await_round
-from support.processes import SANITIZERS, free_port, is_alive, memory_kib
+from support.processes import DLAUNCHCTL, SANITIZERS, await_condition, free_port, is_alive, memory_kib, open_files
 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
 
@@ -51,7 +51,8 @@ def test_an_unpinned_store_moves(run):
 
 
 def test_a_program_that_fails_at_once_everywhere_backs_off_and_can_be_stopped_meanwhile(run):
-    job = run.start(*LOCAL, "--max-restarts", 100, "sh", "-c", "trap '' TERM; sleep 0.1; exit 5")
+    script = f"trap '' TERM; {DLAUNCHCTL} barrier deaf 4; exit 5"  # No rank fails while another can still be stopped.
+    job = run.start(*LOCAL, "--max-restarts", 100, "sh", "-c", script)
     pauses = job.wait_for(r"restart \d+ of 100(?: in (\S+ m?s))?", 4)
     assert pauses[0] == "" and [pause for pause in pauses if pause][:1] == ["500 ms"]
     job.wait_for("in 2 s, since it keeps failing at once")
@@ -81,10 +82,11 @@ def test_a_stop_is_never_restarted(run):
 
 
 @pytest.mark.skipif(bool(SANITIZERS), reason="the sanitizers keep freed memory")
+@pytest.mark.heavy
 @pytest.mark.parametrize("preload", [[], ["--preload", "json"]], ids=["started", "forked"])
 def test_500_restarts_leave_no_trace(run, preload):
     program = """
-import os, signal
+import os, _signal as signal  # The module `signal` would double the time to start.
 attempt = int(os.environ["DLAUNCH_ATTEMPT"])
 open(os.environ["DLAUNCH_HEARTBEAT_FILE"], "w").close()
 if attempt in (50, 500):
@@ -96,17 +98,21 @@ if attempt < 500:
 """
     flags = ["--nnodes", 2, "--launcher", "local", "--log-dir", "logs", "--tee", 3, "--max-restarts", 500]
     job = run.start(*flags, *preload, run.script("dies.py", program), env={"PYTHON_EXEC": "/usr/bin/python3"})
-    uses = []
-    for attempt in (50, 500):
+
+    def pause_at(attempt):
         ranks = [int(pid) for pid in job.wait_for(rf"paused {attempt} (\d+)", 2)]
-        processes = sorted(set(run.survivors()) - set(ranks))
-        files = len(list(run.scratch.glob("dlaunch-*/*")))
-        uses.append({pid: (len(os.listdir(f"/proc/{pid}/fd")), memory_kib(pid, "RssAnon"), files) for pid in processes})
-        # Before the last attempt, the first rank to wake dies and takes the other with it.
-        for pid in ranks if attempt == 500 else ranks[:1]:
-            os.kill(pid, signal.SIGUSR1)
-    assert uses[0].keys() == uses[1].keys()
-    for pid, (descriptors, memory, files) in uses[1].items():
-        # A process may not yet have closed its copies of the last rank's streams.
-        assert descriptors <= uses[0][pid][0] + 4 and memory <= uses[0][pid][1] + 256 and files == uses[0][pid][2], uses
+        return ranks, set(run.survivors()) - set(ranks), len(list(run.scratch.glob("dlaunch-*/*")))
+
+    ranks, processes, files = pause_at(50)
+    before = {pid: (len(open_files(pid)), memory_kib(pid, "RssAnon")) for pid in processes}
+    os.kill(ranks[0], signal.SIGUSR1)  # It dies, and takes the other with it.
+
+    ranks, *rest = pause_at(500)
+    assert rest == [processes, files]
+    for pid, (descriptors, memory) in before.items():
+        assert memory_kib(pid, "RssAnon") <= memory + 256
+        # For a moment it may hold copies of the last rank's streams, or a call from another test's dlaunchctl.
+        await_condition(lambda pid=pid, most=descriptors: len(open_files(pid)) <= most, f"{descriptors} descriptors")
+    for pid in ranks:
+        os.kill(pid, signal.SIGUSR1)
     job.finish()

@@ -12,7 +12,7 @@ import urllib.request
 import pytest
 
 from support.peers import require
-from support.processes import BIN, PATIENCE, RENDEZVOUSD, ROOT, free_port
+from support.processes import BIN, PATIENCE, RENDEZVOUSD, ROOT, await_condition, free_port
 from support.site import Site
 
 UNITS = [ROOT / "configs" / f"rendezvousd.{kind}" for kind in ("service", "socket")]
@@ -109,7 +109,7 @@ def test_a_bad_reload_keeps_the_old_settings(run):
     run.ctl("kv", "set", "b", "1", *site.flags("alice"), code=125)
     assert "reloaded, with 1 key" in site.reload(limits={"keys": 2}, state_dir="elsewhere")
     run.ctl("kv", "set", "b", "1", *site.flags("alice"))
-    assert "stay as they were until a restart" in site.daemon.err
+    site.daemon.wait_for("stay as they were until a restart")
 
 
 @pytest.mark.parametrize("form", ["text", "json", "journal"])
@@ -125,7 +125,7 @@ def test_a_jobs_name_stays_plain_text(run, form):
     (address,) = daemon.wait_for("listening on (.*)\n")
     run.run("--daemon", address, "--rdzv-id", name, "true")
     assert run.ctl("jobs", "--all", "--daemon", address).out.splitlines()[1].startswith(shown)
-    (line,) = (run.folder / "log").read_text().splitlines()
+    (line,) = await_condition((run.folder / "log").read_text, "the log").splitlines()
     message = f"job '{shown}' ended with code 0"
     assert json.loads(line)["message"] == message if form == "json" else line.endswith(message)
     assert line.startswith("<6>job") == (form == "journal")

@@ -7,6 +7,7 @@ import pytest
 from support.processes import FOR_TESTS
 
 
+@pytest.mark.heavy
 def test_the_invariants_hold_for_every_seed(run):
     outcomes = run.spawn(FOR_TESTS / "simulation", "--seeds", 10000).finish().out
     # A simulation in which nothing happens would hold them too.

@@ -9,7 +9,7 @@ import termios
 import pytest
 
 from support import wire
-from support.processes import DATA, await_condition
+from support.processes import DATA, await_condition, has_event
 
 TRANSCRIPTS = json.loads((DATA / "torch-store-transcripts.json").read_text())["transcripts"]
 
@@ -23,7 +23,9 @@ def await_consumed(connection, port):
             return bool(select.select([connection], [], [], 0)[0])
         with open("/proc/net/tcp") as table:
             rows = [line.split() for line in table if ports[0] in line and ports[1] in line]
-        return all(row[4].endswith(":00000000") for row in rows if row[1].endswith(ports[0]))
+        # A table that changes while it is read can lack the server's row, which then proves nothing.
+        queues = [row[4] for row in rows if row[1].endswith(ports[0]) and row[2].endswith(ports[1])]
+        return any(queue.endswith(":00000000") for queue in queues) or has_event(connection, select.POLLRDHUP)
 
     await_condition(consumed, "the server to read")
 
