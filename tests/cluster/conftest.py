@@ -43,8 +43,9 @@ def fresh():
 
 
 @pytest.fixture(autouse=True)
-def no_gpu_variable(run):
+def cluster_variables(run):
     del run.env["CUDA_VISIBLE_DEVICES"]
+    run.env["OMP_NUM_THREADS"] = "1"  # Each host would take all cores for its own.
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def test_an_outside_project_links_the_installed_library(run):
     run.spawn("cmake", "--install", BIN.parent, "--prefix", "first").finish()
     prefix = (run.folder / "first").rename(run.folder / "moved")
     headers = "".join(header.read_text() for header in (prefix / "include/dlaunch").iterdir())
-    assert not re.search(r'#include ["<](boost|nlohmann|common)', headers)
+    assert "namespace dlaunch" in headers and not re.search(r'#include ["<](boost|nlohmann|common)', headers)
 
     flags = [f"-DCMAKE_PREFIX_PATH={prefix}", *[f"-DCMAKE_CXX_FLAGS=-fsanitize={SANITIZERS}"] * bool(SANITIZERS)]
     run.spawn("cmake", "-S", ROOT / "examples", "-B", "outside", "-G", "Ninja", *flags).finish()
@@ -97,7 +97,8 @@ def test_an_outside_project_links_the_installed_library(run):
 def test_the_training_example_resumes_where_it_was(run, torch):
     def train(checkpoint, steps):
         flags = ["--checkpoint", checkpoint, "--steps", steps, "--save-every", 100]
-        return run.run("--nproc-per-node", 2, ROOT / "examples/train.py", *flags).out.splitlines()
+        ranks = ["--nproc-per-node", 2, "--preload", "torch,torch._dynamo"]
+        return run.run(*ranks, ROOT / "examples/train.py", *flags).out.splitlines()
 
     whole = train("whole.pt", 400)
     assert train("parts.pt", 200) == whole[:2]

@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import itertools
 import operator
 import os
 import random
@@ -112,7 +111,9 @@ def test_a_hundred_kills_under_clients_and_a_job(run):
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         workers, meeters = [pool.submit(work, seed) for seed in range(4)], [pool.submit(meet, n) for n in range(2)]
         try:
-            for kill in itertools.takewhile(lambda kill: kill < 100 or failures <= 2, range(1000)):
+            for kill in range(1000):
+                if kill >= 100 and failures > 2:
+                    break
                 latest = [rank for rank in ranks_of(*peers) if rank.attempt > ranks[0].attempt]
                 if len(latest) == 2 or failures == 0:
                     ranks = await_round(peers, 2, ranks) if latest else ranks
