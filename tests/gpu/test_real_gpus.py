@@ -28,11 +28,20 @@ def inherit_the_grant(run):
     run.env["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
+def ask_nvidia_smi(fields):
+    """A row for each GPU."""
+    table = subprocess.check_output(["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"], text=True)
+    return [line.split(", ") for line in table.splitlines()]
+
+
 def test_nvml_finds_the_gpus_that_nvidia_smi_does(run):
-    listed = subprocess.run(["nvidia-smi", "-L"], check=True, capture_output=True, text=True).stdout
+    uuids = [uuid for (uuid,) in ask_nvidia_smi("uuid")]
     job = run.run(*DESCRIBE, env={"CUDA_VISIBLE_DEVICES": None})
-    assert "in NVML" in job.err or len(listed.splitlines()) == 1
-    assert column(described(job), "DLAUNCH_DEVICE") == [str(index) for index in range(listed.count("(UUID: GPU-"))]
+    assert column(described(job), "DLAUNCH_DEVICE") == [str(index) for index in range(len(uuids))]
+    for index, uuid in enumerate(uuids):
+        # Only NVML can tell dlaunch that these two names are one GPU.
+        job = run.run("true", env={"CUDA_VISIBLE_DEVICES": f"{index},{uuid}"}, code=125)
+        assert f"GPU {uuid} is given to 2 ranks" in job.err
 
 
 @pytest.mark.parametrize("flags", [[], ["--gpu-bind", "single"]])
@@ -47,14 +56,15 @@ def test_the_nccl_check_on_two_ranks_that_may_share_a_gpu(run, ranks_per_root):
 
 
 def test_a_rank_is_bound_to_the_cpus_that_the_kernel_calls_local(run):
-    query = ["nvidia-smi", "--id=0", "--query-gpu=uuid,pci.bus_id", "--format=csv,noheader"]
-    uuid, bus_id = subprocess.run(query, check=True, capture_output=True, text=True).stdout.strip().split(", ")
+    uuid, bus_id = ask_nvidia_smi("uuid,pci.bus_id")[0]
     local = int(Path(f"/sys/bus/pci/devices/{bus_id[-12:].lower()}/local_cpus").read_text().replace(",", ""), 16)
     allowed = sum(1 << cpu for cpu in os.sched_getaffinity(0))
+    if local & allowed in (0, allowed):
+        pytest.skip("needs CPUs both near to the GPU and far from it; otherwise binding changes nothing")
     job = run.run(
         "--numa-binding", "node", "grep", "Cpus_allowed:", "/proc/self/status", env={"CUDA_VISIBLE_DEVICES": uuid}
     )
-    assert int(job.out.split()[1].replace(",", ""), 16) == (local & allowed or allowed)
+    assert int(job.out.split()[1].replace(",", ""), 16) == local & allowed
 
 
 def test_the_example(run):

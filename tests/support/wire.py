@@ -36,6 +36,16 @@ def torch_string(data):
     return struct.pack("<Q", len(data)) + data
 
 
+def listed_keys(reply):
+    """The count and the set in PyTorch's list of keys, which has no order."""
+    keys, rest = set(), reply[8:]
+    while rest:
+        end = 8 + struct.unpack("<Q", rest[:8])[0]
+        keys.add(rest[8:end])
+        rest = rest[end:]
+    return reply[:8], keys
+
+
 def torch_client(port):
     connection = connect(port)
     connection.sendall(TORCH_HANDSHAKE)

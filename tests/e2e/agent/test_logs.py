@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import select
 import subprocess
 import sys
 from socket import gethostname
@@ -10,7 +11,7 @@ from socket import gethostname
 import pytest
 
 from support.peers import missing
-from support.processes import DLAUNCH
+from support.processes import DLAUNCH, has_event
 
 ONE_NODE = ("--nproc-per-node", 4)
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
@@ -71,7 +72,22 @@ def test_piped_input_goes_to_one_rank_alone(run, how, rank):
     assert job.lines == [f"{n} {hashlib.md5(data if n == rank else b'').hexdigest()} -" for n in range(4)]
 
 
-def test_input_that_nobody_reads_does_not_pile_up_or_hold_the_job(run):
+@both_ways
+def test_input_that_is_not_read_yet_does_not_pile_up(run, how):
+    os.mkfifo(run.folder / "go")
+    script = "[ $RANK = 0 ] || exit 0; echo ready; cat go; wc -c"
+    job = run.start(*how, "sh", "-c", script, stdin=subprocess.PIPE)
+    job.wait_for("ready")
+    taken = 0
+    with job.popen.stdin as stdin:
+        while has_event(stdin, select.POLLOUT, seconds=1):
+            taken += os.write(stdin.fileno(), bytes(select.PIPE_BUF))
+            assert taken < 4 << 20
+    (run.folder / "go").write_text("")
+    assert job.finish().out == f"ready\n{taken}\n"
+
+
+def test_input_that_nobody_reads_does_not_hold_the_job(run):
     with open("/dev/zero", "rb") as endless:
         assert run.run(*LOCAL, "head", "-c", 3, stdin=endless).raw == b"\0\0\0"
     job = run.start(*LOCAL, "true", stdin=subprocess.PIPE).finish()

@@ -38,8 +38,8 @@ def test_the_whole_environment(run):
 
 
 def test_the_error_file_can_be_written_and_is_cleaned_up(run):
-    run.run("sh", "-c", 'echo {} >"$TORCHELASTIC_ERROR_FILE"')
-    assert list(run.scratch.iterdir()) == []
+    job = run.run("sh", "-c", 'echo {} >"$TORCHELASTIC_ERROR_FILE" && echo "$TORCHELASTIC_ERROR_FILE"')
+    assert job.out.startswith(f"{run.scratch}/") and list(run.scratch.iterdir()) == []
 
 
 def test_the_users_settings_are_kept(run):

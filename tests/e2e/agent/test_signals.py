@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.peers import LISTEN
-from support.processes import DLAUNCH, SHORT_TIMEOUT, await_exit, is_alive, parent_of
+from support.processes import DLAUNCH, SHORT_TIMEOUT, await_condition, await_exit, is_alive, parent_of, stat_fields
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 STOPS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
@@ -98,9 +98,11 @@ def test_ctrl_c_does_not_wait_for_a_scripts_background_job(run):
 
 def test_a_stopped_rank_still_hears_the_signal(run):
     job = run.start("--shutdown-timeout", "1h", *LISTEN, "TERM=0")
-    os.kill(job.ready(1)[0], signal.SIGSTOP)
+    rank = job.ready(1)[0]
+    os.kill(rank, signal.SIGSTOP)
+    await_condition(lambda: stat_fields(rank)[0] == "T", "the stop")
     job.signal(signal.SIGTERM)
-    job.finish(143)
+    assert heard(job.finish(143)) == ["got TERM 0"]
 
 
 def test_a_stop_during_the_roll_call_ends_every_node(run):

@@ -94,4 +94,4 @@ def test_a_job_that_talks_or_is_alone_or_has_met_gets_no_note(run):
         run.start("--nproc-per-node", 2, "--stall-warning", "off", "sleep", 600),
     ]
     run.start("--nproc-per-node", 2, "--stall-warning", SHORT_TIMEOUT + 2, "sleep", 600).wait_for("no output for")
-    assert [job.err for job in jobs if re.search("stalled|no output", job.err)] == []
+    assert [job for job in jobs if not job.running() or re.search("stalled|no output", job.err)] == []

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.peers import require_modules
+from support.peers import require, require_modules
 from support.processes import agent_of, await_condition, free_port, parent_of
 from support.tmux import Tmux
 
@@ -79,21 +79,26 @@ def test_the_terminal_is_restored_however_dlaunch_ends(tmux, how, end):
 
 
 def test_suspending_and_the_background(tmux):
+    require("dash")
+    tmux.enter("PS1='dash> ' exec dash -i")  # Unlike bash, it leaves the modes as a suspended job has left them.
+    tmux.wait_for("^dash>$")
     before = tmux.modes()
     tmux.enter("dlaunch sh -c 'echo started; while read line; do echo rank got $line; done'")
     tmux.wait_for("^started")
+    await_condition(lambda: tmux.modes() != before, "the raw mode")
     tmux.press("C-z")
     tmux.wait_for("Stopped")
     assert tmux.modes() == before
     tmux.enter("bg")
     tmux.enter("echo shell got $((6 * 7))")
     tmux.wait_for("shell got 42")
+    assert tmux.modes() == before
     tmux.enter("fg")
-    tmux.wait_for(r"^dlaunch sh .*\n+\Z")
+    await_condition(lambda: tmux.modes() != before, "the raw mode")
     tmux.enter("more")
     tmux.wait_for("^rank got more")
     tmux.press("C-d")
-    tmux.wait_for(r"^\$\n+\Z")
+    tmux.wait_for(r"^dash>\n+\Z")
     assert tmux.modes() == before
 
 

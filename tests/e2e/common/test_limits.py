@@ -110,6 +110,7 @@ def few_files(run, limit, *arguments):
 def test_a_launcher_counts_its_descriptors_before_it_starts_an_agent(run):
     job = few_files(run, 100, "--launcher", "local", "--nnodes", 50).finish(125)
     assert "needs 178 open files (150 for the job's agents), but the hard limit is 100" in job.err
+    assert not (run.folder / "ran").exists()
 
 
 def test_the_first_peer_counts_its_descriptors_before_it_waits_for_the_others(run):

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -37,9 +38,26 @@ def name():
     return uuid.uuid4().hex
 
 
+def assert_output_is_dated(run, name, first_node, first_rank, began):
+    """Each rank's time of silence grows from its own last line, which rank 0 writes anew."""
+
+    def silences():
+        return [rank["since_output_ms"] for rank in json.loads(run.ctl("status", name, "--json").out)["ranks"]]
+
+    def ms_since(moment):
+        return (time.monotonic() - moment) * 1000 + 1
+
+    await_condition(lambda: min(silences()) > 1000, "a second of silence")
+    woken = time.monotonic()
+    os.kill(first_rank, signal.SIGUSR2)
+    first_node.wait_for("got USR2 0")
+    first, *others = silences()
+    assert first <= ms_since(woken) and all(1000 < other <= ms_since(began) for other in others)
+
+
 @pytest.mark.parametrize("way", ["alone", "launcher", "peers", "daemon"])
 def test_a_job_is_listed_once_shown_whole_and_stopped_everywhere(run, name, way):
-    rest = ["--rdzv-id", name, *LISTEN, "TERM=0", "USR1=0"]
+    began, rest = time.monotonic(), ["--rdzv-id", name, *LISTEN, "TERM=0", "USR1=0"]
     if way == "peers":
         processes = run.peers(2, "--nproc-per-node", 2, *rest)
     else:
@@ -61,7 +79,7 @@ def test_a_job_is_listed_once_shown_whole_and_stopped_everywhere(run, name, way)
     assert [(rank["pid"], rank["host"]) for rank in status["ranks"]] == [
         (pids[n], socket.gethostname()) for n in range(4)
     ]
-    assert all(rank["since_output_ms"] >= 0 for rank in status["ranks"])
+    assert_output_is_dated(run, name, processes[0], pids[0], began)
     (job,) = listed(run, name)
     assert job["pid"] in [process.pid for process in processes] and (job["state"], job["world_size"]) == ("running", 4)
 

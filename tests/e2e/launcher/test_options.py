@@ -7,6 +7,8 @@ import pytest
 
 from support.processes import ROOT
 
+ECHO = ("echo", "ran")
+
 
 def test_two_nodes_with_no_way_to_the_second_lists_the_ways(run):
     error = run.run("--nnodes", 2, "true", code=2).err
@@ -19,39 +21,39 @@ def test_two_nodes_with_no_way_to_the_second_lists_the_ways(run):
     ("arguments", "message"),
     [
         ([], "no program to run"),
-        (["--bogus", "true"], "unknown option '--bogus'"),
-        (["--nproc-per-nod3", "2", "true"], "did you mean --nproc-per-node?"),
-        (["--max_retsarts=2", "true"], "did you mean --max-restarts?"),
-        (["-nnodes", "2", "true"], "did you mean --nnodes?"),
-        (["--logs-specs", "mine", "true"], "--logs-specs 'mine' is a Python plug-in"),
-        (["--tee", "4", "true"], "--tee takes 0, 1 (stdout)"),
-        (["-r", "0:1,2", "true"], "--redirects takes"),
-        (["--rdzv-conf", "join_timeout", "true"], "KEY=VALUE"),
-        (["--rdzv-conf", "join_timeout=soon", "true"], "--rdzv-conf join_timeout takes a time"),
-        (["--rdzv-conf", "store_type=file", "true"], "not with --rdzv-conf store_type=file"),
-        (["--signals-to-handle", "SIGKILL", "true"], "not 'SIGKILL'"),
-        (["--report", "absent/report.json", "true"], "cannot write --report"),
-        (["--hang-timeout", "1ms", "true"], "at least 100 ms"),
-        (["--nnodes", "3:2", "true"], "the smaller first"),
-        (["--spares", "1", "true"], "nothing says where the other nodes are"),
-        (["--hosts", "a.invalid,b.invalid", "--nnodes", "2", "--spares", "1", "true"], "only 2 hosts"),
-        (["--launcher", "local", "--nnodes", "2:3", "--node-multiple", "4", "true"], "can have only 2 to 3 nodes"),
-        (["--no-restart-on", "1,x", "true"], "not 'x'"),
-        (["--preload", "torch,", "true"], "Python modules"),
-        (["--master", "x", "true"], "--master-addr or --master-port"),
-        (["--nnodes", "--standalone", "true"], "--nnodes needs a value"),
-        (["--nnodes", "0", "true"], "--nnodes takes a number from 1"),
-        (["--nproc-per-node", "1000000", "true"], "from 1 to 4096"),
-        (["--nproc-per-node", "gpu", "true"], "has no GPU"),
-        (["--join-timeout", "soon", "true"], "--join-timeout takes a time"),
-        (["--nnodes", "2", "--node-rank", "2", "true"], "count from 0"),
-        (["--nnodes", "2", "--rdzv-endpoint", "h:0", "true"], "port 0"),
-        (["--rdzv-backend", "etcd", "true"], "no etcd back end"),
-        (["--hostfile", "absent", "true"], "cannot read the hostfile 'absent'"),
-        (["--hostfile", "", "true"], "--hostfile is empty"),
-        (["--per-node", "--nproc-per-node", "2", "true"], "one process on each node"),
-        (["-x", "UNSET", "true"], "which is not set"),
-        (["--launcher", "\x1b[2J", "true"], "'\\x1b[2J'"),
+        (["--bogus", *ECHO], "unknown option '--bogus'"),
+        (["--nproc-per-nod3", "2", *ECHO], "did you mean --nproc-per-node?"),
+        (["--max_retsarts=2", *ECHO], "did you mean --max-restarts?"),
+        (["-nnodes", "2", *ECHO], "did you mean --nnodes?"),
+        (["--logs-specs", "mine", *ECHO], "--logs-specs 'mine' is a Python plug-in"),
+        (["--tee", "4", *ECHO], "--tee takes 0, 1 (stdout)"),
+        (["-r", "0:1,2", *ECHO], "--redirects takes"),
+        (["--rdzv-conf", "join_timeout", *ECHO], "KEY=VALUE"),
+        (["--rdzv-conf", "join_timeout=soon", *ECHO], "--rdzv-conf join_timeout takes a time"),
+        (["--rdzv-conf", "store_type=file", *ECHO], "not with --rdzv-conf store_type=file"),
+        (["--signals-to-handle", "SIGKILL", *ECHO], "not 'SIGKILL'"),
+        (["--report", "absent/report.json", *ECHO], "cannot write --report"),
+        (["--hang-timeout", "1ms", *ECHO], "at least 100 ms"),
+        (["--nnodes", "3:2", *ECHO], "the smaller first"),
+        (["--spares", "1", *ECHO], "nothing says where the other nodes are"),
+        (["--hosts", "a.invalid,b.invalid", "--nnodes", "2", "--spares", "1", *ECHO], "only 2 hosts"),
+        (["--launcher", "local", "--nnodes", "2:3", "--node-multiple", "4", *ECHO], "can have only 2 to 3 nodes"),
+        (["--no-restart-on", "1,x", *ECHO], "not 'x'"),
+        (["--preload", "torch,", *ECHO], "Python modules"),
+        (["--master", "x", *ECHO], "--master-addr or --master-port"),
+        (["--nnodes", "--standalone", *ECHO], "--nnodes needs a value"),
+        (["--nnodes", "0", *ECHO], "--nnodes takes a number from 1"),
+        (["--nproc-per-node", "1000000", *ECHO], "from 1 to 4096"),
+        (["--nproc-per-node", "gpu", *ECHO], "has no GPU"),
+        (["--join-timeout", "soon", *ECHO], "--join-timeout takes a time"),
+        (["--nnodes", "2", "--node-rank", "2", *ECHO], "count from 0"),
+        (["--nnodes", "2", "--rdzv-endpoint", "h:0", *ECHO], "port 0"),
+        (["--rdzv-backend", "etcd", *ECHO], "no etcd back end"),
+        (["--hostfile", "absent", *ECHO], "cannot read the hostfile 'absent'"),
+        (["--hostfile", "", *ECHO], "--hostfile is empty"),
+        (["--per-node", "--nproc-per-node", "2", *ECHO], "one process on each node"),
+        (["-x", "UNSET", *ECHO], "which is not set"),
+        (["--launcher", "\x1b[2J", *ECHO], "'\\x1b[2J'"),
     ],
 )
 def test_bad_input_exits_2_and_starts_nothing(run, arguments, message):
@@ -83,8 +85,7 @@ def test_a_dry_run_explains_and_starts_nothing(run):
     assert not (run.folder / "ran").exists()
 
 
-def test_every_option_is_in_the_manual(run):
-    manual = (ROOT / "docs/options.md").read_text()
+def test_the_help_and_the_manual_have_the_same_options(run):
+    manual = re.findall(r"`(--[\w-]+)", (ROOT / "docs/options.md").read_text())
     options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run.run("--help").out, re.MULTILINE)
-    assert len(options) > 30
-    assert [option for option in options if option not in manual] == []
+    assert set(options) == set(manual) - {"--nproc_per_node", "--local_rank"}  # A spelling, and what a rank is given.

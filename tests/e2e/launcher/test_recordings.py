@@ -7,6 +7,7 @@ import pytest
 from support.processes import DATA
 
 SLURM = json.loads((DATA / "slurm-environments.json").read_text())["shapes"]
+SCRIPTED = [shape for shape in SLURM if shape["name"] != "srun-without-allocation"]
 PBS = json.loads((DATA / "pbs-environments.json").read_text())["jobs"]
 HOST_LISTS = json.loads((DATA / "hostlist-vectors.json").read_text())["vectors"]
 
@@ -21,11 +22,9 @@ def hosts_of(plan):
     return [node["host"] for node in plan["nodes"]]
 
 
-@pytest.mark.parametrize("shape", SLURM, ids=lambda shape: shape["name"])
+@pytest.mark.parametrize("shape", SCRIPTED, ids=lambda shape: shape["name"])
 def test_slurm_scripts_fan_out_over_the_whole_allocation(run, shape):
     for job in shape["jobs"]:
-        if not job.get("script"):
-            continue
         plan = plan_of(run, job["script"]["env"])
         used = sorted({task["host"] for step in job["steps"] for task in step["tasks"]})
         assert hosts_of(plan) == (

@@ -97,24 +97,45 @@ def test_ranks_logs_and_console_are_the_same(run, new_torch, lines, env):
     assert ours == theirs and ours["ranks"]
 
 
+# For each of torchrun's switches: arguments, variables, and output that they give only with that switch.
+SWITCHES = {
+    "--help": ([], {}, "Usage: dlaunch"),
+    "--module": (["package.main"], {}, "a module"),
+    "--no-python": (["shell.py"], {}, "a shell"),
+    "--run-path": (["./executable"], {}, "a Python file"),
+    "--standalone": (["sh", "-c", "echo size $WORLD_SIZE"], {"WORLD_SIZE": 4}, "size 1"),
+    "--virtual-local-rank": (
+        ["sh", "-c", "echo sees $CUDA_VISIBLE_DEVICES"],
+        {"CUDA_VISIBLE_DEVICES": "5,2"},
+        "sees 2",
+    ),
+}
+
+
 def test_every_flag_and_prefix_that_torchrun_takes_means_the_same(run, new_torch):
     program = """
 import json, torch.distributed.run as run
-print(json.dumps({flag: action.dest for flag, action in run.get_args_parser()._option_string_actions.items()}))
+actions = run.get_args_parser()._option_string_actions
+print(json.dumps({flag: action.nargs != 0 for flag, action in actions.items() if flag.startswith("--")}))
 """
-    flags = json.loads(run.spawn(new_torch, "-c", program).finish().out)
-    long = [flag for flag in flags if flag.startswith("--")]
-    assert len(long) > 50
-    for flag in long:
+    takes_value = json.loads(run.spawn(new_torch, "-c", program).finish().out)
+    assert len(takes_value) > 50
+    run.script("package/main.py", "print('a module')")
+    run.script("shell.py", "#!/bin/sh\necho a shell")
+    run.script("executable", "#!/bin/true\nprint('a Python file')")
+    for arguments, env, output in SWITCHES.values():
+        assert output not in run.run(*arguments, env=env, code=None).out
+
+    for flag in takes_value:
         prefixes = (flag[:end] for end in range(3, len(flag) + 1))
-        shortest = next((prefix for prefix in prefixes if sum(other.startswith(prefix) for other in long) == 1), flag)
+        unique = (prefix for prefix in prefixes if sum(other.startswith(prefix) for other in takes_value) == 1)
         name = flag.replace("_", "-")
-        for typed in {flag, shortest}:
-            # An option's own name is in the complaint about its missing value; a switch leaves no program.
-            job = run.run(typed, code=None)
-            assert (
-                re.search(f"{name} needs a value|no program to run", job.err) or name == "--help" == "--" + flags[flag]
-            ), job
+        for typed in {flag, next(unique, flag)}:
+            if takes_value[flag]:
+                assert f"dlaunch: {name} needs a value" in run.run(typed, code=2).err
+            else:
+                arguments, env, output = SWITCHES[name]
+                assert output in run.run(typed, *arguments, env=env).out, typed
 
 
 def test_a_listed_signal_stops_the_job(run):

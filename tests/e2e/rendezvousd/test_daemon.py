@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import select
 import signal
 import socket
 import struct
@@ -10,7 +11,7 @@ import struct
 import pytest
 
 from support import wire
-from support.processes import HELLO, RENDEZVOUSD, SANITIZERS, memory_kib, stat_fields
+from support.processes import HELLO, RENDEZVOUSD, SANITIZERS, has_event, memory_kib, stat_fields
 from support.wire import NativeClient as Native
 
 TORCH = ("--torch-clients", "127.0.0.0/8")
@@ -96,10 +97,11 @@ BAD_STREAMS = {
 def test_a_bad_stream_costs_only_its_connection(run, name):
     daemon = run.daemon(*TORCH)
     bystander = Native(daemon.port)
-    with wire.connect(daemon.port) as connection:
+    with wire.connect(daemon.port) as silent, wire.connect(daemon.port) as connection:
         connection.sendall(BAD_STREAMS[name])
         while not wire.is_closed(connection):
             pass
+        assert not has_event(silent, select.POLLIN), "it was closed only at the deadline for a greeting"
     assert bystander.ask(Native.ADD, [b"n"], number=2)["number"] == 2
     wire.assert_torch_store_works(daemon.port)
 

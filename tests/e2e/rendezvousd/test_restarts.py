@@ -2,13 +2,21 @@
 
 import os
 import signal
-import socket
 
 import pytest
 
 from support import wire
 from support.attempts import ATTEMPTS, await_round
-from support.processes import DLAUNCHCTL, SANITIZERS, await_condition, free_port, is_alive, memory_kib, open_files
+from support.processes import (
+    DLAUNCHCTL,
+    SANITIZERS,
+    await_condition,
+    free_port,
+    is_alive,
+    listening_addresses,
+    memory_kib,
+    open_files,
+)
 
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local")
 
@@ -42,12 +50,15 @@ def test_nothing_of_an_old_attempt_lives_on_or_stays_connected(run):
 
 
 def test_an_unpinned_store_moves(run):
-    job = run.start("--max-restarts", 1, *ATTEMPTS)
-    first = await_round([job], 1)
-    os.kill(first[0].pid, signal.SIGKILL)
-    if await_round([job], 1, first)[0].master_port != first[0].master_port:  # The kernel may pick it again.
-        with pytest.raises(ConnectionRefusedError):
-            socket.create_connection(("127.0.0.1", first[0].master_port))
+    job = run.start("--max-restarts", 4, *ATTEMPTS)
+    ranks = await_round([job], 1)
+    ports = [ranks[0].master_port]
+    for _ in range(4):
+        os.kill(ranks[0].pid, signal.SIGKILL)
+        ranks = await_round([job], 1, ranks)
+        ports.append(ranks[0].master_port)
+    assert len(set(ports)) >= 3  # The kernel may pick one again.
+    assert {port for _, port in listening_addresses(job.pid)} & set(ports) == {ports[-1]}
 
 
 def test_a_program_that_fails_at_once_everywhere_backs_off_and_can_be_stopped_meanwhile(run):

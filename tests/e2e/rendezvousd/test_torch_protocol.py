@@ -30,15 +30,6 @@ def await_consumed(connection, port):
     await_condition(consumed, "the server to read")
 
 
-def listed_keys(reply):
-    keys, rest = set(), reply[8:]
-    while rest:
-        end = 8 + struct.unpack("<Q", rest[:8])[0]
-        keys.add(rest[8:end])
-        rest = rest[end:]
-    return reply[:8], keys
-
-
 @pytest.mark.parametrize("transcript", [t for t in TRANSCRIPTS if t["class"] != "quirk"], ids=lambda t: t["name"])
 def test_transcript(run, transcript):
     port = run.daemon("--torch-clients", "127.0.0.1").port
@@ -54,7 +45,7 @@ def test_transcript(run, transcript):
             expected = bytes.fromhex(step["expect"])
             actual = wire.read_exactly(connection, len(expected))
             if transcript["class"] == "unordered" and step is transcript["steps"][-1]:
-                actual, expected = listed_keys(actual), listed_keys(expected)
+                actual, expected = wire.listed_keys(actual), wire.listed_keys(expected)
             assert actual == expected, step
         elif "expect_silence_ms" in step:
             assert not select.select([connection], [], [], step["expect_silence_ms"] / 1000)[0], step

@@ -73,7 +73,7 @@ def dialogue(port, seed):
                 data = dice.choice(ordinary)()
                 replies.append((data, answer(writer, data)))
             replies.append((b"has the wait ended?", answer(waiter, request(CANCEL))))
-        replies.append((b"the keys, in any order", sorted(answer(writer, request(LIST)))))
+        replies.append((b"the keys, in any order", wire.listed_keys(answer(writer, request(LIST)))))
     return replies
 
 
