@@ -7,11 +7,13 @@ option(DLAUNCH_TESTS "Build the tests, which need Catch2" OFF)
 option(DLAUNCH_SERVICE "Build rendezvousd, which needs SQLite and spdlog" ON)
 option(DLAUNCH_NCCL "Build the NCCL library and programs, if CUDA and NCCL are found" ON)
 option(DLAUNCH_WERROR "Treat warnings as errors" OFF)
+option(DLAUNCH_UNITY "Compile each folder as one unit" ON)
 set(DLAUNCH_STATIC_RUNTIME ON CACHE STRING "Link libstdc++ and OpenSSL into dlaunch: OFF, ON where possible, or REQUIRED")
 set(DLAUNCH_SANITIZERS "" CACHE STRING "For -fsanitize, as in address,undefined")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Folders.cmake)
 include(GNUInstallDirs)
 
 add_subdirectory(common)

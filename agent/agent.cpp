@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/descriptor_needs.hpp"
-#include "agent/library_network.hpp"
-#include "agent/mpi_programs.hpp"
-#include "agent/report.hpp"
+#include "agent/node/descriptor_needs.hpp"
+#include "agent/node/library_network.hpp"
+#include "agent/plan/mpi_programs.hpp"
+#include "agent/report/report.hpp"
 #include "common/failure.hpp"
-#include "common/verdicts.hpp"
+#include "common/protocol/verdicts.hpp"
 
 namespace dlaunch {
 
@@ -27,7 +27,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, Ag
           context_.key,
           {.found = [this](std::unique_ptr<Link> link, const Welcome& welcome) { connected(std::move(link), welcome); },
            .failed =
-               [this](const std::string& why, Lifecycle::DialFailure failure) {
+               [this](const std::string& why, DialFailure failure) {
                    lifecycle_.dial_failed(why, failure);
                    act();
                },
@@ -270,7 +270,7 @@ void Agent::introduce(const Placement& placement) {
 Environment Agent::network_variables(const Round& round) {
     auto source = prober_ ? prober_->source_towards(round.master_address) : std::nullopt;
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
-    Environment variables = source ? steer_libraries(round.stranded_libraries, survey_, *source) : Environment{};
+    Environment variables = source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source) : Environment{};
     if (spec_.verbosity > 0 && !variables.empty()) {
         outlet_.say(cat(this_host(), " sets ", join(to_assignments(variables), " "),
                         ", since the default would not reach the other nodes"));

@@ -3,12 +3,12 @@
 #include <functional>
 #include <optional>
 
-#include "agent/daemon_finder.hpp"
+#include "agent/rendezvous/daemon_finder.hpp"
 #include "agent/lifecycle.hpp"
-#include "agent/prober.hpp"
-#include "agent/rank_store.hpp"
+#include "agent/rendezvous/prober.hpp"
+#include "agent/rendezvous/rank_store.hpp"
 #include "agent/rank_watch.hpp"
-#include "common/control_messages.hpp"
+#include "common/protocol/control_messages.hpp"
 
 namespace dlaunch {
 

@@ -3,11 +3,11 @@
 #include <functional>
 #include <optional>
 
-#include "agent/input.hpp"
-#include "common/environment.hpp"
-#include "common/event_loop.hpp"
-#include "common/key.hpp"
-#include "common/progress.hpp"
+#include "agent/io/input.hpp"
+#include "common/os/environment.hpp"
+#include "common/os/event_loop.hpp"
+#include "common/net/key.hpp"
+#include "common/protocol/progress.hpp"
 
 namespace dlaunch {
 

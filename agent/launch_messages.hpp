@@ -5,11 +5,11 @@
 #include <optional>
 #include <variant>
 
-#include "agent/input.hpp"
-#include "agent/keeper_messages.hpp"
-#include "agent/outlet.hpp"
-#include "agent/spec.hpp"
-#include "common/progress.hpp"
+#include "agent/io/input.hpp"
+#include "agent/process/keeper_messages.hpp"
+#include "agent/io/output_sink.hpp"
+#include "agent/plan/spec.hpp"
+#include "common/protocol/progress.hpp"
 
 namespace dlaunch {
 

@@ -6,14 +6,14 @@
 #include <utility>
 
 #include "agent/agent.hpp"
-#include "agent/control_port.hpp"
-#include "agent/job_signals.hpp"
+#include "agent/rendezvous/control_port.hpp"
+#include "agent/process/job_signals.hpp"
 #include "agent/launch_messages.hpp"
-#include "agent/pulse.hpp"
+#include "agent/link_heartbeat.hpp"
 #include "common/failure.hpp"
-#include "common/frame.hpp"
+#include "common/protocol/frame.hpp"
 #include "common/overloaded.hpp"
-#include "common/verdicts.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {

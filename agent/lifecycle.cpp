@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/failure.hpp"
-#include "common/verdicts.hpp"
+#include "common/protocol/verdicts.hpp"
 
 namespace dlaunch {
 namespace {

@@ -4,9 +4,10 @@
 #include <variant>
 #include <vector>
 
-#include "agent/keeper_messages.hpp"
-#include "common/greeting.hpp"
-#include "common/job_messages.hpp"
+#include "agent/process/keeper_messages.hpp"
+#include "common/protocol/greeting.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "agent/rendezvous/dial_failure.hpp"
 
 namespace dlaunch {
 
@@ -46,7 +47,6 @@ public:
 
     // The link to the daemon.
     void connected(const Welcome& welcome, TimePoint now);
-    enum class DialFailure { passing, nobody_listens, refused };
     void dial_failed(std::string why, DialFailure failure);
     void disconnected(const std::string& why, TimePoint now);
     void received(const JobMessage& message, TimePoint now);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "agent/lifecycle.hpp"
-#include "common/verdicts.hpp"
+#include "common/protocol/verdicts.hpp"
 
 namespace dlaunch {
 namespace {

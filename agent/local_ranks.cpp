@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "common/failure.hpp"
-#include "common/socket.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {

@@ -3,13 +3,13 @@
 #include <map>
 
 #include "agent/agent_context.hpp"
-#include "agent/last_words.hpp"
+#include "agent/diagnosis/error_excerpt.hpp"
 #include "agent/lifecycle.hpp"
-#include "agent/memory_kills.hpp"
-#include "agent/preloader.hpp"
-#include "agent/rank_input.hpp"
-#include "agent/rank_output.hpp"
-#include "common/link.hpp"
+#include "agent/diagnosis/memory_kills.hpp"
+#include "agent/process/preloader.hpp"
+#include "agent/io/rank_input.hpp"
+#include "agent/io/rank_output.hpp"
+#include "common/net/link.hpp"
 
 namespace dlaunch {
 

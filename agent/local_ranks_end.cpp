@@ -2,12 +2,11 @@
 
 #include <csignal>
 
-#include "agent/error_file.hpp"
-#include "agent/last_words.hpp"
+#include "agent/diagnosis/error_file.hpp"
+#include "agent/diagnosis/error_excerpt.hpp"
 #include "agent/local_ranks.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
-#include "common/socket.hpp"
 
 namespace dlaunch {
 namespace {

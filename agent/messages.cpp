@@ -1,7 +1,7 @@
-#include "agent/gpu_inventory.hpp"
-#include "agent/keeper_messages.hpp"
+#include "agent/node/gpu_inventory.hpp"
+#include "agent/process/keeper_messages.hpp"
 #include "agent/launch_messages.hpp"
-#include "common/codec.hpp"
+#include "common/protocol/codec.hpp"
 
 namespace dlaunch {
 

@@ -3,11 +3,11 @@
 #include <csignal>
 
 #include "agent/agent.hpp"
-#include "agent/control_port.hpp"
-#include "agent/farewell.hpp"
-#include "agent/job_signals.hpp"
-#include "agent/keyboard.hpp"
-#include "common/random.hpp"
+#include "agent/rendezvous/control_port.hpp"
+#include "agent/report/exit_sequence.hpp"
+#include "agent/process/job_signals.hpp"
+#include "agent/io/stdin_reader.hpp"
+#include "common/os/random.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {

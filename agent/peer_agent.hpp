@@ -1,8 +1,8 @@
 #pragma once
 
-#include "agent/report_files.hpp"
-#include "agent/spec.hpp"
-#include "common/environment.hpp"
+#include "agent/report/report_files.hpp"
+#include "agent/plan/spec.hpp"
+#include "common/os/environment.hpp"
 
 namespace dlaunch {
 

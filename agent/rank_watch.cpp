@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "agent/tcp_connections.hpp"
+#include "agent/diagnosis/tcp_connections.hpp"
 
 namespace dlaunch {
 

@@ -3,9 +3,9 @@
 #include <list>
 
 #include "agent/local_ranks.hpp"
-#include "agent/stack_collection.hpp"
-#include "agent/vigil.hpp"
-#include "rendezvousd/store_service.hpp"
+#include "agent/diagnosis/stack_collection.hpp"
+#include "agent/diagnosis/symptom_tracker.hpp"
+#include "rendezvousd/store/store_service.hpp"
 
 namespace dlaunch {
 

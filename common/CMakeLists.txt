@@ -1,19 +1,21 @@
 # libdlaunch, which ranks link: no event loop and no TLS. The programs build on it too.
-add_library(dlaunch_library STATIC
-  address.cpp
-  blocking_link.cpp
-  descriptor.cpp
-  environment.cpp
+set(library_sources
   failure.cpp
   library/nccl_bootstrap.cpp
   library/rank.cpp
   library/store_client.cpp
-  messages.cpp
-  socket.cpp
+  net/address.cpp
+  net/blocking_link.cpp
+  net/socket.cpp
+  net/transport.cpp
+  os/descriptor.cpp
+  os/environment.cpp
+  protocol/messages.cpp
   text.cpp
   time.cpp
-  transport.cpp
 )
+add_library(dlaunch_library STATIC ${library_sources})
+set_target_properties(dlaunch_library PROPERTIES UNITY_BUILD ${DLAUNCH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 add_library(dlaunch::dlaunch ALIAS dlaunch_library)
 set_target_properties(dlaunch_library PROPERTIES OUTPUT_NAME dlaunch EXPORT_NAME dlaunch POSITION_INDEPENDENT_CODE ON)
 target_include_directories(dlaunch_library
@@ -21,25 +23,8 @@ target_include_directories(dlaunch_library
 target_compile_features(dlaunch_library INTERFACE cxx_std_17)
 target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>")
 
-add_library(dlaunch_common STATIC
-  child_process.cpp
-  dialer.cpp
-  doorbell.cpp
-  event_loop.cpp
-  exec.cpp
-  folder.cpp
-  helper_process.cpp
-  interfaces.cpp
-  key.cpp
-  link.cpp
-  name_lookup.cpp
-  random.cpp
-  rank_news.cpp
-  secret_file.cpp
-  signals.cpp
-  stream.cpp
-  verdicts.cpp
-)
+add_library(dlaunch_common STATIC)
+dlaunch_add_folders(dlaunch_common net protocol os . EXCEPT ${library_sources})
 target_link_libraries(dlaunch_common PUBLIC dlaunch_library Threads::Threads Boost::headers dlaunch_openssl)
 
 if(DLAUNCH_HAS_NCCL)

@@ -2,9 +2,20 @@
 
 #include <unistd.h>
 
-#include "common/descriptor.hpp"
+#include <sys/utsname.h>
+
+#include <cstdio>
 
 namespace dlaunch {
+
+const std::string& this_host() {
+    static const std::string name = [] {
+        utsname system{};
+        ::uname(&system);
+        return std::string{system.nodename};
+    }();
+    return name;
+}
 
 int run_reporting_failure(std::string_view program, const std::function<int()>& body) noexcept {
     try {
@@ -14,7 +25,7 @@ int run_reporting_failure(std::string_view program, const std::function<int()>& 
         std::string lines;
         for (const std::string& line : split(error.what(), '\n'))
             lines += cat(program, ": ", printable(line, SIZE_MAX), '\n');
-        write_all(STDERR_FILENO, lines);
+        static_cast<void>(std::fputs(lines.c_str(), stderr));
         const auto* failure = dynamic_cast<const Failure*>(&error);
         return failure != nullptr ? failure->code() : exit_code::cannot_run;
     }

@@ -35,6 +35,9 @@ template <class... Parts>
     throw Failure{exit_code::bad_input, cat(parts...)};
 }
 
+/// This machine's name, which every error gives.
+[[nodiscard]] const std::string& this_host();
+
 [[nodiscard]] inline std::string error_text(int error) { return std::generic_category().message(error); }
 
 /// Reports the system call that has just failed. The parts name the operation and its object.

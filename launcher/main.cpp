@@ -3,14 +3,14 @@
 #include "agent/launch_messages.hpp"
 #include "agent/launched_agent.hpp"
 #include "agent/peer_agent.hpp"
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
-#include "common/secret_file.hpp"
+#include "common/os/secret_file.hpp"
 #include "common/version.hpp"
-#include "launcher/discovery/task_exchange.hpp"
-#include "launcher/dry_run.hpp"
-#include "launcher/fan_out.hpp"
-#include "launcher/option_table.hpp"
+#include "launcher/schedulers/task_exchange.hpp"
+#include "launcher/plan/dry_run.hpp"
+#include "launcher/fan_out/fan_out.hpp"
+#include "launcher/options/option_table.hpp"
 
 namespace dlaunch {
 namespace {

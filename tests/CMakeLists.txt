@@ -1,28 +1,12 @@
 find_package(Catch2 CONFIG REQUIRED)
 
-add_executable(dlaunch-unit-tests
-  unit/main.cpp
-  unit/test_agent_links.cpp
-  unit/test_allocations.cpp
-  unit/test_checks.cpp
-  unit/test_cpu_binding.cpp
-  unit/test_diagnosis.cpp
-  unit/test_discovery.cpp
-  unit/test_event_loop.cpp
-  unit/test_hosts.cpp
-  unit/test_job.cpp
-  unit/test_lifecycle.cpp
-  unit/test_node.cpp
-  unit/test_output.cpp
-  unit/test_recovery.cpp
-  unit/test_store.cpp
-  unit/test_store_client.cpp
-  unit/test_store_model.cpp
-  unit/test_wire.cpp
-)
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(dlaunch-unit-tests ${unit_tests})
 target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher Catch2::Catch2)
 # Optimizing Catch2's macros would double the time to build, and save none.
 target_compile_options(dlaunch-unit-tests PRIVATE -O0)
+target_precompile_headers(dlaunch-unit-tests PRIVATE unit/catch.hpp)
+set_source_files_properties(unit/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_test(NAME unit COMMAND dlaunch-unit-tests)
 
 add_subdirectory(bench)

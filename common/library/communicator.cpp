@@ -1,7 +1,7 @@
 #include <climits>
 #include <exception>
 
-#include "common/environment.hpp"
+#include "common/os/environment.hpp"
 #include "common/library/real_nccl.hpp"
 #include "dlaunch/nccl.hpp"
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "common/socket.hpp"
 #include "common/text.hpp"
+#include "common/failure.hpp"
 
 namespace dlaunch {
 namespace {

@@ -8,7 +8,6 @@
 
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
-#include "common/socket.hpp"
 #include "dlaunch/nccl.hpp"
 
 namespace dlaunch {

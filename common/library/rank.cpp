@@ -1,6 +1,6 @@
 #include "dlaunch/rank.hpp"
 
-#include "common/environment.hpp"
+#include "common/os/environment.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {

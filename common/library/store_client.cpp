@@ -1,11 +1,11 @@
 
 #include <algorithm>
 
-#include "common/blocking_link.hpp"
-#include "common/environment.hpp"
+#include "common/net/blocking_link.hpp"
+#include "common/os/environment.hpp"
 #include "common/failure.hpp"
-#include "common/socket.hpp"
-#include "common/store_messages.hpp"
+#include "common/net/socket.hpp"
+#include "common/protocol/store_messages.hpp"
 #include "dlaunch/store.hpp"
 
 namespace dlaunch {

@@ -1,7 +1,7 @@
 #include "launcher/ctl/daemon_address.hpp"
 
 #include "common/failure.hpp"
-#include "common/secret_file.hpp"
+#include "common/os/secret_file.hpp"
 
 namespace dlaunch {
 

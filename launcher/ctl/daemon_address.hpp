@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "common/address.hpp"
-#include "common/blocking_link.hpp"
-#include "common/environment.hpp"
-#include "common/key.hpp"
+#include "common/net/address.hpp"
+#include "common/net/blocking_link.hpp"
+#include "common/os/environment.hpp"
+#include "common/net/key.hpp"
 
 namespace dlaunch {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "rendezvousd/node_checks.hpp"
+#include "rendezvousd/job/node_checks.hpp"
 
 namespace dlaunch {
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 
-#include "common/child_process.hpp"
-#include "common/exec.hpp"
+#include "common/os/child_process.hpp"
+#include "common/os/exec.hpp"
 #include "common/failure.hpp"
-#include "common/verdicts.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "launcher/ctl/diagnosis.hpp"
 #include "launcher/ctl/examination.hpp"
-#include "launcher/plan.hpp"
+#include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
 namespace {

@@ -7,12 +7,12 @@
 #include <charconv>
 #include <span>
 
-#include "agent/library_network.hpp"
-#include "agent/node_health.hpp"
+#include "agent/node/library_network.hpp"
+#include "agent/node/node_health.hpp"
 #include "common/failure.hpp"
-#include "common/frame.hpp"
-#include "common/readiness.hpp"
-#include "common/socket.hpp"
+#include "common/protocol/frame.hpp"
+#include "common/os/readiness.hpp"
+#include "common/net/socket.hpp"
 #include "dlaunch/rank.hpp"
 #include "dlaunch/store.hpp"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "common/job_messages.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 

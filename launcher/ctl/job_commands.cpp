@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
-#include "common/socket.hpp"
 #include "launcher/ctl/job_views.hpp"
 
 namespace dlaunch {

@@ -1,10 +1,10 @@
 #include "launcher/ctl/job_views.hpp"
 
 #include "common/json.hpp"
-#include "common/signals.hpp"
+#include "common/os/signals.hpp"
 #include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
-#include "rendezvousd/stack_groups.hpp"
+#include "rendezvousd/diagnosis/stack_groups.hpp"
 
 namespace dlaunch {
 namespace {

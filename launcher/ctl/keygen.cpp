@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
-#include "common/folder.hpp"
-#include "common/secret_file.hpp"
-#include "common/socket.hpp"
+#include "common/os/folder.hpp"
+#include "common/os/secret_file.hpp"
 
 namespace dlaunch {
 

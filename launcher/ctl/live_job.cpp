@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/control_port.hpp"
-#include "agent/process_status.hpp"
+#include "agent/rendezvous/control_port.hpp"
+#include "agent/diagnosis/process_status.hpp"
 #include "common/failure.hpp"
-#include "common/socket.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/control_messages.hpp"
+#include "common/protocol/control_messages.hpp"
 #include "launcher/ctl/daemon_address.hpp"
 
 namespace dlaunch {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "common/failure.hpp"
-#include "common/random.hpp"
-#include "common/socket.hpp"
+#include "common/os/random.hpp"
+#include "common/net/socket.hpp"
 
 namespace dlaunch {
 namespace {

@@ -6,10 +6,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "common/exec.hpp"
+#include "common/os/exec.hpp"
 #include "common/failure.hpp"
-#include "common/folder.hpp"
-#include "common/secret_file.hpp"
+#include "common/os/folder.hpp"
+#include "common/os/secret_file.hpp"
 
 namespace dlaunch {
 namespace {

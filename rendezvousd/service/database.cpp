@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/failure.hpp"
-#include "common/folder.hpp"
-#include "common/socket.hpp"
+#include "common/os/folder.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {

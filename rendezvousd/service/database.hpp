@@ -5,8 +5,8 @@
 #include <mutex>
 #include <thread>
 
-#include "common/doorbell.hpp"
-#include "rendezvousd/journal.hpp"
+#include "common/os/doorbell.hpp"
+#include "rendezvousd/store/journal.hpp"
 
 struct sqlite3;
 

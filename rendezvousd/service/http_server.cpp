@@ -13,7 +13,7 @@
 #include <mutex>
 #include <thread>
 
-#include "common/socket.hpp"
+#include "common/net/socket.hpp"
 
 namespace dlaunch {
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "common/address.hpp"
-#include "common/doorbell.hpp"
+#include "common/net/address.hpp"
+#include "common/os/doorbell.hpp"
 
 namespace dlaunch {
 

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "common/environment.hpp"
+#include "common/os/environment.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {

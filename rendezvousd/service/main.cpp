@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "common/failure.hpp"
-#include "common/signals.hpp"
+#include "common/os/signals.hpp"
 #include "common/version.hpp"
 #include "rendezvousd/service/configuration.hpp"
 #include "rendezvousd/service/database.hpp"

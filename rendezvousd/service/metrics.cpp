@@ -1,6 +1,6 @@
 #include "rendezvousd/service/metrics.hpp"
 
-#include "common/secret_file.hpp"
+#include "common/os/secret_file.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {

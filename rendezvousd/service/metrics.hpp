@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rendezvousd/standing_service.hpp"
+#include "rendezvousd/server/standing_service.hpp"
 
 namespace dlaunch {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/descriptor.hpp"
-#include "common/event_loop.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/event_loop.hpp"
 
 namespace dlaunch {
 

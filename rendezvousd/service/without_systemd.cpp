@@ -1,6 +1,6 @@
 // In place of systemd.cpp where there is no libsystemd, as in most builds by users without root.
 
-#include "common/environment.hpp"
+#include "common/os/environment.hpp"
 #include "common/failure.hpp"
 #include "rendezvousd/service/systemd.hpp"
 

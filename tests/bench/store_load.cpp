@@ -7,10 +7,10 @@
 #include <iostream>
 
 #include "common/failure.hpp"
-#include "common/random.hpp"
-#include "common/socket.hpp"
-#include "common/stream.hpp"
-#include "rendezvousd/torch_parser.hpp"
+#include "common/os/random.hpp"
+#include "common/net/socket.hpp"
+#include "common/net/stream.hpp"
+#include "rendezvousd/store/torch_parser.hpp"
 #include "tests/support/torch_wire.hpp"
 
 namespace dlaunch {

@@ -14,12 +14,12 @@
 #include <iostream>
 
 #include "agent/lifecycle.hpp"
-#include "agent/prober.hpp"
-#include "agent/rank_store.hpp"
+#include "agent/rendezvous/prober.hpp"
+#include "agent/rendezvous/rank_store.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
-#include "common/random.hpp"
-#include "common/secret_file.hpp"
+#include "common/os/random.hpp"
+#include "common/os/secret_file.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {

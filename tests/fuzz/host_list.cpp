@@ -1,8 +1,8 @@
 // Three lines: --hosts, --include and --exclude.
 
 #include "common/text.hpp"
-#include "launcher/host_filter.hpp"
-#include "launcher/hostfile.hpp"
+#include "launcher/hosts/host_filter.hpp"
+#include "launcher/hosts/hostfile.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

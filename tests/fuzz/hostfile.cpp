@@ -1,9 +1,9 @@
 // The bytes of a hostfile, in any encoding.
 
-#include "launcher/hostfile.hpp"
+#include "launcher/hosts/hostfile.hpp"
 
-#include "common/job_messages.hpp"
-#include "launcher/text_file.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "launcher/hosts/text_file.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

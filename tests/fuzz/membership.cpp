@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "rendezvousd/job.hpp"
+#include "rendezvousd/job/job.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

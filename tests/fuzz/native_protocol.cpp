@@ -1,10 +1,10 @@
 // Bodies of frames, each after one byte of length. All decoders read each, and a store carries out what it can.
 
 #include "agent/launch_messages.hpp"
-#include "common/control_messages.hpp"
-#include "common/frame.hpp"
-#include "common/greeting.hpp"
-#include "rendezvousd/native_requests.hpp"
+#include "common/protocol/control_messages.hpp"
+#include "common/protocol/frame.hpp"
+#include "common/protocol/greeting.hpp"
+#include "rendezvousd/store/native_requests.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

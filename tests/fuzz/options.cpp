@@ -1,8 +1,8 @@
 // One argument a line. A first byte from 128 up stands for an option's name.
 
 #include "common/text.hpp"
-#include "launcher/dry_run.hpp"
-#include "launcher/option_table.hpp"
+#include "launcher/plan/dry_run.hpp"
+#include "launcher/options/option_table.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

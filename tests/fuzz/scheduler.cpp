@@ -3,7 +3,7 @@
 #include <list>
 
 #include "common/text.hpp"
-#include "launcher/dry_run.hpp"
+#include "launcher/plan/dry_run.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 

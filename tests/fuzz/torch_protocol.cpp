@@ -1,7 +1,7 @@
 // The first byte is the size of the pieces in which the rest arrives.
 
 #include "common/text.hpp"
-#include "rendezvousd/torch_parser.hpp"
+#include "rendezvousd/store/torch_parser.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {

@@ -4,7 +4,7 @@
 
 #include <iostream>
 
-#include "agent/library_network.hpp"
+#include "agent/node/library_network.hpp"
 
 int main() try {
     using namespace dlaunch;

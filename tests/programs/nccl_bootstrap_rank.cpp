@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
 

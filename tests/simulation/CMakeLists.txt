@@ -5,16 +5,27 @@ target_link_libraries(simulated_world PUBLIC dlaunch_agent)
 add_executable(simulation)
 target_link_libraries(simulation PRIVATE simulated_world)
 
-# The same with one line of the real code changed, which a test expects it to notice. The linker prefers the
-# changed file to the library's.
+# The same with one line of the real code changed, which a test expects it to notice. The changed file is built with
+# the rest of its folder, and the linker prefers these to the library's.
 function(plant_bug name file right wrong)
   file(READ "${PROJECT_SOURCE_DIR}/${file}" code)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${file}")
-  string(REPLACE "${right}" "${wrong}" code "${code}")
-  file(CONFIGURE OUTPUT "${name}.cpp" CONTENT "@code@" @ONLY)
+  string(REPLACE "${right}" "${wrong}" changed "${code}")
+  if(changed STREQUAL code)
+    message(FATAL_ERROR "${file} no longer has '${right}'; correct the planted bug ${name}")
+  endif()
+  file(CONFIGURE OUTPUT "${name}.cpp" CONTENT "@changed@" @ONLY)
+  get_filename_component(folder "${PROJECT_SOURCE_DIR}/${file}" DIRECTORY)
+  file(GLOB neighbours CONFIGURE_DEPENDS "${folder}/*.cpp")
+  list(REMOVE_ITEM neighbours "${PROJECT_SOURCE_DIR}/${file}")
   add_executable(simulation-${name} "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  if(DLAUNCH_UNITY)
+    target_sources(simulation-${name} PRIVATE ${neighbours})
+    set_target_properties(simulation-${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+  target_compile_options(simulation-${name} PRIVATE -O0)
   target_link_libraries(simulation-${name} PRIVATE simulated_world)
 endfunction()
 
-plant_bug(early-eviction rendezvousd/liveness.cpp "lease.end = now + lease.timeout" "lease.end = now + lease.timeout / 2")
-plant_bug(extra-restart rendezvousd/job_rounds.cpp "restarts_ == terms().max_restarts" "restarts_ > terms().max_restarts")
+plant_bug(early-eviction rendezvousd/job/liveness.cpp "lease.end = now + lease.timeout" "lease.end = now + lease.timeout / 2")
+plant_bug(extra-restart rendezvousd/job/job_rounds.cpp "restarts_ == terms().max_restarts" "restarts_ > terms().max_restarts")

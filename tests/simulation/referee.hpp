@@ -4,7 +4,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "rendezvousd/job.hpp"
+#include "rendezvousd/job/job.hpp"
 #include "tests/simulation/scenario.hpp"
 
 namespace dlaunch::simulation {

@@ -3,7 +3,7 @@
 #include <random>
 #include <vector>
 
-#include "common/job_messages.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch::simulation {
 

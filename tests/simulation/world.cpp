@@ -107,7 +107,7 @@ void World::dial(int number, int search) {
         const bool daemon_gone = decided_ && !scenario_.standing_daemon;
         if (!reachable || daemon_gone || daemon_down_) {
             agent.dial_failed("no answer",
-                              reachable ? Lifecycle::DialFailure::nobody_listens : Lifecycle::DialFailure::passing);
+                              reachable ? DialFailure::nobody_listens : DialFailure::passing);
             at(now_ + dice_.up_to(2s), [this, number, search] { dial(number, search); });
             return;
         }

@@ -1,0 +1,58 @@
+#include "agent/diagnosis/memory_kills.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/os/descriptor.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+MemoryKills::MemoryKills(const std::string& root) {
+    std::string path;
+    for (const std::string& line : split(read_file(root + "/proc/self/cgroup").value_or(""), '\n')) {
+        const std::vector<std::string> fields = split(line, ':');
+        if (fields.size() < 3 || version_1_) continue;
+        version_1_ = std::ranges::count(split(fields[1], ','), "memory") > 0;
+        if (version_1_ || fields[1].empty()) path = line.substr(fields[0].size() + fields[1].size() + 2);
+    }
+    mount_ = cat(root, "/sys/fs/cgroup", version_1_ ? "/memory" : "");
+    // The controller may be enabled only further up, and a container sees only its own part of the tree.
+    for (folder_ = mount_ + path; !(before_ = count()) && folder_.size() > mount_.size();)
+        folder_.erase(folder_.rfind('/'));
+}
+
+std::optional<std::int64_t> MemoryKills::count() const {
+    const std::vector<std::string> fields =
+        words(read_file(folder_ + (version_1_ ? "/memory.oom_control" : "/memory.events")).value_or(""));
+    const auto name = std::ranges::find(fields, "oom_kill");
+    return fields.end() - name < 2 ? std::nullopt : parse_integer(name[1]);
+}
+
+std::optional<std::int64_t> MemoryKills::limit() const {
+    constexpr std::int64_t unlimited = std::int64_t{1} << 60U;
+    std::int64_t least = unlimited;
+    for (std::string folder = folder_; folder.size() >= mount_.size(); folder.erase(folder.rfind('/'))) {
+        const auto text = read_file(folder + (version_1_ ? "/memory.limit_in_bytes" : "/memory.max"));
+        least = std::min(least, parse_integer(trim(text.value_or(""))).value_or(unlimited));
+    }
+    return least < unlimited ? std::optional{least} : std::nullopt;
+}
+
+void MemoryKills::explain(bool killed, Evidence& evidence) const {
+    const auto now = count();
+    if (!now || !before_) return;
+    if (*now == *before_) {
+        if (killed) evidence.memory = "not for lack of memory: its cgroup counts no such kill";
+        return;
+    }
+    const auto bytes = limit();
+    evidence.out_of_memory = killed;
+    evidence.memory = cat(killed ? "out of memory: " : "perhaps for lack of memory: ", "the kernel killed ",
+                          *now - *before_, *now - *before_ == 1 ? " process" : " processes", " in its cgroup",
+                          bytes ? cat(", whose limit is ", *bytes / (1 << 20), " MiB") : "",
+                          "; ask for more (Slurm: --mem), or use fewer data loader workers");
+}
+
+}  // namespace dlaunch

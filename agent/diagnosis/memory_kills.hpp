@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/protocol/failure_evidence.hpp"
+
+namespace dlaunch {
+
+/// The kernel's count of the processes that it has killed for memory in this process's cgroup, of version 1 or 2.
+class MemoryKills {
+public:
+    /// Counts from now. `root` is where /proc and /sys are found.
+    explicit MemoryKills(const std::string& root = "");
+
+    /// Adds what the count says about a rank's death. `killed`: it died of SIGKILL, or a child of it seems to have.
+    void explain(bool killed, Evidence& evidence) const;
+
+private:
+    [[nodiscard]] std::optional<std::int64_t> count() const;
+    [[nodiscard]] std::optional<std::int64_t> limit() const;
+
+    std::string mount_;
+    std::string folder_;
+    bool version_1_ = false;
+    std::optional<std::int64_t> before_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,73 @@
+#include "agent/diagnosis/process_view.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "agent/diagnosis/process_status.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/folder.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t largest_family = 512;
+
+std::string executable_of(pid_t pid) { return read_link(cat("/proc/", pid, "/exe")); }
+
+std::string name_of(pid_t pid) {
+    const std::string path = executable_of(pid);
+    return path.substr(path.rfind('/') + 1);
+}
+
+bool is_python(pid_t pid) { return name_of(pid).starts_with("python") || name_of(pid).starts_with("platform-python"); }
+
+bool is_wrapper(pid_t pid) {
+    constexpr std::array wrappers{"sh", "bash", "dash", "zsh", "ksh", "tcsh", "timeout", "time", "tee", ""};
+    return std::ranges::count(wrappers, name_of(pid)) > 0;
+}
+
+/// Generation by generation.
+std::vector<pid_t> family_of(pid_t rank) {
+    std::multimap<pid_t, pid_t> by_parent;
+    const bool listed = ::access(cat("/proc/", rank, "/task/", rank, "/children").c_str(), R_OK) == 0;
+    for (const std::string& name : listed ? std::vector<std::string>{} : list_folder("/proc")) {
+        if (const auto pid = static_cast<pid_t>(parse_integer(name).value_or(0)); pid > 0)
+            by_parent.emplace(parent_of(pid), pid);
+    }
+    std::vector<pid_t> family{rank};
+    for (std::size_t index = 0; index < std::min(family.size(), largest_family); ++index) {
+        const pid_t parent = family[index];
+        for (const std::string& child :
+             words(read_file(cat("/proc/", parent, "/task/", parent, "/children")).value_or("")))
+            by_parent.emplace(parent, static_cast<pid_t>(parse_integer(child).value_or(0)));
+        for (auto [child, end] = by_parent.equal_range(parent); child != end; ++child) family.push_back(child->second);
+    }
+    return family;
+}
+
+}  // namespace
+
+ProcessView view_process(pid_t rank) {
+    ProcessView view{.family = family_of(rank)};
+    auto worker = std::ranges::find_if(view.family, is_python);
+    const auto program = std::ranges::find_if_not(view.family, is_wrapper);
+    if (worker == view.family.end()) worker = program;
+    view.pid = worker == view.family.end() ? view.family.back() : *worker;
+    if (is_python(view.pid)) view.python = executable_of(view.pid);
+
+    using enum RankState::Life;
+    const char state = state_of(view.pid);
+    view.life = state == 'T' ? stopped : running;
+    if (state == 'D') view.life = in_kernel;
+    const std::string channel = read_file(cat("/proc/", view.pid, "/wchan"), 100).value_or("");
+    const std::string_view otherwise = state == 'R' ? "its own code" : "the kernel";
+    view.kernel_frame =
+        cat(channel.size() > 1 && state != 'R' ? channel : otherwise, " (", name_of(view.pid), ", state ", state, ')');
+    return view;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+
+#include "agent/diagnosis/stack_readers.hpp"
+#include "agent/plan/survey.hpp"
+#include "common/os/child_process.hpp"
+#include "common/os/event_loop.hpp"
+
+namespace dlaunch {
+
+/// Fills in the stacks of one node's ranks, a few at a time and within a deadline. A rank whose stack cannot be
+/// had keeps what /proc says.
+class StackCollection {
+public:
+    /// `views` has one for each rank, with no pid where there is no process. `done` may destroy the collection.
+    StackCollection(EventLoop& loop, const Survey& survey, RankNews news, const std::vector<ProcessView>& views,
+                    bool may_pause, std::function<void(RankNews)> done);
+
+private:
+    struct Task {
+        std::size_t index = 0;
+        ProcessView process;
+        /// Those still to try; the first is running if there is a child.
+        std::vector<StackReader> readers;
+        std::unique_ptr<ChildProcess> child;
+        std::unique_ptr<Watch> watch;
+        std::string output;
+    };
+    using TaskRef = std::list<Task>::iterator;
+
+    void proceed();
+    void listen(TaskRef task);
+    void reader_ended(TaskRef task);
+    void finish();
+
+    EventLoop& loop_;
+    Environment environment_;
+    RankNews news_;
+    std::function<void(RankNews)> done_;
+    std::list<Task> tasks_;
+    Timer deadline_;
+};
+
+}  // namespace dlaunch

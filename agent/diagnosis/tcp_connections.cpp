@@ -1,0 +1,65 @@
+#include "agent/diagnosis/tcp_connections.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "common/net/address.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/folder.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t most_connections = 16;
+
+std::uint32_t from_hex(std::string_view digits) {
+    std::uint32_t number = 0;
+    std::from_chars(digits.begin(), digits.end(), number, 16);
+    return number;
+}
+
+/// As in "0100007F:1F90": the address in 32-bit words of the host's byte order, and the port.
+SocketAddress parse_socket(std::string_view text) {
+    const std::size_t digits = std::min<std::size_t>(text.find(':'), 32);
+    std::array<std::uint32_t, 4> raw{};
+    for (std::size_t word = 0; 8 * word < std::min(digits, text.size()); ++word)
+        raw[word] = from_hex(text.substr(8 * word, 8));
+    std::array<char, INET6_ADDRSTRLEN> address{};
+    ::inet_ntop(digits == 8 ? AF_INET : AF_INET6, raw.data(), address.data(), address.size());
+    return {Address::parse(address.data()).value_or(Address{}),
+            static_cast<std::uint16_t>(from_hex(text.substr(text.find(':') + 1)))};
+}
+
+}  // namespace
+
+Connections connections_to(std::uint16_t port) {
+    constexpr std::string_view established = "01";
+    Connections connections;
+    for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+        for (const std::string& line : split(read_file(table, 64U << 20U).value_or(""), '\n')) {
+            const std::vector<std::string> fields = words(line);
+            if (fields.size() > 9 && fields[3] == established && parse_socket(fields[2]).port == port)
+                connections[cat("socket:[", fields[9], ']')] = parse_socket(fields[1]).text();
+        }
+    }
+    return connections;
+}
+
+std::vector<std::string> connections_of(const std::vector<pid_t>& processes, const Connections& connections) {
+    std::vector<std::string> own;
+    for (const pid_t pid : processes) {
+        for (const std::string& fd : list_folder(cat("/proc/", pid, "/fd"))) {
+            const auto found = connections.find(read_link(cat("/proc/", pid, "/fd/", fd)));
+            if (found != connections.end() && own.size() < most_connections &&
+                std::ranges::count(own, found->second) == 0)
+                own.push_back(found->second);
+        }
+    }
+    return own;
+}
+
+}  // namespace dlaunch

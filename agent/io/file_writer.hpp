@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <thread>
+
+#include "agent/io/line_merger.hpp"
+#include "common/os/doorbell.hpp"
+
+namespace dlaunch {
+
+/// Writes to files from a thread of its own, started on first use. A standard stream is shared with the shell, so
+/// it must stay blocking; and a slow reader or disk must not hold up heartbeats.
+class FileWriter {
+public:
+    class File {
+    public:
+        explicit File(int standard_stream) : fd_{standard_stream} {}
+        explicit File(UniqueFd owned) : fd_{owned.get()}, owned_{std::move(owned)} {}
+
+        /// The errno of the latest write, if it failed. Such bytes are dropped.
+        [[nodiscard]] int error() const { return error_; }
+
+    private:
+        friend class FileWriter;
+        int fd_;
+        UniqueFd owned_;
+        LineMerger merger_;
+        std::string queued_;
+        std::string in_flight_;
+        std::atomic<int> error_ = 0;
+    };
+    using FileRef = std::shared_ptr<File>;
+
+    /// `progressed` runs on the loop after bytes have left, or have failed to.
+    FileWriter(EventLoop& loop, Callback progressed);
+    ~FileWriter();
+    FileWriter(const FileWriter&) = delete;
+    FileWriter& operator=(const FileWriter&) = delete;
+
+    /// Keeps the lines of different sources apart. Bytes with no source go as they are.
+    void write(const FileRef& file, std::optional<int> source, std::string_view bytes, std::string_view prefix = {});
+    [[nodiscard]] std::size_t unwritten() const;
+    [[nodiscard]] bool congested() const { return unwritten() > congestion_bytes; }
+
+    static constexpr std::size_t congestion_bytes = 1U << 20U;
+
+private:
+    struct Shared;
+    static void write_until_closed(Shared& shared, const Callback& ring);
+
+    EventLoop& loop_;
+    Callback progressed_;
+    std::shared_ptr<Shared> shared_;
+    std::optional<Doorbell> doorbell_;
+    std::thread thread_;
+};
+
+}  // namespace dlaunch

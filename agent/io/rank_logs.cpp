@@ -1,0 +1,129 @@
+#include "agent/io/rank_logs.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "agent/io/output_route.hpp"
+#include "common/failure.hpp"
+#include "common/os/folder.hpp"
+#include "common/os/random.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr Duration disk_patience = 30s;
+
+std::string_view file_name(Channel channel) { return channel == Channel::output ? "stdout.log" : "stderr.log"; }
+
+}  // namespace
+
+RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, Outlet& outlet, Callback relieved)
+    : spec_{spec}, outlet_{outlet}, relieved_{std::move(relieved)}, patience_{loop}, writer_{loop, [this] {
+                                                                                                 review();
+                                                                                             }} {}
+
+bool RankLogs::make_job_folder(const Environment& environment) {
+    std::string root = spec_.output.log_dir;
+    const bool temporary = root.empty();
+    if (temporary) root = cat(lookup(environment, "TMPDIR").value_or("/tmp"), "/torchelastic_", random_hex(4));
+    std::string id = spec_.job_id.empty() ? "none" : spec_.job_id.substr(0, 200);
+    std::ranges::replace(id, '/', '_');
+
+    // Each node has its own, since they may share a disk and all count their ranks from 0.
+    std::string path = cat(root, '/', id, "_XXXXXX");
+    std::array<char, PATH_MAX> absolute{};
+    if (!make_folders(root) || ::mkdtemp(path.data()) == nullptr ||
+        ::realpath(path.c_str(), absolute.data()) == nullptr) {
+        warn(root, errno);
+        return false;
+    }
+    job_folder_ = absolute.data();
+    if (temporary && spec_.verbosity >= 0 && spec_.node_rank.value_or(0) == 0)
+        outlet_.say(
+            cat("the logs on ", this_host(), " are in ", printable(job_folder_), "; --log-dir chooses the place"));
+    return true;
+}
+
+std::string RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment) {
+    review();
+    files_.clear();
+    filtered_.clear();
+    attempt_folder_.clear();
+    if (!wants_folder(spec_.output) || (job_folder_.empty() && !make_job_folder(environment))) return {};
+    std::string folder = cat(job_folder_, "/attempt_", attempt);
+    for (int index = 0; index < ranks; ++index) {
+        if (make_folders(cat(folder, '/', first_local_rank + index))) continue;
+        warn(folder, errno);
+        return {};
+    }
+    attempt_folder_ = folder;
+    for (const Channel channel : {Channel::output, Channel::errors}) {
+        if (!filters(channel).empty()) filtered_[channel] = open_file(cat(folder, "/filtered_", file_name(channel)));
+    }
+    return folder;
+}
+
+FileWriter::FileRef RankLogs::open(int local_rank, Channel channel) {
+    return attempt_folder_.empty() ? nullptr
+                                   : open_file(cat(attempt_folder_, '/', local_rank, '/', file_name(channel)));
+}
+
+FileWriter::FileRef RankLogs::open_file(const std::string& path) {
+    UniqueFd file{::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
+    if (file) return files_[path] = std::make_shared<FileWriter::File>(std::move(file));
+    warn(path, errno);
+    return nullptr;
+}
+
+void RankLogs::write(const FileWriter::FileRef& file, std::string_view bytes) {
+    writer_.write(file, std::nullopt, bytes);
+}
+
+const std::vector<std::string>& RankLogs::filters(Channel channel) const {
+    return channel == Channel::output ? spec_.output.stdout_filters : spec_.output.stderr_filters;
+}
+
+void RankLogs::write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix) {
+    const FileWriter::FileRef& file = filtered_[channel];
+    while (file && !lines.empty()) {
+        const std::string_view line = lines.substr(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
+        lines.remove_prefix(line.size());
+        if (std::ranges::any_of(filters(channel), [&](const std::string& part) { return contains(line, part); }))
+            writer_.write(file, rank, line, prefix);
+    }
+}
+
+void RankLogs::when_written(Callback written) {
+    written_ = std::move(written);
+    review();
+}
+
+void RankLogs::review() {
+    for (const auto& [path, file] : files_) {
+        if (file->error() != 0) warn(path, file->error());
+    }
+    relieved_();
+    if (!written_) return;
+    if (writer_.unwritten() == 0) {
+        patience_.cancel();
+        std::exchange(written_, nullptr)();
+        return;
+    }
+    patience_.after(disk_patience, [this] {
+        outlet_.say(cat("the disk of ", quote(job_folder_), " on ", this_host(), " has taken nothing for ",
+                        describe(disk_patience), "; the end of the logs is lost"));
+        std::exchange(written_, nullptr)();
+    });
+}
+
+void RankLogs::warn(const std::string& path, int error) {
+    if (std::exchange(warned_, true)) return;
+    outlet_.say(cat("warning: cannot write ", quote(path), " on ", this_host(), ": ", error_text(error),
+                    "; the job goes on, and what the logs cannot take is shown here"));
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,131 @@
+#include "agent/io/rank_output.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/diagnosis/error_excerpt.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Room for a deep traceback over a C++ stack trace.
+constexpr std::size_t tail_bytes = 16U << 10U;
+
+void extend_tail(RankOutput::Tail& tail, std::string_view bytes, TimePoint now) {
+    bytes.remove_prefix(bytes.size() - std::min(bytes.size(), tail_bytes));
+    const std::size_t unsearched = tail.text.size() - std::min(tail.text.size(), traceback_heading.size() - 1);
+    tail.text += bytes;
+    if (contains(std::string_view{tail.text}.substr(unsearched), traceback_heading)) tail.traceback_at = now;
+    if (tail.text.size() > 2 * tail_bytes) tail.text.erase(0, tail.text.size() - tail_bytes);
+}
+
+}  // namespace
+
+RankOutput::RankOutput(EventLoop& loop, const AgentSpec& spec, Outlet& outlet)
+    : loop_{loop}, outlet_{outlet}, logs_{loop, spec, outlet, [this] { resume_held(); }} {
+    outlet_.on_relief([this] { resume_held(); });
+}
+
+bool RankOutput::congested(const Source& source) const {
+    return (source.is_shown() && outlet_.congested(source.stream.channel)) || (source.log && logs_.congested());
+}
+
+void RankOutput::resume_held() {
+    // Those served go to the back, so that a loud rank cannot starve the others.
+    std::list<Source> served;
+    for (auto source = sources_.begin(); source != sources_.end();) {
+        const auto current = source++;
+        if (!current->held || congested(*current)) continue;
+        serve(*current);
+        served.splice(served.end(), sources_, current);
+    }
+    sources_.splice(sources_.end(), served);
+}
+
+void RankOutput::add(Stream stream, UniqueFd read_end) {
+    Source& source = sources_.emplace_back(loop_, std::move(stream), std::move(read_end));
+    if (source.stream.route.to_file) source.log = logs_.open(source.stream.local_rank, source.stream.channel);
+    source.watch.when_readable([this, &source] { serve(source); });
+}
+
+void RankOutput::serve(Source& source) {
+    // The rest of an unfinished line may be waiting in the pipe, so its deadline waits too.
+    source.held = source.allowance == 0 && congested(source);
+    if (source.held) return;
+
+    source.allowance -= std::min(source.allowance, read_once(source));
+    const TimePoint now = Clock::now();
+    if (source.ended || now >= source.lines.deadline() || (source.stream.is_terminal && now < echo_until_))
+        pass_on(source, source.lines.take());
+    source.timer.at(source.lines.deadline(), [this, &source] { serve(source); });
+    if (!source.ended) source.watch.when_readable([this, &source] { serve(source); });
+}
+
+std::size_t RankOutput::read_once(Source& source) {
+    static thread_local std::array<char, 64U << 10U> buffer;
+    const ssize_t got = ::read(source.pipe.get(), buffer.data(), buffer.size());
+    source.ended = got == 0 || (got < 0 && errno == EIO);  // That is how a pty ends.
+    if (got <= 0) return 0;
+
+    const TimePoint now = Clock::now();
+    const std::string_view bytes{buffer.data(), static_cast<std::size_t>(got)};
+    last_output_[source.stream.rank] = now;
+    if (on_next_output_) std::exchange(on_next_output_, nullptr)();
+    if (source.stream.has_errors) extend_tail(source.tail, bytes, now);
+    if (source.log) logs_.write(source.log, bytes);
+    if (source.is_shown()) pass_on(source, source.lines.feed(bytes, now));
+    return bytes.size();
+}
+
+/// Reads no more than the pipe can hold, since a rank's children may go on filling it.
+void RankOutput::drain(Source& source) {
+    if (source.ended) return;
+    const auto capacity = static_cast<std::size_t>(std::max(::fcntl(source.pipe.get(), F_GETPIPE_SZ), 1 << 16));
+    for (std::size_t total = 0, got = 1; got > 0 && total < capacity; total += got) got = read_once(source);
+}
+
+void RankOutput::pass_on(const Source& source, std::string_view bytes) {
+    if (bytes.empty()) return;
+    const Stream& stream = source.stream;
+    outlet_.write(stream.rank, stream.channel, bytes, stream.route.prefix);
+    if (stream.route.filtered) logs_.write_filtered(stream.rank, stream.channel, bytes, stream.route.prefix);
+}
+
+void RankOutput::hurry(int rank) {
+    for (Source& source : sources_) {
+        if (source.stream.rank != rank) continue;
+        source.allowance = 512U << 10U;
+        if (source.held) serve(source);
+    }
+}
+
+RankOutput::Tail RankOutput::tail(int rank) {
+    for (Source& source : sources_) {
+        if (source.stream.rank != rank || !source.stream.has_errors) continue;
+        drain(source);
+        serve(source);
+        return source.tail;
+    }
+    return {};
+}
+
+void RankOutput::close_all() {
+    for (Source& source : sources_) {
+        drain(source);
+        pass_on(source, source.lines.take());
+    }
+    sources_.clear();
+}
+
+std::optional<TimePoint> RankOutput::last_output(int rank) const {
+    if (std::ranges::any_of(sources_, [&](const Source& source) { return source.held && source.stream.rank == rank; }))
+        return Clock::now();
+    const auto found = last_output_.find(rank);
+    return found == last_output_.end() ? std::nullopt : std::optional{found->second};
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,121 @@
+#include "agent/io/stdin_reader.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "common/os/readiness.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Empty at the end of the input.
+std::string read_piece() {
+    std::array<char, 65536> buffer;  // NOLINT(*-member-init): filled by read.
+    while (true) {
+        // NOLINTNEXTLINE(*BlockInCriticalSection): the caller has released its lock.
+        const ssize_t got = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+        if (got >= 0) return {buffer.data(), static_cast<std::size_t>(got)};
+        if (errno == EIO && !is_in_foreground()) {
+            std::this_thread::sleep_for(200ms);  // No event tells when `fg` brings a running job back.
+        } else if (errno != EAGAIN && errno != EINTR) {
+            return {};
+        }
+        becomes_ready(STDIN_FILENO, POLLIN, never);
+    }
+}
+
+}  // namespace
+
+struct Keyboard::Shared {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool requested = false;
+    bool closed = false;
+    std::optional<std::string> piece;
+
+    /// False once the keyboard is gone.
+    bool await_request() {
+        std::unique_lock lock{mutex};
+        changed.wait(lock, [this] { return closed || (requested && !piece); });
+        return !closed;
+    }
+};
+
+Keyboard::Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver)
+    : loop_{loop}, deliver_{std::move(deliver)}, shared_{std::make_shared<Shared>()} {
+    if (find_terminal())
+        terminal_signals_.emplace(loop, std::vector{SIGWINCH, SIGTSTP, SIGCONT},
+                                  [this](ReceivedSignal signal) { react(signal.number); });
+}
+
+Keyboard::~Keyboard() {
+    const std::scoped_lock lock{shared_->mutex};
+    shared_->closed = true;
+    shared_->changed.notify_one();
+}
+
+void Keyboard::request() {
+    if (ended_) {
+        deliver_({.end = true});
+        return;
+    }
+    if (!doorbell_) {
+        const Callback ring = doorbell_.emplace(loop_, [this] { collect(); }).button();
+        claim_terminal();
+        // A read that blocks cannot be recalled; the process's exit ends it.
+        std::thread{[shared = shared_, ring] { read_on_request(*shared, ring); }}.detach();
+    }
+    const std::scoped_lock lock{shared_->mutex};
+    shared_->requested = true;
+    shared_->changed.notify_one();
+}
+
+void Keyboard::read_on_request(Shared& shared, const Callback& ring) {
+    block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
+    while (shared.await_request()) {
+        std::string piece = read_piece();
+        const std::scoped_lock lock{shared.mutex};
+        shared.piece = std::move(piece);
+        shared.requested = false;
+        ring();
+    }
+}
+
+void Keyboard::collect() {
+    std::unique_lock lock{shared_->mutex};
+    const std::optional<std::string> piece = std::exchange(shared_->piece, std::nullopt);
+    shared_->changed.notify_one();
+    lock.unlock();
+    if (!piece) return;
+    ended_ = piece->empty();
+    claim_terminal();
+    deliver_({*piece, ended_});
+}
+
+void Keyboard::claim_terminal() {
+    if (terminal_signals_ && doorbell_ && !raw_ && is_in_foreground()) raw_.emplace();
+}
+
+void Keyboard::react(int signal) {
+    if (signal == SIGTSTP) {
+        raw_.reset();
+        suspend_self();
+    }
+    claim_terminal();
+    if (doorbell_) deliver_({.resized = find_terminal()});
+}
+
+bool has_input() {
+    struct stat input{};
+    struct stat null{};
+    return ::fstat(STDIN_FILENO, &input) == 0 &&
+           (!S_ISCHR(input.st_mode) || ::stat("/dev/null", &null) != 0 || input.st_rdev != null.st_rdev);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "agent/io/terminal.hpp"
+#include "common/os/doorbell.hpp"
+#include "common/os/signals.hpp"
+
+namespace dlaunch {
+
+/// Reads dlaunch's standard input for a rank, one piece for each request. A thread does the reading, since the
+/// descriptor is shared with the shell and must stay blocking.
+class Keyboard {
+public:
+    /// Make it before any thread. It leaves the input and the terminal alone until the first `request`.
+    Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver);
+    ~Keyboard();
+    Keyboard(const Keyboard&) = delete;
+    Keyboard& operator=(const Keyboard&) = delete;
+
+    void request();
+
+private:
+    struct Shared;
+    static void read_on_request(Shared& shared, const Callback& ring);
+    void collect();
+    void claim_terminal();
+    void react(int signal);
+
+    EventLoop& loop_;
+    std::function<void(const Input&)> deliver_;
+    std::shared_ptr<Shared> shared_;
+    std::optional<Doorbell> doorbell_;
+    std::optional<SignalWatch> terminal_signals_;
+    std::optional<RawTerminal> raw_;
+    bool ended_ = false;
+};
+
+/// False for /dev/null, which is not worth forwarding.
+[[nodiscard]] bool has_input();
+
+}  // namespace dlaunch

@@ -1,0 +1,25 @@
+#include "agent/node/descriptor_needs.hpp"
+
+#include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+
+void require_descriptors(const DescriptorNeeds& needs) {
+    constexpr std::int64_t per_rank = 3;
+    std::int64_t total = 28;
+    std::vector<std::string> uses;
+    const auto count = [&](std::int64_t descriptors, const std::string& purpose) {
+        total += descriptors;
+        if (descriptors > 0) uses.push_back(cat(descriptors, " for ", purpose));
+    };
+    count(needs.store_clients, "the store's clients");
+    count(needs.for_agents, "the job's agents");
+    count(per_rank * needs.own_ranks, cat("its ", count_of(needs.own_ranks, "rank")));
+    if (std::cmp_less_equal(total, descriptor_limit())) return;
+    throw Failure{exit_code::cannot_run,
+                  cat(this_host(), " needs ", total, " open files (", join(uses, ", "), "), but the hard limit is ",
+                      descriptor_limit(), "; raise `ulimit -Hn` there")};
+}
+
+}  // namespace dlaunch

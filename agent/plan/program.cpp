@@ -1,0 +1,90 @@
+#include "agent/plan/program.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "common/os/descriptor.hpp"
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+bool has_slash(const std::string& name) { return name.find('/') != std::string::npos; }
+
+Command python_command(const Environment& environment, const std::vector<std::string>& rest) {
+    std::optional<std::string> path;
+    if (const auto chosen = lookup(environment, "PYTHON_EXEC")) {
+        path = has_slash(*chosen) ? chosen : find_in_path(*chosen, environment);
+        if (!path || !is_executable_file(*path)) {
+            throw Failure{exit_code::not_found, cat("PYTHON_EXEC is ", quote(*chosen), ", but ", this_host(),
+                                                    " has no such program; correct or unset it")};
+        }
+    }
+    if (!path) path = find_in_path("python", environment);
+    if (!path) path = find_in_path("python3", environment);
+    if (!path) {
+        throw Failure{exit_code::not_found, cat("neither python nor python3 is in PATH on ", this_host(),
+                                                "; activate your environment, or set PYTHON_EXEC")};
+    }
+    Command command{*path, {*path, "-u"}, true};
+    extend(command.words, rest);
+    return command;
+}
+
+Command python_script(const Environment& environment, const std::string& path) {
+    return python_command(environment, {path.starts_with('-') ? "./" + path : path});
+}
+
+bool has_python_shebang(const std::string& path) {
+    const std::string first_line = split(read_file(path, 256).value_or(""), '\n').front();
+    return first_line.starts_with("#!") && first_line.find("python") != std::string::npos;
+}
+
+[[noreturn]] void explain_absence(const std::string& name, bool python_allowed) {
+    if (::access(name.c_str(), F_OK) == 0) {
+        throw Failure{exit_code::not_executable,
+                      cat(quote(name), " on ", this_host(),
+                          is_regular_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
+                                                : " is not a program; to run a Python package, use -m")};
+    }
+    std::array<char, PATH_MAX> directory{};
+    const std::string here = ::getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ".";
+    const bool tried_py = python_allowed && !name.ends_with(".py");
+    throw Failure{
+        exit_code::not_found,
+        cat("cannot find ", quote(name), tried_py ? cat(" or ", quote(name + ".py")) : "", " on ", this_host(),
+            name.starts_with('/') ? "" : cat(" in ", printable(here), has_slash(name) ? "" : " or in PATH"),
+            "; check the name, and that every node has the file")};
+}
+
+}  // namespace
+
+Command resolve_program(const Program& program, const Environment& environment) {
+    const std::string& name = program.name;
+    if (program.kind == Program::Kind::module) return python_command(environment, {"-m", name});
+
+    if (program.kind == Program::Kind::python_file && ::access(name.c_str(), F_OK) == 0)
+        return python_script(environment, name);
+    const bool python_allowed = program.kind == Program::Kind::any;
+    const bool python_file = python_allowed && name.ends_with(".py");
+    if (python_file && is_regular_file(name)) return python_script(environment, name);
+    if (is_executable_file(name)) {
+        const std::string path = has_slash(name) ? name : "./" + name;
+        return {path, {path}};
+    }
+    // The working directory wins over PATH: `dlaunch test` means test.py, not /usr/bin/test.
+    if (python_allowed && is_regular_file(name + ".py")) return python_script(environment, name + ".py");
+    if (python_allowed && is_regular_file(name) && has_python_shebang(name)) return python_script(environment, name);
+
+    if (!has_slash(name)) {
+        if (const auto path = find_in_path(name, environment, python_file ? is_regular_file : is_executable_file)) {
+            return python_file ? python_script(environment, *path) : Command{*path, {name}};
+        }
+    }
+    explain_absence(name, python_allowed);
+}
+
+}  // namespace dlaunch

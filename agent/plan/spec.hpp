@@ -1,0 +1,140 @@
+#pragma once
+
+// Everything that an agent is told. It travels from a launcher, so field order is wire format.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/job_messages.hpp"
+#include "agent/node/gpu_share.hpp"
+
+namespace dlaunch {
+
+struct Program {
+    enum class Kind : int { any, module, executable, python_file };
+    Kind kind = Kind::any;
+    std::string name;
+    std::vector<std::string> arguments;
+    bool pass_local_rank = false;
+};
+
+/// How many ranks a node runs. All but `given` are for the node to work out.
+struct RankCount {
+    enum class Rule : int { given, gpus_else_one, gpus, cpus, gpus_else_cpus };
+    Rule rule = Rule::gpus_else_one;
+    int given = 1;
+    /// Where a given count came from, if not from --nproc-per-node.
+    std::string source;
+};
+
+/// Where the job's daemon is, and whether this agent may be the one to embed it.
+struct Meeting {
+    enum class Hosting : int {
+        alone,       ///< The job has one agent, and its daemon needs no port.
+        elsewhere,   ///< Connect.
+        if_local,    ///< Embed if the host is this one and the port is free.
+        first_node,  ///< Embed, since the address may lead here through NAT or a name that does not resolve yet.
+        here,        ///< Embed on the first of the ports that is free.
+    };
+    Hosting hosting = Hosting::alone;
+    std::vector<std::string> hosts;
+    std::vector<std::uint16_t> ports;
+    /// Empty for links without a key.
+    std::string secret;
+    /// The scheduler's host for each node rank or task, if there is an allocation.
+    std::vector<std::string> allocation;
+    /// The daemon is in the agent of node rank 0, so that is who is missing while it cannot be reached.
+    bool at_first_node = false;
+};
+
+struct BindingPolicy {
+    /// `whole_node` is for --per-node, whose one process deals the GPUs out itself.
+    enum class Gpus : int { all, single, none, whole_node };
+    enum class Cpus : int { node, socket, exclusive, core_complex };
+    Gpus gpus = Gpus::all;
+    int gpus_per_rank = 1;
+    bool oversubscribe = false;
+    std::optional<Cpus> cpus;
+};
+
+/// torchrun's choice of streams for each local rank: 1 is standard output, 2 standard error and 3 both.
+struct StreamChoice {
+    int of_all = 0;
+    std::vector<int> by_local_rank;
+
+    [[nodiscard]] int of(int local_rank) const {
+        return local_rank < std::ssize(by_local_rank) ? by_local_rank[static_cast<std::size_t>(local_rank)] : of_all;
+    }
+};
+
+struct OutputPolicy {
+    bool label = false;
+    std::string log_dir;
+    StreamChoice redirects;
+    StreamChoice tee;
+    std::string prefix_template;
+    /// Empty for all.
+    std::vector<int> shown_local_ranks;
+    std::vector<std::string> stdout_filters;
+    std::vector<std::string> stderr_filters;
+};
+
+struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
+
+    std::string job_id;
+    Meeting meeting;
+    int members = 1;
+    std::optional<int> node_rank;
+    std::optional<Task> task;
+
+    Program program;
+    RankCount ranks;
+    GpuShare gpu_share;
+    std::string role = "default";
+    /// NAME=VALUE, from --env and --env-file.
+    std::vector<std::string> extra_environment;
+
+    bool hosted_store = true;
+    std::optional<std::uint16_t> master_port;
+    /// The first node as the user named it, if they did.
+    std::string master_name;
+    /// Ranks see that name as MASTER_ADDR, as under torchrun's static rendezvous.
+    bool master_named = false;
+    std::string local_address;
+    std::string network;
+    std::vector<std::string> store_allow;
+
+    int max_restarts = 0;
+    Duration join_timeout = 10min;
+    Duration heartbeat_timeout = 30s;
+    Duration shutdown_timeout = 30s;
+    /// -1 for --quiet, 1 for --verbose.
+    int verbosity = 0;
+
+    /// The scheduler's job that dlaunch runs in, if any.
+    std::string scheduler_job;
+    /// Give each rank the task variables that srun would have.
+    bool slurm_variables = false;
+
+    BindingPolicy binding;
+    /// For a task: how many its node has.
+    int tasks_here = 1;
+    bool errors_are_fatal = true;
+
+    Recovery recovery;
+    /// Zero turns either off.
+    Duration stall_warning = 60s;
+    Duration hang_timeout{};
+    OutputPolicy output;
+    std::optional<int> stdin_rank = 0;
+    /// Python modules.
+    std::vector<std::string> preload;
+    /// Those that --signals-to-handle names.
+    std::vector<int> stop_signals;
+    /// srun or mpirun merges this agent's output with the others'.
+    bool shares_output = false;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,176 @@
+#include "agent/plan/survey.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agent/plan/cpu_binding.hpp"
+#include "agent/node/descriptor_needs.hpp"
+#include "agent/node/library_network.hpp"
+#include "agent/plan/mpi_programs.hpp"
+#include "agent/node/node_health.hpp"
+#include "common/failure.hpp"
+#include "common/net/name_lookup.hpp"
+#include "common/os/random.hpp"
+#include "common/net/socket.hpp"
+#include "common/version.hpp"
+#include "common/os/exec.hpp"
+
+namespace dlaunch {
+namespace {
+
+void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
+    using enum RankCount::Rule;
+    const int granted = static_cast<int>(survey.gpus.gpus.size());
+    if (count.rule == given) {
+        survey.ranks = count.given;
+        survey.ranks_source = count.source;
+    } else if (count.rule == cpus || (count.rule == gpus_else_cpus && granted == 0)) {
+        survey.ranks = std::max(static_cast<int>(allowed_cpus().size()), 1);
+    } else if (granted > 0) {
+        survey.ranks = std::max(granted / gpus_per_rank, 1);
+        if (count.rule == gpus_else_one)
+            survey.ranks_source =
+                cat("one per ", gpus_per_rank > 1 ? cat(gpus_per_rank, " GPUs") : "GPU", " in ", survey.gpus.source);
+    } else if (count.rule != gpus_else_one) {
+        reject_input("--nproc-per-node gpu, but ", this_host(), " has no GPU for this job; give a number instead");
+    }
+}
+
+void bind_cpus(BindingPolicy::Cpus mode, const GpuGrant& node_grant, Survey& survey) {
+    const auto topology = load_topology();
+    if (!topology) {
+        survey.report.findings.push_back(
+            {Severity::warning, "--numa-binding needs hwloc 2, so the ranks are not bound", "install libhwloc15"});
+        return;
+    }
+    const std::vector<int> allowed = allowed_cpus();
+    for (RankBinding& binding : survey.bindings)
+        binding.cpus = choose_cpus(mode, *topology, allowed, binding.gpus, node_grant.gpus);
+}
+
+void survey_gpus(const AgentSpec& spec, Survey& survey) {
+    const BindingPolicy& policy = spec.binding;
+    const bool unwanted = policy.gpus == BindingPolicy::Gpus::none && spec.ranks.rule == RankCount::Rule::given;
+    const GpuInventory inventory =
+        !unwanted && may_have_gpus(survey.environment) ? take_gpu_inventory() : GpuInventory{};
+    const GpuGrant node_grant = find_grant(survey.environment, inventory);
+    survey.gpus = take_share(node_grant, spec.gpu_share);
+    count_ranks(spec.ranks, policy.gpus_per_rank, survey);
+    AgentSpec as_granted = spec;
+    as_granted.binding.gpus_per_rank = gpus_per_rank(survey.gpus, spec, survey.environment);
+    survey.bindings = bind_gpus(survey.gpus, as_granted, survey.ranks);
+    report_gpus(survey.gpus, inventory, survey.bindings, as_granted, survey.environment, survey.report);
+    if (policy.cpus && survey.report.gpus > 0 && policy.gpus != BindingPolicy::Gpus::whole_node)
+        bind_cpus(*policy.cpus, node_grant, survey);
+}
+
+/// Agents of --launcher local share one machine.
+bool crosses_hosts(const AgentSpec& spec) {
+    return spec.members + spec.recovery.spares > 1 && spec.gpu_share.count == 1;
+}
+
+void survey_network(const AgentSpec& spec, Survey& survey) {
+    survey.interfaces = list_interfaces();
+    survey.addresses = outward_addresses(survey.interfaces);
+    if (!spec.network.empty()) {
+        const std::vector<Interface> chosen = select_network(survey.interfaces, spec.network);
+        survey.addresses = chosen.front().address.is_loopback() ? std::vector{chosen.front().address.text()}
+                                                                : outward_addresses(chosen);
+        for (const Library library : {nccl, gloo}) {
+            if (!user_chose_interface(library, survey.environment))
+                name_interface(library, chosen.front().name, survey.environment);
+        }
+    }
+    if (!spec.local_address.empty()) survey.addresses = {spec.local_address};
+
+    if (!crosses_hosts(spec)) return;
+    survey.library_addresses.resize(library_count);
+    if (!user_chose_interface(nccl, survey.environment)) {
+        const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
+        survey.library_addresses[nccl] = (interface ? interface->address : Address::loopback()).text();
+    }
+    if (!user_chose_interface(gloo, survey.environment)) {
+        survey.library_addresses[gloo] =
+            predict_gloo_address(survey.interfaces, resolve_within(this_host(), 1s).addresses).text();
+    }
+}
+
+/// The user's script, where the command is an interpreter.
+std::string program_file(const Program& program, const Command& command) {
+    const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
+    if (command.words.size() == 1)
+        return script_follows && is_regular_file(program.arguments.front()) ? program.arguments.front() : command.path;
+    return program.kind == Program::Kind::module ? "" : command.words.back();
+}
+
+/// --env may narrow a node's own grant of GPUs, but never replace it.
+Environment combine(const Environment& inherited, Environment extra, NodeReport& report) {
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
+        const auto own = inherited.find(name);
+        const auto wanted = lookup(extra, name);
+        if (own == inherited.end() || !wanted) continue;
+        const std::vector<std::string> granted = split(own->second, ',');
+        const auto is_granted = [&](const std::string& entry) { return std::ranges::count(granted, entry) > 0; };
+        if (std::ranges::all_of(split(*wanted, ','), is_granted)) continue;
+        report.findings.push_back(
+            {Severity::warning,
+             cat("-x ", name, '=', *wanted, " is ignored, since the node was granted ", quote(own->second)),
+             "name some of those, or use --include"});
+        extra.erase(name);
+    }
+    extra.insert(inherited.begin(), inherited.end());
+    return extra;
+}
+
+}  // namespace
+
+Survey survey_node(const AgentSpec& spec, const Environment& environment) {
+    Survey survey{.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal}};
+    survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
+    try {
+        survey.command = resolve_program(spec.program, survey.environment);
+        survey_gpus(spec, survey);
+        require_descriptors({.own_ranks = survey.ranks});
+        if (survey.ranks > 1) forget_mpi_identity(survey.environment);
+        if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
+        check_interface_choices(survey.environment, survey.report);
+        if (survey.report.gpus > 0) check_limits("", survey.report);
+        if (crosses_hosts(spec)) {
+report_mtu(survey.interfaces, survey.environment, survey.report);
+report_program_hash(spec.program.name, program_file(spec.program, survey.command), survey.report);
+}
+    } catch (const Failure& failure) {
+        survey.fault = {failure.code(), failure.what()};
+    }
+    return survey;
+}
+
+Join make_join(const AgentSpec& spec, const Survey& survey) {
+    const bool alone = spec.meeting.hosting == Meeting::Hosting::alone;
+    return {.agent = random_hex(16),
+            .host = this_host(),
+            .pid = ::getpid(),
+            .members = spec.members,
+            .node_rank = spec.node_rank,
+            .task = spec.task,
+            .ranks = survey.ranks,
+            .role = spec.role,
+            .max_restarts = spec.max_restarts,
+            .hosted_store = spec.hosted_store,
+            // With nobody to be cut off from, a job also survives Ctrl-Z.
+            .heartbeat_timeout = alone ? Duration::zero() : spec.heartbeat_timeout,
+            .join_timeout = spec.join_timeout,
+            .addresses = survey.addresses,
+            .addresses_fixed = !spec.local_address.empty() || !spec.network.empty(),
+            .master_named = spec.master_named,
+            .fault = survey.fault,
+            .library_addresses = survey.library_addresses,
+            .report = survey.report,
+            .recovery = spec.recovery,
+            .stall_warning = spec.stall_warning,
+            .hang_timeout = spec.hang_timeout,
+            .program = spec.program.name.substr(0, 200)};
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "agent/plan/gpu_binding.hpp"
+#include "agent/plan/program.hpp"
+#include "common/net/interfaces.hpp"
+
+namespace dlaunch {
+
+/// What an agent finds out about its node before it joins.
+struct Survey {
+    /// What ranks inherit, with the user's additions.
+    Environment environment;
+    Command command;
+    GpuGrant gpus;
+    int ranks = 1;
+    /// Why that many, if the user did not say.
+    std::string ranks_source;
+    /// One for each rank.
+    std::vector<RankBinding> bindings;
+    NodeReport report;
+    /// Empty in a job of one agent, which needs no network.
+    std::vector<Interface> interfaces;
+    /// Where other nodes may reach this one.
+    std::vector<std::string> addresses;
+    /// The address that each Library would pick by itself; empty where it has been told.
+    std::vector<std::string> library_addresses;
+    /// Why this node cannot take part. The rest may then be incomplete.
+    std::optional<Verdict> fault;
+};
+
+[[nodiscard]] Survey survey_node(const AgentSpec& spec, const Environment& environment);
+
+[[nodiscard]] Join make_join(const AgentSpec& spec, const Survey& survey);
+
+}  // namespace dlaunch

@@ -1,0 +1,45 @@
+#include "agent/process/job_signals.hpp"
+
+#include <algorithm>
+
+#include "agent/diagnosis/process_status.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+std::vector<int> job_signals(const std::vector<int>& stop_signals) {
+    std::vector<int> signals{SIGTERM, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2};
+    if (!is_ignored(SIGHUP)) signals.push_back(SIGHUP);  // nohup must keep its promise.
+    std::ranges::copy_if(stop_signals, std::back_inserter(signals), [](int signal) { return signal != SIGHUP; });
+    return signals;
+}
+
+}  // namespace
+
+void hold_job_signals(const std::vector<int>& stop_signals) {
+    block_signals(job_signals(stop_signals));
+    // Both arrive as errors of the write that caused them.
+    ignore_signal(SIGPIPE);
+    ignore_signal(SIGXFSZ);
+}
+
+JobSignals::JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
+                       std::function<void(const NudgeRanks&)> nudge, const std::vector<int>& stop_signals)
+    : stop_{std::move(stop)},
+      nudge_{std::move(nudge)},
+      stop_signals_{stop_signals},
+      watch_{loop, job_signals(stop_signals), [this](ReceivedSignal signal) { receive(signal); }} {}
+
+void JobSignals::receive(ReceivedSignal signal) {
+    const bool from_scheduler = is_slurm_step_daemon(signal.sender);
+    if ((signal.number == SIGUSR1 || signal.number == SIGUSR2) &&
+        std::ranges::count(stop_signals_, signal.number) == 0) {
+        nudge_({signal.number, from_scheduler});
+    } else {
+        // Only Ctrl-C escalates: Slurm sends TERM twice at a time limit.
+        stop_({signal.number, signal.number == SIGINT && ++interrupts_ > 1, from_scheduler, this_host()});
+    }
+}
+
+}  // namespace dlaunch

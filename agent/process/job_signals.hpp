@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "agent/process/keeper_messages.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "common/os/signals.hpp"
+
+namespace dlaunch {
+
+/// Makes the process safe from the signals that concern a job, until a JobSignals picks them up.
+/// Call it before any fork or thread.
+void hold_job_signals(const std::vector<int>& stop_signals = {});
+
+/// Tells the signals that stop a job from those that are only passed on.
+class JobSignals {
+public:
+    JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
+               std::function<void(const NudgeRanks&)> nudge, const std::vector<int>& stop_signals = {});
+
+    /// USR1 and USR2 stop the job if they are among these.
+    void stop_on(const std::vector<int>& signals) { stop_signals_ = signals; }
+
+private:
+    void receive(ReceivedSignal signal);
+
+    std::function<void(const StopRequest&)> stop_;
+    std::function<void(const NudgeRanks&)> nudge_;
+    std::vector<int> stop_signals_;
+    int interrupts_ = 0;
+    SignalWatch watch_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,96 @@
+#pragma once
+
+// Between an agent and its keeper, which are always the same build.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/time.hpp"
+
+namespace dlaunch {
+
+/// The rank number that stands for the preload template, from which ranks are forked. It outlives attempts.
+inline constexpr int template_rank = -1;
+
+/// Comes with three descriptors: the rank's standard streams.
+struct SpawnRank {
+    int rank = 0;
+    std::string path;
+    std::vector<std::string> words;
+    std::vector<std::string> environment;
+    /// Empty for the keeper's own.
+    std::string directory;
+    std::optional<unsigned> umask;
+    std::vector<int> cpus;
+};
+
+/// A rank that the template has forked and orphaned. Comes with a pipe, on which it waits for a byte.
+struct AdoptRank {
+    int rank = 0;
+    int pid = 0;
+};
+
+struct AllSpawned {};
+
+struct KillTemplate {};
+
+/// Comes with the socket to the daemon. While the keeper holds it, the daemon does not see it close; so an
+/// orderly close proves that the ranks are dead, even if the agent was killed.
+struct HoldLink {};
+struct ReleaseLink {};
+
+/// Signals each rank's process group, and kills what is left after `grace`.
+struct StopRanks {
+    int signal = 0;
+    Duration grace{};
+    bool from_scheduler = false;
+    /// Ranks that seem to be dying of an error of their own, and get some time to do so first.
+    std::vector<int> reprieved;
+};
+
+/// Signals each rank, and not its children.
+struct NudgeRanks {
+    int signal = 0;
+    bool from_scheduler = false;
+};
+
+/// The ranks die at this reading of the monotonic clock, unless another lease comes first.
+struct Lease {
+    std::int64_t end = 0;
+};
+
+struct RankStarted {
+    int rank = 0;
+    int pid = 0;
+};
+
+struct RankExited {
+    int rank = 0;
+    int pid = 0;
+    int exit_code = 0;
+    int signal = 0;
+    /// It was alive when dlaunch signalled it, and did not die of some other signal.
+    bool provoked = false;
+};
+
+struct LeaseRanOut {};
+
+struct SpawnFailed {
+    int error = 0;
+};
+
+/// No process of the attempt is left, except those that even SIGKILL did not end.
+struct Cleared {
+    std::vector<int> unkillable;
+};
+
+using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, NudgeRanks, Lease, RankExited, LeaseRanOut,
+                                   SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink>;
+
+[[nodiscard]] std::string encode_keeper(const KeeperMessage& message);
+[[nodiscard]] std::optional<KeeperMessage> decode_keeper(std::string_view body);
+
+}  // namespace dlaunch

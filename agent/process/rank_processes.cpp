@@ -1,0 +1,205 @@
+#include "agent/process/rank_processes.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "agent/process/children.hpp"
+#include "agent/diagnosis/process_status.hpp"
+#include "common/os/exec.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// For the `tee` of a wrapper script to pass on the last lines and end by itself.
+constexpr Duration leftover_settling = 1s;
+/// Enough for a helper such as Python's resource tracker to tidy /dev/shm.
+constexpr Duration leftover_grace = 2s;
+/// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
+constexpr Duration kill_patience = 5s;
+/// Freeing a large model, and exit handlers that upload logs, take some seconds.
+constexpr Duration longest_reprieve = 10s;
+
+}  // namespace
+
+void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased) {
+    const bool is_rank = order.rank != template_rank;
+    active_ |= is_rank;
+    if (!leased) return;
+    if (!streams.back()) {
+        reports_.emplace_back(SpawnFailed{EMFILE});
+        return;
+    }
+    const pid_t pid = dlaunch::spawn({.path = std::move(order.path),
+                                      .words = std::move(order.words),
+                                      .environment = std::move(order.environment),
+                                      .streams = {streams[0].get(), streams[1].get(), streams[2].get()},
+                                      .directory = std::move(order.directory),
+                                      .umask = order.umask,
+                                      .descriptor_limit = descriptor_limit_,
+                                      .cpus = std::move(order.cpus),
+                                      // The last resort, for when the agent and the keeper are killed together.
+                                      .orphan_signal = SIGKILL,
+                                      .inspector = ::getppid()});
+    if (pid < 0) {
+        reports_.emplace_back(SpawnFailed{errno});
+        return;
+    }
+    if (!is_rank) {
+        template_ = pid;
+        return;
+    }
+    ranks_[pid] = {order.rank};
+    reports_.emplace_back(RankStarted{order.rank, pid});
+}
+
+void RankProcesses::adopt(const AdoptRank& order, const UniqueFd& gate, bool leased) {
+    active_ = true;
+    if (!leased) return;
+    siginfo_t child{};
+    if (!gate || ::waitid(P_PID, static_cast<id_t>(order.pid), &child, WEXITED | WNOHANG | WNOWAIT) != 0) {
+        reports_.emplace_back(SpawnFailed{gate ? errno : EMFILE});
+        return;
+    }
+    ranks_[order.pid] = {order.rank};
+    reports_.emplace_back(RankStarted{order.rank, order.pid});
+    write_all(gate.get(), "g");
+}
+
+void RankProcesses::kill_template() const {
+    if (template_ != 0) signal_child_and_group(template_, SIGKILL);
+}
+
+void RankProcesses::reprieve(const std::vector<int>& ranks) {
+    if (!stop_signals_.empty()) return;
+    for (auto& [pid, rank] : ranks_) rank.reprieved = std::ranges::count(ranks, rank.number) > 0;
+}
+
+void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
+    if (!active_) return;
+    reap();  // Those that have died already did so of their own accord.
+    kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
+    if (!stop_signals_.insert(signal).second) return;
+    for (auto& [pid, rank] : ranks_) {
+        if (rank.reprieved && signal == SIGTERM && send) {
+            reprieve_end_ = now + std::min(longest_reprieve, grace / 2);
+        } else {
+            signal_rank(pid, rank, signal, send);
+        }
+    }
+}
+
+void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
+    rank.signalled = true;
+    signalled_groups_.insert(::getpgid(pid));
+    if (!send) return;
+    signal_child_and_group(pid, signal);
+    signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
+}
+
+void RankProcesses::nudge(int signal) {
+    for (const auto& [pid, rank] : ranks_) ::kill(pid, signal);
+}
+
+void RankProcesses::reap() {
+    int status = 0;
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+        leftovers_.erase(pid);
+        if (pid == template_) template_ = 0;
+        const auto entry = ranks_.extract(pid);
+        if (!entry) continue;
+        const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+        reports_.emplace_back(
+            RankExited{.rank = entry.mapped().number,
+                       .pid = pid,
+                       .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                       .signal = signal,
+                       .provoked = entry.mapped().signalled && (signal == 0 || stop_signals_.contains(signal))});
+    }
+}
+
+void RankProcesses::advance_to(TimePoint now) {
+    reap();
+    if (!active_) return;
+    if (now >= reprieve_end_) {
+        reprieve_end_ = never;
+        for (auto& [pid, rank] : ranks_) {
+            if (!rank.signalled) signal_rank(pid, rank, SIGTERM, true);
+        }
+    }
+    if (now >= kill_at_) {
+        stop(SIGKILL, {}, true, now);
+        give_up_at_ = std::min(give_up_at_, now + kill_patience);
+    }
+    const bool killing = give_up_at_ != never;
+    if (!killing && !(all_spawned_ && ranks_.empty())) return;
+
+    std::vector<pid_t> children = list_children();
+    std::erase(children, template_);
+    if (all_spawned_ && ((children.empty() && ranks_.empty()) || now >= give_up_at_)) {
+        clear(children);
+        return;
+    }
+    for (const pid_t child : children) {
+        if (killing) {
+            signal_child_and_group(child, SIGKILL);
+        } else {
+            dismiss_leftover(child, now);
+        }
+    }
+}
+
+RankProcesses::Leftover RankProcesses::sentence(pid_t child, TimePoint now) {
+    if (signalled_groups_.empty()) {
+        // This limit also bounds a chain of processes that keep forking.
+        kill_at_ = std::min(kill_at_, now + leftover_settling + leftover_grace);
+        return {.term_at = now + leftover_settling};
+    }
+    // A wrapper script dies at once while the program under it saves a checkpoint: that keeps its full grace.
+    if (!signalled_groups_.contains(::getpgid(child))) {
+        return {.term_at = now, .kill_at = process_ignores(child, SIGTERM) ? now + leftover_grace : never};
+    }
+    // A script's background jobs ignore SIGINT.
+    const auto heeded = [&](int signal) { return signal == SIGTERM || !process_ignores(child, signal); };
+    return {.term_at = std::ranges::any_of(stop_signals_, heeded) ? never : now};
+}
+
+void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
+    if (!leftovers_.contains(child)) leftovers_[child] = sentence(child, now);
+    Leftover& leftover = leftovers_.at(child);
+    if (now >= leftover.term_at) {
+        leftover.term_at = never;
+        ::kill(child, SIGTERM);
+        ::kill(child, SIGCONT);
+    }
+    if (now >= leftover.kill_at) {
+        leftover.kill_at = never;
+        signal_child_and_group(child, SIGKILL);
+    }
+}
+
+void RankProcesses::clear(std::vector<int> unkillable) {
+    std::vector<KeeperMessage> reports = take_reports();
+    reports.emplace_back(Cleared{std::move(unkillable)});
+    const pid_t kept = template_;
+    *this = RankProcesses{descriptor_limit_};
+    template_ = kept;
+    reports_ = std::move(reports);
+}
+
+TimePoint RankProcesses::next_deadline() const {
+    if (give_up_at_ != never) return give_up_at_;
+    TimePoint deadline = std::min(kill_at_, reprieve_end_);
+    for (const auto& [child, leftover] : leftovers_)
+        deadline = std::min({deadline, leftover.term_at, leftover.kill_at});
+    return deadline;
+}
+
+std::vector<KeeperMessage> RankProcesses::take_reports() { return std::exchange(reports_, {}); }
+
+}  // namespace dlaunch

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "agent/process/keeper_messages.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+
+/// The keeper's children: one attempt's ranks, and whatever they leave behind.
+class RankProcesses {
+public:
+    /// Ranks get this soft limit on open files, the one that dlaunch was started with.
+    explicit RankProcesses(std::uint64_t descriptor_limit) : descriptor_limit_{descriptor_limit} {}
+
+    using Streams = std::array<UniqueFd, 3>;
+
+    /// `leased`: the lease still runs. If it does not, no rank begins.
+    void spawn(SpawnRank& order, const Streams& streams, bool leased);
+    void adopt(const AdoptRank& order, const UniqueFd& gate, bool leased);
+    void kill_template() const;
+    /// These ranks get the next stop signal late.
+    void reprieve(const std::vector<int>& ranks);
+    void all_spawned() { active_ = all_spawned_ = true; }
+
+    /// With `send` false, somebody else has delivered the signal and only the grace period starts.
+    void stop(int signal, Duration grace, bool send, TimePoint now);
+    void nudge(int signal);
+
+    /// Reaps, and ends what is overdue. Call it after every event.
+    void advance_to(TimePoint now);
+    [[nodiscard]] TimePoint next_deadline() const;
+
+    [[nodiscard]] bool active() const { return active_; }
+    [[nodiscard]] std::vector<KeeperMessage> take_reports();
+
+private:
+    struct Rank {
+        int number = 0;
+        bool signalled = false;
+        bool reprieved = false;
+    };
+
+    /// A process that outlived the ranks.
+    struct Leftover {
+        TimePoint term_at = never;
+        TimePoint kill_at = never;
+    };
+
+    void signal_rank(pid_t pid, Rank& rank, int signal, bool send);
+    void reap();
+    [[nodiscard]] Leftover sentence(pid_t child, TimePoint now);
+    void dismiss_leftover(pid_t child, TimePoint now);
+    void clear(std::vector<int> unkillable);
+
+    std::uint64_t descriptor_limit_;
+    pid_t template_ = 0;
+    bool active_ = false;
+    bool all_spawned_ = false;
+    std::map<pid_t, Rank> ranks_;
+    std::set<int> stop_signals_;
+    std::set<pid_t> signalled_groups_;
+    std::map<pid_t, Leftover> leftovers_;
+    TimePoint kill_at_ = never;
+    TimePoint reprieve_end_ = never;
+    TimePoint give_up_at_ = never;
+    std::vector<KeeperMessage> reports_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,110 @@
+#include "agent/rendezvous/control_port.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+#include "common/os/random.hpp"
+#include "common/text.hpp"
+#include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t most_callers = 16;
+
+std::string name_prefix() { return cat("dlaunch-job-", ::geteuid(), '-'); }
+
+/// `call` is bind or connect.
+UniqueFd open_abstract(std::string_view name, int (*call)(int, const sockaddr*, socklen_t)) {
+    UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+    sockaddr_un address{.sun_family = AF_UNIX};
+    name = name.substr(0, sizeof address.sun_path - 1);
+    std::ranges::copy(name, &address.sun_path[1]);
+    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+    if (call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) != 0) socket.reset();
+    return socket;
+}
+
+/// Empty if the other end belongs to another user: anybody can connect to such a socket, or take such a name.
+std::optional<int> pid_of_own_peer(int socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != ::geteuid())
+        return std::nullopt;
+    return peer.pid;
+}
+
+}  // namespace
+
+ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity,
+                         Handlers handlers)
+    : loop_{loop},
+      card_{spec.job_id, std::move(identity), std::move(role),
+            cat(spec.program.name, ' ', join(spec.program.arguments, " ")).substr(0, 1000)},
+      handlers_{std::move(handlers)},
+      socket_{open_abstract(name_prefix() + random_hex(8), ::bind)},
+      pause_{loop} {
+    if (!socket_ || ::listen(socket_.get(), static_cast<int>(most_callers)) != 0) return;
+    watch_.emplace(loop, socket_.get());
+    listen();
+}
+
+void ControlPort::listen() {
+    if (!watch_) return;
+    watch_->when_readable([this] {
+        UniqueFd socket{::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+        // Out of descriptors, the socket stays readable.
+        pause_.after(socket ? 0ms : 100ms, [this] { listen(); });
+        if (!socket || !pid_of_own_peer(socket.get()) || callers_.size() == most_callers) return;
+        // A launcher's queries pass through an agent, beside that one's own.
+        const int id = card_.role == "launcher" ? --last_id_ : ++last_id_;
+        Link& link = *(callers_[id] = std::make_unique<Link>(loop_, std::move(socket)));
+        link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
+                                     .closed = [this, id](const Transfer&) { callers_.erase(id); }});
+        link.send(encode_control(card()));
+    });
+}
+
+JobCard ControlPort::card() const {
+    JobCard card = card_;
+    card.age = time_until(Clock::now(), started_);
+    handlers_.describe(card);
+    return card;
+}
+
+void ControlPort::receive(int id, std::string_view body) {
+    const auto message = decode_control(body).value_or(JobCard{});
+    if (const auto* query = std::get_if<Query>(&message)) {
+        if (!handlers_.ask({id, query->depth})) pass_on({.id = id, .state = card().state});
+    } else if (const auto* request = std::get_if<StopRequest>(&message)) {
+        handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
+    }
+}
+
+bool ControlPort::pass_on(const RankNews& news) {
+    const auto caller = callers_.find(news.id);
+    if (caller != callers_.end()) caller->second->send(encode_control(news));
+    return caller != callers_.end();
+}
+
+std::vector<ControlConnection> connect_to_own_jobs() {
+    std::set<std::string> names;
+    for (const std::string& word : words(read_file("/proc/net/unix", 256U << 20U).value_or(""))) {
+        if (word.starts_with('@' + name_prefix())) names.insert(word.substr(1));
+    }
+    std::vector<ControlConnection> connections;
+    for (const std::string& name : names) {
+        UniqueFd socket = open_abstract(name, ::connect);
+        if (const auto pid = socket ? pid_of_own_peer(socket.get()) : std::nullopt)
+            connections.push_back({std::move(socket), *pid});
+    }
+    return connections;
+}
+
+}  // namespace dlaunch

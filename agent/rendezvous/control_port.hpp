@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "agent/plan/spec.hpp"
+#include "common/protocol/control_messages.hpp"
+#include "common/net/link.hpp"
+
+namespace dlaunch {
+
+/// Where dlaunchctl finds this process: an abstract Unix socket, which needs no file and goes with its holder.
+/// Only the same user is served. A job runs without one if it must.
+class ControlPort {
+public:
+    struct Handlers {
+        /// Fills in what changes: the state and the progress.
+        std::function<void(JobCard&)> describe;
+        /// False if there is nobody to ask. The answer is for `pass_on`.
+        std::function<bool(const Query&)> ask;
+        std::function<void(const StopRequest&)> stop;
+    };
+
+    ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity, Handlers handlers);
+
+    /// Returns false if the news is for somebody else.
+    bool pass_on(const RankNews& news);
+
+private:
+    void listen();
+    void receive(int id, std::string_view body);
+    [[nodiscard]] JobCard card() const;
+
+    EventLoop& loop_;
+    JobCard card_;
+    TimePoint started_ = Clock::now();
+    Handlers handlers_;
+    UniqueFd socket_;
+    std::optional<Watch> watch_;
+    Timer pause_;
+    int last_id_ = 0;
+    std::map<int, std::unique_ptr<Link>> callers_;
+};
+
+struct ControlConnection {
+    UniqueFd socket;
+    int pid = 0;
+};
+
+/// Connects to each of this user's dlaunch processes on this machine.
+[[nodiscard]] std::vector<ControlConnection> connect_to_own_jobs();
+
+}  // namespace dlaunch

@@ -1,0 +1,111 @@
+#include "agent/rendezvous/rank_store.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+
+#include "common/failure.hpp"
+#include "common/os/random.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Below the range from which the kernel gives ports to outgoing connections, which could take one that is
+/// being left for the program.
+constexpr std::uint32_t first_quiet_port = 15000;
+constexpr std::uint32_t quiet_ports = 5000;
+
+/// An abstract socket is a lock on a name that needs no file and dies with its holder.
+UniqueFd claim_port(std::uint16_t port) {
+    UniqueFd claim{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+    sockaddr_un name{.sun_family = AF_UNIX};
+    std::ranges::copy(cat("dlaunch-port-", port), &name.sun_path[1]);
+    if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) claim.reset();
+    return claim;
+}
+
+}  // namespace
+
+RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& order, Server* daemon_server,
+                     const Warn& warn)
+    : warn_{throttled(warn)}, opened_{.attempt = order.attempt, .token = random_hex(16)}, store_{loop, warn_} {
+    if (daemon_server != nullptr && spec.hosted_store && spec.master_port == daemon_server->address().port) {
+        server_ = daemon_server;
+        opened_.loopback = Address::loopback().text();
+    } else {
+        server_ = &own_server_.emplace(loop, listen_where_needed(spec, order.loopback_only), std::nullopt, warn);
+    }
+    opened_.port = server_->address().port;
+    gate_.emplace(server_->address(), spec.store_allow);
+
+    server_->offer(Service::probe, [this](Caller caller) { answer_probe(std::move(caller)); });
+    if (!spec.hosted_store) return;
+    server_->offer_torch({.admits = [this](const Route& route) { return admits(route); },
+                          .serve = [this](UniqueFd socket) { store_.serve_torch(std::move(socket)); }});
+    server_->offer(Service::store, [this](Caller caller) {
+        if (admits(caller.route)) {
+            store_.serve_native(caller.welcome());
+        } else {
+            caller.refuse("this store admits only its job's user and nodes; see --store-allow");
+        }
+    });
+}
+
+void RankStore::free_port() {
+    if (server_ == nullptr) return;
+    server_->offer(Service::probe, nullptr);
+    server_->offer(Service::store, nullptr);
+    server_->offer_torch({});
+    server_ = nullptr;
+    own_server_.reset();
+}
+
+UniqueFd RankStore::listen_where_needed(const AgentSpec& spec, bool loopback_only) {
+    opened_.loopback = names_loopback(spec.master_name) ? spec.master_name : Address::loopback().text();
+    const Address loopback = Address::parse(opened_.loopback).value_or(Address::loopback());
+    // Clients that --store-allow lets in are on other hosts.
+    UniqueFd socket = listen(spec, loopback_only && spec.store_allow.empty() ? loopback : Address{});
+    if (!socket && errno == EADDRNOTAVAIL) {
+        opened_.loopback = "::1";
+        socket = listen(spec, Address::parse(opened_.loopback).value_or(loopback));
+    }
+    if (socket) return socket;
+    if (!spec.master_port) throw_errno("open a port for the store on ", this_host());
+    throw_errno("use port ", *spec.master_port, " on ", this_host(),
+                " (choose another --master-port, or leave it out)");
+}
+
+UniqueFd RankStore::listen(const AgentSpec& spec, const Address& address) {
+    if (spec.master_port || spec.hosted_store) return listen_on({address, spec.master_port.value_or(0)});
+
+    for (int tries = 0; tries < 200; ++tries) {
+        const auto port = static_cast<std::uint16_t>(first_quiet_port + random_below(quiet_ports));
+        port_claim_ = claim_port(port);
+        // The program will probably listen on every address, so the port must be free on all.
+        if (port_claim_ && listen_on({Address{}, port})) return listen_on({address, port});
+    }
+    return {};
+}
+
+void RankStore::answer_probe(Caller caller) {
+    if (caller.hello.job != opened_.token) {
+        caller.refuse("this address leads to another job's store");
+        return;
+    }
+    if (gate_) gate_->add_node(caller.route.peer.address, caller.hello.addresses);
+    const auto link = caller.welcome();
+    link->stream().flush();
+    // TIME_WAIT on this side would keep a program that does not set SO_REUSEADDR from taking the port.
+    reset_on_close(link->stream().socket());
+}
+
+bool RankStore::admits(const Route& route) {
+    const std::string objection = gate_ ? gate_->objection_to(route) : "the store is not open";
+    if (objection.empty()) return true;
+    warn_(cat("the store on ", this_host(), " refused the client at ", route.peer.text(), ": ", objection,
+              "; if it is yours, add --store-allow ", route.peer.address.text()));
+    return false;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "agent/io/console.hpp"
+#include "agent/report/report_files.hpp"
+#include "common/protocol/job_messages.hpp"
+
+namespace dlaunch {
+
+/// The end of a process that has a console: it prints the verdict, and stops the loop once all is written.
+class Farewell {
+public:
+    /// A job that was told to stop waits only `patience` for a reader that has stalled.
+    Farewell(EventLoop& loop, Console& console, Duration patience, ReportFiles files)
+        : loop_{loop}, console_{console}, patience_{patience}, files_{std::move(files)}, deadline_{loop} {}
+
+    /// Of the agents that share an output, one gives the whole report and writes the files.
+    enum class Voice { silent, one_line, whole };
+    void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Voice voice);
+    void leave();
+
+    void told_to_stop(const StopRequest& request);
+
+    [[nodiscard]] int exit_code() const { return exit_code_.value_or(0); }
+
+private:
+    EventLoop& loop_;
+    Console& console_;
+    Duration patience_;
+    ReportFiles files_;
+    bool told_to_stop_ = false;
+    std::optional<int> exit_code_;
+    Timer deadline_;
+};
+
+}  // namespace dlaunch

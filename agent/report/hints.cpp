@@ -1,0 +1,48 @@
+#include <array>
+
+#include "agent/report/report.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+struct Hint {
+    std::string_view sign;
+    std::string_view advice;
+};
+
+// The particular come before the general.
+// clang-format off
+constexpr auto hints = std::to_array<Hint>({
+    {"CUDA out of memory", "the GPU's memory is full; lower the batch size, or check that each rank calls set_device(LOCAL_RANK)"},
+    {"Duplicate GPU detected", "two ranks use one GPU; call torch.cuda.set_device(LOCAL_RANK) before the first collective"},
+    {"invalid device ordinal", "the rank asked for a GPU that it does not see; choose by LOCAL_RANK, not RANK, and run no more ranks than GPUs"},
+    {"device-side assert", "a kernel's check failed, often on an index or a label out of range; -x CUDA_LAUNCH_BLOCKING=1 finds the line"},
+    {"illegal memory access", "a kernel failed some time before this line; -x CUDA_LAUNCH_BLOCKING=1 finds it"},
+    {"no kernel image is available", "the program was not built for this GPU's architecture; install a build that was"},
+    {"driver version is insufficient", "the node's driver is older than the program's CUDA; use a build for an older CUDA"},
+    {"driver on your system is too old", "the node's driver is older than the program's CUDA; use a build for an older CUDA"},
+    {"uncorrectable ECC error", "this GPU's memory is faulty; exclude the node, and tell its administrator"},
+    {"BdbQuit", "the debugger had no input; give this rank the terminal with --stdin-rank"},
+    {"Cannot re-initialize CUDA in forked", "CUDA was started before a fork; use the spawn start method"},
+    {"collective operation timeout", "some rank never reached this collective; a --hang-timeout below NCCL's shows where each one is"},
+    {"/dev/shm/nccl-", "NCCL ran out of shared memory; enlarge /dev/shm (Docker: --shm-size)"},
+    {"ibv_reg_mr", "InfiniBand could not pin memory; `ulimit -l` should be unlimited"},
+    {"No route to host", "the nodes cannot reach each other on the network that was chosen; name one with --network, or run `dlaunchctl doctor`"},
+    {"EADDRINUSE", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
+    {"Address already in use", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
+    {"ncclSystemError", "a socket or a device failed under NCCL; -x NCCL_DEBUG=INFO says which, and `dlaunchctl doctor` checks the nodes"},
+    {"ncclUnhandledCudaError", "a CUDA call failed under NCCL; -x NCCL_DEBUG=INFO says which"},
+});
+// clang-format on
+
+}  // namespace
+
+std::string_view hint_for(std::string_view last_words) {
+    for (const Hint& hint : hints) {
+        if (contains(last_words, hint.sign)) return hint.advice;
+    }
+    return {};
+}
+
+}  // namespace dlaunch

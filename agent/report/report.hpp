@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "common/protocol/job_messages.hpp"
+#include "common/protocol/progress.hpp"
+
+namespace dlaunch {
+
+/// The report of a failure, for people: printable, and of fewer than 25 lines.
+[[nodiscard]] std::string report_as_text(const Verdict& verdict, const Progress& progress);
+
+/// Any outcome, in the form that docs/troubleshooting.md states.
+[[nodiscard]] std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
+                                         Duration elapsed);
+
+/// "12.5 ms: survey 1.2, gather 11.3".
+[[nodiscard]] std::string describe(const std::vector<Phase>& phases);
+
+/// Advice for a well-known message in a rank's last words, or nothing.
+[[nodiscard]] std::string_view hint_for(std::string_view last_words);
+
+}  // namespace dlaunch

@@ -1,0 +1,64 @@
+#include "agent/report/report_files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "agent/diagnosis/error_file.hpp"
+#include "agent/report/report.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/os/random.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// A link or a device, such as /dev/stdout, must be written through and not replaced.
+bool is_replaceable(const std::string& path) {
+    struct stat status{};
+    return ::lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode);
+}
+
+/// Peers may all write one file on a shared disk, and its reader should see the whole of one. Returns 0 or an errno.
+int write_whole(const std::string& path, std::string_view text) {
+    const bool replace = is_replaceable(path);
+    const std::string target = replace ? cat(path, '.', random_hex(4)) : path;
+    const bool is_stream = path.starts_with("/dev/") || path.starts_with("/proc/");
+    UniqueFd file{
+        ::open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | (is_stream ? O_APPEND : O_TRUNC), 0666)};
+    int error = file ? write_all(file.get(), text) : errno;
+    file.reset();
+    if (replace && error == 0 && std::rename(target.c_str(), path.c_str()) != 0) error = errno;
+    if (replace && error != 0) ::unlink(target.c_str());
+    return error;
+}
+
+}  // namespace
+
+void ReportFiles::check() const {
+    if (report.empty()) return;
+    struct stat status{};
+    const bool is_folder = ::stat(report.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+    const std::string place = is_replaceable(report) ? report.substr(0, report.rfind('/') + 1) + '.' : report;
+    if (!is_folder && ::access(place.c_str(), W_OK) == 0) return;
+    const int cause = is_folder ? EISDIR : errno;
+    reject_input("cannot write --report ", quote(report), " on ", this_host(), ": ", error_text(cause),
+                 "; name another file");
+}
+
+std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,
+                                            const Progress& progress) const {
+    std::vector<std::string> complaints;
+    const auto write_one = [&](const std::string& path, const std::string& text) {
+        if (const int error = write_whole(path, text); error != 0)
+            complaints.push_back(cat("cannot write ", quote(path), " on ", this_host(), ": ", error_text(error)));
+    };
+    if (!report.empty())
+        write_one(report, report_as_json(job_id, verdict, progress, time_until(Clock::now(), started)));
+    if (!error_file.empty() && verdict.account.culprit) write_one(error_file, as_error_file(verdict));
+    return complaints;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/protocol/job_messages.hpp"
+#include "common/protocol/progress.hpp"
+
+namespace dlaunch {
+
+/// The files in which dlaunch leaves a job's outcome. Either name may be empty.
+struct ReportFiles {
+    /// --report.
+    std::string report;
+    /// dlaunch's own TORCHELASTIC_ERROR_FILE.
+    std::string error_file;
+    TimePoint started = Clock::now();
+
+    /// Throws a Failure if the report could not be written, so that nobody finds out after the job.
+    void check() const;
+    /// Returns a line for each that failed.
+    [[nodiscard]] std::vector<std::string> write(const std::string& job_id, const Verdict& verdict,
+                                                 const Progress& progress) const;
+};
+
+}  // namespace dlaunch

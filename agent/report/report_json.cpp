@@ -1,0 +1,57 @@
+
+#include "agent/report/report.hpp"
+#include "common/json.hpp"
+#include "common/os/signals.hpp"
+
+namespace dlaunch {
+namespace {
+
+Json describe_culprit(const Culprit& culprit) {
+    const Evidence& evidence = culprit.evidence;
+    return {{"rank", culprit.rank},
+            {"host", culprit.host},
+            {"node_rank", culprit.node_rank},
+            {"gpu", or_null(evidence.gpus)},
+            {"pid", culprit.pid},
+            {"exit_code", culprit.signal == 0 ? Json(culprit.exit_code) : Json{}},
+            {"signal", culprit.signal == 0 ? Json{} : Json(signal_name(culprit.signal))},
+            {"exception", or_null(evidence.exception)},
+            {"last_words", evidence.last_words},
+            {"out_of_memory", evidence.out_of_memory},
+            {"memory", or_null(evidence.memory)},
+            {"hint", or_null(hint_for(evidence.last_words))},
+            {"logs", or_null(evidence.logs)}};
+}
+
+}  // namespace
+
+std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
+                           Duration elapsed) {
+    const Account& account = verdict.account;
+    Json json{{"version", 1},
+              {"job_id", or_null(job_id)},
+              {"exit_code", verdict.exit_code},
+              {"reason", or_null(verdict.reason)},
+              {"cause", account.culprit ? describe_culprit(*account.culprit) : Json{}},
+              {"also_failed", Json::array()},
+              {"lost_peer", account.lost_peer},
+              {"stopped", account.stopped},
+              {"left_early", account.left_early ? Json(*account.left_early) : Json{}},
+              {"stacks", or_null(account.whole_stacks)},
+              {"logs", or_null(progress.logs)},
+              {"attempts", progress.attempt + 1},
+              {"restarts", progress.restarts},
+              {"nodes", progress.nodes},
+              {"world_size", progress.world_size},
+              {"phases_ms", Json::object()},
+              {"elapsed_ms", elapsed.count()}};
+    for (const RankGroup& group : account.failed) {
+        json["also_failed"].push_back(
+            {{"ranks", group.ranks}, {"count", group.count}, {"how", group.how}, {"alike", group.like_culprit}});
+    }
+    for (const Phase& phase : progress.phases)
+        json["phases_ms"][phase.name] = static_cast<double>(phase.microseconds) / 1000;
+    return as_document(json);
+}
+
+}  // namespace dlaunch

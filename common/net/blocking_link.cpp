@@ -1,0 +1,87 @@
+#include "common/net/blocking_link.hpp"
+
+#include <array>
+
+#include "common/failure.hpp"
+#include "common/protocol/frame.hpp"
+#include "common/os/readiness.hpp"
+#include "common/net/socket.hpp"
+
+namespace dlaunch {
+namespace {
+
+using enum LinkError::Kind;
+
+UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadline) {
+    const Resolution found = resolve(host);
+    if (found.addresses.empty()) throw LinkError{refused, found.error};
+    int cause = 0;
+    for (const Address& address : found.addresses) {
+        UniqueFd socket = begin_connect({address, port});
+        cause = errno;
+        if (socket) cause = becomes_ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
+        if (cause == 0) return socket;
+    }
+    throw LinkError{broken, error_text(cause)};
+}
+
+}  // namespace
+
+BlockingLink::BlockingLink(UniqueFd socket)
+    : socket_{std::move(socket)}, transport_{std::make_unique<Transport>(socket_.get())} {}
+
+BlockingLink::BlockingLink(const std::string& host, std::uint16_t port, const Hello& hello, const Securer& secure,
+                           TimePoint deadline)
+    : BlockingLink{connect_to(host, port, deadline)} {
+    if (secure) transport_ = secure(socket_.get());
+    send(cat(secure ? "" : plain_preamble, encode_greeting(hello)), deadline);
+    const auto answer = decode_greeting(receive(deadline));
+    if (answer && std::holds_alternative<Refusal>(*answer))
+        throw LinkError{refused, printable(std::get<Refusal>(*answer).reason, 1000)};
+    if (!answer || !std::holds_alternative<Welcome>(*answer))
+        throw LinkError{refused, "another kind of server answers there"};
+}
+
+void BlockingLink::recover_from(const Transfer& transfer, TimePoint deadline) {
+    using Status = Transfer::Status;
+    if (transfer.status == Status::moved) return;
+    if (transfer.status == Status::key_refused) throw LinkError{refused, std::string{key_refused_advice}};
+    if (transfer.status == Status::ended || transfer.status == Status::broken) throw LinkError{broken, transfer.error};
+    if (!becomes_ready(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
+        throw LinkError{timed_out, "it does not answer"};
+}
+
+void BlockingLink::send(std::string_view frame, TimePoint deadline) {
+    while (!frame.empty()) {
+        const Transfer result = transport_->write(frame);
+        recover_from(result, deadline);
+        frame.remove_prefix(result.bytes);
+    }
+}
+
+std::string BlockingLink::receive(TimePoint deadline) {
+    std::array<char, 16384> buffer{};
+    while (true) {
+        std::string_view rest = unread_;
+        if (const auto frame = take_frame(rest)) {
+            std::string body{*frame};
+            unread_.erase(0, unread_.size() - rest.size());
+            return body;
+        }
+        if (frame_length(rest).value_or(0) > 2 * store_limit::message_bytes)
+            throw LinkError{refused, "its reply is malformed"};
+        const Transfer result = transport_->read(buffer);
+        recover_from(result, deadline);
+        unread_.append(buffer.data(), result.bytes);
+    }
+}
+
+StoreReply ask_store(BlockingLink& link, const StoreRequest& request, TimePoint deadline) {
+    link.send(encode_store(request), deadline);
+    auto message = decode_store(link.receive(deadline));
+    auto* reply = message ? std::get_if<StoreReply>(&*message) : nullptr;
+    if (reply == nullptr || reply->id != request.id) throw LinkError{refused, "its reply is malformed"};
+    return std::move(*reply);
+}
+
+}  // namespace dlaunch

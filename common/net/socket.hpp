@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/net/address.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+
+/// The two ends of a connection. Both read as loopback for a socket pair.
+struct Route {
+    SocketAddress local{Address::loopback()};
+    SocketAddress peer{Address::loopback()};
+
+    [[nodiscard]] bool within_host() const { return peer.address.is_loopback() || peer.address == local.address; }
+};
+
+// Sockets made here are non-blocking and close on exec. On failure they are empty and errno says why.
+
+/// "::" listens on IPv4 too, and on IPv4 alone where the host has no IPv6.
+[[nodiscard]] UniqueFd listen_on(const SocketAddress& address);
+
+/// The socket becomes writable when the attempt has ended; then ask `connect_error`.
+[[nodiscard]] UniqueFd begin_connect(const SocketAddress& target, const std::optional<Address>& source = {});
+[[nodiscard]] int connect_error(int socket);
+
+[[nodiscard]] SocketAddress local_address(int socket);
+[[nodiscard]] Route route_of(int socket);
+
+/// Makes close() send a reset, which leaves no TIME_WAIT and does not read as a deliberate goodbye.
+void reset_on_close(int socket);
+/// Has the kernel hold a new connection back until its first bytes are there, or for a second.
+void accept_once_spoken(const UniqueFd& listener);
+
+struct Resolution {
+    std::vector<Address> addresses;
+    std::string error;
+};
+
+/// May block for as long as the resolver likes, unless the host is numeric.
+[[nodiscard]] Resolution resolve(const std::string& host);
+
+}  // namespace dlaunch

@@ -1,0 +1,71 @@
+#include "common/os/child_process.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+#include "common/os/readiness.hpp"
+#include "common/os/signals.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+
+ChildProcess::ChildProcess(Options options) {
+    default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
+    Pipe input = make_pipe();
+    Pipe output = make_pipe();
+    write_all(input.write.get(), options.input);
+    input.write.reset();
+    pid_ = spawn({.path = options.words.front(),
+                  .words = options.words,
+                  .environment = to_assignments(options.environment),
+                  .streams = {input.read.get(), output.write.get(), output.write.get()},
+                  .descriptor_limit = options.descriptor_limit,
+                  .own_session = true,
+                  .orphan_signal = options.tied ? SIGTERM : 0});
+    if (pid_ < 0) throw_errno("start ", options.words.front(), " on ", this_host());
+    output_ = std::move(output.read);
+}
+
+ChildProcess::~ChildProcess() {
+    if (exit_code()) return;
+    signal(SIGKILL);
+    // The pipe closes as it dies. One that is stuck in the kernel is left to the system.
+    ::waitpid(pid_, nullptr, becomes_ready(output_.get(), 0, Clock::now() + 200ms) ? 0 : WNOHANG);
+}
+
+std::optional<int> ChildProcess::exit_code() {
+    int status = 0;
+    if (!exit_code_ && ::waitpid(pid_, &status, WNOHANG) == pid_) {
+        exit_code_ = WIFSIGNALED(status) ? exit_code::of_signal(WTERMSIG(status)) : WEXITSTATUS(status);
+    }
+    return exit_code_;
+}
+
+int ChildProcess::wait() {
+    siginfo_t ended{};
+    if (!exit_code_) ::waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOWAIT);
+    return exit_code().value_or(exit_code::cannot_run);
+}
+
+void ChildProcess::signal(int signal) {
+    if (!exit_code()) ::kill(-pid_, signal);
+}
+
+std::string run_for_output(std::vector<std::string> words, const Environment& environment, Duration timeout) {
+    const ChildProcess child{{.words = std::move(words), .environment = environment}};
+    const TimePoint deadline = Clock::now() + timeout;
+    std::string text;
+    std::array<char, 8192> chunk{};
+    while (becomes_ready(child.output(), POLLIN, deadline)) {
+        const ssize_t got = ::read(child.output(), chunk.data(), chunk.size());
+        if (got <= 0) break;
+        text.append(chunk.data(), static_cast<std::size_t>(got));
+    }
+    return text;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,96 @@
+#include "common/os/exec.hpp"
+
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "common/os/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/os/folder.hpp"
+#include "common/os/signals.hpp"
+
+namespace dlaunch {
+namespace {
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+    std::vector<char*> pointers;
+    pointers.reserve(texts.size() + 1);
+    for (std::string& text : texts) pointers.push_back(text.data());
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+std::string_view exec_advice(int error) {
+    if (error == ENOEXEC) return "; if it is a script, give it a #! line";
+    if (error == ENOENT) return "; check its #! line (also for Windows line ends), or the loader that it was built for";
+    return "";
+}
+
+/// Runs in the parent's memory, so whatever it allocates must be freed before it leaves.
+[[noreturn]] void become(const Spawn& order, char* const* words, char* const* environment, pid_t parent) noexcept {
+    if (order.own_session) {
+        ::setsid();
+    } else {
+        ::setpgid(0, 0);
+    }
+    ::prctl(PR_SET_PDEATHSIG, order.orphan_signal);
+    if (::getppid() != parent) ::_exit(exit_code::cannot_run);
+
+    for (int stream = 0; stream < 3; ++stream) ::dup2(order.streams[static_cast<std::size_t>(stream)], stream);
+    if (order.inspector != 0) ::prctl(PR_SET_PTRACER, order.inspector);
+    if (order.umask) ::umask(*order.umask);
+    if (order.descriptor_limit) restore_descriptor_limit(*order.descriptor_limit);
+    if (!order.cpus.empty()) {
+        CpuMask mask{};
+        for (const int cpu : order.cpus) CPU_SET_S(static_cast<std::size_t>(cpu), sizeof mask, mask.data());
+        ::sched_setaffinity(0, sizeof mask, mask.data());
+    }
+    reset_signals();
+    if (order.directory.empty() || ::chdir(order.directory.c_str()) == 0)
+        ::execve(order.path.c_str(), words, environment);
+
+    const int error = errno;
+    write_all(STDERR_FILENO, cat("dlaunch: cannot run ", quote(order.path), " on ", this_host(), ": ",
+                                 error_text(error), exec_advice(error), '\n'));
+    ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
+}
+
+}  // namespace
+
+pid_t spawn(Spawn order) {
+    const std::vector<char*> words = pointers_to(order.words);
+    const std::vector<char*> environment = pointers_to(order.environment);
+    const pid_t parent = ::getpid();
+    // fork's copying was a tenth of a small job's start-up, and posix_spawn cannot set a limit or a death signal.
+    // NOLINTBEGIN(*vfork,*.Vfork,*-unsafe-functions,cert-*)
+    const pid_t child = ::vfork();
+    if (child == 0) become(order, words.data(), environment.data(), parent);
+    // NOLINTEND(*vfork,*.Vfork,*-unsafe-functions,cert-*)
+    return child;
+}
+
+std::string own_executable() {
+    std::string path = read_link("/proc/self/exe");
+    if (path.empty()) throw_errno("read /proc/self/exe on ", this_host());
+    return path;
+}
+
+bool is_regular_file(const std::string& path) {
+    struct stat status{};
+    return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_executable_file(const std::string& path) { return is_regular_file(path) && ::access(path.c_str(), X_OK) == 0; }
+
+std::optional<std::string> find_in_path(const std::string& name, const Environment& environment,
+                                        bool (*test)(const std::string&)) {
+    for (const std::string& folder : split(lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"), ':')) {
+        std::string path = cat(folder.empty() ? "." : folder, '/', name);
+        if (test(path)) return path;
+    }
+    return std::nullopt;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <sched.h>
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/os/environment.hpp"
+
+namespace dlaunch {
+
+/// Room for the 8,192 CPUs that Linux can have.
+using CpuMask = std::array<cpu_set_t, 8>;
+
+/// A program to start, and the state to start it in. It gets default signal handling.
+struct Spawn {
+    std::string path;
+    std::vector<std::string> words;
+    /// NAME=VALUE.
+    std::vector<std::string> environment;
+    /// Its standard input, output and error.
+    std::array<int, 3> streams{0, 1, 2};
+    /// Empty for this process's.
+    std::string directory;
+    std::optional<unsigned> umask;
+    std::optional<std::uint64_t> descriptor_limit;
+    /// Empty for this process's.
+    std::vector<int> cpus;
+    /// It always leads a process group; this gives it a session too.
+    bool own_session = false;
+    /// What it gets if this process dies; 0 for nothing.
+    int orphan_signal = 0;
+    /// A process whose children may read its stack, also where Yama allows that to ancestors only.
+    pid_t inspector = 0;
+};
+
+/// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard
+/// error, and exits with 126 or 127.
+[[nodiscard]] pid_t spawn(Spawn order);
+
+/// The absolute path of this program.
+[[nodiscard]] std::string own_executable();
+
+[[nodiscard]] bool is_regular_file(const std::string& path);
+[[nodiscard]] bool is_executable_file(const std::string& path);
+
+/// The first file of that name in PATH that passes the test.
+[[nodiscard]] std::optional<std::string> find_in_path(const std::string& name, const Environment& environment,
+                                                      bool (*test)(const std::string&) = is_executable_file);
+
+}  // namespace dlaunch

@@ -1,0 +1,71 @@
+#include "common/os/secret_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/os/descriptor.hpp"
+#include "common/failure.hpp"
+#include "common/os/random.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::string_view named_key_mark = "dlaunch-key";
+
+}  // namespace
+
+std::string make_named_secret(const std::string& name) {
+    return cat(named_key_mark, ' ', name, ' ', random_hex(4), ' ', random_hex(32));
+}
+
+bool is_valid_key_name(std::string_view name) {
+    constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+    return !name.empty() && name.size() <= 32 && name.find_first_not_of(letters) == std::string_view::npos &&
+           name.front() != '.' && name.front() != '-';
+}
+
+std::string name_in_secret(std::string_view secret) {
+    const std::vector<std::string> parts = words(secret);
+    const bool named =
+        parts.size() == 4 && parts[0] == named_key_mark && is_valid_key_name(parts[1]) && is_valid_key_name(parts[2]);
+    return named ? parts[1] : "";
+}
+
+std::string identity_of_secret(std::string_view secret) {
+    const std::string name = name_in_secret(secret);
+    return name.empty() ? "dlaunch" : cat(name, '/', words(secret)[2]);
+}
+
+std::string default_secret_file(const Environment& environment) {
+    if (const auto folder = lookup(environment, "XDG_CONFIG_HOME")) return *folder + "/dlaunch/key";
+    const auto home = lookup(environment, "HOME");
+    return home ? *home + "/.config/dlaunch/key" : "";
+}
+
+std::string find_daemon_secret(const std::string& chosen, const Environment& environment) {
+    const std::string path = chosen.empty() ? default_secret_file(environment) : chosen;
+    return chosen == "none" || (chosen.empty() && ::access(path.c_str(), F_OK) != 0) ? "" : read_secret_file(path);
+}
+
+std::string read_secret_file(const std::string& path) {
+    constexpr std::size_t shortest = 16;
+    constexpr std::size_t longest = 4096;
+    const std::string name = cat("the secret file ", quote(path), " on ", this_host());
+    const std::string recipe = "make one with `dlaunchctl keygen NAME --output FILE`";
+
+    const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+    struct stat status{};
+    const auto content = file && ::fstat(file.get(), &status) == 0 ? read_all(file.get(), longest + 1) : std::nullopt;
+    if (!content) reject_input("cannot read ", name, ": ", error_text(errno), "; ", recipe);
+    if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input(name, " is open to other users; chmod 600 it");
+
+    // Editors add and drop final newlines.
+    const std::string_view secret = trim(*content);
+    if (secret.size() < shortest || content->size() > longest) {
+        reject_input(name, " must hold ", shortest, " to ", longest, " bytes; ", recipe);
+    }
+    return std::string{secret};
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,116 @@
+#include "common/os/signals.hpp"
+
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+void set_disposition(int signal, void (*handler)(int)) {
+    struct sigaction action{};
+    action.sa_handler = handler;
+    ::sigaction(signal, &action, nullptr);
+}
+
+sigset_t set_of(const std::vector<int>& signals) {
+    sigset_t set;
+    ::sigemptyset(&set);
+    for (const int signal : signals) ::sigaddset(&set, signal);
+    return set;
+}
+
+}  // namespace
+
+SignalQueue::SignalQueue(const std::vector<int>& signals) {
+    block_signals(signals);
+    const sigset_t set = set_of(signals);
+    fd_.reset(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!fd_) throw_errno("create a signalfd");
+}
+
+std::optional<ReceivedSignal> SignalQueue::next() const {
+    signalfd_siginfo info{};
+    if (::read(fd_.get(), &info, sizeof info) != sizeof info) return std::nullopt;
+    return ReceivedSignal{static_cast<int>(info.ssi_signo), static_cast<int>(info.ssi_pid)};
+}
+
+SignalWatch::SignalWatch(EventLoop& loop, const std::vector<int>& signals, std::function<void(ReceivedSignal)> received)
+    : queue_{signals}, watch_{loop, queue_.fd()}, received_{std::move(received)} {
+    listen();
+}
+
+void SignalWatch::listen() {
+    watch_.when_readable([this] {
+        while (const auto signal = queue_.next()) received_(*signal);
+        listen();
+    });
+}
+
+void block_signals(const std::vector<int>& signals) {
+    const sigset_t set = set_of(signals);
+    ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+}
+
+void reset_signals() {
+    // These are the ones that dlaunch, nohup or a shell's `&` may have left ignored.
+    for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ})
+        default_signal(signal);
+    const sigset_t none = set_of({});
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+void suspend_self() {
+    const sigset_t set = set_of({SIGTSTP});
+    static_cast<void>(::raise(SIGTSTP));
+    ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+    ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+}
+
+bool is_ignored(int signal) {
+    struct sigaction action{};
+    return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+void ignore_signal(int signal) { set_disposition(signal, SIG_IGN); }
+void default_signal(int signal) { set_disposition(signal, SIG_DFL); }
+
+std::string signal_name(int signal) {
+    // sigabbrev_np would need glibc 2.32, which many clusters lack.
+    constexpr std::array<std::pair<int, const char*>, 18> names{{
+        {SIGHUP, "HUP"},
+        {SIGINT, "INT"},
+        {SIGQUIT, "QUIT"},
+        {SIGILL, "ILL"},
+        {SIGTRAP, "TRAP"},
+        {SIGABRT, "ABRT"},
+        {SIGBUS, "BUS"},
+        {SIGFPE, "FPE"},
+        {SIGKILL, "KILL"},
+        {SIGUSR1, "USR1"},
+        {SIGSEGV, "SEGV"},
+        {SIGUSR2, "USR2"},
+        {SIGPIPE, "PIPE"},
+        {SIGALRM, "ALRM"},
+        {SIGTERM, "TERM"},
+        {SIGXCPU, "XCPU"},
+        {SIGXFSZ, "XFSZ"},
+        {SIGSYS, "SYS"},
+    }};
+    for (const auto& [number, name] : names) {
+        if (number == signal) return cat("SIG", name);
+    }
+    return cat("signal ", signal);
+}
+
+std::optional<int> signal_number(std::string_view name) {
+    for (int signal = 1; signal < NSIG; ++signal) {
+        if (signal_name(signal) == name) return signal;
+    }
+    return std::nullopt;
+}
+
+}  // namespace dlaunch

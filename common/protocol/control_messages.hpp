@@ -1,0 +1,41 @@
+#pragma once
+
+// Between dlaunchctl and a dlaunch on its machine, or a standing daemon. Field order is wire format.
+
+#include "common/protocol/job_messages.hpp"
+#include "common/protocol/progress.hpp"
+
+namespace dlaunch {
+
+/// What a dlaunch says first to whoever connects. A daemon sends one for each job that the caller may see.
+struct JobCard {
+    std::string job_id;
+    /// Equal for the processes of one job, and for no others.
+    std::string identity;
+    /// "launcher", "agent" or "daemon".
+    std::string role;
+    std::string program;
+    std::string state;
+    Duration age{};
+    Progress progress;
+    /// At a daemon: the name of its key.
+    std::string user;
+    /// At a daemon: how it ended.
+    std::optional<Verdict> verdict;
+};
+
+struct EndOfCards {};
+
+/// Which of a daemon's jobs the requests that follow are about.
+struct ChooseJob {
+    std::string identity;
+};
+
+/// A Query is answered with RankNews. When the job has ended after a StopRequest, a daemon sends EndOfCards,
+/// and a dlaunch exits.
+using ControlMessage = std::variant<JobCard, Query, RankNews, StopRequest, EndOfCards, ChooseJob>;
+
+[[nodiscard]] std::string encode_control(const ControlMessage& message);
+[[nodiscard]] std::optional<ControlMessage> decode_control(std::string_view body);
+
+}  // namespace dlaunch

@@ -1,0 +1,27 @@
+#include "common/protocol/codec.hpp"
+#include "common/protocol/control_messages.hpp"
+#include "common/protocol/greeting.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "common/protocol/store_messages.hpp"
+
+namespace dlaunch {
+
+std::string encode_greeting(const Greeting& message) { return codec::encode(message); }
+std::optional<Greeting> decode_greeting(std::string_view body) { return codec::decode<Greeting>(body); }
+
+std::string encode_store(const StoreMessage& message) { return codec::encode(message); }
+std::optional<StoreMessage> decode_store(std::string_view body) { return codec::decode<StoreMessage>(body); }
+
+std::string encode_job(const JobMessage& message) { return codec::encode(message); }
+std::optional<JobMessage> decode_job(std::string_view body) { return codec::decode<JobMessage>(body); }
+
+std::string encode_control(const ControlMessage& message) { return codec::encode(message); }
+std::optional<ControlMessage> decode_control(std::string_view body) { return codec::decode<ControlMessage>(body); }
+
+bool is_later_job_message(std::string_view body) {
+    std::size_t no_items = 0;
+    std::size_t type = 0;
+    return codec::Reader{body, no_items}.get(type) && type >= std::variant_size_v<JobMessage> && type < 64;
+}
+
+}  // namespace dlaunch

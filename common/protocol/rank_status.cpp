@@ -1,0 +1,62 @@
+#include "common/protocol/rank_status.hpp"
+
+#include <array>
+
+namespace dlaunch {
+
+std::vector<RankNews> split_news(RankNews news) {
+    constexpr std::size_t part_bytes = 24U << 10U;
+    constexpr std::size_t fixed_bytes = 64;
+    std::vector<RankNews> parts;
+    std::size_t used = part_bytes;
+    const auto part_for = [&](std::size_t bytes) -> RankNews& {
+        used += bytes + fixed_bytes;
+        if (used > part_bytes) {
+            parts.push_back({.id = news.id, .last = false});
+            used = bytes;
+        }
+        return parts.back();
+    };
+
+    const RankState* previous = nullptr;
+    for (const RankState& rank : news.ranks) {
+        RankState sent = rank;
+        sent.same_stack =
+            previous != nullptr && previous->stack == rank.stack && previous->stack_advice == rank.stack_advice;
+        if (sent.same_stack) sent.stack = sent.stack_advice = {};
+        previous = &rank;
+        part_for(sent.host.size() + sent.gpus.size() + sent.stack.size() + sent.stack_advice.size() +
+                 fixed_bytes * sent.store_sockets.size())
+            .ranks.push_back(std::move(sent));
+    }
+    for (const StoreWait& wait : news.waits) part_for(wait.key.size() + fixed_bytes).waits.push_back(wait);
+    for (const std::string& spare : news.spares) part_for(spare.size()).spares.push_back(spare);
+
+    RankNews& last = part_for(news.state.size());
+    last.departed_clients = news.departed_clients;
+    last.state = std::move(news.state);
+    last.last = true;
+    return parts;
+}
+
+void merge_news(RankNews part, RankNews& whole) {
+    for (RankState& rank : part.ranks) {
+        if (rank.same_stack && !whole.ranks.empty()) {
+            rank.stack = whole.ranks.back().stack;
+            rank.stack_advice = whole.ranks.back().stack_advice;
+        }
+        whole.ranks.push_back(std::move(rank));
+    }
+    whole.waits.insert(whole.waits.end(), part.waits.begin(), part.waits.end());
+    whole.spares.insert(whole.spares.end(), part.spares.begin(), part.spares.end());
+    whole.departed_clients += part.departed_clients;
+    if (!part.state.empty()) whole.state = std::move(part.state);
+}
+
+std::string_view name_of(RankState::Life life) {
+    constexpr std::array<std::string_view, 6> names{"starting",        "running", "stopped",
+                                                    "uninterruptible", "exited",  "unknown"};
+    return names[std::min(static_cast<std::size_t>(life), names.size() - 1)];
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,57 @@
+#include "common/protocol/verdicts.hpp"
+
+#include "common/failure.hpp"
+#include "common/os/signals.hpp"
+
+namespace dlaunch {
+
+std::string describe_end(int exit_code, int signal) {
+    return signal > 0 ? cat("was killed by ", signal_name(signal)) : cat("failed with exit code ", exit_code);
+}
+
+Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank) {
+    const int signal = failure.signal > 0 && failure.signal < NSIG ? failure.signal : 0;
+    const std::string& gpus = failure.evidence.gpus;
+    return sanitized_failure(
+        {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
+         cat("rank ", failure.rank, " on ", host, " (node ", node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus),
+             ", pid ", failure.pid, ") ",
+             failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure.exit_code, signal)),
+         {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
+                  failure.evidence}}});
+}
+
+Verdict loss_verdict(std::string_view node, std::string_view how) {
+    return {exit_code::cannot_run,
+            cat("lost ", node, ": ", how, "; check that host and its network, or whether the job was suspended")};
+}
+
+Verdict stop_verdict(const StopRequest& request) {
+    const int signal = request.signal;
+    const std::string host = printable(request.host);
+    if (request.by_command) return {exit_code::of_signal(signal), cat("stopped by `dlaunchctl stop` on ", host)};
+    if (signal == SIGPIPE) return {exit_code::of_signal(signal), cat("stopped: the output on ", host, " was closed")};
+    return {exit_code::of_signal(signal), cat("stopped by ", signal_name(signal), " to dlaunch on ", host)};
+}
+
+int signal_for_ranks(const StopRequest& request) {
+    if (request.kill) return SIGKILL;
+    return request.signal == SIGPIPE ? SIGTERM : request.signal;  // Python ignores SIGPIPE.
+}
+
+Verdict sanitized_failure(const Verdict& verdict) {
+    const bool is_failure = verdict.exit_code > 0 && verdict.exit_code < 256;
+    Verdict sanitized = verdict;
+    sanitized.exit_code = is_failure ? verdict.exit_code : exit_code::cannot_run;
+    sanitized.reason = printable_lines(verdict.reason);
+    return sanitized;
+}
+
+std::string printable_lines(std::string_view text) {
+    constexpr std::size_t limit = 8192;
+    std::vector<std::string> lines = split(text.substr(0, limit), '\n');
+    for (std::string& line : lines) line = printable(line, limit);
+    return join(lines, "\n");
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,21 @@
+#pragma once
+
+// Verdicts that the daemon, a cut-off agent and the launcher must all word alike.
+
+#include "common/protocol/job_messages.hpp"
+
+namespace dlaunch {
+
+/// "failed with exit code 1", "was killed by SIGSEGV".
+[[nodiscard]] std::string describe_end(int exit_code, int signal);
+[[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
+[[nodiscard]] Verdict loss_verdict(std::string_view node, std::string_view how);
+[[nodiscard]] Verdict stop_verdict(const StopRequest& request);
+
+[[nodiscard]] int signal_for_ranks(const StopRequest& request);
+
+/// Cleans a verdict that came over a link: lines stay, other control bytes go, and the code is a failure's.
+[[nodiscard]] Verdict sanitized_failure(const Verdict& verdict);
+[[nodiscard]] std::string printable_lines(std::string_view text);
+
+}  // namespace dlaunch

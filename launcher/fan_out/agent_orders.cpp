@@ -1,0 +1,78 @@
+#include "launcher/fan_out/agent_orders.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "agent/io/stdin_reader.hpp"
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+#include "common/net/interfaces.hpp"
+#include "common/os/random.hpp"
+#include "common/net/socket.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// By the name that the user knows it by: the other nodes may mount a linked folder somewhere else.
+std::string working_directory(const Environment& environment) {
+    struct stat named{};
+    struct stat actual{};
+    std::string logical = lookup(environment, "PWD").value_or("");
+    if (logical.starts_with('/') && ::stat(logical.c_str(), &named) == 0 && ::stat(".", &actual) == 0 &&
+        named.st_dev == actual.st_dev && named.st_ino == actual.st_ino) {
+        return logical;
+    }
+    std::array<char, PATH_MAX> path{};
+    if (::getcwd(path.data(), path.size()) == nullptr) throw_errno("tell the working directory on ", this_host());
+    return path.data();
+}
+
+unsigned current_umask() {
+    const mode_t mask = ::umask(0);
+    ::umask(mask);
+    return mask;
+}
+
+}  // namespace
+
+Briefing::Briefing(const Plan& plan, const Environment& environment)
+    : plan_{plan}, executable_{own_executable()}, ticket_{plan.spec.job_id, random_hex(32), this_host()} {
+    const ForwardedEnvironment forwarded = sort_for_forwarding(environment);
+    launch_ = {.environment = to_assignments(forwarded.overriding),
+               .fallback_environment = to_assignments(forwarded.fallback),
+               .directory = working_directory(environment),
+               .umask = current_umask(),
+               .has_input = has_input(),
+               .terminal = find_terminal()};
+    if (plan.starter != StarterKind::local) ticket_.addresses = outward_addresses(list_interfaces());
+}
+
+UniqueFd Briefing::open_port() {
+    // A user who pins the store's port has a firewall to get through, and needs to know this port too.
+    const auto& pinned = plan_.spec.master_port;
+    const bool local = plan_.starter == StarterKind::local;
+    const Address address = local ? Address::loopback() : Address{};
+    UniqueFd socket = pinned && !local ? listen_on({address, static_cast<std::uint16_t>(*pinned + 1)}) : UniqueFd{};
+    if (!socket) socket = listen_on({address, 0});
+    if (!socket) throw_errno("open a port for the agents on ", this_host());
+    ticket_.port = local_address(socket.get()).port;
+    return socket;
+}
+
+std::string Briefing::ticket(bool direct) const {
+    LaunchTicket ticket = ticket_;
+    if (direct || ticket.addresses.empty()) ticket.addresses = {Address::loopback().text(), "::1"};
+    return encode_launch(ticket);
+}
+
+Launch Briefing::launch(int node, Duration join_timeout) const {
+    Launch launch = launch_;
+    launch.spec = spec_for_node(plan_, node);
+    launch.spec.join_timeout = join_timeout;
+    return launch;
+}
+
+}  // namespace dlaunch

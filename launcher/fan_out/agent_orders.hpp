@@ -1,0 +1,34 @@
+#pragma once
+
+#include "agent/launch_messages.hpp"
+#include "common/os/descriptor.hpp"
+#include "launcher/fan_out/forwarded_environment.hpp"
+#include "launcher/plan/plan.hpp"
+
+namespace dlaunch {
+
+/// What a launcher tells its agents: first how to reach it, then what to run. Throws a Failure.
+class Briefing {
+public:
+    Briefing(const Plan& plan, const Environment& environment);
+
+    /// The port that agents call. Open it before asking for a ticket.
+    [[nodiscard]] UniqueFd open_port();
+
+    /// An encoded LaunchTicket. `direct`: for an agent on this host.
+    [[nodiscard]] std::string ticket(bool direct) const;
+    [[nodiscard]] Launch launch(int node, Duration join_timeout) const;
+
+    [[nodiscard]] std::string identity() const { return ticket_.identity(); }
+    [[nodiscard]] const std::string& secret() const { return ticket_.secret; }
+    [[nodiscard]] const std::string& executable() const { return executable_; }
+    [[nodiscard]] const std::string& directory() const { return launch_.directory; }
+
+private:
+    const Plan& plan_;
+    std::string executable_;
+    LaunchTicket ticket_;
+    Launch launch_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "common/os/environment.hpp"
+
+namespace dlaunch {
+
+/// The launcher's environment, sorted for a journey to another node. The rest stays behind.
+struct ForwardedEnvironment {
+    /// The user's own: it replaces what the node's login has.
+    Environment overriding;
+    /// Used only where the node has no value of its own.
+    Environment fallback;
+};
+
+[[nodiscard]] ForwardedEnvironment sort_for_forwarding(const Environment& environment);
+
+}  // namespace dlaunch

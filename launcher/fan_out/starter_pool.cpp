@@ -1,0 +1,173 @@
+#include "launcher/fan_out/starter_pool.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Logins under way. Each costs this host a key exchange, and a jump host or a directory server a slot.
+constexpr std::ptrdiff_t most_starting = 64;
+constexpr std::size_t tail_bytes = 4096;
+
+std::vector<std::string> last_lines(const std::string& text, std::size_t count) {
+    std::vector<std::string> lines;
+    for (const std::string& line : split(text, '\n')) {
+        // srun says this of our --cpu-bind=none, and it is never the trouble.
+        if (line.find("lacks support for cpu binding") != std::string::npos) continue;
+        if (!trim(line).empty()) lines.push_back(printable(trim(line), 600));
+    }
+    lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(count, lines.size())));
+    return lines;
+}
+
+/// srun goes on when one task fails, and only says "srun: error: node02: task 1: Exited with exit code 2".
+std::optional<std::string> hosts_of_failed_task(const std::string& text) {
+    constexpr std::string_view start = "srun: error: ";
+    for (const std::string& line : split(text, '\n')) {
+        const std::size_t end = line.find(": task", start.size());
+        if (line.starts_with(start) && end != std::string::npos)
+            return printable(line.substr(start.size(), end - start.size()));
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+StarterPool::StarterPool(EventLoop& loop, const Plan& plan, const Environment& environment,
+                         std::uint64_t descriptor_limit, Handlers handlers)
+    : loop_{loop},
+      plan_{plan},
+      environment_{environment},
+      descriptor_limit_{descriptor_limit},
+      handlers_{std::move(handlers)},
+      deaths_{loop, {SIGCHLD}, [this](ReceivedSignal) { reap(); }} {}
+
+void StarterPool::start(std::vector<StarterCommand> commands,
+                        std::function<std::string(const StarterCommand&)> ticket_for) {
+    queued_.assign(std::move_iterator{commands.begin()}, std::move_iterator{commands.end()});
+    ticket_for_ = std::move(ticket_for);
+    start_more();
+}
+
+void StarterPool::start_more() {
+    auto starting = std::ranges::count_if(running_, [](const Starter& starter) { return !starter.awaited.empty(); });
+    try {
+        for (; starting < most_starting && !queued_.empty(); ++starting) {
+            StarterCommand command = std::move(queued_.front());
+            queued_.pop_front();
+            start_one(std::move(command));
+        }
+    } catch (const Failure& failure) {
+        handlers_.failed({failure.code(), failure.what()}, {});
+    }
+}
+
+void StarterPool::start_one(StarterCommand command) {
+    ChildProcess::Options options{command.words, environment_, ticket_for_(command), command.tied, descriptor_limit_};
+    if (!command.direct) {
+        const auto path = find_in_path(command.words.front(), environment_);
+        if (!path) {
+            throw Failure{exit_code::cannot_run, cat(command.words.front(), " is not in PATH on ", this_host(),
+                                                     "; install it, or choose another --launcher")};
+        }
+        options.words.front() = *path;
+    }
+    std::erase_if(options.environment, [&](const auto& variable) {
+        return std::ranges::any_of(command.unset,
+                                   [&](const std::string& prefix) { return variable.first.starts_with(prefix); });
+    });
+    Starter& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
+    starter.awaited = starter.command.nodes;
+    listen(starter);
+}
+
+void StarterPool::listen(Starter& starter) {
+    starter.watch.when_readable([this, &starter] {
+        read_words(starter);
+        if (!starter.silent) listen(starter);
+        if (hosts_of_failed_task(starter.tail) && !starter.settling.pending()) {
+            // The task's own words take another way, and may come just after srun's.
+            starter.settling.after(200ms, [this, &starter] {
+                if (!starter.awaited.empty()) report(starter, "reports a failed task");
+            });
+        }
+        if (starter.silent) reap();
+    });
+}
+
+void StarterPool::read_words(Starter& starter) {
+    std::array<char, 65536> chunk;  // NOLINT(*-member-init): a pipe's worth, filled by read.
+    const ssize_t got = ::read(starter.process.output(), chunk.data(), chunk.size());
+    starter.silent = got == 0;
+    if (got > 0) starter.tail.append(chunk.data(), static_cast<std::size_t>(got));
+    starter.tail.erase(0, starter.tail.size() - std::min(starter.tail.size(), tail_bytes));
+}
+
+void StarterPool::reap() {
+    const bool had_any = !running_.empty();
+    for (auto starter = running_.begin(); starter != running_.end();) {
+        const auto code = starter->process.exit_code();
+        if (code && !starter->awaited.empty()) {
+            read_words(*starter);
+            report(*starter, cat("exited with code ", *code));
+        }
+        // A killed agent's keeper holds the pipe until it has ended the ranks. ssh may leave a master holding it for
+        // ever.
+        const bool gone = code && (starter->silent || !starter->command.direct);
+        starter = gone ? running_.erase(starter) : std::next(starter);
+    }
+    start_more();
+    if (had_any && running_.empty()) handlers_.emptied();
+}
+
+void StarterPool::report(Starter& starter, const std::string& how) {
+    const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
+    std::string text = cat("cannot start the agent on ", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
+                           ": ", starter.command.direct ? "it" : starter.command.words.front(), ' ', how);
+    for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;
+    // An agent that ran has given its own advice.
+    const bool agent_spoke =
+        starter.tail.starts_with("dlaunch: ") || starter.tail.find("\ndlaunch: ") != std::string::npos;
+    if (!starter.command.advice.empty() && !agent_spoke) text += '\n' + starter.command.advice;
+    handlers_.failed({exit_code::cannot_run, text}, starter.awaited);
+    starter.awaited.clear();
+}
+
+void StarterPool::agent_called(int node) {
+    for (Starter& starter : running_) starter.awaited.erase(node);
+    start_more();
+}
+
+void StarterPool::cancel_pending() {
+    queued_.clear();
+    for (Starter& starter : running_) {
+        if (starter.awaited.size() == starter.command.nodes.size()) starter.process.signal(SIGTERM);
+    }
+}
+
+void StarterPool::end_disposable() {
+    for (Starter& starter : running_) {
+        if (starter.command.disposable) starter.process.signal(SIGTERM);
+    }
+}
+
+void StarterPool::signal_all(int signal) {
+    for (Starter& starter : running_) starter.process.signal(signal);
+}
+
+std::string StarterPool::latest_words() const {
+    for (const Starter& starter : running_) {
+        const std::vector<std::string> lines = last_lines(starter.tail, 1);
+        if (!starter.awaited.empty() && !lines.empty()) return lines.front();
+    }
+    return {};
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <set>
+
+#include "agent/launch_messages.hpp"
+#include "common/os/child_process.hpp"
+#include "common/os/signals.hpp"
+#include "launcher/schedulers/starter.hpp"
+
+namespace dlaunch {
+
+/// Runs the starters, a bounded number at a time, and listens to what they say.
+class StarterPool {
+public:
+    struct Handlers {
+        /// A starter gave up before the agents of these nodes had called. With no nodes, none can be started.
+        std::function<void(const Verdict&, const std::set<int>& nodes)> failed;
+        /// The last starter has ended.
+        Callback emptied;
+    };
+
+    StarterPool(EventLoop& loop, const Plan& plan, const Environment& environment, std::uint64_t descriptor_limit,
+                Handlers handlers);
+
+    /// `ticket_for` gives what a command reads on standard input.
+    void start(std::vector<StarterCommand> commands, std::function<std::string(const StarterCommand&)> ticket_for);
+    void agent_called(int node);
+
+    /// Starts no more, and ends those that no agent has come through.
+    void cancel_pending();
+    /// For when every agent has finished or been given up.
+    void end_disposable();
+    void signal_all(int signal);
+
+    [[nodiscard]] bool empty() const { return running_.empty(); }
+    /// The latest line of a starter that is still awaited, to show with the roll call.
+    [[nodiscard]] std::string latest_words() const;
+
+private:
+    struct Starter {
+        Starter(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
+            : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()}, settling{loop} {}
+        StarterCommand command;
+        ChildProcess process;
+        Watch watch;
+        Timer settling;
+        std::set<int> awaited;
+        std::string tail;
+        bool silent = false;
+    };
+
+    void start_more();
+    void start_one(StarterCommand command);
+    void listen(Starter& starter);
+    static void read_words(Starter& starter);
+    void reap();
+    void report(Starter& starter, const std::string& how);
+
+    EventLoop& loop_;
+    const Plan& plan_;
+    const Environment& environment_;
+    std::uint64_t descriptor_limit_;
+    Handlers handlers_;
+    std::function<std::string(const StarterCommand&)> ticket_for_;
+    std::list<StarterCommand> queued_;
+    std::list<Starter> running_;
+    SignalWatch deaths_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "launcher/hosts/host.hpp"
+
+namespace dlaunch {
+
+/// Applies DeepSpeed's --include or --exclude, as in "a@b:0,2". Hosts keep their order. Throws a Failure.
+[[nodiscard]] std::vector<Host> filter_hosts(const std::vector<Host>& hosts, const std::string& include,
+                                             const std::string& exclude);
+
+}  // namespace dlaunch

@@ -1,0 +1,235 @@
+#include "launcher/options/options.hpp"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <set>
+
+#include "common/failure.hpp"
+#include "launcher/options/setting_reader.hpp"
+#include "launcher/hosts/text_file.hpp"
+#include "launcher/options/torchrun_options.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::array<std::string_view, 7> starter_names{"auto", "local", "ssh", "srun", "pbsdsh", "blaunch", "qrsh"};
+
+void read_size(const SettingReader& reader, Options& options) {
+    if (const Setting* nnodes = reader.last("nnodes")) {
+        const std::vector<std::string> bounds = split(nnodes->value, ':');
+        if (bounds.size() > 2) reject(*nnodes, "N or MIN:MAX");
+        const int least = to_number({bounds.front(), nnodes->origin}, 1, most_members);
+        const int most = to_number({bounds.back(), nnodes->origin}, 1, most_members);
+        if (least > most) reject(*nnodes, "MIN:MAX with the smaller first");
+        options.nnodes = most;
+        if (least < most) options.spec.recovery.least_members = least;
+    }
+    if (const Setting* nproc = reader.last("nproc-per-node")) {
+        using enum RankCount::Rule;
+        RankCount& ranks = options.spec.ranks;
+        options.nproc_given = true;
+        if (nproc->value == "xpu") reject_input("dlaunch cannot count XPUs; give ", nproc->origin, " a number");
+        if (nproc->value == "gpu" || nproc->value == "cpu") {
+            ranks.rule = nproc->value == "gpu" ? gpus : cpus;
+        } else if (nproc->value == "auto") {
+            ranks.rule = gpus_else_cpus;
+        } else {
+            ranks = {given, to_number(*nproc, 1, most_ranks_per_member, ", gpu, cpu or auto")};
+        }
+    }
+    options.per_node = reader.is_on("per-node");
+    if (!options.per_node) return;
+    if (options.spec.ranks.given > 1)
+        reject_input("--per-node starts one process on each node; leave out --nproc-per-node");
+    options.spec.ranks = {RankCount::Rule::given, 1};
+    options.nproc_given = true;
+}
+
+void read_binding(const SettingReader& reader, Options& options) {
+    using Gpus = BindingPolicy::Gpus;
+    BindingPolicy& policy = options.spec.binding;
+    policy.gpus = static_cast<Gpus>(
+        reader.choice("gpu-bind", {"all", "single", "none"}).value_or(reader.is_on("virtual-local-rank") ? 1 : 0));
+    if (options.per_node && policy.gpus != Gpus::none) policy.gpus = Gpus::whole_node;
+    policy.gpus_per_rank = reader.number("gpus-per-rank", 1, most_ranks_per_member).value_or(1);
+    policy.oversubscribe = reader.is_on("oversubscribe");
+    if (const auto mode = reader.choice("numa-binding", {"node", "socket", "exclusive", "core-complex"}))
+        policy.cpus = static_cast<BindingPolicy::Cpus>(*mode);
+    options.spec.errors_are_fatal = !reader.is_on("no-checks");
+}
+
+void read_program(const SettingReader& reader, const CommandLine& line, Program& program) {
+    if (line.program.empty() || line.program.front().empty()) {
+        reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
+    }
+    program.name = line.program.front();
+    program.arguments.assign(line.program.begin() + 1, line.program.end());
+    program.pass_local_rank = reader.is_on("pass-local-rank");
+    if (reader.is_on("module") && reader.is_on("no-python")) reject_input("-m and --no-python exclude each other");
+    if (reader.is_on("module")) program.kind = Program::Kind::module;
+    if (reader.is_on("no-python")) program.kind = Program::Kind::executable;
+    if (reader.is_on("run-path")) program.kind = Program::Kind::python_file;
+}
+
+void add_variable(const Setting& setting, const Environment& environment, Environment& extra) {
+    const std::size_t equals = setting.value.find('=');
+    const std::string name = setting.value.substr(0, equals);
+    if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
+    if (equals != std::string::npos) {
+        extra[name] = setting.value.substr(equals + 1);
+    } else if (const auto inherited = environment.find(name); inherited != environment.end()) {
+        extra[name] = inherited->second;
+    } else {
+        reject_input(setting.origin, " names ", quote(name), ", which is not set; export it, or write ",
+                     printable(name), "=VALUE");
+    }
+}
+
+/// Shell scripts get reused as such files, so `export` and enclosing quotes are understood. Nothing is expanded.
+std::string plain_assignment(std::string_view line) {
+    if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));
+    const std::size_t equals = line.find('=');
+    if (equals == std::string_view::npos) return std::string{line};
+    std::string_view value = trim(line.substr(equals + 1));
+    if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
+        value = value.substr(1, value.size() - 2);
+    }
+    return cat(trim(line.substr(0, equals)), '=', value);
+}
+
+std::vector<std::string> read_extra_environment(const SettingReader& reader, const Environment& environment) {
+    Environment extra;
+    for (const Setting& file : reader.all("env-file")) {
+        int number = 0;
+        for (const std::string& text : read_lines(file.value, "environment file")) {
+            const std::string place = cat(printable(file.value), ':', ++number, ": a line");
+            const std::string_view line = trim(text);
+            if (!line.empty() && !line.starts_with('#'))
+                add_variable({plain_assignment(line), place}, environment, extra);
+        }
+    }
+    for (const Setting& setting : reader.all("env")) add_variable(setting, environment, extra);
+    return to_assignments(extra);
+}
+
+void read_network(const SettingReader& reader, AgentSpec& spec) {
+    if (const auto port = reader.number("master-port", 0, UINT16_MAX - 1); port.value_or(0) != 0) {
+        spec.master_port = static_cast<std::uint16_t>(*port);
+    }
+    spec.local_address = reader.host("local-addr");
+    spec.network = reader.text("network");
+    if (spec.network.find('/') != std::string::npos && !Cidr::parse(spec.network)) {
+        reject(*reader.last("network"), "an interface name, or a network such as 10.0.0.0/8");
+    }
+    for (const Setting& setting : reader.all("store-allow")) {
+        for (const std::string& network : split(setting.value, ',')) {
+            if (!Cidr::parse(network)) reject(setting, "a network such as 10.0.0.0/8");
+            spec.store_allow.push_back(network);
+        }
+    }
+}
+
+void read_timeouts(const SettingReader& reader, const Environment& environment, AgentSpec& spec) {
+    const std::string torchrun_variable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
+    if (const auto value = lookup(environment, torchrun_variable);
+        value && reader.last("shutdown-timeout") == nullptr) {
+        spec.shutdown_timeout = to_duration({*value, torchrun_variable}, 0ms);
+    }
+    reader.duration("shutdown-timeout", 0ms, spec.shutdown_timeout);
+    reader.duration("join-timeout", 100ms, spec.join_timeout);
+    reader.duration("heartbeat-timeout", 100ms, spec.heartbeat_timeout);
+    for (auto [name, time] :
+         {std::pair{"stall-warning", &spec.stall_warning}, std::pair{"hang-timeout", &spec.hang_timeout}}) {
+        const std::string text = reader.text(name);
+        if (text == "off" || parse_duration(text) == 0ms) {
+            *time = {};
+        } else {
+            reader.duration(name, 100ms, *time);
+        }
+    }
+}
+
+void read_recovery(const SettingReader& reader, AgentSpec& spec) {
+    Recovery& recovery = spec.recovery;
+    spec.max_restarts = reader.number("max-restarts", 0, INT_MAX - 1).value_or(0);
+    recovery.spares = reader.number("spares", 0, most_members - 1).value_or(0);
+    recovery.member_multiple = reader.number("node-multiple", 1, most_members).value_or(1);
+    std::set<int> codes;
+    for (const Setting& setting : reader.all("no-restart-on")) {
+        for (const std::string& code : split(setting.value, ','))
+            codes.insert(to_number({code, setting.origin}, 1, 255, ", or several with commas"));
+    }
+    recovery.no_restart_on.assign(codes.begin(), codes.end());
+
+    for (const Setting& setting : reader.all("preload")) {
+        for (const std::string& module : split(setting.value, ',')) {
+            const std::string_view name = trim(module);
+            if (name.empty() || name.find_first_of(" /") != std::string_view::npos)
+                reject(setting, "Python modules, as in torch,transformers");
+            spec.preload.emplace_back(name);
+        }
+    }
+}
+
+void read_streams(const SettingReader& reader, Options& options) {
+    AgentSpec& spec = options.spec;
+    spec.output.label = reader.is_on("label");
+    if (const Setting* rank = reader.last("stdin-rank"))
+        spec.stdin_rank =
+            rank->value == "none" ? std::nullopt : std::optional{to_number(*rank, 0, INT_MAX, " or none")};
+    spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
+    options.report = reader.text("report");
+}
+
+void read_way_to_start(const SettingReader& reader, Options& options) {
+    options.hostfile = reader.text("hostfile");
+    options.hosts = reader.text("hosts");
+    options.include = reader.text("include");
+    options.exclude = reader.text("exclude");
+    if (const auto index = reader.choice("launcher", {starter_names.begin(), starter_names.end()});
+        index && *index > 0) {
+        options.launcher = static_cast<StarterKind>(*index);
+    }
+    for (const Setting& setting : reader.all("launcher-arg")) options.launcher_arguments.push_back(setting.value);
+    options.standalone = reader.is_on("standalone");
+
+    options.node_rank = reader.number("node-rank", 0, most_members - 1);
+    options.master_addr = reader.host("master-addr");
+    if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
+    if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
+        reject_input("dlaunch has no ", printable(backend),
+                     " back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or --daemon");
+    options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
+    options.daemon = reader.endpoint("daemon");
+    options.secret_file = reader.text("secret-file");
+    options.spec.job_id = reader.text("rdzv-id");
+}
+
+}  // namespace
+
+std::string_view name_of(StarterKind kind) { return starter_names.at(static_cast<std::size_t>(kind)); }
+
+Options interpret(const CommandLine& line, const Environment& environment) {
+    const SettingReader reader{line};
+    Options options;
+    AgentSpec& spec = options.spec;
+    read_size(reader, options);
+    read_binding(reader, options);
+    read_way_to_start(reader, options);
+    read_network(reader, spec);
+    read_torchrun_options(reader, environment, options);
+    read_timeouts(reader, environment, spec);
+    read_recovery(reader, spec);
+    read_streams(reader, options);
+    read_program(reader, line, spec.program);
+    spec.extra_environment = read_extra_environment(reader, environment);
+    spec.role = reader.text("role", spec.role);
+    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(options.per_node ? 1 : 0) == 0;
+
+    const std::size_t dry_run = reader.choice("dry-run", {"0", "1", "text", "json"}).value_or(0);
+    if (dry_run > 0) options.dry_run = dry_run == 3 ? Options::DryRun::json : Options::DryRun::text;
+    return options;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/plan/spec.hpp"
+#include "common/net/address.hpp"
+#include "launcher/options/command_line.hpp"
+
+namespace dlaunch {
+
+enum class StarterKind { automatic, local, ssh, srun, pbsdsh, blaunch, qrsh };
+[[nodiscard]] std::string_view name_of(StarterKind kind);
+
+/// What the user asked for, checked one option at a time. How the options combine is the planner's concern.
+struct Options {
+    /// The part that reaches every agent as it stands.
+    AgentSpec spec;
+
+    /// The most, for an elastic job.
+    std::optional<int> nnodes;
+    bool nproc_given = false;
+    bool per_node = false;
+    std::string hostfile;
+    std::string hosts;
+    std::string include;
+    std::string exclude;
+    std::optional<StarterKind> launcher;
+    std::vector<std::string> launcher_arguments;
+    bool standalone = false;
+
+    std::optional<int> node_rank;
+    std::string master_addr;
+    std::optional<Endpoint> rdzv_endpoint;
+    bool c10d = false;
+    /// Whether this peer holds the endpoint, if --rdzv-conf says.
+    std::optional<bool> is_host;
+    std::optional<Endpoint> daemon;
+    std::string secret_file;
+
+    std::string report;
+    /// About options that were accepted and have no effect.
+    std::vector<std::string> warnings;
+
+    enum class DryRun { no, text, json } dry_run = DryRun::no;
+};
+
+/// Throws a Failure that names the flag or the variable at fault.
+[[nodiscard]] Options interpret(const CommandLine& line, const Environment& environment);
+
+}  // namespace dlaunch

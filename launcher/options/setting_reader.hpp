@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+
+#include "common/net/address.hpp"
+#include "common/failure.hpp"
+#include "common/time.hpp"
+#include "launcher/options/command_line.hpp"
+
+namespace dlaunch {
+
+[[noreturn]] inline void reject(const Setting& setting, std::string_view wanted) {
+    reject_input(setting.origin, " takes ", wanted, ", not ", quote(setting.value));
+}
+
+inline int to_number(const Setting& setting, int least, int most, std::string_view otherwise = "") {
+    const auto number = parse_integer(trim(setting.value));
+    if (!number || *number < least || *number > most)
+        reject(setting, cat("a number from ", least, " to ", most, otherwise));
+    return static_cast<int>(*number);
+}
+
+inline Duration to_duration(const Setting& setting, Duration least) {
+    const auto duration = parse_duration(setting.value);
+    if (!duration || *duration < least) {
+        reject(setting, cat("a time such as 30, 500ms or 5m", least > 0ms ? cat(", at least ", describe(least)) : ""));
+    }
+    return *duration;
+}
+
+/// Typed access to the settings. Of a repeated option, the last counts.
+class SettingReader {
+public:
+    explicit SettingReader(const CommandLine& line) : line_{line} {}
+
+    [[nodiscard]] std::vector<Setting> all(std::string_view name) const {
+        const auto found = line_.settings.find(name);
+        return found == line_.settings.end() ? std::vector<Setting>{} : found->second;
+    }
+
+    [[nodiscard]] const Setting* last(std::string_view name) const {
+        const auto found = line_.settings.find(name);
+        return found == line_.settings.end() ? nullptr : &found->second.back();
+    }
+
+    /// An empty value is nearly always an unset shell variable, and must not quietly mean "not given".
+    [[nodiscard]] std::string text(std::string_view name, std::string_view otherwise = "") const {
+        const Setting* setting = last(name);
+        if (setting != nullptr && setting->value.empty())
+            reject_input(setting->origin, " is empty; is a shell variable unset?");
+        return setting != nullptr ? setting->value : std::string{otherwise};
+    }
+
+    /// For an option whose default in torchrun is the empty string, which scripts pass on.
+    [[nodiscard]] const Setting* unless_empty(std::string_view name) const {
+        const Setting* setting = last(name);
+        return setting != nullptr && !trim(setting->value).empty() ? setting : nullptr;
+    }
+
+    [[nodiscard]] bool is_on(std::string_view name) const {
+        const Setting* setting = last(name);
+        const std::string value = setting != nullptr ? lower_case(setting->value) : "0";
+        if (const auto number = parse_integer(value)) return *number != 0;
+        if (value != "true" && value != "false") reject(*setting, "no value, or 0 or 1");
+        return value == "true";
+    }
+
+    [[nodiscard]] std::optional<int> number(std::string_view name, int least, int most) const {
+        const Setting* setting = last(name);
+        return setting != nullptr ? std::optional{to_number(*setting, least, most)} : std::nullopt;
+    }
+
+    void duration(std::string_view name, Duration least, Duration& value) const {
+        if (const Setting* setting = last(name)) value = to_duration(*setting, least);
+    }
+
+    [[nodiscard]] std::optional<std::size_t> choice(std::string_view name,
+                                                    const std::vector<std::string>& choices) const {
+        const Setting* setting = last(name);
+        if (setting == nullptr) return std::nullopt;
+        const auto found = std::ranges::find(choices, setting->value);
+        if (found == choices.end()) reject(*setting, cat("one of ", join(choices, ", ")));
+        return static_cast<std::size_t>(found - choices.begin());
+    }
+
+    [[nodiscard]] std::optional<Endpoint> endpoint(std::string_view name) const {
+        const Setting* setting = last(name);
+        if (setting == nullptr) return std::nullopt;
+        auto endpoint = Endpoint::parse(trim(setting->value));
+        if (!endpoint) reject(*setting, "HOST, HOST:PORT or [IPV6]:PORT");
+        return endpoint;
+    }
+
+    [[nodiscard]] std::string host(std::string_view name) const {
+        const auto parsed = endpoint(name);
+        if (parsed && parsed->port) reject(*last(name), "a host with no port");
+        return parsed ? parsed->host : "";
+    }
+
+private:
+    const CommandLine& line_;
+};
+
+}  // namespace dlaunch

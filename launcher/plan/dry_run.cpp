@@ -1,0 +1,55 @@
+#include "launcher/plan/dry_run.hpp"
+
+#include "common/json.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+std::string_view name_of(Plan::Mode mode) {
+    if (mode == Plan::Mode::alone) return "alone";
+    return mode == Plan::Mode::fan_out ? "fan-out" : "peer";
+}
+
+std::string describe_start(const Plan& plan) {
+    const AgentSpec& spec = plan.spec;
+    if (plan.mode == Plan::Mode::alone) return "this node only";
+    if (plan.mode == Plan::Mode::fan_out) return cat("fan-out, with --launcher ", name_of(plan.starter));
+    if (spec.task) return cat("peer, as rank ", spec.task->rank, " of ", spec.members);
+    return spec.node_rank ? cat("peer, as node rank ", *spec.node_rank, " of ", spec.members)
+                          : cat("peer, one of ", spec.members);
+}
+
+}  // namespace
+
+std::string plan_as_text(const Plan& plan) {
+    std::string text =
+        cat("start:   ", describe_start(plan), "\nbecause: ", plan.why, "\nsource:  ", plan.source, '\n');
+    const Meeting& meeting = plan.spec.meeting;
+    if (!meeting.hosts.empty() && plan.spec.meeting.hosting != Meeting::Hosting::alone) {
+        text += cat("meet at: ", printable(host_and_port(meeting.hosts.front(), meeting.ports.front())),
+                    meeting.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
+    }
+    for (const std::string& warning : plan.warnings) text += cat("warning: ", warning, '\n');
+    text += cat("nodes:   ", plan.nodes.size(), '\n');
+    for (const PlannedNode& node : plan.nodes) {
+        text += cat("  ", node.host.empty() ? "(another peer)" : printable(node.host), ": ",
+                    node.ranks ? count_of(*node.ranks, "rank") : "the node counts its own ranks", '\n');
+    }
+    return text;
+}
+
+std::string plan_as_json(const Plan& plan) {
+    const AgentSpec& spec = plan.spec;
+    Json json{{"source", plan.source}, {"mode", name_of(plan.mode)}, {"why", plan.why}, {"nodes", Json::array()}};
+    for (const PlannedNode& node : plan.nodes)
+        json["nodes"].push_back({{"host", or_null(node.host)}, {"ranks", or_null(node.ranks)}});
+    json["job_id"] = or_null(spec.job_id);
+    if (plan.mode == Plan::Mode::fan_out) json["launcher"] = name_of(plan.starter);
+    if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
+    if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
+    if (!spec.meeting.hosts.empty()) json["daemon"] = {{"hosts", spec.meeting.hosts}, {"ports", spec.meeting.ports}};
+    return as_document(json);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,150 @@
+#include "launcher/plan/plan.hpp"
+
+#include <algorithm>
+
+#include "common/failure.hpp"
+#include "common/protocol/greeting.hpp"
+#include "common/os/random.hpp"
+#include "launcher/hosts/host_filter.hpp"
+#include "rendezvousd/job/job_size.hpp"
+
+namespace dlaunch {
+namespace {
+
+bool asks_for_fan_out(const Options& options) {
+    return !options.hostfile.empty() || !options.hosts.empty() || options.launcher;
+}
+
+bool asks_to_be_peer(const Options& options) {
+    return options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint ||
+           (options.daemon && !options.spec.job_id.empty());
+}
+
+bool needs_other_nodes(const Options& options) {
+    const Recovery& recovery = options.spec.recovery;
+    return (options.nnodes > 1 && recovery.least_members != 1) || recovery.spares > 0;
+}
+
+void check_multiple(const AgentSpec& spec) {
+    const Recovery& recovery = spec.recovery;
+    const int least = recovery.elastic() ? recovery.least_members : spec.members;
+    if (JobSize{least, spec.members, recovery.member_multiple}.usable(spec.members) > 0) return;
+    reject_input("--node-multiple is ", recovery.member_multiple, ", but the job can have only ", least,
+                 least < spec.members ? cat(" to ", spec.members) : "", " nodes; change one of the two");
+}
+
+bool is_nested(const Environment& environment) {
+    return lookup(environment, "DLAUNCH_JOB_ID") &&
+           lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
+}
+
+Plan follow_rules(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
+    if (options.standalone) {
+        if (needs_other_nodes(options))
+            reject_input("--standalone means this node only, but --nnodes or --spares asks for more; leave one out");
+        return plan_alone(options, around, "--standalone was given");
+    }
+    if (!options.nnodes && options.node_rank.value_or(0) == 0 && !asks_for_fan_out(options) &&
+        names_loopback(options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr)) {
+        return plan_alone(options, around, "the endpoint is a loopback address, and --nnodes was not given");
+    }
+    if (asks_for_fan_out(options)) return plan_fan_out(options, around);
+    if (asks_to_be_peer(options)) return plan_peer(options, around, consult);
+    if (is_nested(around.environment)) return plan_alone(options, around, "this is inside a rank of another dlaunch");
+    if (find_tasks(around)) return plan_peer(options, around, consult);
+    if (find_allocation(around)) return plan_fan_out(options, around);
+    refuse_to_train_alone(around.environment);
+    return plan_alone(options, around, "there is no host list, no peer option and no scheduler");
+}
+
+void add_warnings(const Options& options, const Surroundings& around, Plan& plan) {
+    if (plan.mode == Plan::Mode::fan_out &&
+        (options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint)) {
+        plan.warnings.emplace_back(
+            "dlaunch starts the other nodes itself, so it ignores --node-rank, --master-addr and --rdzv-endpoint");
+    }
+    const auto passes_gpus = [](const std::string& assignment) {
+        return assignment.starts_with("CUDA_VISIBLE_DEVICES=");
+    };
+    if (plan.mode == Plan::Mode::fan_out && plan.starter == StarterKind::ssh &&
+        lookup(around.environment, "CUDA_VISIBLE_DEVICES") &&
+        std::ranges::none_of(plan.spec.extra_environment, passes_gpus)) {
+        plan.warnings.emplace_back(
+            "CUDA_VISIBLE_DEVICES is about this host, and nodes reached by ssh use every GPU that they see; to "
+            "restrict them, add -x CUDA_VISIBLE_DEVICES or use --include");
+    }
+    if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(around.environment)) {
+        if (const auto tasks = find_tasks(around); tasks && tasks->size > 1 && tasks->rank == 0) {
+            plan.warnings.push_back(
+                cat("each of the ", tasks->size,
+                    " tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint"));
+        }
+    }
+}
+
+}  // namespace
+
+Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
+    Plan plan = follow_rules(options, around, consult);
+    plan.spec.scheduler_job = scheduler_job(around.environment);
+    check_multiple(plan.spec);
+    extend(plan.warnings, options.warnings);
+    add_warnings(options, around, plan);
+    return plan;
+}
+
+Plan plan_alone(const Options& options, const Surroundings& around, std::string why) {
+    if (needs_other_nodes(options)) {
+        reject_input(options.nnodes > 1 ? cat("--nnodes ", options.nnodes.value_or(1)) : "--spares",
+                     ", but nothing says where the other nodes are. Use one of:\n",
+                     "  --hosts a,b or --hostfile FILE       start them over ssh\n",
+                     "  --launcher local                     run them all on this machine\n",
+                     "  --node-rank N --master-addr HOST     with one dlaunch on each node\n",
+                     "  --rdzv-endpoint HOST --rdzv-id ID    likewise, with nodes in the order of their names\n",
+                     "  --daemon HOST --rdzv-id ID           likewise, meeting at a standing rendezvousd\n",
+                     "or run dlaunch inside a Slurm, PBS, LSF or Grid Engine job, or under mpirun");
+    }
+    Plan plan{.source = "local", .why = std::move(why), .spec = options.spec};
+    AgentSpec& spec = plan.spec;
+    spec.recovery.least_members = 0;
+    Host host{.name = "localhost"};
+    if (!options.include.empty() || !options.exclude.empty()) {
+        // DeepSpeed's way to choose GPUs on one machine: --include localhost:0,2.
+        host = filter_hosts({host}, options.include, options.exclude).front();
+    }
+    apply_host(host, options.nproc_given, "--include", spec);
+    plan.nodes = {{around.host, fixed_count(spec.ranks)}};
+    if (spec.job_id.empty()) spec.job_id = random_hex(8);
+    spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
+    if (!options.standalone) use_standing_daemon(options, spec);
+    return plan;
+}
+
+void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec) {
+    if (host.slots && !nproc_given) spec.ranks = {RankCount::Rule::given, *host.slots, cat("from ", source)};
+    spec.gpu_share.positions = host.gpus;
+}
+
+std::optional<int> fixed_count(const RankCount& count) {
+    return count.rule == RankCount::Rule::given ? std::optional{count.given} : std::nullopt;
+}
+
+bool use_standing_daemon(const Options& options, AgentSpec& spec) {
+    if (!options.daemon) return false;
+    spec.meeting.hosting = Meeting::Hosting::elsewhere;
+    spec.meeting.hosts = {options.daemon->host};
+    spec.meeting.ports = {options.daemon->port.value_or(default_daemon_port)};
+    return true;
+}
+
+void refuse_to_train_alone(const Environment& environment) {
+    const auto world_size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
+    if (!world_size || *world_size <= 1) return;
+    reject_input("WORLD_SIZE is ", *world_size,
+                 ", so this looks like one of several nodes, but nothing says how to meet the others.\n",
+                 "If it counts nodes, use: --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR "
+                 "--master-port $MASTER_PORT\n",
+                 "To run on this node alone, use: --standalone");
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/schedulers/discovery.hpp"
+#include "launcher/options/options.hpp"
+
+namespace dlaunch {
+
+struct PlannedNode {
+    /// Empty for a peer that has yet to introduce itself.
+    std::string host;
+    /// Empty where only the node can tell.
+    std::optional<int> ranks;
+};
+
+/// How a job will start, and why.
+struct Plan {
+    enum class Mode { alone, fan_out, peer };
+    Mode mode = Mode::alone;
+    /// One word for where the nodes came from, and a sentence.
+    std::string source;
+    std::string why;
+    std::vector<PlannedNode> nodes;
+    /// What the user may not expect of it.
+    std::vector<std::string> warnings;
+
+    /// This process's own; in fan-out, what all agents share.
+    AgentSpec spec;
+
+    // For a fan-out.
+    bool nproc_given = false;
+    StarterKind starter = StarterKind::local;
+    std::vector<Host> hosts;
+    bool whole_allocation = false;
+    /// The scheduler's name for this host.
+    std::string own_host;
+};
+
+/// Has the tasks of an mpirun tell each other what their variables do not. A dry run passes none.
+using ConsultTasks = std::function<void(TaskGroup&)>;
+
+/// Applies the rules in docs/starting.md: the first that matches decides. Contacts no host. Throws a Failure.
+[[nodiscard]] Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult);
+
+/// What the agent of one host of a fan-out is told.
+[[nodiscard]] AgentSpec spec_for_node(const Plan& plan, int node);
+
+// One for each way to start.
+[[nodiscard]] Plan plan_alone(const Options& options, const Surroundings& around, std::string why);
+[[nodiscard]] Plan plan_fan_out(const Options& options, const Surroundings& around);
+[[nodiscard]] Plan plan_peer(const Options& options, const Surroundings& around, const ConsultTasks& consult);
+
+/// Gives a spec the host's slots and GPUs. `source` says where those came from.
+void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);
+
+/// The count of every node, if the options fix it.
+[[nodiscard]] std::optional<int> fixed_count(const RankCount& count);
+
+/// Points a spec at the standing daemon, if one was named.
+bool use_standing_daemon(const Options& options, AgentSpec& spec);
+
+/// Throws if the environment says that this process is one of many, which the plan does not know how to reach.
+void refuse_to_train_alone(const Environment& environment);
+
+}  // namespace dlaunch

@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+#include "common/os/random.hpp"
+#include "launcher/hosts/host_filter.hpp"
+#include "launcher/hosts/hostfile.hpp"
+#include "launcher/plan/plan.hpp"
+#include "launcher/hosts/text_file.hpp"
+
+namespace dlaunch {
+namespace {
+
+StarterKind starter_of(const Allocation& allocation) {
+    if (allocation.scheduler == "slurm") return StarterKind::srun;
+    if (allocation.scheduler == "pbs") return StarterKind::pbsdsh;
+    return allocation.scheduler == "lsf" ? StarterKind::blaunch : StarterKind::qrsh;
+}
+
+/// A scheduler's starter addresses nodes by their place in the allocation, so a user's list must be within it.
+void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
+    if (!allocation || starter_of(*allocation) != plan.starter) {
+        reject_input("--launcher ", name_of(plan.starter),
+                     " works only inside a job of its scheduler, and this is not one; ",
+                     "submit the command as a job, or use --launcher ssh");
+    }
+    const HostIndex index{allocation->hosts};
+    for (Host& host : plan.hosts) {
+        const auto place = index.find_same(host.name);
+        if (!place) {
+            reject_input(host.name, " is not in the allocation (", list_some(names_of(allocation->hosts)),
+                         "); leave it out");
+        }
+        host.name = allocation->hosts[*place].name;
+        host.scheduler_index = allocation->hosts[*place].scheduler_index;
+    }
+}
+
+void choose_listed_hosts(const Options& options, Plan& plan) {
+    if (!options.hostfile.empty() && !options.hosts.empty())
+        reject_input("--hostfile and --hosts exclude each other; give one");
+    const bool from_file = !options.hostfile.empty();
+    plan.source = from_file ? "hostfile" : "hosts";
+    plan.why = cat("--", plan.source, " was given");
+    plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
+                           : parse_host_list(options.hosts);
+    plan.starter = options.launcher.value_or(StarterKind::ssh);
+}
+
+void choose_allocated_hosts(const Options& options, const Surroundings& around, const Allocation& allocation,
+                            Plan& plan) {
+    plan.source = allocation.scheduler;
+    plan.why = cat("this is inside an allocation (", allocation.evidence, "), and not one of its tasks");
+    plan.hosts = allocation.hosts;
+    plan.starter = options.launcher.value_or(starter_of(allocation));
+    if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, around.environment)) {
+        plan.why += cat("; ", name_of(plan.starter), " is not in PATH");
+        plan.starter = StarterKind::ssh;
+    }
+    plan.spec.slurm_variables = allocation.scheduler == "slurm";
+}
+
+/// Keeps the hosts that the job and its spares need, and returns how many of them are not spares.
+int keep_nnodes(const Options& options, Plan& plan) {
+    const Recovery& recovery = options.spec.recovery;
+    const int available = static_cast<int>(plan.hosts.size()) - recovery.spares;
+    const int least = recovery.elastic() ? recovery.least_members : options.nnodes.value_or(1);
+    if (least > available) {
+        reject_input("--nnodes is ", recovery.elastic() ? "at least " : "", least,
+                     recovery.spares > 0 ? cat(" and --spares ", recovery.spares) : "", ", but there ",
+                     plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"), " (",
+                     list_some(names_of(plan.hosts)), "); ask for more, or lower it");
+    }
+    const int members = std::min(options.nnodes.value_or(available), available);
+    plan.hosts.resize(static_cast<std::size_t>(members) + static_cast<std::size_t>(recovery.spares));
+    return members;
+}
+
+}  // namespace
+
+Plan plan_fan_out(const Options& options, const Surroundings& around) {
+    Plan plan{.mode = Plan::Mode::fan_out, .spec = options.spec, .nproc_given = options.nproc_given};
+    const bool listed = !options.hostfile.empty() || !options.hosts.empty();
+    std::optional<Allocation> allocation;
+    if (listed) {
+        choose_listed_hosts(options, plan);
+        if (plan.starter != StarterKind::ssh && plan.starter != StarterKind::local)
+            locate_in_allocation(plan, find_allocation(around));
+    } else if (options.launcher == StarterKind::local) {
+        plan.source = "local";
+        plan.why = "--launcher local was given";
+        plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
+                              static_cast<std::size_t>(options.spec.recovery.spares),
+                          {.name = around.host});
+    } else {
+        allocation = find_allocation(around);
+        if (!allocation)
+            reject_input("--launcher needs hosts; give --hosts or --hostfile, or run it inside a scheduler's job");
+        choose_allocated_hosts(options, around, *allocation, plan);
+        if (plan.starter != StarterKind::ssh && plan.starter != starter_of(*allocation))
+            locate_in_allocation(plan, allocation);
+    }
+    plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
+
+    AgentSpec& spec = plan.spec;
+    spec.members = keep_nnodes(options, plan);
+    spec.shares_output = true;
+    if (spec.job_id.empty()) spec.job_id = random_hex(8);
+    if (plan.starter == StarterKind::srun) spec.slurm_variables = true;
+    for (int node = 0; node < std::ssize(plan.hosts); ++node) {
+        plan.nodes.push_back(
+            {plan.hosts[static_cast<std::size_t>(node)].name, fixed_count(spec_for_node(plan, node).ranks)});
+    }
+    plan.whole_allocation = allocation && allocation->hosts.size() == plan.hosts.size();
+    if (allocation && allocation->own_node)
+        plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
+
+    // A script that already holds its one node's CPUs and GPUs has nothing to start. salloc's shell may not.
+    const bool holds_node = plan.source != "slurm" || lookup(around.environment, "SLURMD_NODENAME");
+    if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
+        spec = spec_for_node(plan, 0);
+        spec.meeting.hosting = Meeting::Hosting::alone;
+        spec.recovery.least_members = 0;
+        plan.mode = Plan::Mode::alone;
+        plan.why += "; its one node is this one";
+    }
+    use_standing_daemon(options, spec);
+    return plan;
+}
+
+AgentSpec spec_for_node(const Plan& plan, int node) {
+    AgentSpec spec = plan.spec;
+    if (node < spec.members) spec.node_rank = node;
+    spec.meeting.hosting = Meeting::Hosting::elsewhere;
+    apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
+    if (plan.starter == StarterKind::local && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
+        spec.gpu_share = {node, static_cast<int>(plan.hosts.size())};
+    }
+    return spec;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,266 @@
+#include <algorithm>
+
+#include "common/failure.hpp"
+#include "common/protocol/greeting.hpp"
+#include "common/os/random.hpp"
+#include "launcher/plan/plan.hpp"
+
+namespace dlaunch {
+namespace {
+
+using enum Meeting::Hosting;
+
+constexpr std::uint16_t default_master_port = 29500;
+
+/// Ports that every task derives alike from the job's id. The first task takes the first that is free, and the
+/// others know it by the id in its greeting. They lie below the range of outgoing connections.
+std::vector<std::uint16_t> ports_for(const std::string& job_id) {
+    constexpr std::uint32_t first_port = 20000;
+    constexpr std::uint32_t span = 7000;
+    constexpr std::uint32_t choices = 6;
+    const std::uint32_t hash = stable_hash(job_id);
+    std::vector<std::uint16_t> ports;
+    ports.reserve(choices);
+    for (std::uint32_t choice = 0; choice < choices; ++choice) {
+        ports.push_back(static_cast<std::uint16_t>(first_port + (hash % span + choice * 1013) % span));
+    }
+    return ports;
+}
+
+class PeerPlanner {
+public:
+    PeerPlanner(const Options& options, const Surroundings& around)
+        : options_{options},
+          around_{around},
+          plan_{.mode = Plan::Mode::peer, .spec = options.spec},
+          spec_{plan_.spec} {}
+
+    Plan plan(const ConsultTasks& consult) {
+        if (!options_.include.empty() || !options_.exclude.empty()) {
+            reject_input(
+                "--include and --exclude choose among hosts that dlaunch starts itself; here, set "
+                "CUDA_VISIBLE_DEVICES");
+        }
+        if (!options_.c10d) spec_.node_rank = options_.node_rank;
+        auto tasks = find_tasks(around_);
+        if (tasks && tasks->source == "mpi" && tasks->size > 1 && consult) consult(*tasks);
+        spec_.shares_output = tasks && tasks->size > 1;
+        if (tasks && is_the_job(*tasks)) {
+            take_from_tasks(*tasks);
+        } else {
+            take_from_flags();
+        }
+        if (spec_.node_rank.value_or(0) >= spec_.members) {
+            reject_input("--node-rank is ", spec_.node_rank.value_or(0), ", but the job has ",
+                         count_of(spec_.members, "node"), " and they count from 0; give the right --nnodes");
+        }
+        if (is_only_agent() && spec_.job_id.empty()) spec_.job_id = random_hex(8);
+        choose_meeting(static_cast<bool>(consult));
+        return std::move(plan_);
+    }
+
+private:
+    [[nodiscard]] bool names_meeting() const {
+        return options_.daemon || options_.rdzv_endpoint || !options_.master_addr.empty();
+    }
+
+    /// Several runs of srun may make up one job, each of which then knows only its own part.
+    [[nodiscard]] bool is_the_job(const TaskGroup& tasks) const {
+        if (tasks.size == 0 && !options_.nnodes) {
+            reject_input("this is a task (", tasks.evidence,
+                         ") whose variables do not give the job's size; add --nnodes");
+        }
+        const int nodes = tasks.crowded ? static_cast<int>(tasks.hosts.size()) : tasks.size;
+        const Recovery& recovery = spec_.recovery;
+        if (tasks.crowded && recovery.expects_losses()) {
+            reject_input(
+                "--spares and --nnodes MIN:MAX need one dlaunch per node, but this is one of several tasks on one (",
+                tasks.evidence, "); start one task per node");
+        }
+        if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
+        if (!tasks.crowded && (names_meeting() || options_.node_rank || options_.nnodes == 1)) return false;
+        // The tasks that are left over are spares.
+        if (!tasks.crowded &&
+            nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)
+            return true;
+        reject_input("--nnodes is ", *options_.nnodes, recovery.spares > 0 ? " beside the spares" : "",
+                     ", but this is one of ", count_of(tasks.size, "task"), " on ", count_of(nodes, "node"), " (",
+                     tasks.evidence, "); leave --nnodes out, or start as many nodes");
+    }
+
+    void take_from_tasks(const TaskGroup& tasks) {
+        plan_.source = tasks.source;
+        plan_.why = cat("this is a task that was started with the others (", tasks.evidence, ')');
+        spec_.members =
+            tasks.size > 0 ? tasks.size : options_.nnodes.value_or(1) * (tasks.crowded ? tasks.tasks_here : 1);
+        const int agents = spec_.members;
+        if (!tasks.crowded && tasks.size > 0) set_spares_aside(agents);
+        if (spec_.job_id.empty()) spec_.job_id = tasks.job_id;
+        spec_.meeting.secret = tasks.secret;
+        spec_.meeting.allocation = tasks.hosts;
+        first_node_at_ =
+            tasks.one_host && tasks.source == "mpi" ? std::vector{Address::loopback().text()} : tasks.first_task_at;
+        from_scheduler_ = true;
+        exchange_error_ = tasks.exchange_error;
+
+        if (tasks.crowded) {
+            refuse_several_ranks(tasks);
+            spec_.task = Task{tasks.rank, tasks.local_rank};
+            spec_.tasks_here = tasks.tasks_here;
+            spec_.node_rank = tasks.node;
+            spec_.ranks = {RankCount::Rule::given, 1};
+        } else if (!spec_.node_rank && tasks.rank < spec_.members) {
+            // With one task on each node, a task's rank is its node's: mpirun and srun can both reorder them.
+            spec_.node_rank = tasks.rank;
+        }
+        const int nodes = tasks.hosts.empty() ? agents / (tasks.crowded ? tasks.tasks_here : 1)
+                                              : static_cast<int>(tasks.hosts.size());
+        list_nodes(std::max(nodes, 1), tasks.hosts, tasks.node ? tasks.node : spec_.node_rank);
+        for (std::size_t node = 0; node < plan_.nodes.size() && tasks.crowded; ++node) {
+            plan_.nodes[node].ranks =
+                node < tasks.tasks_per_node.size() ? tasks.tasks_per_node[node] : tasks.tasks_here;
+        }
+    }
+
+    void set_spares_aside(int agents) {
+        Recovery& recovery = spec_.recovery;
+        if (recovery.spares >= agents)
+            reject_input("--spares is ", recovery.spares, ", which leaves none of the ", count_of(agents, "node"),
+                         " to run the job");
+        spec_.members = std::min(options_.nnodes.value_or(agents), agents - recovery.spares);
+        recovery.spares = agents - spec_.members;
+    }
+
+    [[nodiscard]] bool is_only_agent() const { return spec_.members == 1 && !spec_.recovery.expects_losses(); }
+
+    void refuse_several_ranks(const TaskGroup& tasks) const {
+        if (spec_.ranks.given == 1 && !options_.per_node) return;
+        const bool slurm = tasks.source == "slurm";
+        const std::string count = cat(spec_.ranks.given > 1 ? spec_.ranks.given : 8);
+        reject_input(options_.per_node ? "--per-node" : "--nproc-per-node " + count,
+                     " needs one dlaunch per node, but ", slurm ? "srun" : "mpirun",
+                     " started several on one. Use one of:\n  ",
+                     slurm ? "srun --ntasks-per-node=1" : "mpirun (one task per node)", " dlaunch --nproc-per-node ",
+                     count, " PROGRAM    dlaunch starts the ranks\n  ",
+                     slurm ? "srun --ntasks-per-node=" + count : cat("mpirun (", count, " tasks per node)"),
+                     " dlaunch PROGRAM                       each task is one rank");
+    }
+
+    void take_from_flags() {
+        plan_.source = options_.daemon ? "daemon" : "flags";
+        plan_.why =
+            "--node-rank, --master-addr, --rdzv-endpoint or --daemon with --rdzv-id was given, as a flag or a variable";
+        spec_.members = options_.nnodes.value_or(1);
+        const auto allocation = find_allocation(around_);
+        if (!allocation ||
+            (options_.nnodes && *options_.nnodes + spec_.recovery.spares != std::ssize(allocation->hosts))) {
+            if (!options_.nnodes && options_.node_rank.value_or(0) == 0 &&
+                !lookup(around_.environment, "DLAUNCH_JOB_ID")) {
+                refuse_to_train_alone(around_.environment);
+            }
+            list_nodes(spec_.members, {}, spec_.node_rank);
+            return;
+        }
+        // The allocation gives the size and the first node. It does not say which command runs where.
+        set_spares_aside(static_cast<int>(allocation->hosts.size()));
+        first_node_at_ = {allocation->hosts.front().name};
+        spec_.meeting.allocation = names_of(allocation->hosts);
+        list_nodes(spec_.members + spec_.recovery.spares, spec_.meeting.allocation, allocation->own_node);
+    }
+
+    void list_nodes(int count, const std::vector<std::string>& hosts, std::optional<int> own) {
+        for (int node = 0; node < count; ++node) {
+            const auto index = static_cast<std::size_t>(node);
+            const std::string unlisted = node == own.value_or(0) ? around_.host : "";
+            plan_.nodes.push_back({index < hosts.size() ? hosts[index] : unlisted, fixed_count(spec_.ranks)});
+        }
+    }
+
+    void choose_meeting(bool for_real) {
+        Meeting& meeting = spec_.meeting;
+        spec_.master_name = options_.rdzv_endpoint ? options_.rdzv_endpoint->host : options_.master_addr;
+        if (use_standing_daemon(options_, spec_)) {
+            meeting.secret.clear();
+            if (spec_.job_id.empty())
+                reject_input("--daemon serves many jobs, so this one needs an --rdzv-id, the same on every node");
+        } else if (is_only_agent()) {
+            plan_.mode = Plan::Mode::alone;
+        } else if (options_.rdzv_endpoint) {
+            meet_at_endpoint(*options_.rdzv_endpoint);
+        } else if (from_scheduler_ && options_.master_addr.empty()) {
+            meet_at_first_task(for_real);
+        } else {
+            meet_at_master();
+        }
+        const bool network_chosen = !spec_.network.empty() || !spec_.local_address.empty();
+        spec_.master_named = !options_.daemon && !options_.c10d && !spec_.master_name.empty() && !network_chosen;
+    }
+
+    [[nodiscard]] std::optional<int> own_place() const { return spec_.task ? spec_.task->rank : spec_.node_rank; }
+
+    /// With --store rank0 the port that the user named belongs to the program.
+    [[nodiscard]] std::uint16_t beside(std::uint16_t master_port) const {
+        return static_cast<std::uint16_t>(master_port + (spec_.hosted_store ? 0 : 1));
+    }
+
+    void meet_at_endpoint(const Endpoint& endpoint) {
+        const std::uint16_t port = endpoint.port.value_or(
+            options_.c10d ? default_daemon_port : spec_.master_port.value_or(default_daemon_port));
+        if (port == 0)
+            reject_input("--rdzv-endpoint has port 0, where the other nodes cannot find this one; name a port");
+        // Any peer on that host may come to hold the endpoint's port, so the store cannot count on it.
+        if (spec_.master_port == port) spec_.master_port.reset();
+        spec_.meeting.hosting = !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
+        if (options_.is_host) spec_.meeting.hosting = *options_.is_host ? first_node : elsewhere;
+        spec_.meeting.hosts = {endpoint.host};
+        spec_.meeting.ports = {port};
+        spec_.meeting.at_first_node = !options_.c10d && options_.node_rank;
+    }
+
+    void meet_at_master() {
+        if (spec_.master_name.empty())
+            spec_.master_name = first_node_at_.empty() ? Address::loopback().text() : first_node_at_.front();
+        if (!spec_.hosted_store && !spec_.master_port) spec_.master_port = default_master_port;
+        // Unless that host is known to be the first node, one peer there embeds the daemon whatever its rank.
+        const bool by_rank =
+            own_place() && (options_.node_rank || !from_scheduler_ || is_first_host(spec_.master_name));
+        const bool may_embed = by_rank ? own_place() == 0 : !spec_.task || spec_.task->local_rank.value_or(0) == 0;
+        const Meeting::Hosting embedding = by_rank ? first_node : if_local;
+        spec_.meeting.hosting = may_embed ? embedding : elsewhere;
+        spec_.meeting.hosts = {spec_.master_name};
+        spec_.meeting.ports = {beside(spec_.master_port.value_or(default_master_port))};
+        spec_.meeting.at_first_node = by_rank;
+    }
+
+    [[nodiscard]] bool is_first_host(const std::string& name) const {
+        return !first_node_at_.empty() && is_same_host(name, first_node_at_.front());
+    }
+
+    void meet_at_first_task(bool for_real) {
+        if (first_node_at_.empty() && for_real) {
+            reject_input("the task on ", around_.host, " cannot tell where the first one is",
+                         exchange_error_.empty() ? "" : cat(" (", exchange_error_, ')'),
+                         "; add --master-addr HOST, or run dlaunch once, outside the command that starts tasks");
+        }
+        spec_.meeting.hosting = own_place() == 0 ? here : elsewhere;
+        spec_.meeting.hosts = first_node_at_;
+        spec_.meeting.ports = spec_.master_port ? std::vector{beside(*spec_.master_port)} : ports_for(spec_.job_id);
+        spec_.meeting.at_first_node = true;
+    }
+
+    const Options& options_;
+    const Surroundings& around_;
+    Plan plan_;
+    AgentSpec& spec_;
+    std::vector<std::string> first_node_at_;
+    std::string exchange_error_;
+    bool from_scheduler_ = false;
+};
+
+}  // namespace
+
+Plan plan_peer(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
+    return PeerPlanner{options, around}.plan(consult);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,67 @@
+#include "launcher/schedulers/discovery.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "common/failure.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "launcher/hosts/hostfile.hpp"
+#include "launcher/hosts/text_file.hpp"
+
+namespace dlaunch {
+
+std::optional<Allocation> find_allocation(const Surroundings& around) {
+    // Slurm comes first because its PBS emulation sets PBS variables too.
+    for (const auto find : {slurm_allocation, pbs_allocation, lsf_allocation, sge_allocation}) {
+        if (auto allocation = find(around)) return allocation;
+    }
+    return std::nullopt;
+}
+
+std::optional<TaskGroup> find_tasks(const Surroundings& around) {
+    // mpirun starts its own daemons as the scheduler's tasks, and its ranks inherit their variables.
+    for (const auto find : {mpi_tasks, slurm_tasks, pbs_tasks}) {
+        if (auto tasks = find(around)) return tasks;
+    }
+    return std::nullopt;
+}
+
+std::string scheduler_job(const Environment& environment) {
+    for (const char* variable : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
+        if (const auto id = lookup(environment, variable)) return *id;
+    }
+    return lookup(environment, "SGE_ROOT") ? lookup(environment, "JOB_ID").value_or("") : "";
+}
+
+Allocation allocation_of(std::string scheduler, std::string evidence, const std::vector<std::string>& names,
+                         const std::string& own_host) {
+    Allocation allocation{std::move(scheduler), std::move(evidence)};
+    std::set<std::string> seen;
+    for (std::size_t index = 0; index < names.size(); ++index) {
+        if (!seen.insert(lower_case(names[index])).second) continue;
+        check_host_name(names[index], allocation.evidence);
+        check_host_count(allocation.hosts.size() + 1, allocation.evidence);
+        allocation.hosts.push_back({.name = names[index], .scheduler_index = static_cast<int>(index)});
+    }
+    if (allocation.hosts.empty())
+        reject_input(allocation.evidence, " names no host; use --hosts, or --standalone for this node alone");
+
+    auto own = std::ranges::find(allocation.hosts, own_host, &Host::name);
+    if (own == allocation.hosts.end()) {
+        own =
+            std::ranges::find_if(allocation.hosts, [&](const Host& host) { return is_same_host(host.name, own_host); });
+    }
+    if (own != allocation.hosts.end()) allocation.own_node = static_cast<int>(own - allocation.hosts.begin());
+    return allocation;
+}
+
+std::vector<std::string> read_first_column(const std::string& path, std::string_view variable) {
+    std::vector<std::string> names;
+    for (const std::string& line : read_lines(path, variable)) {
+        if (std::vector<std::string> columns = words(line); !columns.empty())
+            names.push_back(std::move(columns.front()));
+    }
+    return names;
+}
+
+}  // namespace dlaunch

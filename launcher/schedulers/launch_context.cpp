@@ -1,0 +1,36 @@
+#include <unistd.h>
+
+#include "agent/diagnosis/process_status.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/text.hpp"
+#include "launcher/schedulers/discovery.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Slurm's step daemon calls itself "slurmstepd: [22.batch]".
+std::string step_of(pid_t step_daemon) {
+    const std::string title = read_file(cat("/proc/", step_daemon, "/cmdline")).value_or("");
+    const std::size_t dot = title.find('.', title.find('['));
+    const std::size_t end = title.find_first_of("] +", dot);
+    return end == std::string::npos ? "" : title.substr(dot + 1, end - dot - 1);
+}
+
+}  // namespace
+
+Surroundings look_around() {
+    Surroundings around{current_environment(), this_host()};
+    if (!lookup(around.environment, "SLURM_STEP_ID")) return around;
+
+    around.parent_is_slurm = is_slurm_step_daemon(::getppid());
+    around.has_terminal = has_controlling_terminal();
+    for (pid_t ancestor = ::getppid(); ancestor > 1; ancestor = parent_of(ancestor)) {
+        if (!is_slurm_step_daemon(ancestor)) continue;
+        around.slurm_step = step_of(ancestor);
+        break;
+    }
+    return around;
+}
+
+}  // namespace dlaunch

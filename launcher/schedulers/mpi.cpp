@@ -1,0 +1,53 @@
+#include <array>
+
+#include "common/failure.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "launcher/schedulers/discovery.hpp"
+
+namespace dlaunch {
+namespace {
+
+struct Dialect {
+    const char* rank;
+    const char* size;
+    const char* local_rank;
+    const char* local_size;
+};
+
+// The local rank tells Hydra from `srun --mpi=pmi2`, which sets PMI_RANK too.
+constexpr std::array<Dialect, 4> dialects{{
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"PMI_ID", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
+}};
+
+}  // namespace
+
+std::optional<TaskGroup> mpi_tasks(const Surroundings& around) {
+    const Environment& environment = around.environment;
+    for (const Dialect& dialect : dialects) {
+        const auto rank = lookup_number(environment, dialect.rank, most_members - 1);
+        const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);
+        if (!rank || !local_rank) continue;
+
+        TaskGroup tasks{
+            .source = "mpi", .evidence = cat(dialect.rank, '=', *rank), .rank = *rank, .local_rank = local_rank};
+        const int local_size =
+            lookup_number(environment, dialect.local_size, most_ranks_per_member).value_or(*local_rank + 1);
+        tasks.size = lookup_number(environment, dialect.size, most_members).value_or(0);
+        if (tasks.size > 0 && tasks.rank >= tasks.size)
+            reject_input(dialect.rank, " is not below ", dialect.size, "; unset both, or use --standalone");
+        tasks.tasks_here = local_size;
+        tasks.crowded = local_size > 1;
+        tasks.one_host = local_size == tasks.size;
+        if (const auto space = lookup(environment, "PMIX_NAMESPACE")) tasks.job_id = "mpi-" + *space;
+        if (const auto application = lookup(environment, "PALS_APID")) tasks.job_id = "mpi-" + *application;
+        // Scripts for plain mpirun already export this.
+        if (const auto master = lookup(environment, "MASTER_ADDR")) tasks.first_task_at = {*master};
+        return tasks;
+    }
+    return std::nullopt;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,64 @@
+#include "common/os/descriptor.hpp"
+#include "common/os/exec.hpp"
+#include "common/failure.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "launcher/schedulers/discovery.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// A script's number is 1. A task's is eight hex digits in OpenPBS, and a larger number in Torque.
+bool is_task_of_pbsdsh(const Environment& environment) {
+    return lookup(environment, "PBS_JOBID") && lookup(environment, "PBS_TASKNUM").value_or("1") != "1";
+}
+
+/// OpenPBS does not tell the tasks on the first host where the nodefile is, though it is there.
+std::optional<std::string> find_spooled_nodefile(const Environment& environment) {
+    constexpr std::string_view key = "PBS_HOME=";
+    std::string home = "/var/spool/pbs";
+    const std::string settings = read_file(lookup(environment, "PBS_CONF_FILE").value_or("/etc/pbs.conf")).value_or("");
+    for (const std::string& line : split(settings, '\n')) {
+        if (line.starts_with(key)) home = trim(std::string_view{line}.substr(key.size()));
+    }
+    const std::string path = cat(home, "/aux/", lookup(environment, "PBS_JOBID").value_or(""));
+    return is_regular_file(path) ? std::optional{path} : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Allocation> pbs_allocation(const Surroundings& around) {
+    auto path = lookup(around.environment, "PBS_NODEFILE");
+    if (!path && is_task_of_pbsdsh(around.environment)) path = find_spooled_nodefile(around.environment);
+    if (!path) return std::nullopt;
+
+    Allocation allocation = allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), around.host);
+    // The number is only a fallback: it also counts hosts with no CPUs, which the file leaves out.
+    const auto number = lookup_number(around.environment, "PBS_NODENUM");
+    if (!allocation.own_node && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
+    return allocation;
+}
+
+std::optional<TaskGroup> pbs_tasks(const Surroundings& around) {
+    const Environment& environment = around.environment;
+    if (!is_task_of_pbsdsh(environment)) return std::nullopt;
+
+    // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
+    TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", printable(environment.at("PBS_TASKNUM")))};
+    tasks.job_id = cat("pbs-", environment.at("PBS_JOBID"));
+    tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
+    if (const auto allocation = pbs_allocation(around)) {
+        tasks.hosts = names_of(allocation->hosts);
+        tasks.size = static_cast<int>(tasks.hosts.size());
+        if (!allocation->own_node)
+            reject_input(around.host, " is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh");
+        tasks.node = allocation->own_node;
+        tasks.first_task_at = {tasks.hosts.front()};
+    } else {
+        tasks.size = lookup_number(environment, "PBS_NUM_NODES", most_members).value_or(0);  // Torque.
+    }
+    tasks.rank = *tasks.node;
+    tasks.one_host = tasks.size == 1;
+    return tasks;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "common/os/environment.hpp"
+
+namespace dlaunch {
+
+/// The small key-value service that mpirun offers its tasks. Every method may throw a Failure.
+class ProcessManager {
+public:
+    ProcessManager() = default;
+    virtual ~ProcessManager() = default;
+    ProcessManager(const ProcessManager&) = delete;
+    ProcessManager& operator=(const ProcessManager&) = delete;
+
+    /// Values are a few hundred bytes at most, without blanks or equals signs.
+    virtual void put(const std::string& key, const std::string& value) = 0;
+    /// Returns when every task has called it; what they had put can then be read.
+    virtual void fence() = 0;
+    [[nodiscard]] virtual std::string get(int rank, const std::string& key) = 0;
+};
+
+/// MPICH's and Intel MPI's, over an inherited descriptor. The session stays open for the rank's MPI_Init.
+[[nodiscard]] std::unique_ptr<ProcessManager> connect_pmi(int descriptor, int rank);
+/// Hydra takes a task that has spoken PMI and exits without this for a crash.
+void finalize_pmi(int descriptor);
+
+/// Open MPI's, through the site's libpmix. Null if there is none. It starts threads.
+[[nodiscard]] std::unique_ptr<ProcessManager> connect_pmix(const Environment& environment);
+
+}  // namespace dlaunch

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <numeric>
+
+#include "common/net/address.hpp"
+#include "common/failure.hpp"
+#include "common/protocol/job_messages.hpp"
+#include "launcher/schedulers/discovery.hpp"
+#include "launcher/hosts/host_range.hpp"
+#include "launcher/hosts/hostfile.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// "2(x3),1" is 2, 2, 2, 1.
+std::vector<int> expand_counts(const std::string& text, std::string_view variable) {
+    std::vector<int> counts;
+    for (const std::string& item : split(text, ',')) {
+        const std::size_t repeat_at = item.ends_with(')') ? item.find("(x") : std::string::npos;
+        const auto count = parse_integer(item.substr(0, repeat_at));
+        const auto repeats =
+            repeat_at == std::string::npos ? 1 : parse_integer(item.substr(repeat_at + 2, item.size() - repeat_at - 3));
+        if (!count || !repeats || *count < 1 || *count > most_ranks_per_member || *repeats < 1 ||
+            *repeats > most_members - std::ssize(counts)) {
+            reject_input(variable, " should look like 8(x2),4 but is ", quote(text), "; unset it, or use --standalone");
+        }
+        counts.insert(counts.end(), static_cast<std::size_t>(*repeats), static_cast<int>(*count));
+    }
+    return counts;
+}
+
+/// Batch scripts and interactive shells have most of a task's variables too, some left over from other steps.
+bool is_task_of_srun(const Surroundings& around) {
+    const Environment& environment = around.environment;
+    const auto value = [&](const char* name) { return lookup(environment, name); };
+    constexpr std::int64_t first_special_step = 0xfffffff0;
+    const auto step = parse_integer(value("SLURM_STEP_ID").value_or(""));
+    if (!step || *step < 0 || *step >= first_special_step || !value("SLURM_STEP_NODELIST") || !value("SLURM_PROCID"))
+        return false;
+    if (!around.slurm_step.empty() && !parse_integer(around.slurm_step)) return false;
+
+    // Under `srun --pty bash` only the first task has a user to type the command. A later srun inherits the port.
+    const bool in_shell = !around.parent_is_slurm && (around.has_terminal || value("SLURM_STEP_NUM_TASKS") == "1");
+    if (value("SLURM_PTY_PORT") && value("SLURM_PROCID") == "0" && in_shell) return false;
+    if (!around.slurm_step.empty()) return true;
+
+    // With no step daemon in sight, as in a container, stale values show by disagreeing with the job's own.
+    const auto agree = [&](const char* a, const char* b) { return !value(a) || !value(b) || value(a) == value(b); };
+    const std::vector<std::string> hosts =
+        expand_hosts(value("SLURM_STEP_NODELIST").value_or(""), "SLURM_STEP_NODELIST");
+    const auto node = static_cast<std::size_t>(lookup_number(environment, "SLURM_NODEID").value_or(0));
+    return node < hosts.size() && value("SLURMD_NODENAME").value_or(hosts[node]) == hosts[node] &&
+           agree("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") && agree("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE");
+}
+
+}  // namespace
+
+std::optional<Allocation> slurm_allocation(const Surroundings& around) {
+    const Environment& environment = around.environment;
+    const std::string variable = lookup(environment, "SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
+    if (!lookup(environment, variable)) return std::nullopt;
+
+    std::vector<std::string> names;
+    std::vector<int> components;
+    for (int component = 0;; ++component) {
+        const bool heterogeneous = component < lookup_number(environment, "SLURM_HET_SIZE").value_or(0);
+        const std::string source = heterogeneous ? cat("SLURM_JOB_NODELIST_HET_GROUP_", component) : variable;
+        const auto list = lookup(environment, source);
+        if (!list || (!heterogeneous && component > 0)) break;
+        for (std::string& name : expand_hosts(*list, source)) names.push_back(std::move(name));
+        check_host_count(names.size(), source);
+        components.resize(names.size(), component);
+    }
+    Allocation allocation =
+        allocation_of("slurm", variable, names, lookup(environment, "SLURMD_NODENAME").value_or(around.host));
+    for (Host& host : allocation.hosts)
+        host.scheduler_index = components[static_cast<std::size_t>(host.scheduler_index)];
+    return allocation;
+}
+
+std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
+    if (!is_task_of_srun(around)) return std::nullopt;
+    const Environment& environment = around.environment;
+    const auto text = [&](const char* name, const char* otherwise = "") {
+        return lookup(environment, name).value_or(otherwise);
+    };
+
+    TaskGroup tasks{.source = "slurm", .evidence = cat("SLURM_STEP_ID=", printable(text("SLURM_STEP_ID")))};
+    // A requeued job keeps its id and numbers its steps from 0 again.
+    tasks.job_id =
+        cat("slurm-", text("SLURM_JOB_ID"), '.', text("SLURM_STEP_ID"), '.', text("SLURM_RESTART_COUNT", "0"));
+    tasks.rank = lookup_number(environment, "SLURM_PROCID").value_or(0);
+    tasks.local_rank = lookup_number(environment, "SLURM_LOCALID", most_ranks_per_member - 1);
+    tasks.node = lookup_number(environment, "SLURM_NODEID").value_or(0);
+    tasks.hosts = expand_hosts(text("SLURM_STEP_NODELIST"), "SLURM_STEP_NODELIST");
+    const char* counts =
+        lookup(environment, "SLURM_STEP_TASKS_PER_NODE") ? "SLURM_STEP_TASKS_PER_NODE" : "SLURM_TASKS_PER_NODE";
+    tasks.tasks_per_node = expand_counts(text(counts), counts);
+    tasks.size = std::accumulate(tasks.tasks_per_node.begin(), tasks.tasks_per_node.end(), 0);
+    if (tasks.tasks_per_node.size() != tasks.hosts.size() || tasks.rank >= tasks.size ||
+        *tasks.node >= std::ssize(tasks.hosts)) {
+        reject_input("SLURM_STEP_NODELIST, ", counts, ", SLURM_NODEID and SLURM_PROCID disagree on ", around.host,
+                     "; do not change them in the script, or use --standalone");
+    }
+    tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];
+    tasks.crowded = tasks.size > std::ssize(tasks.hosts);
+    tasks.one_host = tasks.hosts.size() == 1;
+
+    // srun usually runs on the first node, and its address needs no name service.
+    tasks.first_task_at = {tasks.hosts.front()};
+    const auto srun_address = Address::parse(text("SLURM_LAUNCH_NODE_IPADDR"));
+    if (srun_address && !srun_address->is_loopback()) tasks.first_task_at.push_back(srun_address->text());
+    return tasks;
+}
+
+}  // namespace dlaunch

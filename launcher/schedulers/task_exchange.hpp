@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/os/helper_process.hpp"
+#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/process_manager.hpp"
+
+namespace dlaunch {
+
+/// mpirun's variables say neither where the first task is nor whether some other node has several, so the
+/// tasks tell each other through mpirun itself. They agree on a job id and a key on the way.
+class TaskExchange {
+public:
+    /// `environment` is the one that ranks will inherit, and may have to be amended.
+    TaskExchange(Environment& environment, Duration timeout) : environment_{environment}, timeout_{timeout} {}
+    /// Takes leave of mpirun, so keep this object until the ranks have ended.
+    ~TaskExchange();
+    TaskExchange(const TaskExchange&) = delete;
+    TaskExchange& operator=(const TaskExchange&) = delete;
+
+    /// Leaves the group as it is if mpirun offers no such service. Throws a Failure if it breaks down.
+    void consult(TaskGroup& tasks);
+
+private:
+    [[nodiscard]] std::string converse(const TaskGroup& tasks);
+    [[nodiscard]] std::string await_answer(HelperProcess& helper, const TaskGroup& tasks) const;
+
+    Environment& environment_;
+    Duration timeout_;
+    std::optional<int> pmi_descriptor_;
+    std::unique_ptr<ProcessManager> manager_;  ///< Set only within the helper.
+    std::optional<HelperProcess> helper_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,91 @@
+#include "rendezvousd/diagnosis/blame.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "common/protocol/verdicts.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t most_groups_shown = 16;
+
+/// Messages often hold a rank, a pid or an address, and are no less alike for it.
+std::string signature_of(const RankFailed& failure) {
+    std::string exception = failure.evidence.exception.substr(0, 200);
+    std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return cat(failure.exit_code, ' ', failure.signal, ' ', exception);
+}
+
+}  // namespace
+
+void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now) {
+    Cause cause{Weight::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
+    if (failure.lost_peer) {
+        cause.weight = Weight::echo;
+        ++lost_peer_;
+    } else if (failure.doubtful) {
+        cause.weight = Weight::doubtful;
+        ++stopped_;
+    } else {
+        cause.signature = signature_of(failure);
+        const std::string& exception = failure.evidence.exception;
+        const std::string how =
+            cat(describe_end(failure.exit_code, failure.signal), exception.empty() ? "" : ": ", printable(exception));
+        groups_.try_emplace(cause.signature, Group{how}).first->second.ranks.push_back(failure.rank);
+    }
+    consider(std::move(cause));
+}
+
+void Blame::ranks_stopped(int count) { stopped_ += std::clamp(count, 0, most_ranks_per_member); }
+
+void Blame::other_cause(const Verdict& verdict, TimePoint now) { consider({Weight::certain, now, verdict}); }
+
+void Blame::consider(Cause cause) {
+    if (!cause_ || std::pair{cause.weight, cause.onset} < std::pair{cause_->weight, cause_->onset})
+        cause_ = std::move(cause);
+}
+
+Verdict Blame::verdict() const {
+    if (!cause_ || (stop_ && cause_->weight != Weight::certain)) return stop_.value_or(Verdict{});
+
+    Verdict verdict = cause_->verdict;
+    verdict.account.failed = other_failures(*cause_);
+    verdict.account.lost_peer = lost_peer_ - (cause_->weight == Weight::echo ? 1 : 0);
+    verdict.account.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
+    if (cause_->weight == Weight::echo) verdict.account.left_early = first_finished_;
+    // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
+    if (stop_) return {stop_->exit_code, cat(stop_->reason, "; also, ", verdict.reason), verdict.account};
+    return verdict;
+}
+
+std::vector<RankGroup> Blame::other_failures(const Cause& cause) const {
+    std::vector<RankGroup> others;
+    for (const auto& [signature, group] : groups_) {
+        std::vector<int> ranks = group.ranks;
+        if (const auto& culprit = cause.verdict.account.culprit) std::erase(ranks, culprit->rank);
+        std::ranges::sort(ranks);
+        if (!ranks.empty())
+            others.push_back(
+                {number_ranges(ranks), static_cast<int>(ranks.size()), group.how, signature == cause.signature});
+    }
+    std::ranges::sort(others, std::greater{},
+                      [](const RankGroup& group) { return std::tie(group.like_culprit, group.count, group.ranks); });
+    others.resize(std::min(others.size(), most_groups_shown));
+    return others;
+}
+
+std::string Blame::signature() const {
+    if (!cause_) return {};
+    const auto& culprit = cause_->verdict.account.culprit;
+    const bool from_outside = culprit && (culprit->signal == SIGKILL || culprit->signal == SIGTERM);
+    return from_outside ? "" : cause_->signature;
+}
+
+std::vector<int> Blame::ranks_alike() const {
+    const auto group = groups_.find(signature());
+    return group == groups_.end() ? std::vector<int>{} : group->second.ranks;
+}
+
+}  // namespace dlaunch

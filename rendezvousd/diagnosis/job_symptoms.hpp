@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "common/protocol/job_messages.hpp"
+
+namespace dlaunch {
+
+/// The latest Symptoms of the members whose ranks still run, and what they add up to.
+class SymptomBoard {
+public:
+    enum class Trouble { hang, waits, silence };
+
+    void record(int member, bool is_first, const Symptoms& symptoms);
+    void ranks_ended(int member);
+
+    [[nodiscard]] bool hung(std::size_t running_members) const;
+    [[nodiscard]] std::optional<int> stopped_beating() const;
+    /// What should be looked into now, if anything.
+    [[nodiscard]] std::optional<Trouble> trouble(std::size_t running_members) const;
+    /// Silence is explained once in an attempt. So is each wait in the store, up to a few: the first may be harmless.
+    void explained(Trouble trouble);
+
+private:
+    std::set<int> silent_;
+    std::set<int> hung_;
+    /// Rank by member.
+    std::map<int, int> stopped_beating_;
+    Symptoms of_first_;
+    bool waits_explained_ = false;
+    int waits_to_explain_ = 3;
+    bool silence_explained_ = false;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,97 @@
+#include "rendezvousd/diagnosis/stack_groups.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.hpp"
+#include "common/protocol/verdicts.hpp"
+
+namespace dlaunch {
+namespace {
+
+using Life = RankState::Life;
+
+/// Empty for a rank whose stack says enough.
+std::string condition(const RankState& rank) {
+    if (rank.life == Life::exited)
+        return rank.exit_code == 0 && rank.signal == 0 ? "exited 0" : describe_end(rank.exit_code, rank.signal);
+    if (rank.life == Life::unknown) return "did not answer";
+    return rank.stack.empty() ? "did not start yet" : "";
+}
+
+std::string summarize(const StackGroup& group) {
+    const std::string who =
+        group.ranks.size() <= 3 ? name_ranks(group.ranks) : count_of(std::ssize(group.ranks), "rank");
+    const std::string& top = group.frames.front();
+    if (!group.has_stack) return cat(who, ' ', top);
+    return cat(who, group.example.life == Life::stopped ? " stopped" : "", " in ",
+               top.starts_with('<') ? top : top.substr(0, top.find(" (")));
+}
+
+/// Libraries fill the top of a stack, and the program's own frames are at the bottom.
+std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t most) {
+    if (frames.size() <= most) return frames;
+    const auto outer = static_cast<std::ptrdiff_t>(most / 2);
+    const auto inner = static_cast<std::ptrdiff_t>(most) - outer - 1;
+    const std::string gap = cat("... ", frames.size() - most + 1, " more");
+    *frames.erase(frames.begin() + inner, frames.end() - outer - 1) = gap;
+    return frames;
+}
+
+}  // namespace
+
+std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks) {
+    std::map<std::pair<bool, std::string>, StackGroup> by_stack;
+    for (const RankState& rank : ranks) {
+        const std::string why_none = condition(rank);
+        const std::string& text = why_none.empty() ? rank.stack : why_none;
+        StackGroup& group = by_stack[{rank.life == Life::stopped, text}];
+        if (group.ranks.empty()) {
+            for (const std::string& frame : split(text, '\n')) group.frames.push_back(printable(frame));
+            group.has_stack = why_none.empty();
+            group.example = rank;
+        }
+        group.ranks.push_back(rank.rank);
+    }
+    std::vector<StackGroup> groups;
+    groups.reserve(by_stack.size());
+    for (auto& [key, group] : by_stack) groups.push_back(std::move(group));
+    std::ranges::sort(groups, {},
+                      [](const StackGroup& group) { return std::pair{group.ranks.size(), group.ranks.front()}; });
+    return groups;
+}
+
+std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t most_groups, std::size_t most_frames) {
+    std::vector<StackGroup> groups = group_stacks(ranks);
+    const std::size_t left_out = groups.size() - std::min(groups.size(), most_groups);
+    // The odd ones and the crowd say the most.
+    if (left_out > 0) groups.erase(groups.end() - 1 - static_cast<std::ptrdiff_t>(left_out), groups.end() - 1);
+
+    std::vector<std::string> summaries;
+    std::string details;
+    for (const StackGroup& group : groups) {
+        summaries.push_back(summarize(group));
+        const std::string who = group.ranks.size() == 1 ? identify(group.example) : name_ranks(group.ranks);
+        details += cat('\n', who, group.has_stack ? ":" : " " + group.frames.front());
+        if (group.has_stack) details += "\n    " + join(abridge(group.frames, most_frames), "\n    ");
+    }
+    if (left_out > 0) summaries.push_back(count_of(static_cast<std::int64_t>(left_out), "other stack"));
+    const std::string advice = stack_advice(ranks);
+    return cat(list_some(summaries, 6, "; "), details, advice.empty() ? "" : "\n", advice);
+}
+
+std::string identify(const RankState& rank) {
+    return cat("rank ", rank.rank, " (", printable(rank.host), rank.pid > 0 ? cat(", pid ", rank.pid) : "", ')');
+}
+
+std::string whereabouts(const RankState& rank) {
+    if (std::string text = condition(rank); !text.empty()) return text;
+    return cat(rank.life == Life::stopped ? "is stopped in " : "is in ", printable(split(rank.stack, '\n').front()));
+}
+
+std::string stack_advice(const std::vector<RankState>& ranks) {
+    const auto found = std::ranges::find_if(ranks, [](const RankState& rank) { return !rank.stack_advice.empty(); });
+    return found == ranks.end() ? "" : printable(found->stack_advice, 300);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/protocol/rank_status.hpp"
+
+namespace dlaunch {
+
+/// Ranks with equal stacks.
+struct StackGroup {
+    std::vector<int> ranks;
+    /// Printable, the innermost first. For ranks that have no stack, one line that says why.
+    std::vector<std::string> frames;
+    bool has_stack = true;
+    /// The lowest of them.
+    RankState example;
+};
+
+/// The smallest group comes first, since that is where the trouble usually is.
+[[nodiscard]] std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks);
+
+/// A line such as "rank 9 in read; 15 ranks in all_reduce", then each group's stack, then what to install.
+[[nodiscard]] std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t most_groups,
+                                          std::size_t most_frames);
+
+/// "rank 9 (node02, pid 4711)".
+[[nodiscard]] std::string identify(const RankState& rank);
+/// "exited 0", or its innermost frame: "is in load_index (data.py:88)".
+[[nodiscard]] std::string whereabouts(const RankState& rank);
+/// What would get better stacks, or nothing.
+[[nodiscard]] std::string stack_advice(const std::vector<RankState>& ranks);
+
+}  // namespace dlaunch

@@ -1,0 +1,155 @@
+#include "rendezvousd/diagnosis/stall.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.hpp"
+#include "rendezvousd/diagnosis/stack_groups.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t most_lines = 4;
+constexpr std::size_t most_frames = 6;
+
+/// The ranks, by how they stand to the store.
+struct Standing {
+    explicit Standing(const RankNews& news) {
+        std::map<std::string_view, const StoreWait*> by_socket;
+        for (const StoreWait& wait : news.waits) by_socket.emplace(wait.socket, &wait);
+        for (const RankState& rank : news.ranks) {
+            const auto socket =
+                std::ranges::find_if(rank.store_sockets, [&](auto& own) { return by_socket.contains(own); });
+            if (socket != rank.store_sockets.end()) {
+                waiting.push_back(rank.rank);
+                by_key[by_socket.at(*socket)->key].push_back(rank.rank);
+            } else {
+                (rank.store_sockets.empty() ? absent : connected).push_back(rank);
+            }
+        }
+    }
+
+    std::vector<int> waiting;
+    std::map<std::string, std::vector<int>> by_key;
+    std::vector<RankState> connected;
+    std::vector<RankState> absent;
+};
+
+std::vector<int> numbers_of(const std::vector<RankState>& ranks) {
+    std::vector<int> numbers(ranks.size());
+    std::ranges::transform(ranks, numbers.begin(), &RankState::rank);
+    return numbers;
+}
+
+std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
+    return cat(name_ranks(ranks), ' ', ranks.size() == 1 ? one : several);
+}
+
+/// A line for each few ranks that are at one place. The verbs say how they stand to the store.
+std::string locate(const std::vector<RankState>& ranks, std::string_view one, std::string_view several) {
+    std::vector<StackGroup> groups = group_stacks(ranks);
+    groups.resize(std::min(groups.size(), most_lines));
+    std::string text;
+    for (const StackGroup& group : groups) {
+        const RankState& first = group.example;
+        const bool alone = group.ranks.size() == 1;
+        const std::string who = alone ? identify(first) : name_ranks(group.ranks);
+        if (first.life == RankState::Life::exited) {
+            text += cat('\n', who, ' ', whereabouts(first), contains(one, "never") ? " without joining" : "");
+        } else if (!group.has_stack) {
+            text += cat('\n', who, ' ', whereabouts(first));
+        } else {
+            text += cat('\n', who, ' ', alone ? one : several, "; ", alone ? "it" : identify(first), ' ',
+                        whereabouts(first));
+        }
+    }
+    const std::string advice = stack_advice(ranks);
+    return advice.empty() ? text : cat(text, '\n', advice);
+}
+
+std::string locate_absent(const Standing& standing, const RankNews& news) {
+    // Only an open connection can be traced to its rank.
+    if (news.departed_clients > 0) return locate(standing.absent, "is not connected", "are not connected");
+    return locate(standing.absent, "has never connected", "have never connected");
+}
+
+/// How many members a wait is for, at least. Gloo's keys end in the rank that is to set them.
+std::int64_t members_implied(const StoreWait& wait) {
+    if (wait.members > 0 || !contains(wait.key, "/cpu/")) return wait.members;
+    return std::min<std::int64_t>(parse_integer(wait.key.substr(wait.key.rfind('/') + 1)).value_or(-1), INT32_MAX) + 1;
+}
+
+std::string list_keys(const Standing& standing) {
+    std::string text;
+    std::size_t lines = 0;
+    for (const auto& [key, ranks] : standing.by_key) {
+        if (++lines > most_lines)
+            return cat(text, "\nthe others wait for ", standing.by_key.size() - most_lines, " more keys");
+        text += cat('\n', subject(ranks, "waits", "wait"), " for ", quote(key));
+    }
+    return text;
+}
+
+}  // namespace
+
+std::string explain_waits(const RankNews& news, Duration waited) {
+    if (news.waits.empty()) return {};
+    const Standing standing{news};
+    const std::string start = cat("stalled for ", describe(waited), ": ");
+    // Address translation between the nodes, or a client from outside the job, hides whose a connection is.
+    const std::string waiters = standing.waiting.empty() ? cat(count_of(std::ssize(news.waits), "client"),
+                                                               news.waits.size() == 1 ? " is" : " are")
+                                                         : subject(standing.waiting, "is", "are");
+    const std::string head = cat(start, waiters, " waiting in the store for ");
+
+    const StoreWait& widest = *std::ranges::max_element(news.waits, {}, members_implied);
+    if (members_implied(widest) > std::ssize(news.ranks)) {
+        return cat(head, "more ranks than the ", news.ranks.size(), " that were launched (", quote(widest.key),
+                   " needs at least ", members_implied(widest),
+                   ")\nhave the program take its size from WORLD_SIZE, or raise --nnodes or --nproc-per-node");
+    }
+    if (!standing.absent.empty())
+        return cat(head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
+    const std::string busy =
+        locate(standing.connected, "is connected but not waiting", "are connected but not waiting");
+    const std::string stacks = busy.empty() ? '\n' + describe_stacks(news.ranks, most_lines, most_frames) : busy;
+    // PyTorch puts a group's name before each of its keys.
+    const auto group_of = [](const std::string& key) { return key.substr(0, key.rfind('/')); };
+    if (std::ranges::any_of(standing.by_key, [&](const auto& entry) {
+            return group_of(entry.first) != group_of(standing.by_key.begin()->first);
+        }))
+        return cat(head, "different keys; every rank must create the same groups, in the same order",
+                   list_keys(standing), stacks);
+    if (busy.empty() || standing.waiting.empty())
+        return cat(head, quote(widest.key), ", which no rank has set; do two claim one number?", stacks);
+    return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
+}
+
+std::string explain_silence(const RankNews& news, Duration waited, bool hosted_store) {
+    const Standing standing{news};
+    const std::string start = cat("no output for ", describe(waited));
+    const std::string stacks = describe_stacks(news.ranks, most_lines, most_frames);
+    if (!hosted_store) return cat(start, ": ", stacks);
+    if (standing.absent.empty()) return {};
+
+    // NCCL's ranks wait for each other outside the store.
+    if (standing.absent.size() < news.ranks.size()) {
+        std::vector<int> present = numbers_of(standing.connected);
+        present.insert(present.end(), standing.waiting.begin(), standing.waiting.end());
+        std::ranges::sort(present);
+        return cat(start, ": ", subject(present, "has", "have"), " come to the store, but not ",
+                   name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
+    }
+
+    // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
+    // address.
+    const bool may_dial_elsewhere = std::ranges::any_of(news.ranks, [](const RankState& rank) {
+        return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
+    });
+    return cat(start, ", and no rank is connected to the store at MASTER_ADDR: ", stacks,
+               may_dial_elsewhere ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
+                                    "serve it; for an older PyTorch to do that, add --store rank0"
+                                  : "");
+}
+
+}  // namespace dlaunch

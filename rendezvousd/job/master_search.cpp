@@ -1,0 +1,83 @@
+#include "rendezvousd/job/master_search.hpp"
+
+#include <algorithm>
+
+namespace dlaunch {
+namespace {
+
+constexpr std::size_t most_candidates = 64;
+
+}  // namespace
+
+MasterSearch::MasterSearch(const std::vector<const Member*>& members) : master_host_{members.front()->join.host} {
+    const Member& master = *members.front();
+    const bool beside_daemon = master.route.within_host();
+    const bool one_host =
+        std::ranges::all_of(members, [&](const Member* other) { return master.shares_host_with(*other); });
+
+    if (master.join.master_named && beside_daemon && members.size() > 1) {
+        consider(std::string{address_as_given});
+    } else if (members.size() == 1 || (one_host && !master.join.addresses_fixed)) {
+        loopback_only_ = true;
+        return;
+    }
+
+    // Addresses that have carried a connection come before those that merely exist.
+    if (!master.join.addresses_fixed) {
+        if (!beside_daemon) consider(master.route.peer.address.text());
+        for (const Member* other : members) {
+            if (!beside_daemon || other->route.within_host()) continue;
+            seen_at_ = other->route.local.address.text();
+            consider(seen_at_);
+        }
+    }
+    for (const std::string& address : master.join.addresses) consider(address);
+    if (candidates_.empty()) consider(master.route.peer.address.text());
+}
+
+void MasterSearch::consider(const std::string& address) {
+    if (candidates_.size() < most_candidates && std::ranges::count(candidates_, address, &Candidate::address) == 0) {
+        candidates_.push_back({address});
+    }
+}
+
+std::vector<std::string> MasterSearch::addresses_to_try() const {
+    std::vector<std::string> addresses;
+    for (std::size_t index = stage_begin(); index < stage_end(); ++index)
+        addresses.push_back(candidates_[index].address);
+    return addresses;
+}
+
+void MasterSearch::record(const Member& prober, const std::vector<std::string>& errors) {
+    for (std::size_t index = stage_begin(); index < stage_end(); ++index) {
+        const std::size_t answer = index - stage_begin();
+        const std::string error = answer < errors.size() ? errors[answer] : "not tried";
+        Candidate& candidate = candidates_[index];
+        if (error.empty() || candidate.failures++ > 0) continue;
+        candidate.first_failed_host = prober.join.host;
+        candidate.first_error = printable(error);
+    }
+}
+
+std::optional<std::string> MasterSearch::reached_by_all() const {
+    for (std::size_t index = stage_begin(); index < stage_end(); ++index) {
+        if (candidates_[index].failures == 0) return candidates_[index].address;
+    }
+    return std::nullopt;
+}
+
+bool MasterSearch::next_stage() { return ++stage_ == 1 && candidates_.size() > 1; }
+
+std::string MasterSearch::explain_failure(std::uint16_t port) const {
+    constexpr std::size_t most_lines = 4;
+    std::string text = cat("not every node can reach the store on ", master_host_, ", port ", port, ':');
+    for (std::size_t index = 0; index < std::min(candidates_.size(), most_lines); ++index) {
+        const Candidate& candidate = candidates_[index];
+        text += cat("\n  from ", candidate.first_failed_host,
+                    candidate.failures > 1 ? cat(" and ", candidate.failures - 1, " more") : "", " to ",
+                    candidate.first_error);
+    }
+    return text + "\nname a port that the firewall lets through with --master-port, or a network with --network";
+}
+
+}  // namespace dlaunch

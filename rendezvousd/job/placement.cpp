@@ -1,0 +1,67 @@
+#include "rendezvousd/job/placement.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace dlaunch {
+namespace {
+
+/// An agent is a node of its own, whatever its host. Tasks share a node with the others of their host.
+std::vector<int> node_ranks(const std::vector<const Member*>& members) {
+    std::map<std::pair<std::optional<int>, std::string>, int> task_nodes;
+    std::vector<int> nodes;
+    for (const Member* member : members) {
+        const Join& join = member->join;
+        const int next = static_cast<int>(join.task ? task_nodes.size() : nodes.size());
+        nodes.push_back(join.task ? task_nodes.try_emplace({join.node_rank, join.host}, next).first->second : next);
+    }
+    return nodes;
+}
+
+}  // namespace
+
+std::vector<Placement> place_ranks(const std::vector<const Member*>& members) {
+    const std::vector<int> nodes = node_ranks(members);
+    int world_size = 0;
+    std::map<int, int> node_sizes;
+    std::map<std::string, int> role_sizes;
+
+    std::vector<Placement> placements;
+    for (std::size_t index = 0; index < members.size(); ++index) {
+        const Join& join = members[index]->join;
+        int& node_size = node_sizes[nodes[index]];
+        int& role_size = role_sizes[join.role];
+        placements.push_back({.node_rank = nodes[index],
+                              .first_rank = world_size,
+                              .first_local_rank = join.task ? join.task->local_rank.value_or(node_size) : 0,
+                              .first_role_rank = role_size});
+        world_size += join.ranks;
+        node_size += join.ranks;
+        role_size += join.ranks;
+    }
+    for (std::size_t index = 0; index < members.size(); ++index) {
+        Placement& placement = placements[index];
+        placement.nodes = static_cast<int>(node_sizes.size());
+        placement.world_size = world_size;
+        placement.local_world_size = node_sizes[placement.node_rank];
+        placement.role_world_size = role_sizes[members[index]->join.role];
+    }
+    return placements;
+}
+
+std::string describe_node_sizes(const std::vector<Placement>& placements) {
+    std::vector<int> sizes(static_cast<std::size_t>(placements.front().nodes));
+    for (const Placement& placement : placements)
+        sizes[static_cast<std::size_t>(placement.node_rank)] = placement.local_world_size;
+
+    std::vector<std::string> runs;
+    for (auto first = sizes.begin(); first != sizes.end();) {
+        const auto end = std::find_if(first, sizes.end(), [&](int size) { return size != *first; });
+        runs.push_back(end - first == 1 ? cat(*first) : cat(*first, "(x", end - first, ')'));
+        first = end;
+    }
+    constexpr std::size_t most_runs = 256;
+    return runs.size() <= most_runs ? join(runs, ",") : "";
+}
+
+}  // namespace dlaunch

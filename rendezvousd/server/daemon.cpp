@@ -1,0 +1,212 @@
+#include "rendezvousd/server/daemon.hpp"
+
+#include "common/protocol/control_messages.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+namespace {
+
+constexpr Duration join_patience = 30s;
+constexpr Duration farewell_patience = 2s;
+/// Room for the news of the largest job.
+constexpr std::size_t most_unsent_bytes = 32U << 20U;
+constexpr std::size_t longest_job_id = 1024;
+
+/// These need nothing on the disk, and must not wait for a slow one: a lease would run out.
+bool promises_nothing(const JobMessage& message) {
+    return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
+           std::holds_alternative<RankNews>(message);
+}
+
+std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : cat("job ", quote(id)); }
+
+}  // namespace
+
+void Daemon::serve(Caller caller, const User& user) {
+    const std::string job_id = caller.hello.job;
+    if (!standing() && !jobs_.empty()) {
+        // The next job of a script may call while this one is on its way out. Unanswered, it calls again.
+        const Job& job = jobs_.begin()->second->job;
+        if (job.verdict() && !job.expects_latecomers()) return;
+    }
+    if (!standing() && job_id != options_.only_job) {
+        caller.refuse(cat("this port of ", this_host(), " belongs to another job, not to ", describe_job(job_id),
+                          "; give each job its own port, and all of a job's nodes one --rdzv-id"));
+    } else if (standing() && (job_id.empty() || job_id.size() > longest_job_id)) {
+        caller.refuse(cat("rendezvousd on ", this_host(), " serves many jobs, so yours needs an --rdzv-id of 1 to ",
+                          longest_job_id, " bytes"));
+    } else {
+        adopt(caller.welcome(welcome()), user, job_id, caller.route);
+        if (options_.on_caller) options_.on_caller();
+    }
+}
+
+std::unique_ptr<Link> Daemon::connect_within_process() {
+    auto [near_end, far_end] = make_socket_pair();
+    adopt(std::make_unique<Link>(loop_, std::move(near_end)), {}, options_.only_job.value_or(""), Route{});
+    return std::make_unique<Link>(loop_, std::move(far_end));
+}
+
+LinkId Daemon::adopt(std::unique_ptr<Link> link, const User& user, std::string job_id, const Route& route) {
+    const LinkId id = ++last_link_;
+    Connection& connection = connections_.try_emplace(id, loop_).first->second;
+    connection.link = std::move(link);
+    connection.user = user;
+    connection.job_id = std::move(job_id);
+    connection.route = route;
+    connection.deadline.after(join_patience, [this, id] { close(id, false); });
+    connection.link->start(
+        job_frame_limit,
+        {.frame = [this, id](std::string_view body) { receive(id, body); },
+         .closed = [this, id](const Transfer& why) { close(id, why.status == Transfer::Status::ended); }});
+    return id;
+}
+
+void Daemon::receive(LinkId id, std::string_view body) {
+    Connection& connection = connections_.at(id);
+    // A caller that sends without reading must not fill the daemon's memory with answers.
+    if (connection.link->stream().unsent() > most_unsent_bytes) {
+        close(id, false);
+        return;
+    }
+    if (connection.is_control) {
+        receive_control(id, body);
+        return;
+    }
+    auto message = decode_job(body);
+    if (!message && is_later_job_message(body)) return;
+    if (!message || connection.joined == std::holds_alternative<Join>(*message)) {
+        close(id, false);
+    } else if (!connection.joined) {
+        join(id, std::get<Join>(std::move(*message)));
+    } else if (const auto hosted = connection.job.lock()) {
+        hosted->job.receive(id, *message, Clock::now());
+        settle(hosted);
+    }
+}
+
+void Daemon::join(LinkId id, Join join) {
+    Connection& connection = connections_.at(id);
+    const std::string& user = connection.user.name;
+    connection.joined = true;
+    connection.deadline.cancel();
+    join.report.clock_ms = std::max<std::int64_t>(join.report.clock_ms, 0) - wall_clock_ms();
+
+    const std::map<std::string, Serial>& by_id = users_[user].by_id;
+    const auto found = by_id.find(connection.job_id);
+    JobRef hosted = found == by_id.end() ? nullptr : jobs_.at(found->second);
+    if (!hosted || !hosted->job.knows(join.agent)) {
+        if (join.resuming) {
+            send(id, Forgotten{});
+            return;
+        }
+        if (hosted && standing() && !hosted->job.verdict() && hosted->job.deserted(Clock::now())) {
+            hosted->job.abandon("a new job took its id");
+            settle(hosted);
+        }
+        // A finished job's id starts a new job.
+        if (!hosted || (standing() && hosted->job.verdict())) {
+            // A job that nobody has joined would have no deadline.
+            const std::string flaw = find_flaw(join);
+            if (std::string objection = flaw.empty() ? objection_to_new_job(user) : flaw; !objection.empty()) {
+                send(id, Verdict{exit_code::cannot_run, std::move(objection)});
+                return;
+            }
+            hosted = host(last_serial_ + 1, user, connection.job_id, Job{standing(), options_.expected_hosts});
+        }
+    }
+    connection.job = hosted;
+    hosted->job.join(id, {std::move(join), connection.route}, Clock::now());
+    settle(hosted);
+}
+
+std::string Daemon::objection_to_new_job(const std::string& user) const {
+    if (options_.journal != nullptr && !options_.journal->trouble().empty()) return options_.journal->trouble();
+    if (live_jobs(user) < most_jobs_) return {};
+    return cat("you are at the limit of ", most_jobs_, " jobs of rendezvousd on ", this_host(),
+               "; see `dlaunchctl jobs --daemon`");
+}
+
+std::size_t Daemon::live_jobs(const std::string& user) const {
+    const auto found = users_.find(user);
+    return found == users_.end() ? 0 : found->second.live.size();
+}
+
+Daemon::JobRef Daemon::host(Serial serial, const std::string& user, const std::string& id, Job job) {
+    JobRef hosted = jobs_[serial] = std::make_shared<HostedJob>(loop_, std::move(job));
+    hosted->serial = serial;
+    hosted->user = user;
+    hosted->id = id;
+    last_serial_ = std::max(last_serial_, serial);
+    UsersJobs& own = users_[user];
+    own.by_id[id] = std::max(own.by_id[id], serial);
+    own.live.insert(serial);
+    return hosted;
+}
+
+void Daemon::send(LinkId id, const JobMessage& message) {
+    const auto found = connections_.find(id);
+    if (found == connections_.end()) return;
+    const auto* news = found->second.is_control ? std::get_if<RankNews>(&message) : nullptr;
+    found->second.link->send(news != nullptr ? encode_control(*news) : encode_job(message));
+    if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message) ||
+        std::holds_alternative<Dismissed>(message)) {
+        // The agent hangs up first, which proves that it has heard.
+        found->second.deadline.after(join_patience, [this, id] { close(id, false); });
+    }
+}
+
+void Daemon::close(LinkId id, bool deliberately) {
+    const auto entry = connections_.extract(id);
+    if (const JobRef hosted = entry ? entry.mapped().job.lock() : nullptr) {
+        hosted->job.link_closed(id, deliberately, Clock::now());
+        settle(hosted);
+    }
+}
+
+void Daemon::settle(const JobRef& hosted) {
+    const auto& verdict = hosted->job.verdict();
+    const bool has_just_ended = verdict && hosted->ended_ms == 0;
+    if (has_just_ended) hosted->ended_ms = wall_clock_ms();
+    if (hosted->job.take_changed()) save(hosted);
+    for (Envelope& envelope : hosted->job.take_outbox()) {
+        if (options_.journal == nullptr || promises_nothing(envelope.message)) {
+            send(envelope.link, envelope.message);
+        } else {
+            when_saved([this, held = std::move(envelope)] { send(held.link, held.message); });
+        }
+    }
+
+    if (has_just_ended) {
+        if (options_.on_verdict) options_.on_verdict(hosted->user, hosted->id, *verdict);
+        retire(hosted);
+    } else if (const TimePoint due = hosted->job.next_deadline(); due < hosted->timer_due && !verdict) {
+        // Heartbeats only push the deadline back. Waking early for nothing is cheaper than moving the timer for each.
+        hosted->timer_due = due;
+        hosted->timer.at(due, [this, job = std::weak_ptr{hosted}] {
+            const auto alive = job.lock();
+            alive->timer_due = never;
+            alive->job.advance_to(Clock::now());
+            settle(alive);
+        });
+    }
+    check_farewells();
+}
+
+void Daemon::when_farewells_said(Callback done) {
+    farewells_said_ = std::move(done);
+    farewell_.after(farewell_patience, [this] { std::exchange(farewells_said_, nullptr)(); });
+    check_farewells();
+}
+
+void Daemon::check_farewells() {
+    if (!farewells_said_) return;
+    for (const auto& [id, hosted] : jobs_) {
+        const Job& job = hosted->job;
+        // Without a verdict there is nothing to hear: the agents learn more from the daemon's going.
+        if (job.verdict() && (job.live_links() > 0 || job.expects_latecomers())) return;
+    }
+    farewell_.soon([this] { std::exchange(farewells_said_, nullptr)(); });
+}
+
+}  // namespace dlaunch

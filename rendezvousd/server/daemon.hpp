@@ -1,0 +1,125 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "rendezvousd/job/job.hpp"
+#include "rendezvousd/store/journal.hpp"
+#include "rendezvousd/server/server.hpp"
+
+namespace dlaunch {
+
+/// Whose a connection to a standing daemon is. Without named keys, everybody's name is empty.
+struct User {
+    std::string name;
+    bool is_administrator = false;
+};
+
+/// Carries messages between agents' links and their jobs.
+class Daemon {
+public:
+    struct Options {
+        /// An embedded daemon serves this one job. A standing daemon has none.
+        std::optional<std::string> only_job;
+        std::vector<std::string> expected_hosts;
+        /// Optional. Called when an agent from outside this process has been welcomed.
+        Callback on_caller;
+        /// Optional. Called once for each job.
+        std::function<void(const std::string& user, const std::string& job, const Verdict&)> on_verdict;
+        /// Where jobs are saved, if they are.
+        Journal* journal = nullptr;
+    };
+
+    Daemon(EventLoop& loop, Options options) : loop_{loop}, options_{std::move(options)}, farewell_{loop} {}
+
+    /// Takes a caller of the membership service.
+    void serve(Caller caller, const User& user = {});
+    /// A link to an embedded daemon for the agent in its process.
+    [[nodiscard]] std::unique_ptr<Link> connect_within_process();
+    /// Calls back when the other agents have heard the verdict, or have had their chance.
+    void when_farewells_said(Callback done);
+
+    [[nodiscard]] int links() const { return static_cast<int>(connections_.size()); }
+
+    // For a standing daemon.
+    /// Takes a caller of the control service.
+    void serve_control(Caller caller, const User& user);
+    /// A user may have `most_jobs` that have not ended, and as many again are remembered for `keep_finished`.
+    void set_limits(std::size_t most_jobs, Duration keep_finished);
+    /// False if the entry cannot be read.
+    [[nodiscard]] bool restore(const JournalEntry& entry);
+    [[nodiscard]] std::size_t live_jobs(const std::string& user) const;
+
+private:
+    /// Tells apart jobs of one id, and grows with each.
+    using Serial = std::int64_t;
+
+    struct HostedJob {
+        HostedJob(EventLoop& loop, Job state) : job{std::move(state)}, timer{loop} {}
+        Serial serial = 0;
+        std::string user;
+        std::string id;
+        std::int64_t started_ms = wall_clock_ms();
+        std::int64_t ended_ms = 0;
+        Job job;
+        Timer timer;
+        TimePoint timer_due = never;
+        /// Control connections that wait for its end.
+        std::vector<LinkId> stoppers;
+    };
+    using JobRef = std::shared_ptr<HostedJob>;
+
+    struct UsersJobs {
+        /// The latest of each id.
+        std::map<std::string, Serial> by_id;
+        std::set<Serial> live;
+        std::set<Serial> finished;
+    };
+
+    struct Connection {
+        explicit Connection(EventLoop& loop) : deadline{loop} {}
+        std::unique_ptr<Link> link;
+        User user;
+        std::string job_id;
+        Route route;
+        bool is_control = false;
+        bool joined = false;
+        std::weak_ptr<HostedJob> job;
+        /// Runs until the agent has joined, and again once it has been dismissed.
+        Timer deadline;
+    };
+
+    LinkId adopt(std::unique_ptr<Link> link, const User& user, std::string job_id, const Route& route);
+    void receive(LinkId id, std::string_view body);
+    void join(LinkId id, Join join);
+    /// Empty if the user may start another job.
+    [[nodiscard]] std::string objection_to_new_job(const std::string& user) const;
+    JobRef host(Serial serial, const std::string& user, const std::string& id, Job job);
+    void send(LinkId id, const JobMessage& message);
+    void close(LinkId id, bool deliberately);
+    void settle(const JobRef& hosted);
+    void save(const JobRef& hosted) const;
+    void when_saved(Callback callback) const;
+    void retire(const JobRef& hosted);
+    void forget(Serial serial);
+    void check_farewells();
+    void receive_control(LinkId id, std::string_view body);
+    [[nodiscard]] Welcome welcome() const { return {.standing = standing(), .durable = options_.journal != nullptr}; }
+    [[nodiscard]] bool standing() const { return !options_.only_job; }
+
+    EventLoop& loop_;
+    Options options_;
+    std::size_t most_jobs_ = SIZE_MAX;
+    Duration keep_finished_ = longest_duration;
+    LinkId last_link_ = 0;
+    Serial last_serial_ = 0;
+    std::unordered_map<LinkId, Connection> connections_;
+    std::map<Serial, JobRef> jobs_;
+    std::map<std::string, UsersJobs> users_;
+    Callback farewells_said_;
+    Timer farewell_;
+};
+
+}  // namespace dlaunch

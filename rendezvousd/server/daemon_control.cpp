@@ -1,0 +1,58 @@
+// A standing daemon's side of dlaunchctl jobs, status, stacks and stop.
+
+#include <csignal>
+
+#include "common/protocol/control_messages.hpp"
+#include "rendezvousd/server/daemon.hpp"
+
+namespace dlaunch {
+
+void Daemon::serve_control(Caller caller, const User& user) {
+    Connection& connection = connections_.at(adopt(caller.welcome(welcome()), user, {}, caller.route));
+    connection.is_control = true;
+    const std::int64_t now = wall_clock_ms();
+    for (const auto& [serial, hosted] : jobs_) {
+        if (hosted->user != user.name && !user.is_administrator) continue;
+        const Job& job = hosted->job;
+        const Duration age{std::max<std::int64_t>(now - hosted->started_ms, 0)};
+        JobCard card{hosted->id,           cat(serial), "daemon",       job.terms().program,
+                     job.describe_state(), age,         job.progress(), hosted->user};
+        if (const auto& verdict = job.verdict()) card.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
+        connection.link->send(encode_control(card));
+    }
+    connection.link->send(encode_control(EndOfCards{}));
+}
+
+void Daemon::receive_control(LinkId id, std::string_view body) {
+    Connection& connection = connections_.at(id);
+    const ControlMessage message = decode_control(body).value_or(EndOfCards{});
+    if (const auto* choice = std::get_if<ChooseJob>(&message)) {
+        const auto found = jobs_.find(parse_integer(choice->identity).value_or(0));
+        const bool visible =
+            found != jobs_.end() && (found->second->user == connection.user.name || connection.user.is_administrator);
+        connection.job = visible ? found->second : nullptr;
+        return;
+    }
+
+    const JobRef hosted = connection.job.lock();
+    const auto* query = std::get_if<Query>(&message);
+    const auto* request = std::get_if<StopRequest>(&message);
+    if (hosted && query != nullptr) {
+        hosted->job.answer(id, *query, Clock::now());
+    } else if (hosted && request != nullptr && hosted->job.verdict()) {
+        connection.link->send(encode_control(EndOfCards{}));
+    } else if (hosted && request != nullptr) {
+        connection.deadline.cancel();
+        std::erase_if(hosted->stoppers, [&](LinkId other) { return other == id || !connections_.contains(other); });
+        hosted->stoppers.push_back(id);
+        const std::string& name = connection.user.name;
+        const std::string from = cat(connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
+        hosted->job.stop({.signal = SIGTERM, .kill = request->kill, .host = from, .by_command = true}, Clock::now());
+    } else {
+        close(id, false);
+        return;
+    }
+    settle(hosted);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+
+#include "common/protocol/greeting.hpp"
+#include "common/net/key.hpp"
+#include "common/net/link.hpp"
+#include "common/net/socket.hpp"
+#include "rendezvousd/server/listener.hpp"
+
+namespace dlaunch {
+
+/// A native connection that has said hello.
+struct Caller {
+    std::unique_ptr<Link> link;
+    Hello hello;
+    Route route;
+    bool has_key = false;
+    /// Of its key.
+    std::string identity;
+
+    /// The new owner must start the link before it returns to the loop.
+    [[nodiscard]] std::unique_ptr<Link> welcome(const Welcome& answer = {});
+    void refuse(std::string reason);
+};
+
+/// One port for every protocol: a connection's first byte tells PyTorch's from TLS and from the native one.
+class Server {
+public:
+    struct TorchService {
+        std::function<bool(const Route&)> admits;
+        std::function<void(UniqueFd)> serve;
+    };
+
+    Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn);
+
+    [[nodiscard]] SocketAddress address() const { return listener_.address(); }
+
+    /// An empty handler withdraws the offer.
+    void offer(Service service, std::function<void(Caller)> handler) { services_[service] = std::move(handler); }
+    void use_key(std::optional<Key> key) { key_ = std::move(key); }
+    /// Nobody's name is known before the greeting, so this limit is for each address.
+    void limit_handshakes(int per_address) { handshake_limit_ = per_address; }
+    void offer_torch(TorchService service) { torch_ = std::move(service); }
+
+private:
+    /// A connection that has not yet said what it wants.
+    struct Stranger {
+        explicit Stranger(EventLoop& loop) : deadline{loop} {}
+        UniqueFd socket;
+        std::unique_ptr<Watch> first_byte;
+        std::unique_ptr<Link> link;
+        Timer deadline;
+        Route route;
+        std::string preamble;
+        enum class Tls { no, behind_its_own, queued, shaking } tls = Tls::no;
+    };
+    using StrangerRef = std::list<Stranger>::iterator;
+
+    /// The strangers from one address.
+    struct Source {
+        int strangers = 0;
+        /// Those that are queued or shaking. They are few, so that one host cannot take every turn.
+        int turns = 0;
+        std::list<Stranger> behind;
+    };
+
+    [[nodiscard]] bool admits_torch(const Route& route) const { return torch_.admits && torch_.admits(route); }
+    void accept(UniqueFd socket);
+    void identify(StrangerRef stranger);
+    void read_preamble(StrangerRef stranger);
+    void give_turns(Source& source);
+    void start_handshakes();
+    void await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport);
+    void dispatch(StrangerRef stranger, std::string_view body);
+    void expire(StrangerRef stranger);
+    void forget(StrangerRef stranger);
+
+    EventLoop& loop_;
+    std::optional<Key> key_;
+    Warn warn_;
+    std::map<Service, std::function<void(Caller)>> services_;
+    TorchService torch_;
+    std::list<Stranger> strangers_;
+    std::list<Stranger> handshake_queue_;
+    int handshakes_ = 0;
+    int handshake_limit_ = INT32_MAX;
+    std::map<Address, Source> sources_;
+    Listener listener_;
+};
+
+}  // namespace dlaunch

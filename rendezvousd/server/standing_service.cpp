@@ -1,0 +1,100 @@
+#include "rendezvousd/server/standing_service.hpp"
+
+#include <algorithm>
+
+#include "common/failure.hpp"
+#include "common/os/random.hpp"
+
+namespace dlaunch {
+
+StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* journal, std::vector<JournalEntry> saved,
+                                 Warn warn,
+                                 std::function<void(const std::string&, const std::string&, const Verdict&)> on_verdict)
+    : loop_{loop},
+      journal_{journal},
+      warn_{throttled(warn)},
+      keys_{random_hex(32)},
+      daemon_{loop,
+              {.on_verdict =
+                   [this, tell = std::move(on_verdict)](const std::string& user, const std::string& job,
+                                                        const Verdict& verdict) {
+                       ++(verdict.exit_code == 0 ? outcomes_[user].succeeded : outcomes_[user].failed);
+                       tell(user, job, verdict);
+                   },
+               .journal = journal}},
+      torch_store_{loop, warn_},
+      server_{loop, std::move(listening), std::nullopt, std::move(warn)} {
+    restore(std::move(saved));
+    server_.offer(Service::membership, [this](Caller caller) {
+        if (const auto user = users_.admit(caller)) daemon_.serve(std::move(caller), *user);
+    });
+    server_.offer(Service::control, [this](Caller caller) {
+        if (const auto user = users_.admit(caller)) daemon_.serve_control(std::move(caller), *user);
+    });
+    server_.offer(Service::store, [this](Caller caller) {
+        if (const auto user = users_.admit(caller))
+            store_of(user->name).serve_native(caller.welcome({.standing = true, .durable = journal_ != nullptr}));
+    });
+    server_.offer_torch({.admits = [this](const Route& route) { return admits_torch(route); },
+                         .serve = [this](UniqueFd socket) { torch_store_.serve_torch(std::move(socket)); }});
+}
+
+void StandingService::restore(std::vector<JournalEntry> saved) {
+    using enum JournalEntry::Kind;
+    for (JournalEntry& entry : saved) {
+        bool good = (entry.kind == job || entry.kind == last_job) && daemon_.restore(entry);
+        // Limits that have been lowered since cost nothing that was stored.
+        if (entry.kind >= value && entry.kind < job)
+            good = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second.restore(entry);
+        if (!good)
+            throw Failure{exit_code::cannot_run,
+                          cat("the entry ", quote(entry.name), " of ", quote(entry.user), " cannot be read")};
+        entry = {};
+    }
+    for (auto& [user, store] : stores_) store.save_to(*journal_, user);
+}
+
+void StandingService::configure(ServiceRules rules) {
+    rules_ = std::move(rules);
+    keys_.admit_only(rules_.access.secrets);
+    server_.use_key(rules_.access.needs_key ? std::optional{keys_} : std::nullopt);
+    server_.limit_handshakes(rules_.unfinished_handshakes);
+    users_.configure(rules_.access);
+    daemon_.set_limits(rules_.jobs, rules_.keep_finished);
+    for (auto& [user, store] : stores_) store.store().set_limits(rules_.bytes, rules_.keys);
+    torch_store_.store().set_limits(rules_.bytes, rules_.keys);
+}
+
+StoreService& StandingService::store_of(const std::string& user) {
+    const auto [entry, is_new] = stores_.try_emplace(user, loop_, warn_);
+    if (is_new) entry->second.store().set_limits(rules_.bytes, rules_.keys);
+    if (is_new && journal_ != nullptr) entry->second.save_to(*journal_, user);
+    return entry->second;
+}
+
+std::vector<UserFigures> StandingService::figures() {
+    std::map<std::string, UserFigures> by_name = outcomes_;
+    for (const auto& [name, count] : users_.connections()) by_name[name].connections = count;
+    for (auto& [name, service] : stores_) {
+        by_name[name].keys = service.store().count();
+        by_name[name].bytes = service.store().used_bytes();
+    }
+    std::vector<UserFigures> figures;
+    for (auto& [name, own] : by_name) {
+        own.name = name;
+        own.jobs = daemon_.live_jobs(name);
+        figures.push_back(std::move(own));
+    }
+    return figures;
+}
+
+bool StandingService::admits_torch(const Route& route) const {
+    const Address& peer = route.peer.address;
+    if (std::ranges::any_of(rules_.torch_clients, [&](const Cidr& network) { return network.contains(peer); }))
+        return true;
+    warn_(
+        cat("dropped ", route.peer.text(), "; if it is a PyTorch client, allow it with --torch-clients ", peer.text()));
+    return false;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "rendezvousd/server/daemon.hpp"
+#include "rendezvousd/store/store_service.hpp"
+#include "rendezvousd/server/users.hpp"
+
+namespace dlaunch {
+
+/// All that a reload can change. The limits are for each user.
+struct ServiceRules {
+    Access access;
+    std::vector<Cidr> torch_clients;
+    int unfinished_handshakes = 16384;
+    std::size_t jobs = 4096;
+    std::size_t keys = 4'000'000;
+    std::size_t bytes = Store::default_capacity;
+    Duration keep_finished = 7 * 24h;
+};
+
+struct UserFigures {
+    std::string name;
+    std::size_t connections = 0;
+    std::size_t jobs = 0;
+    std::size_t keys = 0;
+    std::size_t bytes = 0;
+    std::int64_t succeeded = 0;
+    std::int64_t failed = 0;
+};
+
+/// The standing daemon: membership for many jobs, a native store for each user, and a separate store for PyTorch's
+/// clients.
+class StandingService {
+public:
+    /// `journal` may be null. `saved` is what it held. Throws a Failure if that cannot be read.
+    StandingService(EventLoop& loop, UniqueFd listening, Journal* journal, std::vector<JournalEntry> saved, Warn warn,
+                    std::function<void(const std::string& user, const std::string& job, const Verdict&)> on_verdict);
+
+    void configure(ServiceRules rules);
+
+    [[nodiscard]] SocketAddress address() const { return server_.address(); }
+    [[nodiscard]] std::vector<UserFigures> figures();
+    [[nodiscard]] std::int64_t refusals() const { return users_.refusals(); }
+
+private:
+    void restore(std::vector<JournalEntry> saved);
+    [[nodiscard]] StoreService& store_of(const std::string& user);
+    [[nodiscard]] bool admits_torch(const Route& route) const;
+
+    EventLoop& loop_;
+    Journal* journal_;
+    Warn warn_;
+    ServiceRules rules_;
+    /// Only a holder of the secrets that it is told to admit.
+    Key keys_;
+    Users users_;
+    std::map<std::string, UserFigures> outcomes_;
+    Daemon daemon_;
+    std::map<std::string, StoreService> stores_;
+    StoreService torch_store_;
+    Server server_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "rendezvousd/server/daemon.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+
+/// Who may come in.
+struct Access {
+    /// Without this, everybody is the user with the empty name.
+    bool needs_key = false;
+    /// A secret with no name is that user's too.
+    std::vector<std::string> secrets;
+    /// Why each key that is left out was. One user's bad file must not keep another's from being revoked.
+    std::vector<std::string> refused_keys;
+    std::set<std::string> administrators;
+    /// Serve other hosts although no key is needed.
+    bool insecure = false;
+    std::size_t most_connections = 262144;
+};
+
+/// Tells whose a caller is, and keeps count of each user's connections.
+class Users {
+public:
+    /// Severs the connections that could not be made now, or would have other rights.
+    void configure(Access access);
+
+    /// Refuses the caller if it may not come in.
+    [[nodiscard]] std::optional<User> admit(Caller& caller);
+
+    /// Everybody who has a key or has called, with their connections.
+    [[nodiscard]] const std::map<std::string, std::size_t>& connections() const { return counts_; }
+    [[nodiscard]] std::int64_t refusals() const { return refusals_; }
+
+private:
+    struct Pass {
+        Link* link = nullptr;
+        User user;
+        std::string identity;
+        bool from_this_host = false;
+    };
+
+    /// Empty if that caller may come in.
+    [[nodiscard]] std::string objection_to(const Pass& pass) const;
+
+    Access access_;
+    std::map<std::string, std::string> secrets_by_identity_;
+    std::list<Pass> passes_;
+    std::map<std::string, std::size_t> counts_;
+    std::int64_t refusals_ = 0;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,67 @@
+#include "rendezvousd/store/barriers.hpp"
+
+#include "common/protocol/store_messages.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+Barriers::Release Barriers::arrive(Ticket ticket, const std::string& name, std::int64_t size,
+                                   std::optional<int> member) {
+    const auto refuse = [&](const auto&... why) { return Release{{ticket}, cat("barrier ", quote(name), why...)}; };
+    if (size < 1 || size > store_limit::barrier_members) {
+        return refuse(" must have 1 to ", store_limit::barrier_members, " members, not ", size);
+    }
+    if (member && (*member < 0 || *member >= size)) return refuse(" of ", size, " has no member ", *member);
+
+    const auto entry = barriers_.try_emplace(name, Barrier{static_cast<int>(size)}).first;
+    Barrier& barrier = entry->second;
+    if (barrier.size != size) return refuse(" is waiting for ", barrier.size, " members, not ", size);
+    if (member && !barrier.members.insert(*member).second) return refuse(" already has member ", *member);
+
+    barrier.arrivals.emplace(ticket, member);
+    by_ticket_.emplace(ticket, entry);
+    return std::ssize(barrier.arrivals) == size ? release(entry, {}) : Release{};
+}
+
+Barriers::Release Barriers::time_out(Ticket ticket) {
+    const auto found = by_ticket_.find(ticket);
+    if (found == by_ticket_.end()) return {};
+    const auto& [name, barrier] = *found->second;
+
+    std::string failure =
+        cat("barrier ", quote(name), " timed out with ", barrier.arrivals.size(), " of ", barrier.size, " members");
+    if (barrier.members.size() == barrier.arrivals.size()) {
+        std::vector<int> missing;
+        for (int member = 0; member < barrier.size; ++member) {
+            if (!barrier.members.contains(member)) missing.push_back(member);
+        }
+        failure += cat(missing.size() == 1 ? "; member " : "; members ", number_ranges(missing), " never came");
+    }
+    return release(found->second, std::move(failure));
+}
+
+std::optional<std::pair<std::string, int>> Barriers::awaited_by(Ticket ticket) const {
+    const auto found = by_ticket_.find(ticket);
+    if (found == by_ticket_.end()) return std::nullopt;
+    return std::pair{found->second->first, found->second->second.size};
+}
+
+void Barriers::withdraw(Ticket ticket) {
+    const auto entry = by_ticket_.extract(ticket);
+    if (!entry) return;
+    Barrier& barrier = entry.mapped()->second;
+    if (const auto member = barrier.arrivals.extract(ticket).mapped()) barrier.members.erase(*member);
+    if (barrier.arrivals.empty()) barriers_.erase(entry.mapped());
+}
+
+Barriers::Release Barriers::release(BarrierRef barrier, std::string failure) {
+    Release released{{}, std::move(failure)};
+    for (const auto& [ticket, member] : barrier->second.arrivals) {
+        released.tickets.push_back(ticket);
+        by_ticket_.erase(ticket);
+    }
+    barriers_.erase(barrier);
+    return released;
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "common/protocol/store_messages.hpp"
+#include "rendezvousd/store/store.hpp"
+
+namespace dlaunch {
+
+/// Empty if the request has the keys and values that its operation takes, within the limits.
+[[nodiscard]] std::string find_flaw(const StoreRequest& request);
+
+/// Carries out a flawless request that does not wait.
+[[nodiscard]] StoreReply apply(Store& store, StoreRequest& request);
+
+[[nodiscard]] StoreReply refusal(std::string_view reason);
+
+}  // namespace dlaunch

@@ -1,0 +1,131 @@
+#include <csignal>
+
+#include "agent/lifecycle.hpp"
+#include "agent/process/signal_relay.hpp"
+#include "tests/unit/catch.hpp"
+
+using namespace dlaunch;
+
+namespace {
+
+/// An agent whose ranks have just started, and all that it has done.
+struct Scene {
+    Scene(bool standing, bool fenced) {
+        agent.connected({.standing = standing}, now);
+        agent.received(Round{.fenced = fenced}, now);
+    }
+
+    void pass(Duration time) {
+        const TimePoint end = now + time;
+        while (agent.next_deadline() <= end) agent.advance_to(now = agent.next_deadline());
+        now = end;
+    }
+
+    template <class Kind>
+    std::vector<Kind> did() {
+        for (Action& action : agent.take_actions()) history.push_back(std::move(action));
+        std::vector<Kind> actions;
+        for (const Action& action : history) {
+            if (const auto* found = std::get_if<Kind>(&action)) actions.push_back(*found);
+        }
+        return actions;
+    }
+
+    template <class Message>
+    std::vector<Message> sent() {
+        std::vector<Message> messages;
+        for (const action::Send& send : did<action::Send>()) {
+            if (const auto* found = std::get_if<Message>(&send.message)) messages.push_back(*found);
+        }
+        return messages;
+    }
+
+    int exit_code() { return did<action::Exit>().at(0).verdict.exit_code; }
+
+    TimePoint now = TimePoint{} + 1h;
+    Lifecycle agent{{.members = 2, .heartbeat_timeout = 40s, .join_timeout = 10min}, "the daemon", 30s, now};
+    std::vector<Action> history;
+};
+
+}  // namespace
+
+TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
+    Scene scene{false, true};
+    const TimePoint start = scene.now;
+    scene.pass(19s);
+    scene.agent.received(HeartbeatAck{scene.sent<Heartbeat>().at(0).sent_at}, scene.now);
+    CHECK(scene.did<Lease>().back().end == (start + 50s).time_since_epoch().count());
+
+    scene.pass(30999ms);
+    CHECK(scene.did<action::StopRanks>().empty());
+    scene.pass(1ms);
+    CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
+    CHECK(scene.did<action::Exit>().empty());
+    scene.agent.ranks_ended(0, scene.now);
+    CHECK(scene.exit_code() == 125);
+}
+
+TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards what it missed") {
+    Scene scene{true, false};
+    scene.pass(24h);
+    CHECK(scene.did<Lease>().empty());
+    CHECK(scene.did<action::StopRanks>().empty());
+    scene.agent.ranks_ended(0, scene.now);
+    CHECK(scene.sent<Ended>().empty());
+
+    SECTION("the daemon returns") {
+        scene.agent.connected({.standing = true}, scene.now);
+        CHECK(scene.sent<Join>().back().resuming);
+        CHECK(scene.sent<Ended>().size() == 1);
+        scene.agent.received(Round{}, scene.now);
+        CHECK(scene.did<Round>().size() == 1);
+        scene.agent.received(Verdict{}, scene.now);
+        CHECK(scene.exit_code() == 0);
+    }
+    SECTION("it never does") {
+        scene.pass(10min);
+        CHECK(scene.exit_code() == 125);
+    }
+}
+
+TEST_CASE("an agent whose ranks succeeded waits for the verdict") {
+    Scene scene{false, true};
+    scene.agent.ranks_ended(0, scene.now);
+    CHECK(scene.did<action::Exit>().empty());
+    scene.agent.disconnected("connection closed", scene.now);
+    CHECK(scene.exit_code() == 125);
+}
+
+TEST_CASE("an agent that loses the daemon while stopping exits with what it last heard") {
+    Scene scene{false, true};
+    scene.agent.received(Stop{0, SIGTERM, false, {42, "rank 9 failed"}}, scene.now);
+    scene.agent.disconnected("connection closed", scene.now);
+    CHECK(scene.did<action::StopRanks>().size() == 1);
+    scene.agent.ranks_ended(0, scene.now);
+    CHECK(scene.exit_code() == 42);
+}
+
+TEST_CASE("a round that crosses a stop signal starts no ranks") {
+    Scene scene{false, true};
+    scene.agent.ranks_ended(0, scene.now);
+    scene.agent.stop_requested({SIGINT}, scene.now);
+    scene.agent.received(Round{.attempt = 1}, scene.now);
+    scene.agent.received(Stop{1, SIGINT}, scene.now);
+    CHECK(scene.did<Round>().size() == 1);
+    CHECK(scene.sent<Ended>().back().attempt == 1);
+}
+
+TEST_CASE("a scheduler's signal is passed on only if the scheduler has not delivered it") {
+    const TimePoint start = TimePoint{} + 1h;
+    SignalRelay relay;
+    relay.request({SIGUSR1}, true, start);
+    CHECK(relay.take_due(start).empty());
+
+    SECTION("the keeper gets it too") {
+        relay.witnessed(SIGUSR1, start + 1ms);
+        CHECK_FALSE(relay.take_due(start + 1ms).at(0).needed);
+        relay.request({SIGUSR1}, false, start + 2ms);
+        CHECK(relay.take_due(start + 2ms).at(0).needed);
+    }
+    SECTION("it does not") { CHECK(relay.take_due(relay.next_deadline()).at(0).needed); }
+}

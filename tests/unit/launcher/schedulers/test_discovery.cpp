@@ -1,0 +1,94 @@
+#include "launcher/plan/plan.hpp"
+#include "launcher/schedulers/starter.hpp"
+#include "tests/unit/catch.hpp"
+
+using namespace dlaunch;
+using Strings = std::vector<std::string>;
+
+namespace {
+
+constexpr std::string_view batch = " SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-2] SLURMD_NODENAME=n1 SLURM_PROCID=0";
+constexpr std::string_view step = " SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=1(x2)";
+constexpr std::string_view open_mpi =
+    " OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2";
+
+Plan plan_for(const std::string& flags, std::string_view variables, Surroundings around = {}) {
+    around.environment = from_assignments(words(variables));
+    around.host = "n1";
+    return make_plan(interpret(read_command_line(words(flags + " train"), around.environment), around.environment),
+                     around, nullptr);
+}
+
+std::string outcome(const std::string& flags, std::string_view variables, const Surroundings& around = {}) {
+    const Plan plan = plan_for(flags, variables, around);
+    return cat(Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)), ' ', plan.source, ' ',
+               plan.nodes.size());
+}
+
+}  // namespace
+
+TEST_CASE("where several environments are present, the first rule that matches decides") {
+    const std::string task = cat(batch, step);
+    CHECK(outcome("--standalone --hosts a,b", task) == "alone local 1");
+    CHECK(outcome("--rdzv-endpoint localhost:0", task) == "alone local 1");
+    CHECK(outcome("--hosts a,b,c --node-rank 0", task) == "fan-out hosts 3");
+    CHECK(outcome("", cat(batch, " PET_NNODES=3 PET_NODE_RANK=1 PET_MASTER_ADDR=m")) == "peer flags 3");
+    CHECK(outcome("", cat(task, " DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=7")) == "alone local 1");
+    CHECK(outcome("", cat(batch, " DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=6")) == "fan-out slurm 2");
+    CHECK(outcome("", cat(task, open_mpi)) == "peer mpi 2");
+    CHECK(outcome("", cat(task, " PMI_RANK=0 PMI_SIZE=2")) == "peer slurm 2");
+    CHECK(outcome("", cat(batch, " WORLD_SIZE=9 PBS_NODEFILE=/absent")) == "fan-out slurm 2");
+    CHECK(outcome("", "WORLD_SIZE=1") == "alone local 1");
+}
+
+TEST_CASE("what peer flags leave out comes from the scheduler") {
+    const AgentSpec spec = plan_for("--master-addr n1", cat(batch, step, " SLURM_RESTART_COUNT=2")).spec;
+    CHECK(spec.members == 2);
+    CHECK(spec.node_rank == 0);
+    CHECK(spec.job_id == "slurm-7.0.2");
+}
+
+TEST_CASE("a step that is only a part of the job lends it neither its id nor its node ranks") {
+    const AgentSpec spec = plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", cat(batch, step)).spec;
+    CHECK_FALSE(spec.node_rank);
+    CHECK(spec.job_id.empty());
+    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", cat(batch, step)); }), "one of 2 tasks on 2 nodes"));
+    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", batch); }), "only 2 hosts (n1, n2)"));
+}
+
+TEST_CASE("shells and scripts with a task's variables are not tasks") {
+    const std::string task = cat(batch, step);
+    CHECK(outcome("", task, {.slurm_step = "batch"}) == "fan-out slurm 2");
+    CHECK(outcome("", task + " SLURM_PTY_PORT=1", {.slurm_step = "0", .has_terminal = true}) == "fan-out slurm 2");
+    CHECK(outcome("", task + " SLURM_PTY_PORT=1", {.slurm_step = "0", .parent_is_slurm = true, .has_terminal = true}) ==
+          "peer slurm 2");
+    CHECK(outcome("", task + " SLURM_STEP_NUM_TASKS=2 SLURM_NTASKS=16") == "fan-out slurm 2");
+}
+
+TEST_CASE("a launch node of LSF is dropped, and a small first node is not") {
+    CHECK(names_of(lsf_allocation({{{"LSB_MCPU_HOSTS", "batch3 1 a 42 b 42"}}})->hosts) == Strings{"a", "b"});
+    CHECK(names_of(lsf_allocation({{{"LSB_MCPU_HOSTS", "a 1 b 42 a 3"}}})->hosts) == Strings{"a", "b"});
+    CHECK(mentions(failure_of([] { return lsf_allocation({{{"LSB_MCPU_HOSTS", "a 1 b"}}}); }), "LSB_MCPU_HOSTS"));
+}
+
+TEST_CASE("Torque's line for each core is no count of ranks") {
+    TemporaryFolder folder;
+    const Plan plan =
+        plan_for("", "PBS_JOBID=1 PBS_TASKNUM=1 PBS_NODEFILE=" + folder.write("nodes", "n1\nn1\nn1\nn2\nn2\nn2\n"));
+    CHECK_FALSE(plan.nodes.at(1).ranks);
+    CHECK(plan.hosts.at(1).scheduler_index == 3);
+}
+
+TEST_CASE("srun is asked for every GPU that the chosen nodes hold") {
+    const std::string details =
+        "   JOB_GRES=gpu:11\n     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu:a100:2(IDX:0,3),gpu:v100:6(IDX:1-2,4-7),nic:1\n"
+        "     Nodes=n[2-3] CPU_IDs=0 Mem=1 GRES=gpu:3(IDX:0-2)\n";
+    const auto command = [&](const char* flags, const Strings& extra) {
+        Plan plan = plan_for(flags, batch);
+        plan.starter = StarterKind::srun;
+        return join(srun_commands({plan, extra, {}, "dlaunch"}, details).at(0).words, " ");
+    };
+    CHECK(mentions(command("", {}), " --gpus=11 dlaunch"));
+    CHECK(mentions(command("--exclude n1", {"--overlap"}), "--overlap --gpus-per-node=3 --nodelist=n2"));
+    CHECK(mentions(failure_of([&] { return command("", {"--overlap"}); }), "different numbers of GPUs"));
+}
