@@ -12,15 +12,15 @@
 
 namespace dlaunch {
 
-Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context, Handlers handlers)
+Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, AgentContext context, Handlers handlers)
     : loop_{loop},
       keeper_{keeper},
-      outlet_{outlet},
+      sink_{sink},
       spec_{std::move(spec)},
       context_{std::move(context)},
       handlers_{std::move(handlers)},
       survey_{survey_node(spec_, context_.environment)},
-      lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.meeting), spec_.shutdown_timeout, Clock::now()},
+      lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.rendezvous), spec_.shutdown_timeout, Clock::now()},
       finder_{
           loop,
           spec_,
@@ -31,8 +31,8 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, Ag
                    lifecycle_.dial_failed(why, failure);
                    act();
                },
-           .warn = [this](const std::string& line) { outlet_.say(line); }}},
-      ranks_{loop,    keeper,   outlet,     spec_,
+           .warn = [this](const std::string& line) { sink_.say(line); }}},
+      ranks_{loop,    keeper,   sink,     spec_,
              survey_, context_, lifecycle_, {[this] { act(); }, [this] { ranks_started(); }}},
       progress_{.phases = context_.phases},
       phase_began_{context_.started},
@@ -59,14 +59,14 @@ bool Agent::ask(const Query& query) {
     return sent;
 }
 
-void Agent::fill_in(JobCard& card) const {
-    card.state = lifecycle_.state();
-    card.progress = progress_;
+void Agent::fill_in(JobSummary& summary) const {
+    summary.state = lifecycle_.state();
+    summary.progress = progress_;
 }
 
 void Agent::when_free_to_exit(Callback done) {
     if (EmbeddedDaemon* embedded = finder_.embedded()) {
-        embedded->daemon().when_farewells_said(std::move(done));
+        embedded->daemon().when_verdict_delivered(std::move(done));
     } else {
         done();
     }
@@ -111,7 +111,7 @@ void Agent::ranks_started() {
     const bool first_time = std::ranges::count(progress_.phases, "spawn", &Phase::name) == 0;
     end_phase("spawn");
     if (first_time && is_first_node_ && spec_.verbosity > 0)
-        outlet_.say("the launch took " + describe(progress_.phases));
+        sink_.say("the launch took " + describe(progress_.phases));
     if (context_.on_progress) context_.on_progress(progress_);
 }
 
@@ -140,18 +140,18 @@ void Agent::perform(const action::Dial& /*dial*/) {
 }
 
 void Agent::perform(const action::Say& say) {
-    if (spec_.verbosity >= 0 && speaks_for_node()) outlet_.say(say.text);
+    if (spec_.verbosity >= 0 && speaks_for_node()) sink_.say(say.text);
 }
 
 void Agent::perform(const RollCall& roll_call) {
     // A launcher calls the first roll itself, and can say more.
     const bool is_mine = context_.under_launcher ? is_first_node_ : speaks_for_node();
-    if (is_mine && spec_.verbosity >= 0) outlet_.show_count(printable(roll_call.text, 1000), roll_call.fleeting);
+    if (is_mine && spec_.verbosity >= 0) sink_.show_count(printable(roll_call.text, 1000), roll_call.fleeting);
 }
 
 void Agent::perform(const Note& note) {
     const bool is_mine = note.lead || (!spec_.shares_output && speaks_for_node());
-    if (is_mine && spec_.verbosity >= 0) outlet_.say(printable_lines(note.text));
+    if (is_mine && spec_.verbosity >= 0) sink_.say(printable_lines(note.text));
 }
 
 void Agent::perform(const action::Exit& exit) {
@@ -174,7 +174,7 @@ void Agent::perform(const OpenStore& order) {
                              .store_clients = spec_.hosted_store ? order.world_size : 0,
                              .for_agents = embedded != nullptr ? embedded->daemon().links() - 1 : 0});
         store_.emplace(loop_, spec_, order, embedded != nullptr ? embedded->server() : nullptr,
-                       [this](const std::string& line) { outlet_.say(line); });
+                       [this](const std::string& line) { sink_.say(line); });
         lifecycle_.answer(store_->opened());
     } catch (const Failure& failure) {
         lifecycle_.fault({failure.code(), failure.what()}, Clock::now());
@@ -210,7 +210,7 @@ void Agent::perform(const Standby& standby) {
 void Agent::perform(const Round& round) {
     end_phase("gather");
     end_phase("network");
-    outlet_.show_count("", true);
+    sink_.show_count("", true);
     const Placement& placement = round.placement;
     is_spare_ = false;
     is_first_node_ = placement.first_rank == 0;
@@ -243,24 +243,24 @@ void Agent::perform(const Inquire& question) {
     if (watch_) {
         watch_->answer(question);
     } else {
-        lifecycle_.send(RankNews{question.id});
+        lifecycle_.send(RankStatus{question.id});
     }
 }
 
 void Agent::introduce(const Placement& placement) {
     const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
     if (spec_.verbosity + (surprising ? 1 : 0) > 0) {
-        outlet_.say(cat(count_of(placement.world_size, "rank"), " on ", count_of(placement.nodes, "node"), "; ",
+        sink_.say(cat(count_of(placement.world_size, "rank"), " on ", count_of(placement.nodes, "node"), "; ",
                         this_host(), " runs ", placement.local_world_size,
                         surprising ? cat(" (", survey_.ranks_source, ')') : ""));
     }
     if (spec_.verbosity < 0) return;
     if (spec_.stdin_rank >= placement.world_size)
-        outlet_.say(cat("warning: the job has no rank ", spec_.stdin_rank.value_or(0),
+        sink_.say(cat("warning: the job has no rank ", spec_.stdin_rank.value_or(0),
                         " for --stdin-rank, so none gets input"));
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
     if (placement.world_size > 1 && !one_rank_per_task && links_mpi(survey_.command.path)) {
-        outlet_.say(cat(quote(spec_.program.name),
+        sink_.say(cat(quote(spec_.program.name),
                         " links MPI, and its MPI_Init will find each rank alone. To give it one world, start ",
                         "one task per rank: mpirun -n ", placement.world_size, " dlaunch ",
                         printable(spec_.program.name)));
@@ -272,7 +272,7 @@ Environment Agent::network_variables(const Round& round) {
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
     Environment variables = source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source) : Environment{};
     if (spec_.verbosity > 0 && !variables.empty()) {
-        outlet_.say(cat(this_host(), " sets ", join(to_assignments(variables), " "),
+        sink_.say(cat(this_host(), " sets ", join(to_assignments(variables), " "),
                         ", since the default would not reach the other nodes"));
     }
     return variables;

@@ -16,16 +16,16 @@ namespace dlaunch {
 class Agent {
 public:
     struct Handlers {
-        /// Called once, when no rank is left and all their output is with the outlet.
+        /// Called once, when no rank is left and all their output is with the sink.
         std::function<void(const Verdict&)> done;
         /// A part of the answer to `ask`.
-        std::function<void(const RankNews&)> news;
+        std::function<void(const RankStatus&)> status;
     };
 
-    Agent(EventLoop& loop, Keeper& keeper, Outlet& outlet, AgentSpec spec, AgentContext context, Handlers handlers);
+    Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, AgentContext context, Handlers handlers);
 
     void stop(StopRequest request);
-    void nudge(const NudgeRanks& order) const { keeper_.send(order); }
+    void signal_ranks(const SignalRanks& order) const { keeper_.send(order); }
     void abort(const Verdict& verdict, Duration grace);
     void take_input(const Input& input) { ranks_.take_input(input); }
     /// False while the daemon cannot be reached.
@@ -33,7 +33,7 @@ public:
 
     [[nodiscard]] const AgentSpec& spec() const { return spec_; }
     [[nodiscard]] const Progress& progress() const { return progress_; }
-    void fill_in(JobCard& card) const;
+    void fill_in(JobSummary& summary) const;
     /// Of the agents on one node, one speaks for it.
     [[nodiscard]] bool speaks_for_node() const { return !spec_.task || spec_.task->local_rank.value_or(0) == 0; }
     [[nodiscard]] bool has_run() const { return lifecycle_.has_run(); }
@@ -64,7 +64,7 @@ private:
     void perform(const Standby& standby);
     void perform(const Lease& lease) const { keeper_.send(lease); }
     void perform(const Inquire& question);
-    void perform(const RankNews& news) const { handlers_.news(news); }
+    void perform(const RankStatus& status) const { handlers_.status(status); }
 
     /// Says what the user may not expect of the job.
     void introduce(const Placement& placement);
@@ -72,7 +72,7 @@ private:
 
     EventLoop& loop_;
     Keeper& keeper_;
-    Outlet& outlet_;
+    OutputSink& sink_;
     AgentSpec spec_;
     AgentContext context_;
     Handlers handlers_;

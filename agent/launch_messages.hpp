@@ -32,10 +32,10 @@ struct LaunchTicket {
 
 // Both ends send Heartbeats.
 
-// From the launcher, with StopRequest, NudgeRanks, Input and Query. A Verdict ends the agent's part.
+// From the launcher, with StopRequest, SignalRanks, Input and Query. A Verdict ends the agent's part.
 
 struct Launch {
-    /// Without hosts in its meeting, the daemon is the launcher's own.
+    /// Without hosts in its rendezvous, the daemon is the launcher's own.
     AgentSpec spec;
     /// NAME=VALUE, to lay over the agent's own.
     std::vector<std::string> environment;
@@ -49,9 +49,9 @@ struct Launch {
     std::vector<Phase> phases;
 };
 
-// From an agent, with Note, RollCall, InputWanted, Progress and RankNews. Its last message is a Verdict.
+// From an agent, with Note, RollCall, InputWanted, Progress and RankStatus. Its last message is a Verdict.
 
-struct Present {
+struct AgentArrival {
     /// Its number, or the scheduler's name for it.
     std::string node;
     std::string version;
@@ -66,8 +66,8 @@ struct Output {
     std::string prefix;
 };
 
-using LaunchMessage = std::variant<LaunchTicket, Present, Launch, StopRequest, NudgeRanks, Output, Note, Verdict,
-                                   Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankNews>;
+using LaunchMessage = std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict,
+                                   Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankStatus>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

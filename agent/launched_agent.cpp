@@ -23,7 +23,7 @@ namespace {
 constexpr Duration orphan_grace = 2s;
 constexpr Duration pause_between_calls = 1s;
 
-class LaunchedAgent final : public Outlet {
+class LaunchedAgent final : public OutputSink {
 public:
     /// An agent that returns after being cut off keeps calling until `call_until`.
     LaunchedAgent(std::string node, LaunchTicket& ticket, std::optional<TimePoint> call_until)
@@ -36,7 +36,7 @@ public:
                        request.may_leave = true;
                        stop(request);
                    },
-                   [this](const NudgeRanks& order) { nudge(order); }},
+                   [this](const SignalRanks& order) { signal_ranks(order); }},
           deadline_{loop_} {
         call();
     }
@@ -44,7 +44,7 @@ public:
     /// Returns for how long to call the launcher again, if the job may take this node back.
     std::optional<Duration> run() {
         loop_.run();
-        if (patience_ && !link_ && !told_to_stop_ && !was_dismissed_) return patience_;
+        if (redial_for_ && !link_ && !told_to_stop_ && !was_dismissed_) return redial_for_;
         if (!failure_.empty()) throw Failure{exit_code::cannot_run, failure_};
         return std::nullopt;
     }
@@ -98,26 +98,26 @@ private:
         link_ = std::move(dialed.link);
         link_->start(launch_frame_limit, {.frame = [this](std::string_view body) { receive(body); },
                                           .closed = [this](const Transfer& why) { lose_launcher(why.error); },
-                                          .drained = [this] { relieve(); }});
-        send(Present{node_, std::string{version}, call_until_.has_value()});
+                                          .drained = [this] { notify_drained(); }});
+        send(AgentArrival{node_, std::string{version}, call_until_.has_value()});
         deadline_.after(60s, [this] { lose_launcher("it sent no command"); });
     }
 
     void receive(std::string_view body) {
-        pulse_.heard();
+        heartbeat_.heard();
         auto message = decode_launch(body);
         if (!message) {
             lose_launcher("it sent a message that this version of dlaunch does not know");
             return;
         }
         std::visit(Overloaded{[&](Launch& launch) { begin(launch); }, [&](StopRequest& request) { stop(request); },
-                              [&](NudgeRanks& order) { nudge(order); },
+                              [&](SignalRanks& order) { signal_ranks(order); },
                               [&](Input& input) {
                                   if (agent_) agent_->take_input(input);
                               },
                               [&](Query& query) {
                                   if (!agent_ || !agent_->ask(query))
-                                      send(RankNews{.id = query.id, .state = "cut off from its daemon"});
+                                      send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
                               },
                               [&](Verdict& verdict) {
                                   was_dismissed_ = true;
@@ -152,35 +152,35 @@ private:
         context.environment.merge(fallback);
         context.environment["PWD"] = launch.directory;
 
-        Meeting& meeting = launch.spec.meeting;
-        if (meeting.hosts.empty()) {
-            meeting.hosts = {launcher_address_.text()};
-            meeting.ports = {ticket_.port};
+        Rendezvous& rendezvous = launch.spec.rendezvous;
+        if (rendezvous.hosts.empty()) {
+            rendezvous.hosts = {launcher_address_.text()};
+            rendezvous.ports = {ticket_.port};
             context.key = key_;
-        } else if (!meeting.secret.empty()) {
-            context.key.emplace(meeting.secret);
+        } else if (!rendezvous.secret.empty()) {
+            context.key.emplace(rendezvous.secret);
         }
         shutdown_timeout_ = launch.spec.shutdown_timeout;
         signals_.stop_on(launch.spec.stop_signals);
-        if (launch.spec.recovery.expects_losses()) patience_ = launch.spec.join_timeout;
-        const auto news = [this](const RankNews& part) {
+        if (launch.spec.recovery.expects_losses()) redial_for_ = launch.spec.join_timeout;
+        const auto status = [this](const RankStatus& part) {
             if (!control_ || !control_->pass_on(part)) send(part);
         };
         open_control_port(
             agent_.emplace(loop_, keeper_, *this, std::move(launch.spec), std::move(context),
-                           Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .news = news}));
+                           Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .status = status}));
     }
 
     void open_control_port(Agent& agent) {
         control_.emplace(loop_, agent.spec(), "agent", ticket_.identity(),
-                         ControlPort::Handlers{.describe = [&agent](JobCard& card) { agent.fill_in(card); },
+                         ControlPort::Handlers{.describe = [&agent](JobSummary& summary) { agent.fill_in(summary); },
                                                .ask = [&agent](const Query& query) { return agent.ask(query); },
                                                .stop = [this](const StopRequest& request) { stop(request); }});
     }
 
     void beat(Duration timeout) {
-        deadline_.after(Pulse::interval(timeout), [this, timeout] {
-            if (!pulse_.tick()) {
+        deadline_.after(LinkHeartbeat::interval(timeout), [this, timeout] {
+            if (!heartbeat_.tick()) {
                 lose_launcher(cat("no heartbeat for ", describe(timeout)));
                 return;
             }
@@ -198,8 +198,8 @@ private:
         }
     }
 
-    void nudge(const NudgeRanks& order) {
-        if (agent_) agent_->nudge(order);
+    void signal_ranks(const SignalRanks& order) {
+        if (agent_) agent_->signal_ranks(order);
     }
 
     void abort(const Verdict& verdict, Duration grace) {
@@ -213,7 +213,7 @@ private:
     void lose_launcher(const std::string& why) {
         deadline_.cancel();
         link_.reset();
-        relieve();
+        notify_drained();
         if (finished_) loop_.stop();
         abort({exit_code::cannot_run, cat(this_host(), " lost the launcher on ", ticket_.launcher_host, ": ", why)},
               std::min(orphan_grace, shutdown_timeout_));
@@ -243,13 +243,13 @@ private:
     JobSignals signals_;
     std::optional<Dialer> dialer_;
     Timer deadline_;
-    Pulse pulse_;
+    LinkHeartbeat heartbeat_;
     std::unique_ptr<Link> link_;
     Address launcher_address_;
     Duration shutdown_timeout_{};
     std::optional<Agent> agent_;
     std::optional<ControlPort> control_;
-    std::optional<Duration> patience_;
+    std::optional<Duration> redial_for_;
     bool told_to_stop_ = false;
     bool was_dismissed_ = false;
     bool finished_ = false;
@@ -293,7 +293,7 @@ int run_launched_agent(const std::vector<std::string>& arguments) {
     LaunchTicket ticket = read_ticket(arguments);
     hold_job_signals();
     std::optional<TimePoint> call_until;
-    while (const auto patience = LaunchedAgent{node, ticket, call_until}.run()) call_until = Clock::now() + *patience;
+    while (const auto redial_for = LaunchedAgent{node, ticket, call_until}.run()) call_until = Clock::now() + *redial_for;
     return 0;
 }
 

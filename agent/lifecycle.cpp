@@ -26,7 +26,7 @@ Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeo
       started_{now},
       resilient_{join_.recovery.expects_losses()},
       likely_{join_.fault},
-      give_up_at_{now + (join_.fault ? courtesy : join_.join_timeout)},
+      give_up_at_{now + (join_.fault ? exit_notice_timeout : join_.join_timeout)},
       next_note_{join_.fault ? never : now + first_note} {
     actions_.emplace_back(action::Dial{});
 }
@@ -143,7 +143,7 @@ void Lifecycle::on(const Dismissed& dismissed, TimePoint now) {
 }
 
 void Lifecycle::on(const Inquire& question, TimePoint /*now*/) { actions_.emplace_back(question); }
-void Lifecycle::on(const RankNews& news, TimePoint /*now*/) { actions_.emplace_back(news); }
+void Lifecycle::on(const RankStatus& status, TimePoint /*now*/) { actions_.emplace_back(status); }
 
 void Lifecycle::start_over(const std::string& why, TimePoint now) {
     if (outcast_) return;

@@ -36,7 +36,7 @@ struct Exit {
 
 /// The daemon's orders and news appear as themselves, once each.
 using Action = std::variant<action::Send, action::Dial, action::Say, action::Exit, RollCall, Note, OpenStore, Probe,
-                            FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankNews>;
+                            FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankStatus>;
 
 /// An agent's decisions, from its first call to the daemon to its exit code.
 /// Events and time go in and actions come out; it has no sockets, no processes and no clock.
@@ -81,7 +81,7 @@ public:
 
 private:
     /// How long an agent that already knows its exit code waits for the daemon to hear of it.
-    static constexpr Duration courtesy = 2s;
+    static constexpr Duration exit_notice_timeout = 2s;
 
     // The steps of an attempt, in order. Each stage of probing is a step of its own.
     static constexpr int opening = 0;
@@ -103,7 +103,7 @@ private:
     void on(const Standby& standby, TimePoint now);
     void on(const Dismissed& dismissed, TimePoint now);
     void on(const Inquire& question, TimePoint now);
-    void on(const RankNews& news, TimePoint now);
+    void on(const RankStatus& status, TimePoint now);
 
     /// Kills the ranks, and then joins again as a newcomer.
     void start_over(const std::string& why, TimePoint now);

@@ -93,8 +93,8 @@ void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
 }
 
 void Lifecycle::rank_finished(int rank) {
-    const auto is_such_news = [](const JobMessage& message) { return std::holds_alternative<RankFinished>(message); };
-    if (round_ && !stopping_ && std::ranges::none_of(journal_, is_such_news))
+    const auto is_rank_finished = [](const JobMessage& message) { return std::holds_alternative<RankFinished>(message); };
+    if (round_ && !stopping_ && std::ranges::none_of(journal_, is_rank_finished))
         answer(RankFinished{round_->attempt, rank});
 }
 
@@ -108,7 +108,7 @@ void Lifecycle::ranks_ended(int stopped, TimePoint now) {
     } else if (!connected_) {
         settle_alone(now);
     } else if (impatient_) {
-        give_up_at_ = now + courtesy;
+        give_up_at_ = now + exit_notice_timeout;
     } else if (!likely_ && !stop_verdict_) {
         next_note_ = now + long_wait;
     }
@@ -130,7 +130,7 @@ void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
     if (!connected_) {
         settle_alone(now);
     } else if (!running_ && (impatient_ || !round_)) {
-        give_up_at_ = std::min(give_up_at_, now + courtesy);
+        give_up_at_ = std::min(give_up_at_, now + exit_notice_timeout);
     }
 }
 

@@ -8,7 +8,7 @@ namespace dlaunch {
 
 /// Notices silence on the link between a launcher and an agent, each of which sends a heartbeat at every tick.
 /// It counts its own ticks and not the clock, so a process that was itself suspended blames nobody.
-class Pulse {
+class LinkHeartbeat {
 public:
     [[nodiscard]] static Duration interval(Duration heartbeat_timeout) {
         return std::max<Duration>(heartbeat_timeout / 4, 1ms);

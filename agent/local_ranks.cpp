@@ -21,11 +21,11 @@ UniqueFd duplicate(int fd) {
 
 }  // namespace
 
-LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, Outlet& outlet, const AgentSpec& spec, const Survey& survey,
+LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                        const AgentContext& context, Lifecycle& lifecycle, Handlers handlers)
     : loop_{loop},
       keeper_{keeper},
-      outlet_{outlet},
+      sink_{sink},
       spec_{spec},
       survey_{survey},
       context_{context},
@@ -33,13 +33,13 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, Outlet& outlet, const Ag
       handlers_{std::move(handlers)},
       keeper_link_{loop, keeper.take_reports()},
       keeper_deadline_{loop},
-      output_{loop, spec, outlet},
+      output_{loop, spec, sink},
       terminal_{context.terminal} {
     const auto frame = [this](std::string_view body) {
         if (const auto message = decode_keeper(body)) hear_keeper(*message);
     };
     keeper_link_.start(SIZE_MAX, {.frame = frame, .closed = [this](const Transfer&) { lose_keeper("was killed"); }});
-    if (!spec.preload.empty() && !survey.fault) preloader_.emplace(loop, keeper, outlet, spec, survey, spawn_order({}));
+    if (!spec.preload.empty() && !survey.fault) preloader_.emplace(loop, keeper, sink, spec, survey, spawn_order({}));
 }
 
 SpawnRank LocalRanks::spawn_order(RankPlan plan) const {
@@ -151,7 +151,7 @@ void LocalRanks::take_input(const Input& input) {
     if (!input_) return;
     output_.expect_echo();
     input_->take(input);
-    if (input.resized) keeper_.send(NudgeRanks{SIGWINCH});
+    if (input.resized) keeper_.send(SignalRanks{SIGWINCH});
 }
 
 }  // namespace dlaunch

@@ -36,7 +36,7 @@ public:
         Callback all_started;
     };
 
-    LocalRanks(EventLoop& loop, Keeper& keeper, Outlet& outlet, const AgentSpec& spec, const Survey& survey,
+    LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                const AgentContext& context, Lifecycle& lifecycle, Handlers handlers);
 
     void start(const Round& round, const Environment& network_variables);
@@ -66,7 +66,7 @@ private:
 
     EventLoop& loop_;
     Keeper& keeper_;
-    Outlet& outlet_;
+    OutputSink& sink_;
     const AgentSpec& spec_;
     const Survey& survey_;
     const AgentContext& context_;

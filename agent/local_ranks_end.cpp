@@ -12,7 +12,7 @@ namespace dlaunch {
 namespace {
 
 /// Well beyond the time for which the keeper itself waits on processes that SIGKILL does not end.
-constexpr Duration keeper_patience = 15s;
+constexpr Duration keeper_timeout = 15s;
 /// A rank that has outlived its traceback by longer has probably handled the error.
 constexpr Duration longest_dying = 30s;
 
@@ -27,11 +27,11 @@ void LocalRanks::stop(const action::StopRanks& order) {
         const RankFailed failure = examine(number, Ending::not_yet);
         if (failure.evidence.exception.empty() || failure.lost_peer) continue;
         rank.dying_of = {failure, Clock::now()};
-        stop.reprieved.push_back(number);
+        stop.deferred.push_back(number);
     }
     keeper_.send(stop);
     if (order.signal != SIGKILL && keeper_deadline_.pending()) return;
-    keeper_deadline_.after((order.signal == SIGKILL ? Duration::zero() : order.grace) + keeper_patience,
+    keeper_deadline_.after((order.signal == SIGKILL ? Duration::zero() : order.grace) + keeper_timeout,
                            [this] { lose_keeper("stopped answering"); });
 }
 
@@ -60,14 +60,14 @@ RankFailed LocalRanks::examine(int number, Ending ending) {
     const RankOutput::Tail tail = output_.tail(number);
     const auto recorded = read_error_file(rank.error_file);
     const Duration age = tail.traceback_at ? time_until(Clock::now(), *tail.traceback_at) : Duration{};
-    LastWords words = read_last_words(recorded.value_or(""), Ending::like_exception);
+    ErrorExcerpt words = read_error_excerpt(recorded.value_or(""), Ending::like_exception);
     const bool is_recorded = !words.exception.empty();
-    if (!is_recorded) words = read_last_words(tail.text, age > longest_dying ? Ending::unrelated : ending);
+    if (!is_recorded) words = read_error_excerpt(tail.text, age > longest_dying ? Ending::unrelated : ending);
 
     RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !is_recorded};
     if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
     failure.evidence = {
-        .gpus = rank.gpus, .exception = std::move(words.exception), .last_words = std::move(words.text)};
+        .gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
     if (!log_folder_.empty()) failure.evidence.logs = cat(log_folder_, '/', rank.local_rank);
     return failure;
 }
@@ -75,7 +75,7 @@ RankFailed LocalRanks::examine(int number, Ending ending) {
 void LocalRanks::rank_exited(const RankExited& exit) {
     Rank& rank = ranks_.at(exit.rank);
     rank.exit = exit;
-    output_.hurry(exit.rank);
+    output_.read_ahead(exit.rank);
     if (exit.provoked && rank.dying_of) {
         auto [failure, noticed] = *rank.dying_of;
         failure.exit_code = 1;
@@ -107,7 +107,7 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
     if (!unkillable.empty()) {
         const Verdict stuck{exit_code::cannot_run, cat("SIGKILL did not end pid ", number_ranges(unkillable), " on ",
                                                        this_host(), "; look for a stuck driver or file system there")};
-        outlet_.say(stuck.reason);
+        sink_.say(stuck.reason);
         lifecycle_.fault(stuck, Clock::now());
     }
     end();

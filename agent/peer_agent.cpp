@@ -22,54 +22,54 @@ public:
                        request.may_leave = true;
                        stop(request);
                    },
-                   [this](const NudgeRanks& order) { agent_.nudge(order); }, spec.stop_signals},
-          keyboard_{loop_, [this](const Input& input) { agent_.take_input(input); }},
+                   [this](const SignalRanks& order) { agent_.signal_ranks(order); }, spec.stop_signals},
+          stdin_reader_{loop_, [this](const Input& input) { agent_.take_input(input); }},
           agent_{loop_,
                  keeper_,
                  console_,
                  spec,
                  make_context(spec, std::move(environment), files.started),
                  {.done = [this](const Verdict& verdict) { finish(verdict); },
-                  .news = [this](const RankNews& news) { control_.pass_on(news); }}},
-          farewell_{loop_, console_, spec.shutdown_timeout, std::move(files)},
+                  .status = [this](const RankStatus& status) { control_.pass_on(status); }}},
+          exit_{loop_, console_, spec.shutdown_timeout, std::move(files)},
           control_{loop_,
                    spec,
                    "agent",
-                   spec.meeting.hosts.empty()
+                   spec.rendezvous.hosts.empty()
                        ? random_hex(8)
-                       : cat(spec.job_id, ' ', spec.meeting.hosts.front(), ' ', spec.meeting.ports.front()),
-                   {.describe = [this](JobCard& card) { agent_.fill_in(card); },
+                       : cat(spec.job_id, ' ', spec.rendezvous.hosts.front(), ' ', spec.rendezvous.ports.front()),
+                   {.describe = [this](JobSummary& summary) { agent_.fill_in(summary); },
                     .ask = [this](const Query& query) { return agent_.ask(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}} {}
 
     int run() {
         loop_.run();
-        return farewell_.exit_code();
+        return exit_.exit_code();
     }
 
 private:
     AgentContext make_context(const AgentSpec& spec, Environment environment, TimePoint started) {
         AgentContext context{.environment = std::move(environment), .terminal = find_terminal(), .started = started};
-        if (!spec.meeting.secret.empty()) context.key.emplace(spec.meeting.secret);
-        if (context.terminal) context.want_input = [this] { keyboard_.request(); };
+        if (!spec.rendezvous.secret.empty()) context.key.emplace(spec.rendezvous.secret);
+        if (context.terminal) context.want_input = [this] { stdin_reader_.request(); };
         return context;
     }
 
     void stop(const StopRequest& request) {
-        farewell_.told_to_stop(request);
+        exit_.told_to_stop(request);
         agent_.stop(request);
     }
 
     void finish(const Verdict& verdict) {
-        using enum Farewell::Voice;
+        using enum ExitSequence::Verbosity;
         const AgentSpec& spec = agent_.spec();
-        Farewell::Voice voice = agent_.speaks_for_node() || !agent_.has_run() ? one_line : silent;
-        if ((verdict.lead && verdict.of_job) || (voice == one_line && !(spec.shares_output && verdict.of_job)))
-            voice = whole;
+        ExitSequence::Verbosity verbosity = agent_.speaks_for_node() || !agent_.has_run() ? one_line : silent;
+        if ((verdict.lead && verdict.of_job) || (verbosity == one_line && !(spec.shares_output && verdict.of_job)))
+            verbosity = whole;
         // After the other agents have had their say, so that the report comes last.
-        agent_.when_free_to_exit([this, verdict, voice] {
-            farewell_.announce(agent_.spec().job_id, verdict, agent_.progress(), voice);
-            farewell_.leave();
+        agent_.when_free_to_exit([this, verdict, verbosity] {
+            exit_.announce(agent_.spec().job_id, verdict, agent_.progress(), verbosity);
+            exit_.leave();
         });
     }
 
@@ -77,9 +77,9 @@ private:
     EventLoop loop_;
     Console console_;
     JobSignals signals_;
-    Keyboard keyboard_;
+    StdinReader stdin_reader_;
     Agent agent_;
-    Farewell farewell_;
+    ExitSequence exit_;
     ControlPort control_;
 };
 

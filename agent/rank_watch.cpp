@@ -16,13 +16,13 @@ RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& surve
       ranks_{ranks},
       store_{store},
       send_{std::move(send)},
-      vigil_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
+      tracker_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
       next_review_{loop} {
-    next_review_.at(vigil_.next_review(), [this] { review(); });
+    next_review_.at(tracker_.next_review(), [this] { review(); });
 }
 
-Vigil::Sample RankWatch::take_sample() const {
-    Vigil::Sample sample;
+SymptomTracker::Sample RankWatch::take_sample() const {
+    SymptomTracker::Sample sample;
     for (const auto& [number, rank] : ranks_.ranks()) {
         // Time that --preload spends importing is not the rank's silence.
         const auto output = rank.pid == 0 ? Clock::now() : ranks_.output().last_output(number).value_or(rank.started);
@@ -40,20 +40,20 @@ Vigil::Sample RankWatch::take_sample() const {
 }
 
 void RankWatch::review() {
-    const Vigil::Sample sample = take_sample();
-    const Symptoms symptoms = vigil_.review(sample, Clock::now());
-    next_review_.at(vigil_.next_review(), [this] { review(); });
+    const SymptomTracker::Sample sample = take_sample();
+    const Symptoms symptoms = tracker_.review(sample, Clock::now());
+    next_review_.at(tracker_.next_review(), [this] { review(); });
     if (symptoms.silent || symptoms.hung)
         ranks_.output().on_next_output([this] { next_review_.soon([this] { review(); }); });
     std::function{send_}(symptoms);
 }
 
 void RankWatch::answer(const Inquire& question) {
-    RankNews news{.id = question.id};
+    RankStatus status{.id = question.id};
     const Connections connections = question.about_store ? connections_to(round_.master_port) : Connections{};
     if (question.about_store && store_ != nullptr) {
-        news.waits = store_->waits();
-        news.departed_clients = store_->departed_clients();
+        status.waits = store_->waits();
+        status.departed_clients = store_->departed_clients();
     }
     std::vector<ProcessView> views;
     for (const auto& [number, rank] : ranks_.ranks()) {
@@ -71,23 +71,23 @@ void RankWatch::answer(const Inquire& question) {
         if (const auto output = ranks_.output().last_output(number))
             state.since_output = time_until(Clock::now(), *output);
         if (question.about_store) state.store_sockets = connections_of(view.family, connections);
-        news.ranks.push_back(std::move(state));
+        status.ranks.push_back(std::move(state));
     }
     if (question.depth == Depth::states) {
-        send_news(std::move(news));
+        send_status(std::move(status));
         return;
     }
     const auto slot = collections_.emplace(collections_.end());
-    slot->emplace(loop_, survey_, std::move(news), views, question.depth == Depth::stacks,
-                  [this, slot](RankNews whole) {
+    slot->emplace(loop_, survey_, std::move(status), views, question.depth == Depth::stacks,
+                  [this, slot](RankStatus whole) {
                       collections_.erase(slot);
-                      send_news(std::move(whole));
+                      send_status(std::move(whole));
                   });
 }
 
-void RankWatch::send_news(RankNews news) const {
+void RankWatch::send_status(RankStatus status) const {
     const auto send = send_;
-    for (const RankNews& part : split_news(std::move(news))) send(part);
+    for (const RankStatus& part : split_status(std::move(status))) send(part);
 }
 
 }  // namespace dlaunch

@@ -9,10 +9,10 @@
 
 namespace dlaunch {
 
-/// Keeps the vigil over one attempt on one node, and answers the daemon's inquiries.
+/// Watches one attempt on one node, and answers the daemon's inquiries.
 class RankWatch {
 public:
-    /// `store` is null on every node but the first. `send` takes Symptoms and RankNews.
+    /// `store` is null on every node but the first. `send` takes Symptoms and RankStatus.
     RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round, LocalRanks& ranks,
               const StoreService* store, std::function<void(const JobMessage&)> send);
     ~RankWatch() { ranks_.output().on_next_output(nullptr); }
@@ -22,9 +22,9 @@ public:
     void answer(const Inquire& question);
 
 private:
-    [[nodiscard]] Vigil::Sample take_sample() const;
+    [[nodiscard]] SymptomTracker::Sample take_sample() const;
     void review();
-    void send_news(RankNews news) const;
+    void send_status(RankStatus status) const;
 
     EventLoop& loop_;
     const Survey& survey_;
@@ -32,7 +32,7 @@ private:
     LocalRanks& ranks_;
     const StoreService* store_;
     std::function<void(const JobMessage&)> send_;
-    Vigil vigil_;
+    SymptomTracker tracker_;
     Timer next_review_;
     std::list<std::optional<StackCollection>> collections_;
 };

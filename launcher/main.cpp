@@ -22,33 +22,33 @@ int run(const std::vector<std::string>& arguments) {
     if (!arguments.empty() && arguments.front() == agent_flag)
         return run_launched_agent({arguments.begin() + 1, arguments.end()});
 
-    Surroundings around = look_around();
-    ReportFiles files{.error_file = lookup(around.environment, "TORCHELASTIC_ERROR_FILE").value_or("")};
-    const CommandLine line = read_command_line(arguments, around.environment);
+    LaunchContext context = read_launch_context();
+    ReportFiles files{.error_file = lookup(context.environment, "TORCHELASTIC_ERROR_FILE").value_or("")};
+    const CommandLine line = read_command_line(arguments, context.environment);
     if (line.settings.contains("help")) return print(help_text());
     if (line.settings.contains("version")) return print(cat("dlaunch ", version, '\n'));
 
     if (const auto shell = line.settings.find("print-completion"); shell != line.settings.end())
         return print(completion_script(shell->second.back().value));
 
-    const Options options = interpret(line, around.environment);
+    const Options options = interpret(line, context.environment);
     const bool wants_key = (options.daemon && !options.standalone) || !options.secret_file.empty();
-    const std::string secret = wants_key ? find_daemon_secret(options.secret_file, around.environment) : "";
+    const std::string secret = wants_key ? find_daemon_secret(options.secret_file, context.environment) : "";
     if (options.dry_run != Options::DryRun::no) {
-        const Plan plan = make_plan(options, around, nullptr);
+        const Plan plan = make_plan(options, context, nullptr);
         return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));
     }
 
     files.report = options.report;
     files.check();
-    TaskExchange exchange{around.environment, options.spec.join_timeout};
-    Plan plan = make_plan(options, around, [&](TaskGroup& tasks) { exchange.consult(tasks); });
+    TaskExchange exchange{context.environment, options.spec.join_timeout};
+    Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) write_all(STDERR_FILENO, cat("dlaunch: warning: ", warning, '\n'));
     }
-    if (!secret.empty()) plan.spec.meeting.secret = secret;
-    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, around.environment, std::move(files));
-    return run_peer_agent(plan.spec, std::move(around.environment), std::move(files));
+    if (!secret.empty()) plan.spec.rendezvous.secret = secret;
+    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));
+    return run_peer_agent(plan.spec, std::move(context.environment), std::move(files));
 }
 
 }  // namespace

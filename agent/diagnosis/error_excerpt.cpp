@@ -58,7 +58,7 @@ std::string last_of(std::span<const std::string> lines) {
 }
 
 /// What faulthandler prints has the innermost frame first, and may have other threads before the one that crashed.
-LastWords read_crash(std::span<const std::string> lines) {
+ErrorExcerpt read_crash(std::span<const std::string> lines) {
     const auto thread =
         std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with("Current thread"); });
     const std::span frames{thread == lines.end() ? lines.begin() + 1 : thread, lines.end()};
@@ -66,7 +66,7 @@ LastWords read_crash(std::span<const std::string> lines) {
 }
 
 /// `lines` begin with the heading.
-std::optional<LastWords> read_traceback(std::vector<std::string> lines, Ending ending) {
+std::optional<ErrorExcerpt> read_traceback(std::vector<std::string> lines, Ending ending) {
     lines.front() = traceback_heading;
     const auto exception =
         std::find_if(lines.begin() + 1, lines.end(), [](const std::string& line) { return line.front() != ' '; });
@@ -76,7 +76,7 @@ std::optional<LastWords> read_traceback(std::vector<std::string> lines, Ending e
         (ending == Ending::other_code && after > 0))
         return std::nullopt;
 
-    LastWords words{*exception, {}, speaks_of_lost_peer(join(lines, "\n"))};
+    ErrorExcerpt words{*exception, {}, speaks_of_lost_peer(join(lines, "\n"))};
     if (after > 4) *lines.erase(exception + 3, lines.end() - 2) = "...";
     words.text = last_of(lines);
     return words;
@@ -84,7 +84,7 @@ std::optional<LastWords> read_traceback(std::vector<std::string> lines, Ending e
 
 }  // namespace
 
-LastWords read_last_words(std::string_view tail, Ending ending) {
+ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending) {
     std::vector<std::string> lines;
     for (const std::string& raw : split(tail, '\n')) {
         std::string line = plain_line(raw);

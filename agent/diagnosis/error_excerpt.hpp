@@ -8,7 +8,7 @@ namespace dlaunch {
 inline constexpr std::string_view traceback_heading = "Traceback (most recent call last):";
 
 /// What the end of a rank's standard error says about its death.
-struct LastWords {
+struct ErrorExcerpt {
     /// "ValueError: boom", if the text ends in a Python traceback, or nearly.
     std::string exception;
     /// That traceback, or else the last lines; without colours, and short enough for a message.
@@ -27,6 +27,6 @@ enum class Ending {
     unrelated,
 };
 
-[[nodiscard]] LastWords read_last_words(std::string_view tail, Ending ending);
+[[nodiscard]] ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending);
 
 }  // namespace dlaunch

@@ -40,7 +40,7 @@ std::optional<std::int64_t> MemoryKills::limit() const {
     return least < unlimited ? std::optional{least} : std::nullopt;
 }
 
-void MemoryKills::explain(bool killed, Evidence& evidence) const {
+void MemoryKills::explain(bool killed, RankEvidence& evidence) const {
     const auto now = count();
     if (!now || !before_) return;
     if (*now == *before_) {

@@ -15,7 +15,7 @@ public:
     explicit MemoryKills(const std::string& root = "");
 
     /// Adds what the count says about a rank's death. `killed`: it died of SIGKILL, or a child of it seems to have.
-    void explain(bool killed, Evidence& evidence) const;
+    void explain(bool killed, RankEvidence& evidence) const;
 
 private:
     [[nodiscard]] std::optional<std::int64_t> count() const;

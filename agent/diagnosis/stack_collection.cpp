@@ -24,24 +24,24 @@ std::string advise(const ProcessView& process, const std::vector<StackReader>& r
 
 }  // namespace
 
-StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankNews news,
+StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankStatus status,
                                  const std::vector<ProcessView>& views, bool may_pause,
-                                 std::function<void(RankNews)> done)
-    : loop_{loop}, environment_{survey.environment}, news_{std::move(news)}, done_{std::move(done)}, deadline_{loop} {
+                                 std::function<void(RankStatus)> done)
+    : loop_{loop}, environment_{survey.environment}, status_{std::move(status)}, done_{std::move(done)}, deadline_{loop} {
     // Fetching symbols from the network would use up the deadline.
     environment_.erase("DEBUGINFOD_URLS");
     for (std::size_t index = 0; index < views.size(); ++index) {
         const ProcessView& process = views[index];
         if (process.pid == 0) continue;
         std::vector<StackReader> readers = find_stack_readers(process, may_pause, environment_, survey.command.path);
-        news_.ranks[index].stack = process.kernel_frame;
-        news_.ranks[index].stack_advice = advise(process, readers, may_pause);
+        status_.ranks[index].stack = process.kernel_frame;
+        status_.ranks[index].stack_advice = advise(process, readers, may_pause);
         tasks_.push_back({index, process, std::move(readers)});
     }
-    deadline_.after(stack_patience, [this] {
+    deadline_.after(stack_timeout, [this] {
         for (const Task& task : tasks_) {
-            news_.ranks[task.index].stack_advice = cat(task.readers.front().name(), " gave no stack within ",
-                                                       describe(stack_patience), " on ", this_host());
+            status_.ranks[task.index].stack_advice = cat(task.readers.front().name(), " gave no stack within ",
+                                                       describe(stack_timeout), " on ", this_host());
         }
         finish();
     });
@@ -59,7 +59,7 @@ void StackCollection::proceed() {
                 listen(task);
             }
         } catch (const Failure& failure) {
-            news_.ranks[task->index].stack_advice = failure.what();
+            status_.ranks[task->index].stack_advice = failure.what();
         }
         running += task->child ? 1 : 0;
         task = task->child ? std::next(task) : tasks_.erase(task);
@@ -87,7 +87,7 @@ void StackCollection::reader_ended(TaskRef task) {
     task->readers.erase(task->readers.begin());
     const std::string output = std::exchange(task->output, {});
 
-    RankState& rank = news_.ranks[task->index];
+    RankState& rank = status_.ranks[task->index];
     if (std::string stack = parse_stack(reader.kind, output, task->process.pid); !stack.empty()) {
         rank.stack = std::move(stack);
         if (reader.kind == StackReader::Kind::py_spy || task->process.python.empty()) rank.stack_advice.clear();
@@ -102,7 +102,7 @@ void StackCollection::reader_ended(TaskRef task) {
 
 void StackCollection::finish() {
     tasks_.clear();
-    std::exchange(done_, nullptr)(std::move(news_));
+    std::exchange(done_, nullptr)(std::move(status_));
 }
 
 }  // namespace dlaunch

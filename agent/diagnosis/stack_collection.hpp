@@ -14,8 +14,8 @@ namespace dlaunch {
 class StackCollection {
 public:
     /// `views` has one for each rank, with no pid where there is no process. `done` may destroy the collection.
-    StackCollection(EventLoop& loop, const Survey& survey, RankNews news, const std::vector<ProcessView>& views,
-                    bool may_pause, std::function<void(RankNews)> done);
+    StackCollection(EventLoop& loop, const Survey& survey, RankStatus status, const std::vector<ProcessView>& views,
+                    bool may_pause, std::function<void(RankStatus)> done);
 
 private:
     struct Task {
@@ -36,8 +36,8 @@ private:
 
     EventLoop& loop_;
     Environment environment_;
-    RankNews news_;
-    std::function<void(RankNews)> done_;
+    RankStatus status_;
+    std::function<void(RankStatus)> done_;
     std::list<Task> tasks_;
     Timer deadline_;
 };

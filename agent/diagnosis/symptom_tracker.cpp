@@ -10,19 +10,19 @@ constexpr Duration overslept = 2s;
 
 }  // namespace
 
-Vigil::Vigil(int attempt, Duration stall_warning, Duration hang_timeout, TimePoint now)
+SymptomTracker::SymptomTracker(int attempt, Duration stall_warning, Duration hang_timeout, TimePoint now)
     : attempt_{attempt}, stall_warning_{stall_warning}, hang_timeout_{hang_timeout}, awake_since_{now} {
     static_cast<void>(review({}, now));
 }
 
-bool Vigil::has_passed(Duration limit, TimePoint since, TimePoint now) {
+bool SymptomTracker::has_passed(Duration limit, TimePoint since, TimePoint now) {
     if (limit == Duration::zero()) return false;
     const TimePoint due = std::clamp(since, awake_since_, now) + limit;
     next_review_ = std::min(next_review_, due > now ? due : now + limit);
     return due <= now;
 }
 
-Symptoms Vigil::review(const Sample& sample, TimePoint now) {
+Symptoms SymptomTracker::review(const Sample& sample, TimePoint now) {
     if (next_review_ != never && now > next_review_ + overslept) awake_since_ = now;
     // A touch raises no event, so the files are looked at ten times in a timeout.
     next_review_ = hang_timeout_ > Duration::zero() ? now + hang_timeout_ / 10 : never;

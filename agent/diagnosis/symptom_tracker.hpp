@@ -7,7 +7,7 @@
 namespace dlaunch {
 
 /// Turns what one node's ranks have done, and when, into Symptoms. It has no clock and reads no files.
-class Vigil {
+class SymptomTracker {
 public:
     struct Sample {
         TimePoint last_output;
@@ -19,7 +19,7 @@ public:
         bool store_unmet = false;
     };
 
-    Vigil(int attempt, Duration stall_warning, Duration hang_timeout, TimePoint now);
+    SymptomTracker(int attempt, Duration stall_warning, Duration hang_timeout, TimePoint now);
 
     [[nodiscard]] Symptoms review(const Sample& sample, TimePoint now);
     /// When a symptom could next appear. New output can end one sooner.

@@ -113,7 +113,7 @@ void Console::review() {
         say(cat("cannot write to standard output on ", this_host(), ": ", error_text(error),
                 "; the job goes on, but its output is being lost"));
     }
-    relieve();
+    notify_drained();
     if (flushed_ && output_.writer.unwritten() == 0 && (!errors_ || errors_->writer.unwritten() == 0)) {
         std::exchange(flushed_, nullptr)();
     }

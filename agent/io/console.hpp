@@ -9,7 +9,7 @@
 namespace dlaunch {
 
 /// This process's standard output and error.
-class Console final : public Outlet {
+class Console final : public OutputSink {
 public:
     /// `reader_gone` is called once if the other end of a pipe is closed, as by `head`.
     Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone);

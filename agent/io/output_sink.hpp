@@ -10,12 +10,12 @@ namespace dlaunch {
 enum class Channel : int { output = 1, errors = 2 };
 
 /// Where an agent's output goes: to its own standard streams, or over a link to the launcher.
-class Outlet {
+class OutputSink {
 public:
-    Outlet() = default;
-    virtual ~Outlet() = default;
-    Outlet(const Outlet&) = delete;
-    Outlet& operator=(const Outlet&) = delete;
+    OutputSink() = default;
+    virtual ~OutputSink() = default;
+    OutputSink(const OutputSink&) = delete;
+    OutputSink& operator=(const OutputSink&) = delete;
 
     /// Takes whole lines, or an unfinished one that has waited long enough. Each line is to get the prefix.
     virtual void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) = 0;
@@ -30,15 +30,15 @@ public:
     [[nodiscard]] virtual bool congested(Channel channel) const = 0;
 
     /// The callback runs whenever congestion may have eased.
-    void on_relief(Callback relieved) { relieved_ = std::move(relieved); }
+    void on_drained(Callback drained) { drained_ = std::move(drained); }
 
 protected:
-    void relieve() const {
-        if (relieved_) relieved_();
+    void notify_drained() const {
+        if (drained_) drained_();
     }
 
 private:
-    Callback relieved_;
+    Callback drained_;
 };
 
 }  // namespace dlaunch

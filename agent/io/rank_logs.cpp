@@ -15,14 +15,14 @@
 namespace dlaunch {
 namespace {
 
-constexpr Duration disk_patience = 30s;
+constexpr Duration disk_timeout = 30s;
 
 std::string_view file_name(Channel channel) { return channel == Channel::output ? "stdout.log" : "stderr.log"; }
 
 }  // namespace
 
-RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, Outlet& outlet, Callback relieved)
-    : spec_{spec}, outlet_{outlet}, relieved_{std::move(relieved)}, patience_{loop}, writer_{loop, [this] {
+RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained)
+    : spec_{spec}, sink_{sink}, drained_{std::move(drained)}, disk_deadline_{loop}, writer_{loop, [this] {
                                                                                                  review();
                                                                                              }} {}
 
@@ -43,7 +43,7 @@ bool RankLogs::make_job_folder(const Environment& environment) {
     }
     job_folder_ = absolute.data();
     if (temporary && spec_.verbosity >= 0 && spec_.node_rank.value_or(0) == 0)
-        outlet_.say(
+        sink_.say(
             cat("the logs on ", this_host(), " are in ", printable(job_folder_), "; --log-dir chooses the place"));
     return true;
 }
@@ -106,23 +106,23 @@ void RankLogs::review() {
     for (const auto& [path, file] : files_) {
         if (file->error() != 0) warn(path, file->error());
     }
-    relieved_();
+    drained_();
     if (!written_) return;
     if (writer_.unwritten() == 0) {
-        patience_.cancel();
+        disk_deadline_.cancel();
         std::exchange(written_, nullptr)();
         return;
     }
-    patience_.after(disk_patience, [this] {
-        outlet_.say(cat("the disk of ", quote(job_folder_), " on ", this_host(), " has taken nothing for ",
-                        describe(disk_patience), "; the end of the logs is lost"));
+    disk_deadline_.after(disk_timeout, [this] {
+        sink_.say(cat("the disk of ", quote(job_folder_), " on ", this_host(), " has taken nothing for ",
+                        describe(disk_timeout), "; the end of the logs is lost"));
         std::exchange(written_, nullptr)();
     });
 }
 
 void RankLogs::warn(const std::string& path, int error) {
     if (std::exchange(warned_, true)) return;
-    outlet_.say(cat("warning: cannot write ", quote(path), " on ", this_host(), ": ", error_text(error),
+    sink_.say(cat("warning: cannot write ", quote(path), " on ", this_host(), ": ", error_text(error),
                     "; the job goes on, and what the logs cannot take is shown here"));
 }
 

@@ -16,7 +16,7 @@ namespace dlaunch {
 class RankLogs {
 public:
     /// `relieved` runs whenever congestion may have eased.
-    RankLogs(EventLoop& loop, const AgentSpec& spec, Outlet& outlet, Callback relieved);
+    RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained);
 
     /// Returns the attempt's folder, or nothing if there is none.
     std::string begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment);
@@ -39,15 +39,15 @@ private:
     void warn(const std::string& path, int error);
 
     const AgentSpec& spec_;
-    Outlet& outlet_;
-    Callback relieved_;
+    OutputSink& sink_;
+    Callback drained_;
     std::string job_folder_;
     std::string attempt_folder_;
     std::map<std::string, FileWriter::FileRef> files_;
     std::map<Channel, FileWriter::FileRef> filtered_;
     bool warned_ = false;
     Callback written_;
-    Timer patience_;
+    Timer disk_deadline_;
     FileWriter writer_;
 };
 

@@ -25,13 +25,13 @@ void extend_tail(RankOutput::Tail& tail, std::string_view bytes, TimePoint now) 
 
 }  // namespace
 
-RankOutput::RankOutput(EventLoop& loop, const AgentSpec& spec, Outlet& outlet)
-    : loop_{loop}, outlet_{outlet}, logs_{loop, spec, outlet, [this] { resume_held(); }} {
-    outlet_.on_relief([this] { resume_held(); });
+RankOutput::RankOutput(EventLoop& loop, const AgentSpec& spec, OutputSink& sink)
+    : loop_{loop}, sink_{sink}, logs_{loop, spec, sink, [this] { resume_held(); }} {
+    sink_.on_drained([this] { resume_held(); });
 }
 
 bool RankOutput::congested(const Source& source) const {
-    return (source.is_shown() && outlet_.congested(source.stream.channel)) || (source.log && logs_.congested());
+    return (source.is_shown() && sink_.congested(source.stream.channel)) || (source.log && logs_.congested());
 }
 
 void RankOutput::resume_held() {
@@ -91,11 +91,11 @@ void RankOutput::drain(Source& source) {
 void RankOutput::pass_on(const Source& source, std::string_view bytes) {
     if (bytes.empty()) return;
     const Stream& stream = source.stream;
-    outlet_.write(stream.rank, stream.channel, bytes, stream.route.prefix);
+    sink_.write(stream.rank, stream.channel, bytes, stream.route.prefix);
     if (stream.route.filtered) logs_.write_filtered(stream.rank, stream.channel, bytes, stream.route.prefix);
 }
 
-void RankOutput::hurry(int rank) {
+void RankOutput::read_ahead(int rank) {
     for (Source& source : sources_) {
         if (source.stream.rank != rank) continue;
         source.allowance = 512U << 10U;

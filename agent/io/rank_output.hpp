@@ -12,7 +12,7 @@
 
 namespace dlaunch {
 
-/// Reads the ranks' pipes and passes their lines to an outlet and to the logs. A slow reader or disk slows the
+/// Reads the ranks' pipes and passes their lines to a sink and to the logs. A slow reader or disk slows the
 /// ranks; nothing is dropped.
 class RankOutput {
 public:
@@ -33,8 +33,8 @@ public:
         std::optional<TimePoint> traceback_at;
     };
 
-    RankOutput(EventLoop& loop, const AgentSpec& spec, Outlet& outlet);
-    ~RankOutput() { outlet_.on_relief(nullptr); }
+    RankOutput(EventLoop& loop, const AgentSpec& spec, OutputSink& sink);
+    ~RankOutput() { sink_.on_drained(nullptr); }
     RankOutput(const RankOutput&) = delete;
     RankOutput& operator=(const RankOutput&) = delete;
 
@@ -43,7 +43,7 @@ public:
     void add(Stream stream, UniqueFd read_end);
     /// For a rank that has exited. A filter such as `tee` may still hold the end of its output and has only a
     /// moment left to pass it on, so that much is read however slow the reader.
-    void hurry(int rank);
+    void read_ahead(int rank);
     /// Somebody has typed, and wants to see the echo at once.
     void expect_echo() { echo_until_ = Clock::now() + 250ms; }
     [[nodiscard]] Tail tail(int rank);
@@ -86,7 +86,7 @@ private:
     void pass_on(const Source& source, std::string_view bytes);
 
     EventLoop& loop_;
-    Outlet& outlet_;
+    OutputSink& sink_;
     RankLogs logs_;
     std::list<Source> sources_;
     std::map<int, TimePoint> last_output_;

@@ -32,14 +32,14 @@ std::string read_piece() {
 
 }  // namespace
 
-struct Keyboard::Shared {
+struct StdinReader::Shared {
     std::mutex mutex;
     std::condition_variable changed;
     bool requested = false;
     bool closed = false;
     std::optional<std::string> piece;
 
-    /// False once the keyboard is gone.
+    /// False once the reader is gone.
     bool await_request() {
         std::unique_lock lock{mutex};
         changed.wait(lock, [this] { return closed || (requested && !piece); });
@@ -47,20 +47,20 @@ struct Keyboard::Shared {
     }
 };
 
-Keyboard::Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver)
+StdinReader::StdinReader(EventLoop& loop, std::function<void(const Input&)> deliver)
     : loop_{loop}, deliver_{std::move(deliver)}, shared_{std::make_shared<Shared>()} {
     if (find_terminal())
         terminal_signals_.emplace(loop, std::vector{SIGWINCH, SIGTSTP, SIGCONT},
                                   [this](ReceivedSignal signal) { react(signal.number); });
 }
 
-Keyboard::~Keyboard() {
+StdinReader::~StdinReader() {
     const std::scoped_lock lock{shared_->mutex};
     shared_->closed = true;
     shared_->changed.notify_one();
 }
 
-void Keyboard::request() {
+void StdinReader::request() {
     if (ended_) {
         deliver_({.end = true});
         return;
@@ -76,7 +76,7 @@ void Keyboard::request() {
     shared_->changed.notify_one();
 }
 
-void Keyboard::read_on_request(Shared& shared, const Callback& ring) {
+void StdinReader::read_on_request(Shared& shared, const Callback& ring) {
     block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
     while (shared.await_request()) {
         std::string piece = read_piece();
@@ -87,7 +87,7 @@ void Keyboard::read_on_request(Shared& shared, const Callback& ring) {
     }
 }
 
-void Keyboard::collect() {
+void StdinReader::collect() {
     std::unique_lock lock{shared_->mutex};
     const std::optional<std::string> piece = std::exchange(shared_->piece, std::nullopt);
     shared_->changed.notify_one();
@@ -98,11 +98,11 @@ void Keyboard::collect() {
     deliver_({*piece, ended_});
 }
 
-void Keyboard::claim_terminal() {
+void StdinReader::claim_terminal() {
     if (terminal_signals_ && doorbell_ && !raw_ && is_in_foreground()) raw_.emplace();
 }
 
-void Keyboard::react(int signal) {
+void StdinReader::react(int signal) {
     if (signal == SIGTSTP) {
         raw_.reset();
         suspend_self();

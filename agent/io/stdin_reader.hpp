@@ -12,13 +12,13 @@ namespace dlaunch {
 
 /// Reads dlaunch's standard input for a rank, one piece for each request. A thread does the reading, since the
 /// descriptor is shared with the shell and must stay blocking.
-class Keyboard {
+class StdinReader {
 public:
     /// Make it before any thread. It leaves the input and the terminal alone until the first `request`.
-    Keyboard(EventLoop& loop, std::function<void(const Input&)> deliver);
-    ~Keyboard();
-    Keyboard(const Keyboard&) = delete;
-    Keyboard& operator=(const Keyboard&) = delete;
+    StdinReader(EventLoop& loop, std::function<void(const Input&)> deliver);
+    ~StdinReader();
+    StdinReader(const StdinReader&) = delete;
+    StdinReader& operator=(const StdinReader&) = delete;
 
     void request();
 

@@ -32,11 +32,11 @@ RawTerminal::RawTerminal() {
     raw_.c_cc[VMIN] = 1;
     raw_.c_cc[VTIME] = 0;
 
-    Pipe lifeline = make_pipe();
+    Pipe guard_pipe = make_pipe();
     std::vector<int> others;
     for (const std::string& name : list_folder("/proc/self/fd")) {
         const auto fd = static_cast<int>(parse_integer(name).value_or(0));
-        if (fd != STDIN_FILENO && fd != lifeline.read.get()) others.push_back(fd);
+        if (fd != STDIN_FILENO && fd != guard_pipe.read.get()) others.push_back(fd);
     }
     guard_ = ::fork();
     if (guard_ == 0) {
@@ -47,18 +47,18 @@ RawTerminal::RawTerminal() {
         ::prctl(PR_SET_NAME, "terminal-guard");
         for (const int fd : others) ::close(fd);
         char nothing = 0;
-        if (::read(lifeline.read.get(), &nothing, 1) == 0) restore();
+        if (::read(guard_pipe.read.get(), &nothing, 1) == 0) restore();
         ::_exit(0);
     }
     if (guard_ < 0) return;
     ::setpgid(guard_, guard_);  // Out of the way of a SIGKILL for dlaunch's group.
-    lifeline_ = std::move(lifeline.write);
+    guard_pipe_ = std::move(guard_pipe.write);
     ::tcsetattr(STDIN_FILENO, TCSANOW, &raw_);
 }
 
 RawTerminal::~RawTerminal() {
-    if (!lifeline_) return;
-    lifeline_.reset();
+    if (!guard_pipe_) return;
+    guard_pipe_.reset();
     ::waitpid(guard_, nullptr, 0);
     if (is_in_foreground()) restore();
 }

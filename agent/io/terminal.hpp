@@ -30,7 +30,7 @@ private:
     termios before_{};
     termios raw_{};
     pid_t guard_ = 0;
-    UniqueFd lifeline_;
+    UniqueFd guard_pipe_;
 };
 
 }  // namespace dlaunch

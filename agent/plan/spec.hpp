@@ -30,7 +30,7 @@ struct RankCount {
 };
 
 /// Where the job's daemon is, and whether this agent may be the one to embed it.
-struct Meeting {
+struct Rendezvous {
     enum class Hosting : int {
         alone,       ///< The job has one agent, and its daemon needs no port.
         elsewhere,   ///< Connect.
@@ -84,7 +84,7 @@ struct OutputPolicy {
 struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
 
     std::string job_id;
-    Meeting meeting;
+    Rendezvous rendezvous;
     int members = 1;
     std::optional<int> node_rank;
     std::optional<Task> task;

@@ -147,7 +147,7 @@ report_program_hash(spec.program.name, program_file(spec.program, survey.command
 }
 
 Join make_join(const AgentSpec& spec, const Survey& survey) {
-    const bool alone = spec.meeting.hosting == Meeting::Hosting::alone;
+    const bool alone = spec.rendezvous.hosting == Rendezvous::Hosting::alone;
     return {.agent = random_hex(16),
             .host = this_host(),
             .pid = ::getpid(),

@@ -25,9 +25,9 @@ void hold_job_signals(const std::vector<int>& stop_signals) {
 }
 
 JobSignals::JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
-                       std::function<void(const NudgeRanks&)> nudge, const std::vector<int>& stop_signals)
+                       std::function<void(const SignalRanks&)> signal_ranks, const std::vector<int>& stop_signals)
     : stop_{std::move(stop)},
-      nudge_{std::move(nudge)},
+      signal_ranks_{std::move(signal_ranks)},
       stop_signals_{stop_signals},
       watch_{loop, job_signals(stop_signals), [this](ReceivedSignal signal) { receive(signal); }} {}
 
@@ -35,7 +35,7 @@ void JobSignals::receive(ReceivedSignal signal) {
     const bool from_scheduler = is_slurm_step_daemon(signal.sender);
     if ((signal.number == SIGUSR1 || signal.number == SIGUSR2) &&
         std::ranges::count(stop_signals_, signal.number) == 0) {
-        nudge_({signal.number, from_scheduler});
+        signal_ranks_({signal.number, from_scheduler});
     } else {
         // Only Ctrl-C escalates: Slurm sends TERM twice at a time limit.
         stop_({signal.number, signal.number == SIGINT && ++interrupts_ > 1, from_scheduler, this_host()});

@@ -17,7 +17,7 @@ void hold_job_signals(const std::vector<int>& stop_signals = {});
 class JobSignals {
 public:
     JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
-               std::function<void(const NudgeRanks&)> nudge, const std::vector<int>& stop_signals = {});
+               std::function<void(const SignalRanks&)> signal_ranks, const std::vector<int>& stop_signals = {});
 
     /// USR1 and USR2 stop the job if they are among these.
     void stop_on(const std::vector<int>& signals) { stop_signals_ = signals; }
@@ -26,7 +26,7 @@ private:
     void receive(ReceivedSignal signal);
 
     std::function<void(const StopRequest&)> stop_;
-    std::function<void(const NudgeRanks&)> nudge_;
+    std::function<void(const SignalRanks&)> signal_ranks_;
     std::vector<int> stop_signals_;
     int interrupts_ = 0;
     SignalWatch watch_;

@@ -92,10 +92,10 @@ private:
                        [&](HoldLink&) { daemon_link_ = std::move(take_passed()[0]); },
                        [&](ReleaseLink&) { daemon_link_.reset(); }, [&](AllSpawned&) { ranks_.all_spawned(); },
                        [&](StopRanks& stop) {
-                           ranks_.reprieve(stop.reprieved);
+                           ranks_.defer_stop(stop.deferred);
                            relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now());
                        },
-                       [&](NudgeRanks& nudge) { relay_.request({nudge.signal}, nudge.from_scheduler, Clock::now()); },
+                       [&](SignalRanks& signal_ranks) { relay_.request({signal_ranks.signal}, signal_ranks.from_scheduler, Clock::now()); },
                        [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
             message);
     }
@@ -105,7 +105,7 @@ private:
             if (delivery.grace) {
                 ranks_.stop(delivery.signal, *delivery.grace, delivery.needed, now);
             } else if (delivery.needed) {
-                ranks_.nudge(delivery.signal);
+                ranks_.signal_ranks(delivery.signal);
             }
         }
         if (now >= lease_end_ && ranks_.active()) {

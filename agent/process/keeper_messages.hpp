@@ -48,11 +48,11 @@ struct StopRanks {
     Duration grace{};
     bool from_scheduler = false;
     /// Ranks that seem to be dying of an error of their own, and get some time to do so first.
-    std::vector<int> reprieved;
+    std::vector<int> deferred;
 };
 
 /// Signals each rank, and not its children.
-struct NudgeRanks {
+struct SignalRanks {
     int signal = 0;
     bool from_scheduler = false;
 };
@@ -87,7 +87,7 @@ struct Cleared {
     std::vector<int> unkillable;
 };
 
-using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, NudgeRanks, Lease, RankExited, LeaseRanOut,
+using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut,
                                    SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink>;
 
 [[nodiscard]] std::string encode_keeper(const KeeperMessage& message);

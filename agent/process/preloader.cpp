@@ -13,7 +13,7 @@
 namespace dlaunch {
 namespace {
 
-constexpr Duration fork_patience = 30s;
+constexpr Duration fork_timeout = 30s;
 /// The interpreter and -u.
 constexpr std::ptrdiff_t interpreter_words = 2;
 
@@ -39,9 +39,9 @@ std::string encode_order(const RankPlan& plan, const Environment& of_template) {
 
 }  // namespace
 
-Preloader::Preloader(EventLoop& loop, const Keeper& keeper, Outlet& outlet, const AgentSpec& spec, const Survey& survey,
+Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                      SpawnRank start)
-    : loop_{loop}, keeper_{keeper}, outlet_{outlet}, spec_{spec}, deadline_{loop} {
+    : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, deadline_{loop} {
     const std::vector<std::string>& words = survey.command.words;
     if (!survey.command.is_python || (words.size() == interpreter_words + 1 && !is_regular_file(words.back()))) {
         give_up(cat(quote(spec.program.name), " is not a Python file or module"));
@@ -75,7 +75,7 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
                 .closed =
                     [this](const Transfer&) {
                         give_up(
-                            cat("the process that imports them died", last_words_.empty() ? "" : ": ", last_words_));
+                            cat("the process that imports them died", last_line_.empty() ? "" : ": ", last_line_));
                     }});
 }
 
@@ -86,7 +86,7 @@ std::size_t Preloader::receive(std::string_view bytes) {
         if (parts.size() >= 2 && parts[0] == "dlaunch") {
             if (state_ != State::given_up) hear(parts, line);
         } else if (!parts.empty()) {
-            last_words_ = printable(line);
+            last_line_ = printable(line);
         }
     }
     return whole;
@@ -122,7 +122,7 @@ void Preloader::proceed() {
             spec_.stall_warning > 0ms ? std::min(spec_.stall_warning, spec_.join_timeout) : spec_.join_timeout;
         deadline_.after(notice, [this, notice] {
             if (spec_.verbosity >= 0)
-                outlet_.say(cat("--preload is still importing on ", this_host(), " after ", describe(notice)));
+                sink_.say(cat("--preload is still importing on ", this_host(), " after ", describe(notice)));
             deadline_.after(spec_.join_timeout - notice,
                             [this] { give_up("the imports took longer than --join-timeout"); });
         });
@@ -161,7 +161,7 @@ void Preloader::send_orders() {
                 throw_errno("reach the process that imported them");
         }
         if (write_all(socket, as_frame({}), deadline) != 0) throw_errno("reach the process that imported them");
-        deadline_.after(fork_patience, [this] { give_up("the process that imported them does not answer"); });
+        deadline_.after(fork_timeout, [this] { give_up("the process that imported them does not answer"); });
     } catch (const Failure& failure) {
         give_up(failure.what());
     }
@@ -192,7 +192,7 @@ bool Preloader::cancel() {
 
 void Preloader::give_up(const std::string& why) {
     if (std::exchange(state_, State::given_up) == State::given_up) return;
-    outlet_.say(cat("--preload is off on ", this_host(), ": ", why, "; ranks start in the ordinary way"));
+    sink_.say(cat("--preload is off on ", this_host(), ": ", why, "; ranks start in the ordinary way"));
     keeper_.send(KillTemplate{});
     if (link_) link_->pause();
     gates_.clear();

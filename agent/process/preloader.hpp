@@ -23,7 +23,7 @@ public:
     using Done = std::function<void(std::vector<PreparedRank>)>;
 
     /// `start` is the order for a rank, whose program and environment are replaced by the template's.
-    Preloader(EventLoop& loop, const Keeper& keeper, Outlet& outlet, const AgentSpec& spec, const Survey& survey,
+    Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
               SpawnRank start);
 
     /// Waits for the imports if need be.
@@ -46,7 +46,7 @@ private:
 
     EventLoop& loop_;
     const Keeper& keeper_;
-    Outlet& outlet_;
+    OutputSink& sink_;
     const AgentSpec& spec_;
     State state_ = State::importing;
     Environment environment_;
@@ -54,7 +54,7 @@ private:
     /// The module that first read each variable, or sys.argv.
     Environment readers_;
     std::optional<Stream> link_;
-    std::string last_words_;
+    std::string last_line_;
 
     std::vector<PreparedRank> waiting_;
     Done done_;

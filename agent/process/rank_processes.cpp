@@ -21,9 +21,9 @@ constexpr Duration leftover_settling = 1s;
 /// Enough for a helper such as Python's resource tracker to tidy /dev/shm.
 constexpr Duration leftover_grace = 2s;
 /// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
-constexpr Duration kill_patience = 5s;
+constexpr Duration kill_timeout = 5s;
 /// Freeing a large model, and exit handlers that upload logs, take some seconds.
-constexpr Duration longest_reprieve = 10s;
+constexpr Duration longest_deferral = 10s;
 
 }  // namespace
 
@@ -75,9 +75,9 @@ void RankProcesses::kill_template() const {
     if (template_ != 0) signal_child_and_group(template_, SIGKILL);
 }
 
-void RankProcesses::reprieve(const std::vector<int>& ranks) {
+void RankProcesses::defer_stop(const std::vector<int>& ranks) {
     if (!stop_signals_.empty()) return;
-    for (auto& [pid, rank] : ranks_) rank.reprieved = std::ranges::count(ranks, rank.number) > 0;
+    for (auto& [pid, rank] : ranks_) rank.deferred = std::ranges::count(ranks, rank.number) > 0;
 }
 
 void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
@@ -86,8 +86,8 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
     kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
     if (!stop_signals_.insert(signal).second) return;
     for (auto& [pid, rank] : ranks_) {
-        if (rank.reprieved && signal == SIGTERM && send) {
-            reprieve_end_ = now + std::min(longest_reprieve, grace / 2);
+        if (rank.deferred && signal == SIGTERM && send) {
+            deferral_end_ = now + std::min(longest_deferral, grace / 2);
         } else {
             signal_rank(pid, rank, signal, send);
         }
@@ -102,7 +102,7 @@ void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
     signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
 }
 
-void RankProcesses::nudge(int signal) {
+void RankProcesses::signal_ranks(int signal) {
     for (const auto& [pid, rank] : ranks_) ::kill(pid, signal);
 }
 
@@ -126,15 +126,15 @@ void RankProcesses::reap() {
 void RankProcesses::advance_to(TimePoint now) {
     reap();
     if (!active_) return;
-    if (now >= reprieve_end_) {
-        reprieve_end_ = never;
+    if (now >= deferral_end_) {
+        deferral_end_ = never;
         for (auto& [pid, rank] : ranks_) {
             if (!rank.signalled) signal_rank(pid, rank, SIGTERM, true);
         }
     }
     if (now >= kill_at_) {
         stop(SIGKILL, {}, true, now);
-        give_up_at_ = std::min(give_up_at_, now + kill_patience);
+        give_up_at_ = std::min(give_up_at_, now + kill_timeout);
     }
     const bool killing = give_up_at_ != never;
     if (!killing && !(all_spawned_ && ranks_.empty())) return;
@@ -154,7 +154,7 @@ void RankProcesses::advance_to(TimePoint now) {
     }
 }
 
-RankProcesses::Leftover RankProcesses::sentence(pid_t child, TimePoint now) {
+RankProcesses::Leftover RankProcesses::schedule_end(pid_t child, TimePoint now) {
     if (signalled_groups_.empty()) {
         // This limit also bounds a chain of processes that keep forking.
         kill_at_ = std::min(kill_at_, now + leftover_settling + leftover_grace);
@@ -170,7 +170,7 @@ RankProcesses::Leftover RankProcesses::sentence(pid_t child, TimePoint now) {
 }
 
 void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
-    if (!leftovers_.contains(child)) leftovers_[child] = sentence(child, now);
+    if (!leftovers_.contains(child)) leftovers_[child] = schedule_end(child, now);
     Leftover& leftover = leftovers_.at(child);
     if (now >= leftover.term_at) {
         leftover.term_at = never;
@@ -194,7 +194,7 @@ void RankProcesses::clear(std::vector<int> unkillable) {
 
 TimePoint RankProcesses::next_deadline() const {
     if (give_up_at_ != never) return give_up_at_;
-    TimePoint deadline = std::min(kill_at_, reprieve_end_);
+    TimePoint deadline = std::min(kill_at_, deferral_end_);
     for (const auto& [child, leftover] : leftovers_)
         deadline = std::min({deadline, leftover.term_at, leftover.kill_at});
     return deadline;

@@ -25,12 +25,12 @@ public:
     void adopt(const AdoptRank& order, const UniqueFd& gate, bool leased);
     void kill_template() const;
     /// These ranks get the next stop signal late.
-    void reprieve(const std::vector<int>& ranks);
+    void defer_stop(const std::vector<int>& ranks);
     void all_spawned() { active_ = all_spawned_ = true; }
 
     /// With `send` false, somebody else has delivered the signal and only the grace period starts.
     void stop(int signal, Duration grace, bool send, TimePoint now);
-    void nudge(int signal);
+    void signal_ranks(int signal);
 
     /// Reaps, and ends what is overdue. Call it after every event.
     void advance_to(TimePoint now);
@@ -43,7 +43,7 @@ private:
     struct Rank {
         int number = 0;
         bool signalled = false;
-        bool reprieved = false;
+        bool deferred = false;
     };
 
     /// A process that outlived the ranks.
@@ -54,7 +54,7 @@ private:
 
     void signal_rank(pid_t pid, Rank& rank, int signal, bool send);
     void reap();
-    [[nodiscard]] Leftover sentence(pid_t child, TimePoint now);
+    [[nodiscard]] Leftover schedule_end(pid_t child, TimePoint now);
     void dismiss_leftover(pid_t child, TimePoint now);
     void clear(std::vector<int> unkillable);
 
@@ -67,7 +67,7 @@ private:
     std::set<pid_t> signalled_groups_;
     std::map<pid_t, Leftover> leftovers_;
     TimePoint kill_at_ = never;
-    TimePoint reprieve_end_ = never;
+    TimePoint deferral_end_ = never;
     TimePoint give_up_at_ = never;
     std::vector<KeeperMessage> reports_;
 };

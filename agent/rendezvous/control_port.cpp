@@ -16,7 +16,7 @@
 namespace dlaunch {
 namespace {
 
-constexpr std::size_t most_callers = 16;
+constexpr std::size_t most_clients = 16;
 
 std::string name_prefix() { return cat("dlaunch-job-", ::geteuid(), '-'); }
 
@@ -45,12 +45,12 @@ std::optional<int> pid_of_own_peer(int socket) {
 ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity,
                          Handlers handlers)
     : loop_{loop},
-      card_{spec.job_id, std::move(identity), std::move(role),
+      summary_{spec.job_id, std::move(identity), std::move(role),
             cat(spec.program.name, ' ', join(spec.program.arguments, " ")).substr(0, 1000)},
       handlers_{std::move(handlers)},
       socket_{open_abstract(name_prefix() + random_hex(8), ::bind)},
       pause_{loop} {
-    if (!socket_ || ::listen(socket_.get(), static_cast<int>(most_callers)) != 0) return;
+    if (!socket_ || ::listen(socket_.get(), static_cast<int>(most_clients)) != 0) return;
     watch_.emplace(loop, socket_.get());
     listen();
 }
@@ -61,36 +61,36 @@ void ControlPort::listen() {
         UniqueFd socket{::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
         // Out of descriptors, the socket stays readable.
         pause_.after(socket ? 0ms : 100ms, [this] { listen(); });
-        if (!socket || !pid_of_own_peer(socket.get()) || callers_.size() == most_callers) return;
+        if (!socket || !pid_of_own_peer(socket.get()) || clients_.size() == most_clients) return;
         // A launcher's queries pass through an agent, beside that one's own.
-        const int id = card_.role == "launcher" ? --last_id_ : ++last_id_;
-        Link& link = *(callers_[id] = std::make_unique<Link>(loop_, std::move(socket)));
+        const int id = summary_.role == "launcher" ? --last_id_ : ++last_id_;
+        Link& link = *(clients_[id] = std::make_unique<Link>(loop_, std::move(socket)));
         link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
-                                     .closed = [this, id](const Transfer&) { callers_.erase(id); }});
-        link.send(encode_control(card()));
+                                     .closed = [this, id](const Transfer&) { clients_.erase(id); }});
+        link.send(encode_control(summary()));
     });
 }
 
-JobCard ControlPort::card() const {
-    JobCard card = card_;
-    card.age = time_until(Clock::now(), started_);
-    handlers_.describe(card);
-    return card;
+JobSummary ControlPort::summary() const {
+    JobSummary summary = summary_;
+    summary.age = time_until(Clock::now(), started_);
+    handlers_.describe(summary);
+    return summary;
 }
 
 void ControlPort::receive(int id, std::string_view body) {
-    const auto message = decode_control(body).value_or(JobCard{});
+    const auto message = decode_control(body).value_or(JobSummary{});
     if (const auto* query = std::get_if<Query>(&message)) {
-        if (!handlers_.ask({id, query->depth})) pass_on({.id = id, .state = card().state});
+        if (!handlers_.ask({id, query->depth})) pass_on({.id = id, .state = summary().state});
     } else if (const auto* request = std::get_if<StopRequest>(&message)) {
         handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
     }
 }
 
-bool ControlPort::pass_on(const RankNews& news) {
-    const auto caller = callers_.find(news.id);
-    if (caller != callers_.end()) caller->second->send(encode_control(news));
-    return caller != callers_.end();
+bool ControlPort::pass_on(const RankStatus& status) {
+    const auto client = clients_.find(status.id);
+    if (client != clients_.end()) client->second->send(encode_control(status));
+    return client != clients_.end();
 }
 
 std::vector<ControlConnection> connect_to_own_jobs() {

@@ -15,7 +15,7 @@ class ControlPort {
 public:
     struct Handlers {
         /// Fills in what changes: the state and the progress.
-        std::function<void(JobCard&)> describe;
+        std::function<void(JobSummary&)> describe;
         /// False if there is nobody to ask. The answer is for `pass_on`.
         std::function<bool(const Query&)> ask;
         std::function<void(const StopRequest&)> stop;
@@ -24,22 +24,22 @@ public:
     ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity, Handlers handlers);
 
     /// Returns false if the news is for somebody else.
-    bool pass_on(const RankNews& news);
+    bool pass_on(const RankStatus& status);
 
 private:
     void listen();
     void receive(int id, std::string_view body);
-    [[nodiscard]] JobCard card() const;
+    [[nodiscard]] JobSummary summary() const;
 
     EventLoop& loop_;
-    JobCard card_;
+    JobSummary summary_;
     TimePoint started_ = Clock::now();
     Handlers handlers_;
     UniqueFd socket_;
     std::optional<Watch> watch_;
     Timer pause_;
     int last_id_ = 0;
-    std::map<int, std::unique_ptr<Link>> callers_;
+    std::map<int, std::unique_ptr<Link>> clients_;
 };
 
 struct ControlConnection {

@@ -10,7 +10,7 @@
 namespace dlaunch {
 namespace {
 
-using enum Meeting::Hosting;
+using enum Rendezvous::Hosting;
 
 /// Peers that a scheduler starts are only milliseconds apart; those that people start may be minutes.
 constexpr Duration shortest_pause = 2ms;
@@ -35,8 +35,8 @@ void DaemonFinder::stop() {
 }
 
 void DaemonFinder::begin_round() {
-    const Meeting& meeting = spec_.meeting;
-    if (meeting.hosting == alone || meeting.hosting == here) {
+    const Rendezvous& rendezvous = spec_.rendezvous;
+    if (rendezvous.hosting == alone || rendezvous.hosting == here) {
         if (try_to_embed()) {
             use_embedded();
         } else {
@@ -44,12 +44,12 @@ void DaemonFinder::begin_round() {
         }
         return;
     }
-    if (meeting.hosting == first_node) try_to_embed();
+    if (rendezvous.hosting == first_node) try_to_embed();
 
     addresses_.clear();
     lookups_.clear();
-    lookups_pending_ = meeting.hosts.size();
-    for (const std::string& host : meeting.hosts) {
+    lookups_pending_ = rendezvous.hosts.size();
+    for (const std::string& host : rendezvous.hosts) {
         lookups_.emplace_back(loop_, host, [this, host](const Resolution& found) { resolved(host, found); });
     }
 }
@@ -69,11 +69,11 @@ void DaemonFinder::resolved(const std::string& host, const Resolution& resolutio
 
 void DaemonFinder::dial() {
     lookups_.clear();
-    const Meeting& meeting = spec_.meeting;
-    if (meeting.hosting != elsewhere) {
+    const Rendezvous& rendezvous = spec_.rendezvous;
+    if (rendezvous.hosting != elsewhere) {
         const std::vector<Interface> interfaces = list_interfaces();
         const auto is_own = [&](const Address& address) { return is_own_address(interfaces, address); };
-        if ((meeting.hosts.front() == this_host() || std::ranges::any_of(addresses_, is_own)) && try_to_embed()) {
+        if ((rendezvous.hosts.front() == this_host() || std::ranges::any_of(addresses_, is_own)) && try_to_embed()) {
             use_embedded();
             return;
         }
@@ -84,7 +84,7 @@ void DaemonFinder::dial() {
     }
 
     DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id}, .key = key_};
-    for (const std::uint16_t port : meeting.ports) {
+    for (const std::uint16_t port : rendezvous.ports) {
         for (const Address& address : addresses_) plan.targets.push_back({address, port});
     }
     dialer_.emplace(loop_, std::move(plan), [this](Dialed dialed) {
@@ -97,7 +97,7 @@ void DaemonFinder::dial() {
             return;
         }
         // Where there is a choice of ports, a refusal may come from another job that got there first.
-        const bool refused = spec_.meeting.ports.size() == 1 && std::ranges::any_of(dialed.errors, &DialError::refused);
+        const bool refused = spec_.rendezvous.ports.size() == 1 && std::ranges::any_of(dialed.errors, &DialError::refused);
         const std::string why = describe(dialed.errors);
         const DialFailure otherwise = std::ranges::all_of(dialed.errors, &DialError::nobody_listens)
                                           ? DialFailure::nobody_listens
@@ -117,28 +117,28 @@ void DaemonFinder::retry(const std::string& why, DialFailure failure) {
 
 bool DaemonFinder::try_to_embed() {
     if (embedded_ || found_elsewhere_) return embedded_.has_value();
-    const Meeting& meeting = spec_.meeting;
+    const Rendezvous& rendezvous = spec_.rendezvous;
     UniqueFd socket;
-    for (const std::uint16_t port : meeting.ports) {
+    for (const std::uint16_t port : rendezvous.ports) {
         socket = listen_on({Address{}, port});
         if (socket) break;
         const int cause = errno;
         bind_error_ = cat("cannot listen on port ", port, " of ", this_host(), ": ", error_text(cause));
     }
-    if (!socket && meeting.hosting != alone) return false;
+    if (!socket && rendezvous.hosting != alone) return false;
 
     bind_error_.clear();
     // A caller proves that the address leads here, whatever it looks like from inside.
-    const auto on_caller = [this] {
+    const auto on_client = [this] {
         if (!searching_) return;
         stop();
         next_step_.soon([this] { use_embedded(); });
     };
     embedded_.emplace(
         loop_, std::move(socket), key_,
-        Daemon::Options{.only_job = spec_.job_id, .expected_hosts = meeting.allocation, .on_caller = on_caller},
+        Daemon::Options{.only_job = spec_.job_id, .expected_hosts = rendezvous.allocation, .on_client = on_client},
         handlers_.warn);
-    if (!key_ && meeting.hosting != alone && !meeting.allocation.empty()) embedded_->admit_only(meeting.allocation);
+    if (!key_ && rendezvous.hosting != alone && !rendezvous.allocation.empty()) embedded_->admit_only(rendezvous.allocation);
     return true;
 }
 
@@ -155,11 +155,11 @@ void DaemonFinder::use_embedded() {
     if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), {});
 }
 
-std::string describe_daemon(const Meeting& meeting) {
-    if (meeting.hosting == alone || meeting.hosts.empty()) return "the job's daemon";
-    const std::string& host = meeting.hosts.front();
-    return cat(meeting.at_first_node ? "node rank 0" : "the job's daemon", " at ",
-               printable(meeting.ports.size() == 1 ? host_and_port(host, meeting.ports.front()) : host));
+std::string describe_daemon(const Rendezvous& rendezvous) {
+    if (rendezvous.hosting == alone || rendezvous.hosts.empty()) return "the job's daemon";
+    const std::string& host = rendezvous.hosts.front();
+    return cat(rendezvous.at_first_node ? "node rank 0" : "the job's daemon", " at ",
+               printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));
 }
 
 }  // namespace dlaunch

@@ -59,6 +59,6 @@ private:
 };
 
 /// "node rank 0 at node01:29500", for messages.
-[[nodiscard]] std::string describe_daemon(const Meeting& meeting);
+[[nodiscard]] std::string describe_daemon(const Rendezvous& rendezvous);
 
 }  // namespace dlaunch

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t parallel_lookups = 8;
 /// Less than a caller waits for its greeting.
-constexpr Duration lookup_patience = 3s;
+constexpr Duration lookup_timeout = 3s;
 
 }  // namespace
 
@@ -16,22 +16,22 @@ EmbeddedDaemon::EmbeddedDaemon(EventLoop& loop, UniqueFd listening, const std::o
                                Daemon::Options options, Warn warn)
     : loop_{loop}, warn_{std::move(warn)}, has_key_{key.has_value()}, daemon_{loop, std::move(options)} {
     if (!listening) return;
-    server_.emplace(loop, std::move(listening), key, warn_).offer(Service::membership, [this](Caller caller) {
-        screen(std::move(caller));
+    server_.emplace(loop, std::move(listening), key, warn_).offer(Service::membership, [this](Client client) {
+        screen(std::move(client));
     });
 }
 
-void EmbeddedDaemon::screen(Caller caller) {
-    if (has_key_ && !caller.has_key) {
-        caller.refuse(cat("the job on ", this_host(), " requires its key; give every node the same --secret-file"));
-    } else if (!admitted_ || caller.route.within_host() || admitted_->contains(caller.route.peer.address)) {
-        daemon_.serve(std::move(caller));
+void EmbeddedDaemon::screen(Client client) {
+    if (has_key_ && !client.has_key) {
+        client.refuse(cat("the job on ", this_host(), " requires its key; give every node the same --secret-file"));
+    } else if (!admitted_ || client.route.within_host() || admitted_->contains(client.route.peer.address)) {
+        daemon_.serve(std::move(client));
     } else if (lookups_pending_ > 0) {
         // A caller that gives up meanwhile is noticed once the daemon has it.
-        caller.link->stream().pause();
-        waiting_.push_back(std::move(caller));
+        client.link->stream().pause();
+        waiting_.push_back(std::move(client));
     } else {
-        caller.refuse(cat(caller.route.peer.address.text(), " is not the address of a host of the allocation, as ",
+        client.refuse(cat(client.route.peer.address.text(), " is not the address of a host of the allocation, as ",
                           this_host(), " resolves them; to join from there, give every node a --secret-file"));
     }
 }
@@ -48,7 +48,7 @@ void EmbeddedDaemon::resolve_next() {
     const std::string host = std::move(unresolved_hosts_.back());
     unresolved_hosts_.pop_back();
     ++lookups_pending_;
-    patience_.after(lookup_patience, [this] { admit_everybody("its resolver does not answer"); });
+    lookup_deadline_.after(lookup_timeout, [this] { admit_everybody("its resolver does not answer"); });
 
     const auto slot = lookups_.emplace(lookups_.end());
     slot->emplace(loop_, host, [this, slot, host](const Resolution& found) {
@@ -59,7 +59,7 @@ void EmbeddedDaemon::resolve_next() {
         if (admitted_) admitted_->insert(found.addresses.begin(), found.addresses.end());
         lookups_.erase(slot);
         resolve_next();
-        if (--lookups_pending_ == 0) patience_.cancel();
+        if (--lookups_pending_ == 0) lookup_deadline_.cancel();
         screen_waiting();
     });
 }
@@ -70,14 +70,14 @@ void EmbeddedDaemon::admit_everybody(const std::string& why) {
               "; any host that knows the job's id may join, unless you give --secret-file"));
     admitted_.reset();
     lookups_.clear();
-    patience_.cancel();
+    lookup_deadline_.cancel();
     screen_waiting();
 }
 
 void EmbeddedDaemon::screen_waiting() {
-    for (Caller& caller : std::exchange(waiting_, {})) {
-        caller.link->stream().resume();
-        screen(std::move(caller));
+    for (Client& client : std::exchange(waiting_, {})) {
+        client.link->stream().resume();
+        screen(std::move(client));
     }
 }
 

@@ -24,7 +24,7 @@ public:
     [[nodiscard]] Server* server() { return server_ ? &*server_ : nullptr; }
 
 private:
-    void screen(Caller caller);
+    void screen(Client client);
     void resolve_next();
     void admit_everybody(const std::string& why);
     void screen_waiting();
@@ -40,8 +40,8 @@ private:
     std::size_t lookups_pending_ = 0;
     std::optional<std::set<Address>> admitted_;
     /// Callers whose address may yet turn out to be one of the hosts'.
-    std::list<Caller> waiting_;
-    Timer patience_{loop_};
+    std::list<Client> waiting_;
+    Timer lookup_deadline_{loop_};
 };
 
 }  // namespace dlaunch

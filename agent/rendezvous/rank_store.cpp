@@ -39,15 +39,15 @@ RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& or
     opened_.port = server_->address().port;
     gate_.emplace(server_->address(), spec.store_allow);
 
-    server_->offer(Service::probe, [this](Caller caller) { answer_probe(std::move(caller)); });
+    server_->offer(Service::probe, [this](Client client) { answer_probe(std::move(client)); });
     if (!spec.hosted_store) return;
     server_->offer_torch({.admits = [this](const Route& route) { return admits(route); },
                           .serve = [this](UniqueFd socket) { store_.serve_torch(std::move(socket)); }});
-    server_->offer(Service::store, [this](Caller caller) {
-        if (admits(caller.route)) {
-            store_.serve_native(caller.welcome());
+    server_->offer(Service::store, [this](Client client) {
+        if (admits(client.route)) {
+            store_.serve_native(client.welcome());
         } else {
-            caller.refuse("this store admits only its job's user and nodes; see --store-allow");
+            client.refuse("this store admits only its job's user and nodes; see --store-allow");
         }
     });
 }
@@ -88,13 +88,13 @@ UniqueFd RankStore::listen(const AgentSpec& spec, const Address& address) {
     return {};
 }
 
-void RankStore::answer_probe(Caller caller) {
-    if (caller.hello.job != opened_.token) {
-        caller.refuse("this address leads to another job's store");
+void RankStore::answer_probe(Client client) {
+    if (client.hello.job != opened_.token) {
+        client.refuse("this address leads to another job's store");
         return;
     }
-    if (gate_) gate_->add_node(caller.route.peer.address, caller.hello.addresses);
-    const auto link = caller.welcome();
+    if (gate_) gate_->add_node(client.route.peer.address, client.hello.addresses);
+    const auto link = client.welcome();
     link->stream().flush();
     // TIME_WAIT on this side would keep a program that does not set SO_REUSEADDR from taking the port.
     reset_on_close(link->stream().socket());

@@ -28,7 +28,7 @@ public:
 private:
     [[nodiscard]] UniqueFd listen(const AgentSpec& spec, const Address& address);
     [[nodiscard]] UniqueFd listen_where_needed(const AgentSpec& spec, bool loopback_only);
-    void answer_probe(Caller caller);
+    void answer_probe(Client client);
     bool admits(const Route& route);
 
     Warn warn_;

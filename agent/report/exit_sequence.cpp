@@ -15,25 +15,25 @@ constexpr Duration last_chance = 1s;
 
 }  // namespace
 
-void Farewell::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Voice voice) {
+void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
-    if (voice == Voice::whole) {
+    if (verbosity == Verbosity::whole) {
         for (const std::string& complaint : files_.write(job_id, verdict, progress)) console_.say(complaint);
     }
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
-    if (voice != Voice::silent && !own_pipe && !verdict.reason.empty())
-        console_.say_loudly(voice == Voice::whole ? report_as_text(verdict, progress) : verdict.reason);
-    if (told_to_stop_) deadline_.after(std::max(patience_, last_chance), [this] { loop_.stop(); });
+    if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
+        console_.say_loudly(verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason);
+    if (told_to_stop_) deadline_.after(std::max(reader_timeout_, last_chance), [this] { loop_.stop(); });
 }
 
-void Farewell::leave() {
+void ExitSequence::leave() {
     console_.when_flushed([this] { loop_.stop(); });
 }
 
-void Farewell::told_to_stop(const StopRequest& request) {
+void ExitSequence::told_to_stop(const StopRequest& request) {
     const bool first = !std::exchange(told_to_stop_, true);
-    if (request.kill) patience_ = {};
+    if (request.kill) reader_timeout_ = {};
     if (!exit_code_ || request.signal == SIGPIPE || !(first || request.kill)) return;
     // The job is over, so all that can be holding dlaunch up is a reader.
     deadline_.after(last_chance, [this, signal = request.signal] {

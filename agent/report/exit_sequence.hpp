@@ -9,15 +9,15 @@
 namespace dlaunch {
 
 /// The end of a process that has a console: it prints the verdict, and stops the loop once all is written.
-class Farewell {
+class ExitSequence {
 public:
-    /// A job that was told to stop waits only `patience` for a reader that has stalled.
-    Farewell(EventLoop& loop, Console& console, Duration patience, ReportFiles files)
-        : loop_{loop}, console_{console}, patience_{patience}, files_{std::move(files)}, deadline_{loop} {}
+    /// A job that was told to stop waits only `reader_timeout` for a reader that has stalled.
+    ExitSequence(EventLoop& loop, Console& console, Duration reader_timeout, ReportFiles files)
+        : loop_{loop}, console_{console}, reader_timeout_{reader_timeout}, files_{std::move(files)}, deadline_{loop} {}
 
     /// Of the agents that share an output, one gives the whole report and writes the files.
-    enum class Voice { silent, one_line, whole };
-    void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Voice voice);
+    enum class Verbosity { silent, one_line, whole };
+    void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity);
     void leave();
 
     void told_to_stop(const StopRequest& request);
@@ -27,7 +27,7 @@ public:
 private:
     EventLoop& loop_;
     Console& console_;
-    Duration patience_;
+    Duration reader_timeout_;
     ReportFiles files_;
     bool told_to_stop_ = false;
     std::optional<int> exit_code_;

@@ -38,9 +38,9 @@ constexpr auto hints = std::to_array<Hint>({
 
 }  // namespace
 
-std::string_view hint_for(std::string_view last_words) {
+std::string_view hint_for(std::string_view excerpt) {
     for (const Hint& hint : hints) {
-        if (contains(last_words, hint.sign)) return hint.advice;
+        if (contains(excerpt, hint.sign)) return hint.advice;
     }
     return {};
 }

@@ -12,9 +12,9 @@ constexpr std::size_t most_quoted_lines = 14;
 constexpr std::size_t most_groups = 3;
 
 /// The end of a traceback, around its exception, or the last lines of anything else.
-void add_last_words(const Evidence& evidence, std::vector<std::string>& lines) {
-    if (evidence.last_words.empty()) return;
-    const std::vector<std::string> all = split(evidence.last_words, '\n');
+void add_excerpt(const RankEvidence& evidence, std::vector<std::string>& lines) {
+    if (evidence.excerpt.empty()) return;
+    const std::vector<std::string> all = split(evidence.excerpt, '\n');
     const auto exception = static_cast<std::size_t>(std::ranges::find(all, evidence.exception) - all.begin());
     const bool is_traceback = exception < all.size();
     const std::size_t end = std::min(all.size(), std::max(exception + 5, most_quoted_lines));
@@ -24,10 +24,10 @@ void add_last_words(const Evidence& evidence, std::vector<std::string>& lines) {
         lines.push_back("  | " + printable(all[index], index == exception ? 400 : 200));
 }
 
-void add_others(const Account& account, std::vector<std::string>& lines) {
+void add_others(const FailureEvidence& details, std::vector<std::string>& lines) {
     int left_out = 0;
-    for (std::size_t index = 0; index < account.failed.size(); ++index) {
-        const RankGroup& group = account.failed[index];
+    for (std::size_t index = 0; index < details.failed.size(); ++index) {
+        const RankGroup& group = details.failed[index];
         if (index >= most_groups) {
             left_out += std::clamp(group.count, 0, 1 << 24);
         } else {
@@ -35,17 +35,17 @@ void add_others(const Account& account, std::vector<std::string>& lines) {
                                 group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
         }
     }
-    if (account.left_early)
+    if (details.left_early)
         lines.push_back(
-            cat("rank ", *account.left_early,
+            cat("rank ", *details.left_early,
                 " had exited 0, and may be the peer that is gone; all ranks must run the same collectives"));
     std::vector<std::string> counts;
     if (left_out > 0) counts.push_back(cat(left_out, " more failed in other ways"));
-    if (account.lost_peer > 0) counts.push_back(count_of(account.lost_peer, "rank") + " only lost a peer");
-    if (account.stopped > 0)
+    if (details.lost_peer > 0) counts.push_back(count_of(details.lost_peer, "rank") + " only lost a peer");
+    if (details.stopped > 0)
         counts.push_back(
-            cat(count_of(account.stopped, "other rank"), account.stopped == 1 ? " was" : " were", " stopped"));
-    if (!counts.empty() && (account.culprit || left_out > 0 || account.lost_peer > 0))
+            cat(count_of(details.stopped, "other rank"), details.stopped == 1 ? " was" : " were", " stopped"));
+    if (!counts.empty() && (details.culprit || left_out > 0 || details.lost_peer > 0))
         lines.push_back(join(counts, "; "));
 }
 
@@ -54,22 +54,22 @@ std::string milliseconds(std::int64_t microseconds) { return cat(microseconds / 
 }  // namespace
 
 std::string report_as_text(const Verdict& verdict, const Progress& progress) {
-    const Account& account = verdict.account;
+    const FailureEvidence& details = verdict.details;
     std::vector<std::string> lines = split(verdict.reason, '\n');
     std::string logs = progress.logs;
-    if (const auto& culprit = account.culprit) {
-        const Evidence& evidence = culprit->evidence;
+    if (const auto& culprit = details.culprit) {
+        const RankEvidence& evidence = culprit->evidence;
         if (!evidence.memory.empty()) lines.push_back(printable(evidence.memory, 300));
-        add_last_words(evidence, lines);
-        if (const std::string_view hint = hint_for(evidence.last_words); !hint.empty())
+        add_excerpt(evidence, lines);
+        if (const std::string_view hint = hint_for(evidence.excerpt); !hint.empty())
             lines.push_back(cat("hint: ", hint));
         if (!evidence.logs.empty()) logs = cat(culprit->host, ':', evidence.logs);
     }
-    if (!account.stacks.empty()) {
-        for (const std::string& line : split(account.stacks, '\n')) lines.push_back(printable(line, 400));
+    if (!details.stacks.empty()) {
+        for (const std::string& line : split(details.stacks, '\n')) lines.push_back(printable(line, 400));
     }
-    add_others(account, lines);
-    if (lines.size() >= most_lines && (account.culprit || !account.stacks.empty())) lines.resize(most_lines - 1);
+    add_others(details, lines);
+    if (lines.size() >= most_lines && (details.culprit || !details.stacks.empty())) lines.resize(most_lines - 1);
     if (!logs.empty()) lines.push_back("logs: " + printable(logs, 1000));
     return join(lines, "\n");
 }

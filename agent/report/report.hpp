@@ -17,7 +17,7 @@ namespace dlaunch {
 /// "12.5 ms: survey 1.2, gather 11.3".
 [[nodiscard]] std::string describe(const std::vector<Phase>& phases);
 
-/// Advice for a well-known message in a rank's last words, or nothing.
-[[nodiscard]] std::string_view hint_for(std::string_view last_words);
+/// Advice for a well-known message in a rank's error excerpt, or nothing.
+[[nodiscard]] std::string_view hint_for(std::string_view excerpt);
 
 }  // namespace dlaunch

@@ -57,7 +57,7 @@ std::vector<std::string> ReportFiles::write(const std::string& job_id, const Ver
     };
     if (!report.empty())
         write_one(report, report_as_json(job_id, verdict, progress, time_until(Clock::now(), started)));
-    if (!error_file.empty() && verdict.account.culprit) write_one(error_file, as_error_file(verdict));
+    if (!error_file.empty() && verdict.details.culprit) write_one(error_file, as_error_file(verdict));
     return complaints;
 }
 

@@ -7,7 +7,7 @@ namespace dlaunch {
 namespace {
 
 Json describe_culprit(const Culprit& culprit) {
-    const Evidence& evidence = culprit.evidence;
+    const RankEvidence& evidence = culprit.evidence;
     return {{"rank", culprit.rank},
             {"host", culprit.host},
             {"node_rank", culprit.node_rank},
@@ -16,10 +16,10 @@ Json describe_culprit(const Culprit& culprit) {
             {"exit_code", culprit.signal == 0 ? Json(culprit.exit_code) : Json{}},
             {"signal", culprit.signal == 0 ? Json{} : Json(signal_name(culprit.signal))},
             {"exception", or_null(evidence.exception)},
-            {"last_words", evidence.last_words},
+            {"last_words", evidence.excerpt},
             {"out_of_memory", evidence.out_of_memory},
             {"memory", or_null(evidence.memory)},
-            {"hint", or_null(hint_for(evidence.last_words))},
+            {"hint", or_null(hint_for(evidence.excerpt))},
             {"logs", or_null(evidence.logs)}};
 }
 
@@ -27,17 +27,17 @@ Json describe_culprit(const Culprit& culprit) {
 
 std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                            Duration elapsed) {
-    const Account& account = verdict.account;
+    const FailureEvidence& details = verdict.details;
     Json json{{"version", 1},
               {"job_id", or_null(job_id)},
               {"exit_code", verdict.exit_code},
               {"reason", or_null(verdict.reason)},
-              {"cause", account.culprit ? describe_culprit(*account.culprit) : Json{}},
+              {"cause", details.culprit ? describe_culprit(*details.culprit) : Json{}},
               {"also_failed", Json::array()},
-              {"lost_peer", account.lost_peer},
-              {"stopped", account.stopped},
-              {"left_early", account.left_early ? Json(*account.left_early) : Json{}},
-              {"stacks", or_null(account.whole_stacks)},
+              {"lost_peer", details.lost_peer},
+              {"stopped", details.stopped},
+              {"left_early", details.left_early ? Json(*details.left_early) : Json{}},
+              {"stacks", or_null(details.whole_stacks)},
               {"logs", or_null(progress.logs)},
               {"attempts", progress.attempt + 1},
               {"restarts", progress.restarts},
@@ -45,7 +45,7 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
               {"world_size", progress.world_size},
               {"phases_ms", Json::object()},
               {"elapsed_ms", elapsed.count()}};
-    for (const RankGroup& group : account.failed) {
+    for (const RankGroup& group : details.failed) {
         json["also_failed"].push_back(
             {{"ranks", group.ranks}, {"count", group.count}, {"how", group.how}, {"alike", group.like_culprit}});
     }

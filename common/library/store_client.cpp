@@ -12,7 +12,7 @@ namespace dlaunch {
 namespace {
 
 /// How long a store may take beyond the wait that it was asked for.
-constexpr Duration patience = 60s;
+constexpr Duration reply_margin = 60s;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ class StoreClient::Connection {
 public:
     Connection(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
         try {
-            link_.emplace(host, port, Hello{.service = Service::store}, nullptr, Clock::now() + patience);
+            link_.emplace(host, port, Hello{.service = Service::store}, nullptr, Clock::now() + reply_margin);
         } catch (const LinkError& error) {
             give_up(error.what());
         }
@@ -123,7 +123,7 @@ StoreReply StoreClient::Connection::ask(StoreRequest request) {
     request.timeout = std::clamp(request.timeout, Duration::zero(), longest_duration);
     StoreReply reply;
     try {
-        reply = ask_store(*link_, request, Clock::now() + request.timeout + patience);
+        reply = ask_store(*link_, request, Clock::now() + request.timeout + reply_margin);
     } catch (const LinkError& error) {
         give_up(error.what());
     }

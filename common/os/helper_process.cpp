@@ -15,14 +15,14 @@
 namespace dlaunch {
 
 HelperProcess::HelperProcess(const std::function<std::string()>& work, int kept,
-                             const std::function<void()>& farewell) {
+                             const std::function<void()>& before_exit) {
     Pipe answer = make_pipe();
-    auto tether = make_socket_pair();
+    auto control = make_socket_pair();
     pid_ = ::fork();
     if (pid_ < 0) throw_errno("start a process on ", this_host());
     if (pid_ > 0) {
         answer_ = std::move(answer.read);
-        tether_ = std::move(tether.first);
+        control_ = std::move(control.first);
         return;
     }
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -33,21 +33,21 @@ HelperProcess::HelperProcess(const std::function<std::string()>& work, int kept,
     // One that is stuck in a driver must not keep links open, which others watch to see this process die.
     for (const std::string& name : list_folder("/proc/self/fd")) {
         const auto fd = static_cast<int>(parse_integer(name).value_or(0));
-        if (fd > STDERR_FILENO && fd != kept && fd != answer.write.get() && fd != tether.second.get()) ::close(fd);
+        if (fd > STDERR_FILENO && fd != kept && fd != answer.write.get() && fd != control.second.get()) ::close(fd);
     }
     ::_exit(run_reporting_failure("dlaunch", [&] {
         const int error = write_all(answer.write.get(), work());
         answer.write.reset();
-        if (farewell && read_all(tether.second.get(), 1)) farewell();
+        if (before_exit && read_all(control.second.get(), 1)) before_exit();
         return error;
     }));
 }
 
 HelperProcess::~HelperProcess() {
-    ::shutdown(tether_.get(), SHUT_WR);
-    if (!answered_ || !becomes_ready(tether_.get(), POLLIN, Clock::now() + 5s)) ::kill(pid_, SIGKILL);
+    ::shutdown(control_.get(), SHUT_WR);
+    if (!answered_ || !becomes_ready(control_.get(), POLLIN, Clock::now() + 5s)) ::kill(pid_, SIGKILL);
     // One that cannot die is left to the system.
-    if (becomes_ready(tether_.get(), POLLIN, Clock::now() + 1s)) ::waitpid(pid_, nullptr, 0);
+    if (becomes_ready(control_.get(), POLLIN, Clock::now() + 1s)) ::waitpid(pid_, nullptr, 0);
 }
 
 std::optional<std::string> HelperProcess::await(TimePoint deadline) {

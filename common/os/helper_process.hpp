@@ -16,9 +16,9 @@ namespace dlaunch {
 class HelperProcess {
 public:
     /// The helper keeps no descriptor but the standard streams and `kept`, and heeds no signal that it can block.
-    /// With a `farewell` it stays after answering, and calls that as this object goes.
+    /// With a `before_exit` it stays after answering, and calls that as this object goes.
     explicit HelperProcess(const std::function<std::string()>& work, int kept = -1,
-                           const std::function<void()>& farewell = {});
+                           const std::function<void()>& before_exit = {});
     ~HelperProcess();
     HelperProcess(const HelperProcess&) = delete;
     HelperProcess& operator=(const HelperProcess&) = delete;
@@ -29,7 +29,7 @@ public:
 private:
     pid_t pid_ = 0;
     UniqueFd answer_;
-    UniqueFd tether_;  ///< We shut it to ask for the farewell, and it closes as the helper dies.
+    UniqueFd control_;  ///< We shut it to ask it to exit, and it closes as the helper dies.
     bool answered_ = false;
 };
 

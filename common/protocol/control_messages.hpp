@@ -8,7 +8,7 @@
 namespace dlaunch {
 
 /// What a dlaunch says first to whoever connects. A daemon sends one for each job that the caller may see.
-struct JobCard {
+struct JobSummary {
     std::string job_id;
     /// Equal for the processes of one job, and for no others.
     std::string identity;
@@ -24,16 +24,16 @@ struct JobCard {
     std::optional<Verdict> verdict;
 };
 
-struct EndOfCards {};
+struct EndOfSummaries {};
 
 /// Which of a daemon's jobs the requests that follow are about.
 struct ChooseJob {
     std::string identity;
 };
 
-/// A Query is answered with RankNews. When the job has ended after a StopRequest, a daemon sends EndOfCards,
+/// A Query is answered with RankStatus. When the job has ended after a StopRequest, a daemon sends EndOfSummaries,
 /// and a dlaunch exits.
-using ControlMessage = std::variant<JobCard, Query, RankNews, StopRequest, EndOfCards, ChooseJob>;
+using ControlMessage = std::variant<JobSummary, Query, RankStatus, StopRequest, EndOfSummaries, ChooseJob>;
 
 [[nodiscard]] std::string encode_control(const ControlMessage& message);
 [[nodiscard]] std::optional<ControlMessage> decode_control(std::string_view body);

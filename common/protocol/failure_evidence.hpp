@@ -9,13 +9,13 @@
 namespace dlaunch {
 
 /// What a failed rank left behind. It is the rank's own text, so whoever shows it must make it printable.
-struct Evidence {
+struct RankEvidence {
     /// As CUDA_VISIBLE_DEVICES would list them.
     std::string gpus;
     /// "ValueError: boom", if it died of a Python exception.
     std::string exception;
     /// Its traceback, or else the end of its standard error.
-    std::string last_words;
+    std::string excerpt;
     /// What the cgroup's counters say, if that bears on this death.
     std::string memory;
     bool out_of_memory = false;
@@ -30,7 +30,7 @@ struct Culprit {
     int pid = 0;
     int exit_code = 0;
     int signal = 0;
-    Evidence evidence;
+    RankEvidence evidence;
 };
 
 /// Other ranks that failed in one way.
@@ -42,7 +42,7 @@ struct RankGroup {
     bool like_culprit = false;
 };
 
-struct Account {
+struct FailureEvidence {
     std::optional<Culprit> culprit;
     std::vector<RankGroup> failed;
     /// Ranks that died because a peer had vanished.

@@ -23,7 +23,7 @@ inline constexpr int most_ranks_per_member = 4096;
 struct Verdict {
     int exit_code = 0;
     std::string reason;
-    Account account;
+    FailureEvidence details;
     /// The daemon gave it to the whole job. Any other may end just one node's part.
     bool of_job = false;
     /// Of agents that share an output, this one reports it in full.
@@ -129,9 +129,9 @@ struct RankFailed {
     int pid = 0;
     int exit_code = 0;
     int signal = 0;
-    /// Its last words were those of a rank whose peer has vanished.
+    /// Its error excerpt were those of a rank whose peer has vanished.
     bool lost_peer = false;
-    Evidence evidence;
+    RankEvidence evidence;
     /// How long ago it raised the error that it has now died of.
     Duration dying_for{};
     /// Only its output says that the exception was not handled.
@@ -169,7 +169,7 @@ struct Symptoms {
     bool operator==(const Symptoms&) const = default;
 };
 
-/// Asks for RankNews of the whole job.
+/// Asks for RankStatus of the whole job.
 struct Query {
     int id = 0;
     Depth depth = Depth::states;
@@ -292,7 +292,7 @@ struct Dismissed {
     std::string reason;
 };
 
-/// Asks an agent for RankNews of its own ranks.
+/// Asks an agent for RankStatus of its own ranks.
 struct Inquire {
     int id = 0;
     Depth depth = Depth::states;
@@ -305,7 +305,7 @@ struct Forgotten {};
 
 using JobMessage = std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault,
                                 HeartbeatAck, RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict,
-                                Forgotten, Symptoms, Inquire, RankNews, Query, Standby, Dismissed, RankFinished>;
+                                Forgotten, Symptoms, Inquire, RankStatus, Query, Standby, Dismissed, RankFinished>;
 
 [[nodiscard]] std::string encode_job(const JobMessage& message);
 [[nodiscard]] std::optional<JobMessage> decode_job(std::string_view body);

@@ -4,22 +4,22 @@
 
 namespace dlaunch {
 
-std::vector<RankNews> split_news(RankNews news) {
+std::vector<RankStatus> split_status(RankStatus status) {
     constexpr std::size_t part_bytes = 24U << 10U;
     constexpr std::size_t fixed_bytes = 64;
-    std::vector<RankNews> parts;
+    std::vector<RankStatus> parts;
     std::size_t used = part_bytes;
-    const auto part_for = [&](std::size_t bytes) -> RankNews& {
+    const auto part_for = [&](std::size_t bytes) -> RankStatus& {
         used += bytes + fixed_bytes;
         if (used > part_bytes) {
-            parts.push_back({.id = news.id, .last = false});
+            parts.push_back({.id = status.id, .last = false});
             used = bytes;
         }
         return parts.back();
     };
 
     const RankState* previous = nullptr;
-    for (const RankState& rank : news.ranks) {
+    for (const RankState& rank : status.ranks) {
         RankState sent = rank;
         sent.same_stack =
             previous != nullptr && previous->stack == rank.stack && previous->stack_advice == rank.stack_advice;
@@ -29,17 +29,17 @@ std::vector<RankNews> split_news(RankNews news) {
                  fixed_bytes * sent.store_sockets.size())
             .ranks.push_back(std::move(sent));
     }
-    for (const StoreWait& wait : news.waits) part_for(wait.key.size() + fixed_bytes).waits.push_back(wait);
-    for (const std::string& spare : news.spares) part_for(spare.size()).spares.push_back(spare);
+    for (const StoreWait& wait : status.waits) part_for(wait.key.size() + fixed_bytes).waits.push_back(wait);
+    for (const std::string& spare : status.spares) part_for(spare.size()).spares.push_back(spare);
 
-    RankNews& last = part_for(news.state.size());
-    last.departed_clients = news.departed_clients;
-    last.state = std::move(news.state);
+    RankStatus& last = part_for(status.state.size());
+    last.departed_clients = status.departed_clients;
+    last.state = std::move(status.state);
     last.last = true;
     return parts;
 }
 
-void merge_news(RankNews part, RankNews& whole) {
+void merge_status(RankStatus part, RankStatus& whole) {
     for (RankState& rank : part.ranks) {
         if (rank.same_stack && !whole.ranks.empty()) {
             rank.stack = whole.ranks.back().stack;

@@ -18,7 +18,7 @@ enum class Depth : int {
 };
 
 /// How long an agent gives the programs that read stacks.
-inline constexpr Duration stack_patience = 10s;
+inline constexpr Duration stack_timeout = 10s;
 
 struct RankState {
     enum class Life : int { starting, running, stopped, in_kernel, exited, unknown };
@@ -51,7 +51,7 @@ struct StoreWait {
     int members = 0;
 };
 
-struct RankNews {
+struct RankStatus {
     /// That of the Inquire or the Query.
     int id = 0;
     std::vector<RankState> ranks;
@@ -66,8 +66,8 @@ struct RankNews {
 };
 
 /// Cuts news into parts that each fit a frame.
-[[nodiscard]] std::vector<RankNews> split_news(RankNews news);
-void merge_news(RankNews part, RankNews& whole);
+[[nodiscard]] std::vector<RankStatus> split_status(RankStatus status);
+void merge_status(RankStatus part, RankStatus& whole);
 
 [[nodiscard]] std::string_view name_of(RankState::Life life);
 

@@ -26,7 +26,7 @@ struct Run {
     std::vector<std::string> lines;
 
     /// The end of what it said, which is where the cause is.
-    [[nodiscard]] std::string last_words() const {
+    [[nodiscard]] std::string excerpt() const {
         std::vector<std::string> kept;
         for (const std::string& line : lines) {
             // The report's quotations repeat what the ranks have just said.
@@ -80,7 +80,7 @@ Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const E
     Diagnosis diagnosis;
     if (run.exit_code != 0) {
         diagnosis.findings.push_back(
-            {true, {}, run.last_words(), "no job can start until that is mended; then run the doctor again"});
+            {true, {}, run.excerpt(), "no job can start until that is mended; then run the doctor again"});
         return diagnosis;
     }
     for (const std::string& line : run.lines) {
@@ -118,12 +118,12 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
             options, {"--quiet", "--store=hosted", "--per-node=0", "--max-restarts=0", "--no-python", program},
             environment);
         diagnosis.nccl_status = run.exit_code == 0 ? "passed" : "failed";
-        diagnosis.nccl_detail = run.exit_code == 0 ? run.last_words() : cat("exit code ", run.exit_code);
+        diagnosis.nccl_detail = run.exit_code == 0 ? run.excerpt() : cat("exit code ", run.exit_code);
         if (run.exit_code == 0) return;
         diagnosis.findings.insert(diagnosis.findings.begin(),
                                   {true,
                                    {},
-                                   "the NCCL check failed:\n  " + run.last_words(),
+                                   "the NCCL check failed:\n  " + run.excerpt(),
                                    "if that does not say enough, run `dlaunch -x NCCL_DEBUG=INFO dlaunch-nccl-check`"});
     }
 }
@@ -132,18 +132,18 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
 
 int run_doctor(std::vector<std::string> arguments) {
     const bool as_json = std::erase(arguments, "--json") > 0;
-    const Surroundings around = look_around();
-    CommandLine line = read_command_line(arguments, around.environment);
+    const LaunchContext context = read_launch_context();
+    CommandLine line = read_command_line(arguments, context.environment);
     if (!line.program.empty())
         reject_input("doctor takes options and no program, so not ", quote(line.program.front()));
     line.program = {"doctor"};
-    const Options options = interpret(line, around.environment);
+    const Options options = interpret(line, context.environment);
     if (options.dry_run != Options::DryRun::no) reject_input("doctor has no --dry-run; dlaunch has");
-    const Plan plan = make_plan(options, around, nullptr);
+    const Plan plan = make_plan(options, context, nullptr);
     if (plan.spec.task) reject_input("run doctor once for the job, or once on each node, and not in every task");
 
-    Diagnosis diagnosis = examine(arguments, plan.mode == Plan::Mode::peer, around.environment);
-    check_nccl(arguments, options.spec.binding.gpus != BindingPolicy::Gpus::none, around.environment, diagnosis);
+    Diagnosis diagnosis = examine(arguments, plan.mode == Plan::Mode::peer, context.environment);
+    check_nccl(arguments, options.spec.binding.gpus != BindingPolicy::Gpus::none, context.environment, diagnosis);
     write_all(STDOUT_FILENO, as_json ? diagnosis_as_json(diagnosis) : diagnosis_as_text(diagnosis));
     return diagnosis.has_error() ? 1 : 0;
 }

@@ -10,12 +10,12 @@ namespace {
 
 constexpr int no_such_job = 1;
 
-bool has_ended(const LiveJob& job) { return job.card().verdict.has_value(); }
+bool has_ended(const LiveJob& job) { return job.summary().verdict.has_value(); }
 
 LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::optional<DaemonAddress>& daemon) {
     const bool exact = std::ranges::any_of(jobs, [&](const LiveJob& job) { return job.is_named(name); });
     std::erase_if(
-        jobs, [&](const LiveJob& job) { return exact ? !job.is_named(name) : !job.card().job_id.starts_with(name); });
+        jobs, [&](const LiveJob& job) { return exact ? !job.is_named(name) : !job.summary().job_id.starts_with(name); });
     if (name.empty() || !std::ranges::all_of(jobs, has_ended)) std::erase_if(jobs, has_ended);
     if (jobs.empty()) {
         throw Failure{
@@ -26,8 +26,8 @@ LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::op
     }
     // Of one user's runs under one id, the latest is meant.
     const auto is_rerun = [&](const LiveJob& job) {
-        return has_ended(job) && job.card().job_id == jobs.back().card().job_id &&
-               job.card().user == jobs.back().card().user;
+        return has_ended(job) && job.summary().job_id == jobs.back().summary().job_id &&
+               job.summary().user == jobs.back().summary().user;
     };
     if (jobs.size() > 1 && !std::ranges::all_of(jobs, is_rerun))
         reject_input("name one of these jobs, by its first or second column:\n",
@@ -40,7 +40,7 @@ LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::op
 std::string run_job_command(const JobCommand& command, const DaemonFlags& flags) {
     const auto daemon = command.local ? std::nullopt : DaemonAddress::find(flags, current_environment());
     std::vector<LiveJob> jobs = daemon ? LiveJob::find_at(*daemon) : LiveJob::find_here();
-    if (!command.user.empty()) std::erase_if(jobs, [&](const LiveJob& job) { return job.card().user != command.user; });
+    if (!command.user.empty()) std::erase_if(jobs, [&](const LiveJob& job) { return job.summary().user != command.user; });
     if (command.name == "jobs") {
         if (!command.all) std::erase_if(jobs, has_ended);
         return command.json ? jobs_as_json(jobs) : jobs_as_text(jobs, daemon.has_value());
@@ -49,20 +49,20 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     if (command.name == "stop" && daemon) {
         // An administrator stops another's job only by its whole name.
         std::erase_if(
-            jobs, [&](const LiveJob& job) { return job.card().user != daemon->user() && !job.is_named(command.job); });
+            jobs, [&](const LiveJob& job) { return job.summary().user != daemon->user() && !job.is_named(command.job); });
     }
     LiveJob job = choose(std::move(jobs), command.job, daemon);
     if (command.name == "stop") {
         if (has_ended(job))
             throw Failure{no_such_job,
-                          cat("job ", quote(job.card().job_id), " has already ", printable(job.card().state))};
+                          cat("job ", quote(job.summary().job_id), " has already ", printable(job.summary().state))};
         job.stop(command.kill);
-        return cat("stopped job ", printable(job.card().job_id), job.card().job_id.empty() ? "" : " ", '(',
+        return cat("stopped job ", printable(job.summary().job_id), job.summary().job_id.empty() ? "" : " ", '(',
                    job.handle(), ")\n");
     }
-    const RankNews news = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
-    if (command.name == "status") return command.json ? status_as_json(job, news) : status_as_text(job, news);
-    return command.json ? stacks_as_json(job, news) : stacks_as_text(news);
+    const RankStatus status = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
+    if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
+    return command.json ? stacks_as_json(job, status) : stacks_as_text(status);
 }
 
 }  // namespace dlaunch

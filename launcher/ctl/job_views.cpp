@@ -17,21 +17,21 @@ std::string roughly(Duration time) {
 std::string unless_zero(int number) { return number > 0 ? cat(number) : ""; }
 
 Json describe_job(const LiveJob& job) {
-    const JobCard& card = job.card();
-    return {{"job_id", or_null(card.job_id)},
+    const JobSummary& summary = job.summary();
+    return {{"job_id", or_null(summary.job_id)},
             {"pid", job.pid() != 0 ? Json(job.pid()) : Json{}},
             {"handle", job.handle()},
-            {"user", or_null(card.user)},
-            {"state", card.state},
-            {"nodes", card.progress.nodes},
-            {"world_size", card.progress.world_size},
-            {"attempt", card.progress.attempt < 0 ? Json{} : Json(card.progress.attempt)},
-            {"restarts", card.progress.restarts},
-            {"age_ms", card.age.count()},
-            {"command", trim(card.program)},
-            {"logs", or_null(card.progress.logs)},
-            {"exit_code", card.verdict ? Json(card.verdict->exit_code) : Json{}},
-            {"reason", or_null(card.verdict.value_or(Verdict{}).reason)}};
+            {"user", or_null(summary.user)},
+            {"state", summary.state},
+            {"nodes", summary.progress.nodes},
+            {"world_size", summary.progress.world_size},
+            {"attempt", summary.progress.attempt < 0 ? Json{} : Json(summary.progress.attempt)},
+            {"restarts", summary.progress.restarts},
+            {"age_ms", summary.age.count()},
+            {"command", trim(summary.program)},
+            {"logs", or_null(summary.progress.logs)},
+            {"exit_code", summary.verdict ? Json(summary.verdict->exit_code) : Json{}},
+            {"reason", or_null(summary.verdict.value_or(Verdict{}).reason)}};
 }
 
 }  // namespace
@@ -40,11 +40,11 @@ std::string jobs_as_text(const std::vector<LiveJob>& jobs, bool at_daemon) {
     std::vector<Row> rows{
         {"JOB", at_daemon ? "NUMBER" : "PID", "STATE", "NODES", "RANKS", "RESTARTS", "AGE", "COMMAND"}};
     for (const LiveJob& job : jobs) {
-        const JobCard& card = job.card();
-        rows.push_back({card.job_id, job.handle(), card.state.substr(0, card.state.find(':')),
-                        unless_zero(card.progress.nodes), unless_zero(card.progress.world_size),
-                        cat(card.progress.restarts), roughly(card.age), printable(trim(card.program), 60)});
-        if (at_daemon) rows.back().insert(rows.back().begin() + 2, card.user);
+        const JobSummary& summary = job.summary();
+        rows.push_back({summary.job_id, job.handle(), summary.state.substr(0, summary.state.find(':')),
+                        unless_zero(summary.progress.nodes), unless_zero(summary.progress.world_size),
+                        cat(summary.progress.restarts), roughly(summary.age), printable(trim(summary.program), 60)});
+        if (at_daemon) rows.back().insert(rows.back().begin() + 2, summary.user);
     }
     if (at_daemon) rows.front().insert(rows.front().begin() + 2, "USER");
     return align(rows);
@@ -56,32 +56,32 @@ std::string jobs_as_json(const std::vector<LiveJob>& jobs) {
     return as_document(json);
 }
 
-std::string status_as_text(const LiveJob& job, const RankNews& news) {
-    const JobCard& card = job.card();
-    std::string text = cat("job ", card.job_id.empty() ? cat("of pid ", job.pid()) : printable(card.job_id), ": ",
-                           printable(news.state, 1000),
-                           card.progress.attempt > 0 ? cat(", attempt ", card.progress.attempt) : "", '\n');
-    if (card.verdict && !card.verdict->reason.empty()) text += printable(card.verdict->reason, 1000) + '\n';
-    if (!news.spares.empty())
-        text += cat(news.ranks.empty() ? "joined: " : "spares: ", printable(list_some(news.spares), 1000), '\n');
-    if (!card.progress.logs.empty()) text += cat("logs: ", printable(card.progress.logs, 1000), '\n');
+std::string status_as_text(const LiveJob& job, const RankStatus& status) {
+    const JobSummary& summary = job.summary();
+    std::string text = cat("job ", summary.job_id.empty() ? cat("of pid ", job.pid()) : printable(summary.job_id), ": ",
+                           printable(status.state, 1000),
+                           summary.progress.attempt > 0 ? cat(", attempt ", summary.progress.attempt) : "", '\n');
+    if (summary.verdict && !summary.verdict->reason.empty()) text += printable(summary.verdict->reason, 1000) + '\n';
+    if (!status.spares.empty())
+        text += cat(status.ranks.empty() ? "joined: " : "spares: ", printable(list_some(status.spares), 1000), '\n');
+    if (!summary.progress.logs.empty()) text += cat("logs: ", printable(summary.progress.logs, 1000), '\n');
     std::vector<Row> rows{{"RANK", "NODE", "HOST", "GPU", "PID", "STATE", "LAST OUTPUT"}};
-    for (const RankState& rank : news.ranks) {
+    for (const RankState& rank : status.ranks) {
         std::string state{name_of(rank.life)};
         if (rank.life == RankState::Life::exited)
             state = rank.signal > 0 ? signal_name(rank.signal) : cat("exited ", rank.exit_code);
         rows.push_back({cat(rank.rank), cat(rank.node_rank), rank.host, rank.gpus, unless_zero(rank.pid), state,
                         rank.since_output ? roughly(*rank.since_output) + " ago" : ""});
     }
-    return news.ranks.empty() ? text : text + align(rows);
+    return status.ranks.empty() ? text : text + align(rows);
 }
 
-std::string status_as_json(const LiveJob& job, const RankNews& news) {
+std::string status_as_json(const LiveJob& job, const RankStatus& status) {
     Json json = describe_job(job);
-    json["state"] = news.state;
-    json["spares"] = news.spares;
+    json["state"] = status.state;
+    json["spares"] = status.spares;
     json["ranks"] = Json::array();
-    for (const RankState& rank : news.ranks) {
+    for (const RankState& rank : status.ranks) {
         const bool exited = rank.life == RankState::Life::exited;
         json["ranks"].push_back({{"rank", rank.rank},
                                  {"node_rank", rank.node_rank},
@@ -96,17 +96,17 @@ std::string status_as_json(const LiveJob& job, const RankNews& news) {
     return as_document(json);
 }
 
-std::string stacks_as_text(const RankNews& news) {
-    if (news.ranks.empty()) return cat("no rank is running; the job's state: ", printable(news.state, 1000), '\n');
-    return describe_stacks(news.ranks, SIZE_MAX, SIZE_MAX) + '\n';
+std::string stacks_as_text(const RankStatus& status) {
+    if (status.ranks.empty()) return cat("no rank is running; the job's state: ", printable(status.state, 1000), '\n');
+    return describe_stacks(status.ranks, SIZE_MAX, SIZE_MAX) + '\n';
 }
 
-std::string stacks_as_json(const LiveJob& job, const RankNews& news) {
-    Json json{{"job_id", or_null(job.card().job_id)},
-              {"state", news.state},
+std::string stacks_as_json(const LiveJob& job, const RankStatus& status) {
+    Json json{{"job_id", or_null(job.summary().job_id)},
+              {"state", status.state},
               {"groups", Json::array()},
-              {"advice", or_null(stack_advice(news.ranks))}};
-    for (const StackGroup& group : group_stacks(news.ranks)) {
+              {"advice", or_null(stack_advice(status.ranks))}};
+    for (const StackGroup& group : group_stacks(status.ranks)) {
         json["groups"].push_back({{"ranks", group.ranks},
                                   {"state", name_of(group.example.life)},
                                   {"frames", group.has_stack ? Json(group.frames) : Json::array()}});

@@ -13,14 +13,14 @@
 namespace dlaunch {
 namespace {
 
-constexpr Duration greeting_patience = 3s;
-constexpr Duration answer_patience = 8s;
-constexpr Duration stop_patience = 10min;
+constexpr Duration greeting_wait = 3s;
+constexpr Duration answer_timeout = 8s;
+constexpr Duration stop_timeout = 10min;
 
 }  // namespace
 
 std::vector<LiveJob> LiveJob::find_here() {
-    const TimePoint deadline = Clock::now() + greeting_patience;
+    const TimePoint deadline = Clock::now() + greeting_wait;
     std::vector<LiveJob> processes;
     for (ControlConnection& connection : connect_to_own_jobs()) {
         LiveJob job{std::make_shared<BlockingLink>(std::move(connection.socket)),
@@ -29,58 +29,58 @@ std::vector<LiveJob> LiveJob::find_here() {
         const bool suspended = state_of(job.pid_) == 'T';
         const auto message = job.receive(suspended ? Clock::now() : deadline);
         if (job.closed_) continue;
-        const auto* card = message ? std::get_if<JobCard>(&*message) : nullptr;
-        job.card_ = card != nullptr
-                        ? *card
-                        : JobCard{.identity = cat(job.pid_), .state = suspended ? "suspended" : "not answering"};
+        const auto* summary = message ? std::get_if<JobSummary>(&*message) : nullptr;
+        job.summary_ = summary != nullptr
+                        ? *summary
+                        : JobSummary{.identity = cat(job.pid_), .state = suspended ? "suspended" : "not answering"};
         processes.push_back(std::move(job));
     }
 
     // Of one job's processes, its launcher knows the most, and a spare the least.
     std::ranges::sort(processes, {}, [](const LiveJob& job) {
-        return std::tuple{job.card_.role != "launcher", job.card_.state == "spare", -job.card_.age, job.pid_};
+        return std::tuple{job.summary_.role != "launcher", job.summary_.state == "spare", -job.summary_.age, job.pid_};
     });
     std::vector<LiveJob> jobs;
     for (LiveJob& process : processes) {
-        const auto is_same = [&](const LiveJob& job) { return job.card_.identity == process.card_.identity; };
+        const auto is_same = [&](const LiveJob& job) { return job.summary_.identity == process.summary_.identity; };
         if (const auto known = std::ranges::find_if(jobs, is_same); known != jobs.end()) {
             known->other_handles_.push_back(process.handle());
         } else {
             jobs.push_back(std::move(process));
         }
     }
-    std::ranges::sort(jobs, std::greater{}, [](const LiveJob& job) { return job.card_.age; });
+    std::ranges::sort(jobs, std::greater{}, [](const LiveJob& job) { return job.summary_.age; });
     return jobs;
 }
 
 std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
     try {
         const auto link =
-            std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_patience));
+            std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_timeout));
         std::vector<LiveJob> jobs;
         while (true) {
-            const auto message = decode_control(link->receive(Clock::now() + answer_patience));
-            if (message && std::holds_alternative<EndOfCards>(*message)) return jobs;
-            if (!message || !std::holds_alternative<JobCard>(*message)) continue;
+            const auto message = decode_control(link->receive(Clock::now() + answer_timeout));
+            if (message && std::holds_alternative<EndOfSummaries>(*message)) return jobs;
+            if (!message || !std::holds_alternative<JobSummary>(*message)) continue;
             jobs.push_back({link, daemon.name()});
-            jobs.back().card_ = std::get<JobCard>(*message);
+            jobs.back().summary_ = std::get<JobSummary>(*message);
         }
     } catch (const LinkError& error) {
         throw Failure{exit_code::cannot_run, cat(this_host(), " cannot use ", daemon.name(), ": ", error.what())};
     }
 }
 
-std::string LiveJob::handle() const { return pid_ != 0 ? cat(pid_) : '#' + card_.identity; }
+std::string LiveJob::handle() const { return pid_ != 0 ? cat(pid_) : '#' + summary_.identity; }
 
 bool LiveJob::is_named(const std::string& name) const {
-    return !name.empty() && (card_.job_id == name || handle() == name ||
+    return !name.empty() && (summary_.job_id == name || handle() == name ||
                              std::ranges::find(other_handles_, name) != other_handles_.end());
 }
 
 void LiveJob::request(const ControlMessage& message) {
     try {
-        link_->send(cat(pid_ == 0 ? encode_control(ChooseJob{card_.identity}) : "", encode_control(message)),
-                    Clock::now() + answer_patience);
+        link_->send(cat(pid_ == 0 ? encode_control(ChooseJob{summary_.identity}) : "", encode_control(message)),
+                    Clock::now() + answer_timeout);
     } catch (const LinkError&) {
         closed_ = true;
     }
@@ -97,15 +97,15 @@ std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
     }
 }
 
-RankNews LiveJob::ask(Depth depth) {
+RankStatus LiveJob::ask(Depth depth) {
     request(Query{0, depth});
-    const TimePoint deadline = Clock::now() + answer_patience + (depth == Depth::states ? 0ms : stack_patience);
-    RankNews whole;
+    const TimePoint deadline = Clock::now() + answer_timeout + (depth == Depth::states ? 0ms : stack_timeout);
+    RankStatus whole;
     while (auto message = receive(deadline)) {
-        auto* part = std::get_if<RankNews>(&*message);
+        auto* part = std::get_if<RankStatus>(&*message);
         if (part == nullptr) continue;
         const bool last = part->last;
-        merge_news(std::move(*part), whole);
+        merge_status(std::move(*part), whole);
         if (last) return whole;
     }
     if (closed_) throw Failure{1, cat(holder_, " has just ended, or no longer has the job")};
@@ -119,7 +119,7 @@ void LiveJob::stop(bool kill) {
     const auto has_ended_within = [this](Duration patience) {
         const TimePoint deadline = Clock::now() + patience;
         while (const auto message = receive(deadline)) {
-            if (std::holds_alternative<EndOfCards>(*message)) return true;
+            if (std::holds_alternative<EndOfSummaries>(*message)) return true;
         }
         if (closed_ && pid_ == 0)
             throw Failure{exit_code::cannot_run,
@@ -129,7 +129,7 @@ void LiveJob::stop(bool kill) {
     if (has_ended_within(2s)) return;
     write_all(STDERR_FILENO,
               cat("dlaunchctl: waiting for the ranks to end", kill ? "" : "; --kill skips their grace period", '\n'));
-    if (!has_ended_within(stop_patience))
+    if (!has_ended_within(stop_timeout))
         throw Failure{exit_code::deadline, cat(holder_, " still has the job; see its output")};
 }
 

@@ -14,7 +14,7 @@ public:
     [[nodiscard]] static std::vector<LiveJob> find_here();
     [[nodiscard]] static std::vector<LiveJob> find_at(const DaemonAddress& daemon);
 
-    [[nodiscard]] const JobCard& card() const { return card_; }
+    [[nodiscard]] const JobSummary& summary() const { return summary_; }
     /// 0 for a daemon's.
     [[nodiscard]] int pid() const { return pid_; }
     /// What else it can be named by: its pid, or at a daemon # and its number.
@@ -22,7 +22,7 @@ public:
     /// Its id, its handle, or the pid of any other dlaunch that it has on this machine.
     [[nodiscard]] bool is_named(const std::string& name) const;
 
-    [[nodiscard]] RankNews ask(Depth depth);
+    [[nodiscard]] RankStatus ask(Depth depth);
     /// Returns when the job has ended.
     void stop(bool kill);
 
@@ -39,7 +39,7 @@ private:
     std::string holder_;
     int pid_ = 0;
     std::vector<std::string> other_handles_;
-    JobCard card_;
+    JobSummary summary_;
     bool closed_ = false;
 };
 

@@ -9,17 +9,17 @@
 
 namespace dlaunch {
 
-AgentLinks::AgentLinks(EventLoop& loop, Outlet& outlet, std::vector<std::string> hosts, Duration heartbeat_timeout,
+AgentLinks::AgentLinks(EventLoop& loop, OutputSink& sink, std::vector<std::string> hosts, Duration heartbeat_timeout,
                        Handlers handlers)
-    : outlet_{outlet},
+    : sink_{sink},
       hosts_{std::move(hosts)},
       heartbeat_timeout_{heartbeat_timeout},
       handlers_{std::move(handlers)},
       beat_{loop} {
     for (int node = 0; const std::string& host : hosts_) node_by_host_.emplace(host, node++);
     beat();
-    outlet_.on_relief([this] {
-        if (outlet_.congested(Channel::output) || outlet_.congested(Channel::errors)) return;
+    sink_.on_drained([this] {
+        if (sink_.congested(Channel::output) || sink_.congested(Channel::errors)) return;
         for (const Remote& agent : agents_) agent.link->stream().resume();
     });
 }
@@ -33,32 +33,32 @@ void AgentLinks::adopt(std::unique_ptr<Link> link) {
 }
 
 void AgentLinks::receive(RemoteRef agent, std::string_view body) {
-    agent->pulse.heard();
+    agent->heartbeat.heard();
     last_heard_ = agent->node;
     const auto message = decode_launch(body);
-    if (!message || agent->node.has_value() == std::holds_alternative<Present>(*message)) {
+    if (!message || agent->node.has_value() == std::holds_alternative<AgentArrival>(*message)) {
         lose(agent, "it sent a message that this version of dlaunch does not know");
         return;
     }
     std::visit(
-        Overloaded{[&](const Present& present) { introduce(agent, present); },
+        Overloaded{[&](const AgentArrival& present) { introduce(agent, present); },
                    [&](const Output& output) {
-                       stirred_ = true;
-                       outlet_.write(output.rank, output.channel, output.bytes, output.prefix);
-                       if (outlet_.congested(output.channel)) agent->link->stream().pause();
+                       active_ = true;
+                       sink_.write(output.rank, output.channel, output.bytes, output.prefix);
+                       if (sink_.congested(output.channel)) agent->link->stream().pause();
                    },
-                   [&](const Note& note) { outlet_.say(printable_lines(note.text)); },
+                   [&](const Note& note) { sink_.say(printable_lines(note.text)); },
                    [&](const Verdict& verdict) {
                        end(agent,
                            Ending{agent->node.value_or(0), verdict.exit_code == 0 ? Verdict{.of_job = verdict.of_job}
                                                                                   : sanitized_failure(verdict)});
                    },
-                   [&](const RollCall& count) { outlet_.show_count(printable(count.text, 1000), count.fleeting); },
+                   [&](const RollCall& count) { sink_.show_count(printable(count.text, 1000), count.fleeting); },
                    [&](const auto&) { handlers_.message(agent->node.value_or(0), *message); }},
         *message);
 }
 
-void AgentLinks::introduce(RemoteRef agent, const Present& present) {
+void AgentLinks::introduce(RemoteRef agent, const AgentArrival& present) {
     // srun starts all agents with one command, so they know their hosts but not their numbers.
     const auto by_host = node_by_host_.find(present.node);
     const auto node = parse_integer(present.node).value_or(by_host != node_by_host_.end() ? by_host->second : -1);
@@ -74,12 +74,12 @@ void AgentLinks::introduce(RemoteRef agent, const Present& present) {
 }
 
 void AgentLinks::beat() {
-    beat_.after(Pulse::interval(heartbeat_timeout_), [this] {
+    beat_.after(LinkHeartbeat::interval(heartbeat_timeout_), [this] {
         for (auto next = agents_.begin(); next != agents_.end();) {
             const auto agent = next++;
             // Its heartbeats are queued behind output that the reader has not taken.
-            if (agent->link->stream().paused()) agent->pulse.heard();
-            if (!agent->pulse.tick()) lose(agent, cat("no heartbeat for ", describe(heartbeat_timeout_)));
+            if (agent->link->stream().paused()) agent->heartbeat.heard();
+            if (!agent->heartbeat.tick()) lose(agent, cat("no heartbeat for ", describe(heartbeat_timeout_)));
         }
         tell_all(Heartbeat{});
         beat();
@@ -124,10 +124,10 @@ std::set<int> AgentLinks::close_all() {
     return nodes;
 }
 
-bool AgentLinks::stirred() {
+bool AgentLinks::take_activity() {
     const bool held = std::ranges::any_of(agents_, [](const Remote& agent) { return agent.link->stream().paused(); });
     // It counts next time too: the reader may go on just before then, with nothing read from the link yet.
-    return std::exchange(stirred_, held) || held;
+    return std::exchange(active_, held) || held;
 }
 
 }  // namespace dlaunch

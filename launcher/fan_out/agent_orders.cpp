@@ -38,7 +38,7 @@ unsigned current_umask() {
 
 }  // namespace
 
-Briefing::Briefing(const Plan& plan, const Environment& environment)
+AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
     : plan_{plan}, executable_{own_executable()}, ticket_{plan.spec.job_id, random_hex(32), this_host()} {
     const ForwardedEnvironment forwarded = sort_for_forwarding(environment);
     launch_ = {.environment = to_assignments(forwarded.overriding),
@@ -50,7 +50,7 @@ Briefing::Briefing(const Plan& plan, const Environment& environment)
     if (plan.starter != StarterKind::local) ticket_.addresses = outward_addresses(list_interfaces());
 }
 
-UniqueFd Briefing::open_port() {
+UniqueFd AgentOrders::open_port() {
     // A user who pins the store's port has a firewall to get through, and needs to know this port too.
     const auto& pinned = plan_.spec.master_port;
     const bool local = plan_.starter == StarterKind::local;
@@ -62,13 +62,13 @@ UniqueFd Briefing::open_port() {
     return socket;
 }
 
-std::string Briefing::ticket(bool direct) const {
+std::string AgentOrders::ticket(bool direct) const {
     LaunchTicket ticket = ticket_;
     if (direct || ticket.addresses.empty()) ticket.addresses = {Address::loopback().text(), "::1"};
     return encode_launch(ticket);
 }
 
-Launch Briefing::launch(int node, Duration join_timeout) const {
+Launch AgentOrders::launch(int node, Duration join_timeout) const {
     Launch launch = launch_;
     launch.spec = spec_for_node(plan_, node);
     launch.spec.join_timeout = join_timeout;

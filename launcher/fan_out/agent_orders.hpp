@@ -8,9 +8,9 @@
 namespace dlaunch {
 
 /// What a launcher tells its agents: first how to reach it, then what to run. Throws a Failure.
-class Briefing {
+class AgentOrders {
 public:
-    Briefing(const Plan& plan, const Environment& environment);
+    AgentOrders(const Plan& plan, const Environment& environment);
 
     /// The port that agents call. Open it before asking for a ticket.
     [[nodiscard]] UniqueFd open_port();

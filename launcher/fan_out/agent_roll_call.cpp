@@ -2,18 +2,18 @@
 
 namespace dlaunch {
 
-Attendance::Attendance(int agents, int members, const Recovery& recovery)
+AgentRollCall::AgentRollCall(int agents, int members, const Recovery& recovery)
     : resilient_{recovery.expects_losses()}, least_{recovery.elastic() ? recovery.least_members : members} {
     for (int node = 0; node < agents; ++node) missing_.insert(node);
 }
 
-bool Attendance::arrive(int node, bool returning) {
+bool AgentRollCall::arrive(int node, bool returning) {
     const bool expected = missing_.erase(node) > 0 || (resilient_ && (returning || !present_.contains(node)));
     if (expected) present_.insert(node);
     return expected;
 }
 
-bool Attendance::can_do_without(const std::set<int>& nodes) {
+bool AgentRollCall::can_do_without(const std::set<int>& nodes) {
     if (!resilient_) return false;
     for (const int node : nodes) {
         missing_.erase(node);

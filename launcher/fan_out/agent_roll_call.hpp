@@ -8,9 +8,9 @@ namespace dlaunch {
 
 /// Which of a launcher's agents have come and which have gone, and whether that ends the job. Once the job has
 /// started, its size is the daemon's concern.
-class Attendance {
+class AgentRollCall {
 public:
-    Attendance(int agents, int members, const Recovery& recovery);
+    AgentRollCall(int agents, int members, const Recovery& recovery);
 
     /// False for an agent that is not expected.
     [[nodiscard]] bool arrive(int node, bool returning);

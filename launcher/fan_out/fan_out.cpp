@@ -29,22 +29,22 @@ constexpr Duration count_interval = 100ms;
 constexpr Duration first_roll_call = 2s;
 constexpr Duration roll_call_interval = 5s;
 /// For an agent whose ranks have ended to send its last output, and for a starter to notice that it has exited.
-constexpr Duration last_words = 3s;
+constexpr Duration excerpt = 3s;
 
 class FanOut {
 public:
     FanOut(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files)
         : plan_{plan},
           started_{files.started},
-          briefing_{plan, environment},
-          key_{briefing_.secret()},
+          orders_{plan, environment},
+          key_{orders_.secret()},
           console_{loop_, [this](const StopRequest& request) { stop(request); }},
-          farewell_{loop_, console_, plan.spec.shutdown_timeout, std::move(files)},
+          exit_{loop_, console_, plan.spec.shutdown_timeout, std::move(files)},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
-                   [this](const NudgeRanks& order) { links_.tell_all(order); }, plan.spec.stop_signals},
-          keyboard_{loop_, [this](const Input& input) { links_.tell(input_node_, input); }},
+                   [this](const SignalRanks& order) { links_.tell_all(order); }, plan.spec.stop_signals},
+          stdin_reader_{loop_, [this](const Input& input) { links_.tell(input_node_, input); }},
           daemon_{loop_,
-                  briefing_.open_port(),
+                  orders_.open_port(),
                   key_,
                   {.only_job = plan.spec.job_id,
                    .expected_hosts = names_of(plan.hosts),
@@ -54,7 +54,7 @@ public:
                  console_,
                  names_of(plan.hosts),
                  plan.spec.heartbeat_timeout,
-                 {.present = [this](int node, const Present& present) { return welcome(node, present); },
+                 {.present = [this](int node, const AgentArrival& present) { return welcome(node, present); },
                   .ended = [this](const std::optional<AgentLinks::Ending>& ending) { agent_ended(ending); },
                   .message = [this](int node, const LaunchMessage& message) { hear(node, message); }}},
           starters_{
@@ -67,25 +67,25 @@ public:
           control_{loop_,
                    plan.spec,
                    "launcher",
-                   briefing_.identity(),
-                   {.describe = [this](JobCard& card) { fill_in(card); },
+                   orders_.identity(),
+                   {.describe = [this](JobSummary& summary) { fill_in(summary); },
                     .ask = [this](const Query& query) { return links_.tell_any(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}},
-          attendance_{static_cast<int>(plan.hosts.size()), plan.spec.members, plan.spec.recovery} {
-        daemon_.server()->offer(Service::launcher, [this](Caller caller) {
-            if (caller.has_key) links_.adopt(caller.welcome());
+          roll_call_{static_cast<int>(plan.hosts.size()), plan.spec.members, plan.spec.recovery} {
+        daemon_.server()->offer(Service::launcher, [this](Client client) {
+            if (client.has_key) links_.adopt(client.welcome());
         });
 
-        StarterInput input{plan, options.launcher_arguments, environment, briefing_.executable()};
+        StarterInput input{plan, options.launcher_arguments, environment, orders_.executable()};
         if (needs_ticket_file(plan.starter)) {
             input.ticket_file =
-                ticket_file_.emplace(briefing_.ticket(false), environment, briefing_.directory()).path();
+                ticket_file_.emplace(orders_.ticket(false), environment, orders_.directory()).path();
         }
         std::vector<StarterCommand> commands = starter_commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
         require_descriptors({.for_agents = links_per_agent * std::ssize(plan.hosts) + std::ssize(commands)});
         starters_.start(std::move(commands), [this](const StarterCommand& command) {
-            return command.direct || !needs_ticket_file(plan_.starter) ? briefing_.ticket(command.direct) : "";
+            return command.direct || !needs_ticket_file(plan_.starter) ? orders_.ticket(command.direct) : "";
         });
         key_.prepare();  // While the starters are busy.
         if (!verdict_) call_roll();
@@ -93,14 +93,14 @@ public:
 
     int run() {
         loop_.run();
-        return farewell_.exit_code();
+        return exit_.exit_code();
     }
 
 private:
     /// After every arrival, and every second for a terminal's live count.
     void call_roll() {
         const TimePoint now = Clock::now();
-        if (ending_ || !attendance_.gathering() || (now >= join_deadline_ && attendance_.enough_have_come())) {
+        if (ending_ || !roll_call_.gathering() || (now >= join_deadline_ && roll_call_.enough_have_come())) {
             roll_call_.cancel();
             console_.show_count("", true);
             return;
@@ -112,9 +112,9 @@ private:
         if (too_early) return;
         next_count_ = now + count_interval;
 
-        const std::set<int>& missing = attendance_.missing();
+        const std::set<int>& missing = roll_call_.missing();
         const std::string words = starters_.latest_words();
-        const std::string status = cat(attendance_.present(), " of ", plan_.hosts.size(),
+        const std::string status = cat(roll_call_.present(), " of ", plan_.hosts.size(),
                                        " nodes joined; missing: ", list_some(names_of(plan_.hosts, missing)),
                                        words.empty() ? "" : cat(" (", words, ')'));
         if (now >= join_deadline_) {
@@ -129,9 +129,9 @@ private:
             console_.show_count(cat("waiting for ", describe(waited), ": ", status), fleeting);
     }
 
-    std::optional<Launch> welcome(int node, const Present& present) {
-        if (verdict_ || !attendance_.arrive(node, present.returning)) return std::nullopt;
-        if (attendance_.missing().empty()) ticket_file_.reset();
+    std::optional<Launch> welcome(int node, const AgentArrival& present) {
+        if (verdict_ || !roll_call_.arrive(node, present.returning)) return std::nullopt;
+        if (roll_call_.missing().empty()) ticket_file_.reset();
         call_roll();
         starters_.agent_called(node);
         if (!are_compatible(present.version, version)) {
@@ -142,7 +142,7 @@ private:
         }
         // Just after the launcher's own deadline, which can name the hosts and quote the starter.
         const Duration left = time_until(join_deadline_, Clock::now()) + 250ms;
-        Launch launch = briefing_.launch(node, plan_.spec.recovery.expects_losses() ? plan_.spec.join_timeout : left);
+        Launch launch = orders_.launch(node, plan_.spec.recovery.expects_losses() ? plan_.spec.join_timeout : left);
         launch.phases = {{"start_agent", (Clock::now() - started_) / 1us}};
         if (present.returning) launch.spec.node_rank.reset();
         return launch;
@@ -151,10 +151,10 @@ private:
     void hear(int node, const LaunchMessage& message) {
         std::visit(Overloaded{[&](const InputWanted&) {
                                   input_node_ = node;
-                                  keyboard_.request();
+                                  stdin_reader_.request();
                               },
                               [&](const Progress& progress) { note_progress(node, progress); },
-                              [&](const RankNews& news) { control_.pass_on(news); }, [](const auto&) {}},
+                              [&](const RankStatus& status) { control_.pass_on(status); }, [](const auto&) {}},
                    message);
     }
 
@@ -165,35 +165,35 @@ private:
             return;
         if (progress.attempt > 0 && !progress_.phases.empty()) progress.phases = progress_.phases;
         progress_ = std::move(progress);
-        attendance_.job_started();
+        roll_call_.job_started();
         call_roll();
     }
 
-    void fill_in(JobCard& card) const {
-        card.state = progress_.attempt < 0 || progress_.between_rounds ? "waiting" : "running";
-        if (ending_ || stopped_) card.state = "stopping";
-        card.progress = progress_;
+    void fill_in(JobSummary& summary) const {
+        summary.state = progress_.attempt < 0 || progress_.between_rounds ? "waiting" : "running";
+        if (ending_ || stopped_) summary.state = "stopping";
+        summary.progress = progress_;
     }
 
     void stop(const StopRequest& request) {
-        farewell_.told_to_stop(request);
+        exit_.told_to_stop(request);
         if (!stopped_) stopped_ = stop_verdict(request);
         impatient_ |= request.kill;
         links_.tell_all(request);
-        if (attendance_.gathering()) end_with(*stopped_);
+        if (roll_call_.gathering()) end_with(*stopped_);
         // The agents may be cut off from a standing daemon, or silent, and then no verdict would ever come.
-        if (!patience_.pending() || request.kill) wait_for_links(request.kill ? last_words : grace());
+        if (!patience_.pending() || request.kill) wait_for_links(request.kill ? excerpt : grace());
     }
 
     void daemon_decided(const Verdict& verdict) {
         decided_ = true;
         if (!ended_here_) verdict_ = verdict;
         end_with(verdict);
-        wait_for_links(last_words);
+        wait_for_links(excerpt);
     }
 
     void starter_failed(const Verdict& verdict, const std::set<int>& nodes) {
-        if (ending_ || nodes.empty() || !attendance_.can_do_without(nodes)) {
+        if (ending_ || nodes.empty() || !roll_call_.can_do_without(nodes)) {
             end_with(verdict);
         } else if (plan_.spec.verbosity >= 0) {
             console_.say(cat("warning: ", verdict.reason, "\nthe job goes on without it"));
@@ -202,7 +202,7 @@ private:
 
     void agent_ended(const std::optional<AgentLinks::Ending>& ending) {
         if (ending && ending->lost) warn_of_lost_output({ending->node});
-        if (ending && (ending_ || ending->verdict.of_job || !attendance_.can_do_without({ending->node}))) {
+        if (ending && (ending_ || ending->verdict.of_job || !roll_call_.can_do_without({ending->node}))) {
             end_with(ending->verdict);
         } else if (ending && !ending->lost && ending->verdict.exit_code < exit_code::of_signal(0)) {
             // The daemon tells of nodes that were lost or told to stop.
@@ -224,23 +224,23 @@ private:
         if (std::exchange(ending_, true)) return;
         if (!verdict_) verdict_ = verdict;
         // Before every agent has come, the daemon knows less than the launcher does.
-        ended_here_ = attendance_.gathering() && !decided_;
+        ended_here_ = roll_call_.gathering() && !decided_;
         roll_call_.cancel();
         starters_.cancel_pending();
         links_.tell_all(verdict);
-        wait_for_links(attendance_.gathering() ? last_words : grace());
+        wait_for_links(roll_call_.gathering() ? excerpt : grace());
         soon_.soon([this] { leave_if_done(); });
     }
 
-    [[nodiscard]] Duration grace() const { return plan_.spec.shutdown_timeout + 3 * last_words; }
+    [[nodiscard]] Duration grace() const { return plan_.spec.shutdown_timeout + 3 * excerpt; }
 
     void wait_for_links(Duration patience) {
         if (announced_) return;
-        static_cast<void>(links_.stirred());  // Only what happens from now on counts.
+        static_cast<void>(links_.take_activity());  // Only what happens from now on counts.
         patience_.after(patience, [this] {
             // Output that is still flowing, or waiting for its reader, is worth waiting for.
-            if (links_.stirred() && !impatient_ && (!stopped_ || ++extensions_ <= most_extensions())) {
-                wait_for_links(last_words);
+            if (links_.take_activity() && !impatient_ && (!stopped_ || ++extensions_ <= most_extensions())) {
+                wait_for_links(excerpt);
                 return;
             }
             if (!verdict_) verdict_ = stopped_;
@@ -249,39 +249,39 @@ private:
         });
     }
 
-    [[nodiscard]] std::int64_t most_extensions() const { return plan_.spec.shutdown_timeout / last_words; }
+    [[nodiscard]] std::int64_t most_extensions() const { return plan_.spec.shutdown_timeout / excerpt; }
 
     void leave_if_done() {
         if (!verdict_ || !links_.empty()) return;
         if (!std::exchange(announced_, true)) {
             const bool stop_wins = stopped_ && stopped_->exit_code != verdict_->exit_code;
-            farewell_.announce(plan_.spec.job_id, stop_wins ? *stopped_ : *verdict_, progress_, Farewell::Voice::whole);
+            exit_.announce(plan_.spec.job_id, stop_wins ? *stopped_ : *verdict_, progress_, ExitSequence::Verbosity::whole);
             ticket_file_.reset();
             starters_.end_disposable();
             // Other starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.
-            patience_.after(last_words, [this] {
+            patience_.after(excerpt, [this] {
                 starters_.signal_all(SIGTERM);
                 starters_.signal_all(SIGCONT);
-                patience_.after(last_words, [this] { farewell_.leave(); });
+                patience_.after(excerpt, [this] { exit_.leave(); });
             });
         }
-        if (starters_.empty()) farewell_.leave();
+        if (starters_.empty()) exit_.leave();
     }
 
     const Plan& plan_;
     TimePoint started_;
-    Briefing briefing_;
+    AgentOrders orders_;
     Key key_;
     EventLoop loop_;
     Console console_;
-    Farewell farewell_;
+    ExitSequence exit_;
     JobSignals signals_;
-    Keyboard keyboard_;
+    StdinReader stdin_reader_;
     EmbeddedDaemon daemon_;
     AgentLinks links_;
     StarterPool starters_;
     ControlPort control_;
-    Attendance attendance_;
+    AgentRollCall roll_call_;
     std::optional<TicketFile> ticket_file_;
 
     TimePoint join_deadline_ = started_ + plan_.spec.join_timeout;

@@ -25,10 +25,10 @@ std::string describe_start(const Plan& plan) {
 std::string plan_as_text(const Plan& plan) {
     std::string text =
         cat("start:   ", describe_start(plan), "\nbecause: ", plan.why, "\nsource:  ", plan.source, '\n');
-    const Meeting& meeting = plan.spec.meeting;
-    if (!meeting.hosts.empty() && plan.spec.meeting.hosting != Meeting::Hosting::alone) {
-        text += cat("meet at: ", printable(host_and_port(meeting.hosts.front(), meeting.ports.front())),
-                    meeting.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
+    const Rendezvous& rendezvous = plan.spec.rendezvous;
+    if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
+        text += cat("meet at: ", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
+                    rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
     for (const std::string& warning : plan.warnings) text += cat("warning: ", warning, '\n');
     text += cat("nodes:   ", plan.nodes.size(), '\n');
@@ -48,7 +48,7 @@ std::string plan_as_json(const Plan& plan) {
     if (plan.mode == Plan::Mode::fan_out) json["launcher"] = name_of(plan.starter);
     if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
-    if (!spec.meeting.hosts.empty()) json["daemon"] = {{"hosts", spec.meeting.hosts}, {"ports", spec.meeting.ports}};
+    if (!spec.rendezvous.hosts.empty()) json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
     return as_document(json);
 }
 

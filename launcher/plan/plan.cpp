@@ -38,26 +38,26 @@ bool is_nested(const Environment& environment) {
            lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
 }
 
-Plan follow_rules(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
+Plan follow_rules(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
     if (options.standalone) {
         if (needs_other_nodes(options))
             reject_input("--standalone means this node only, but --nnodes or --spares asks for more; leave one out");
-        return plan_alone(options, around, "--standalone was given");
+        return plan_alone(options, context, "--standalone was given");
     }
     if (!options.nnodes && options.node_rank.value_or(0) == 0 && !asks_for_fan_out(options) &&
         names_loopback(options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr)) {
-        return plan_alone(options, around, "the endpoint is a loopback address, and --nnodes was not given");
+        return plan_alone(options, context, "the endpoint is a loopback address, and --nnodes was not given");
     }
-    if (asks_for_fan_out(options)) return plan_fan_out(options, around);
-    if (asks_to_be_peer(options)) return plan_peer(options, around, consult);
-    if (is_nested(around.environment)) return plan_alone(options, around, "this is inside a rank of another dlaunch");
-    if (find_tasks(around)) return plan_peer(options, around, consult);
-    if (find_allocation(around)) return plan_fan_out(options, around);
-    refuse_to_train_alone(around.environment);
-    return plan_alone(options, around, "there is no host list, no peer option and no scheduler");
+    if (asks_for_fan_out(options)) return plan_fan_out(options, context);
+    if (asks_to_be_peer(options)) return plan_peer(options, context, consult);
+    if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
+    if (find_tasks(context)) return plan_peer(options, context, consult);
+    if (find_allocation(context)) return plan_fan_out(options, context);
+    refuse_to_train_alone(context.environment);
+    return plan_alone(options, context, "there is no host list, no peer option and no scheduler");
 }
 
-void add_warnings(const Options& options, const Surroundings& around, Plan& plan) {
+void add_warnings(const Options& options, const LaunchContext& context, Plan& plan) {
     if (plan.mode == Plan::Mode::fan_out &&
         (options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint)) {
         plan.warnings.emplace_back(
@@ -67,14 +67,14 @@ void add_warnings(const Options& options, const Surroundings& around, Plan& plan
         return assignment.starts_with("CUDA_VISIBLE_DEVICES=");
     };
     if (plan.mode == Plan::Mode::fan_out && plan.starter == StarterKind::ssh &&
-        lookup(around.environment, "CUDA_VISIBLE_DEVICES") &&
+        lookup(context.environment, "CUDA_VISIBLE_DEVICES") &&
         std::ranges::none_of(plan.spec.extra_environment, passes_gpus)) {
         plan.warnings.emplace_back(
             "CUDA_VISIBLE_DEVICES is about this host, and nodes reached by ssh use every GPU that they see; to "
             "restrict them, add -x CUDA_VISIBLE_DEVICES or use --include");
     }
-    if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(around.environment)) {
-        if (const auto tasks = find_tasks(around); tasks && tasks->size > 1 && tasks->rank == 0) {
+    if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(context.environment)) {
+        if (const auto tasks = find_tasks(context); tasks && tasks->size > 1 && tasks->rank == 0) {
             plan.warnings.push_back(
                 cat("each of the ", tasks->size,
                     " tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint"));
@@ -84,16 +84,16 @@ void add_warnings(const Options& options, const Surroundings& around, Plan& plan
 
 }  // namespace
 
-Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
-    Plan plan = follow_rules(options, around, consult);
-    plan.spec.scheduler_job = scheduler_job(around.environment);
+Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
+    Plan plan = follow_rules(options, context, consult);
+    plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);
     extend(plan.warnings, options.warnings);
-    add_warnings(options, around, plan);
+    add_warnings(options, context, plan);
     return plan;
 }
 
-Plan plan_alone(const Options& options, const Surroundings& around, std::string why) {
+Plan plan_alone(const Options& options, const LaunchContext& context, std::string why) {
     if (needs_other_nodes(options)) {
         reject_input(options.nnodes > 1 ? cat("--nnodes ", options.nnodes.value_or(1)) : "--spares",
                      ", but nothing says where the other nodes are. Use one of:\n",
@@ -113,7 +113,7 @@ Plan plan_alone(const Options& options, const Surroundings& around, std::string 
         host = filter_hosts({host}, options.include, options.exclude).front();
     }
     apply_host(host, options.nproc_given, "--include", spec);
-    plan.nodes = {{around.host, fixed_count(spec.ranks)}};
+    plan.nodes = {{context.host, fixed_count(spec.ranks)}};
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
     if (!options.standalone) use_standing_daemon(options, spec);
@@ -131,9 +131,9 @@ std::optional<int> fixed_count(const RankCount& count) {
 
 bool use_standing_daemon(const Options& options, AgentSpec& spec) {
     if (!options.daemon) return false;
-    spec.meeting.hosting = Meeting::Hosting::elsewhere;
-    spec.meeting.hosts = {options.daemon->host};
-    spec.meeting.ports = {options.daemon->port.value_or(default_daemon_port)};
+    spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
+    spec.rendezvous.hosts = {options.daemon->host};
+    spec.rendezvous.ports = {options.daemon->port.value_or(default_daemon_port)};
     return true;
 }
 

@@ -44,15 +44,15 @@ struct Plan {
 using ConsultTasks = std::function<void(TaskGroup&)>;
 
 /// Applies the rules in docs/starting.md: the first that matches decides. Contacts no host. Throws a Failure.
-[[nodiscard]] Plan make_plan(const Options& options, const Surroundings& around, const ConsultTasks& consult);
+[[nodiscard]] Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
 
 /// What the agent of one host of a fan-out is told.
 [[nodiscard]] AgentSpec spec_for_node(const Plan& plan, int node);
 
 // One for each way to start.
-[[nodiscard]] Plan plan_alone(const Options& options, const Surroundings& around, std::string why);
-[[nodiscard]] Plan plan_fan_out(const Options& options, const Surroundings& around);
-[[nodiscard]] Plan plan_peer(const Options& options, const Surroundings& around, const ConsultTasks& consult);
+[[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
+[[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
+[[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
 
 /// Gives a spec the host's slots and GPUs. `source` says where those came from.
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);

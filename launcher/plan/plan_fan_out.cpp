@@ -47,13 +47,13 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
     plan.starter = options.launcher.value_or(StarterKind::ssh);
 }
 
-void choose_allocated_hosts(const Options& options, const Surroundings& around, const Allocation& allocation,
+void choose_allocated_hosts(const Options& options, const LaunchContext& context, const Allocation& allocation,
                             Plan& plan) {
     plan.source = allocation.scheduler;
     plan.why = cat("this is inside an allocation (", allocation.evidence, "), and not one of its tasks");
     plan.hosts = allocation.hosts;
     plan.starter = options.launcher.value_or(starter_of(allocation));
-    if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, around.environment)) {
+    if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, context.environment)) {
         plan.why += cat("; ", name_of(plan.starter), " is not in PATH");
         plan.starter = StarterKind::ssh;
     }
@@ -78,25 +78,25 @@ int keep_nnodes(const Options& options, Plan& plan) {
 
 }  // namespace
 
-Plan plan_fan_out(const Options& options, const Surroundings& around) {
+Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     Plan plan{.mode = Plan::Mode::fan_out, .spec = options.spec, .nproc_given = options.nproc_given};
     const bool listed = !options.hostfile.empty() || !options.hosts.empty();
     std::optional<Allocation> allocation;
     if (listed) {
         choose_listed_hosts(options, plan);
         if (plan.starter != StarterKind::ssh && plan.starter != StarterKind::local)
-            locate_in_allocation(plan, find_allocation(around));
+            locate_in_allocation(plan, find_allocation(context));
     } else if (options.launcher == StarterKind::local) {
         plan.source = "local";
         plan.why = "--launcher local was given";
         plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
                               static_cast<std::size_t>(options.spec.recovery.spares),
-                          {.name = around.host});
+                          {.name = context.host});
     } else {
-        allocation = find_allocation(around);
+        allocation = find_allocation(context);
         if (!allocation)
             reject_input("--launcher needs hosts; give --hosts or --hostfile, or run it inside a scheduler's job");
-        choose_allocated_hosts(options, around, *allocation, plan);
+        choose_allocated_hosts(options, context, *allocation, plan);
         if (plan.starter != StarterKind::ssh && plan.starter != starter_of(*allocation))
             locate_in_allocation(plan, allocation);
     }
@@ -116,10 +116,10 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
         plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
 
     // A script that already holds its one node's CPUs and GPUs has nothing to start. salloc's shell may not.
-    const bool holds_node = plan.source != "slurm" || lookup(around.environment, "SLURMD_NODENAME");
+    const bool holds_node = plan.source != "slurm" || lookup(context.environment, "SLURMD_NODENAME");
     if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
         spec = spec_for_node(plan, 0);
-        spec.meeting.hosting = Meeting::Hosting::alone;
+        spec.rendezvous.hosting = Rendezvous::Hosting::alone;
         spec.recovery.least_members = 0;
         plan.mode = Plan::Mode::alone;
         plan.why += "; its one node is this one";
@@ -131,7 +131,7 @@ Plan plan_fan_out(const Options& options, const Surroundings& around) {
 AgentSpec spec_for_node(const Plan& plan, int node) {
     AgentSpec spec = plan.spec;
     if (node < spec.members) spec.node_rank = node;
-    spec.meeting.hosting = Meeting::Hosting::elsewhere;
+    spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
     apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
     if (plan.starter == StarterKind::local && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
         spec.gpu_share = {node, static_cast<int>(plan.hosts.size())};

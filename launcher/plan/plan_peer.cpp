@@ -8,7 +8,7 @@
 namespace dlaunch {
 namespace {
 
-using enum Meeting::Hosting;
+using enum Rendezvous::Hosting;
 
 constexpr std::uint16_t default_master_port = 29500;
 
@@ -29,9 +29,9 @@ std::vector<std::uint16_t> ports_for(const std::string& job_id) {
 
 class PeerPlanner {
 public:
-    PeerPlanner(const Options& options, const Surroundings& around)
+    PeerPlanner(const Options& options, const LaunchContext& context)
         : options_{options},
-          around_{around},
+          context_{context},
           plan_{.mode = Plan::Mode::peer, .spec = options.spec},
           spec_{plan_.spec} {}
 
@@ -42,7 +42,7 @@ public:
                 "CUDA_VISIBLE_DEVICES");
         }
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
-        auto tasks = find_tasks(around_);
+        auto tasks = find_tasks(context_);
         if (tasks && tasks->source == "mpi" && tasks->size > 1 && consult) consult(*tasks);
         spec_.shares_output = tasks && tasks->size > 1;
         if (tasks && is_the_job(*tasks)) {
@@ -55,12 +55,12 @@ public:
                          count_of(spec_.members, "node"), " and they count from 0; give the right --nnodes");
         }
         if (is_only_agent() && spec_.job_id.empty()) spec_.job_id = random_hex(8);
-        choose_meeting(static_cast<bool>(consult));
+        choose_rendezvous(static_cast<bool>(consult));
         return std::move(plan_);
     }
 
 private:
-    [[nodiscard]] bool names_meeting() const {
+    [[nodiscard]] bool names_rendezvous() const {
         return options_.daemon || options_.rdzv_endpoint || !options_.master_addr.empty();
     }
 
@@ -78,7 +78,7 @@ private:
                 tasks.evidence, "); start one task per node");
         }
         if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
-        if (!tasks.crowded && (names_meeting() || options_.node_rank || options_.nnodes == 1)) return false;
+        if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) return false;
         // The tasks that are left over are spares.
         if (!tasks.crowded &&
             nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)
@@ -96,8 +96,8 @@ private:
         const int agents = spec_.members;
         if (!tasks.crowded && tasks.size > 0) set_spares_aside(agents);
         if (spec_.job_id.empty()) spec_.job_id = tasks.job_id;
-        spec_.meeting.secret = tasks.secret;
-        spec_.meeting.allocation = tasks.hosts;
+        spec_.rendezvous.secret = tasks.secret;
+        spec_.rendezvous.allocation = tasks.hosts;
         first_node_at_ =
             tasks.one_host && tasks.source == "mpi" ? std::vector{Address::loopback().text()} : tasks.first_task_at;
         from_scheduler_ = true;
@@ -151,12 +151,12 @@ private:
         plan_.why =
             "--node-rank, --master-addr, --rdzv-endpoint or --daemon with --rdzv-id was given, as a flag or a variable";
         spec_.members = options_.nnodes.value_or(1);
-        const auto allocation = find_allocation(around_);
+        const auto allocation = find_allocation(context_);
         if (!allocation ||
             (options_.nnodes && *options_.nnodes + spec_.recovery.spares != std::ssize(allocation->hosts))) {
             if (!options_.nnodes && options_.node_rank.value_or(0) == 0 &&
-                !lookup(around_.environment, "DLAUNCH_JOB_ID")) {
-                refuse_to_train_alone(around_.environment);
+                !lookup(context_.environment, "DLAUNCH_JOB_ID")) {
+                refuse_to_train_alone(context_.environment);
             }
             list_nodes(spec_.members, {}, spec_.node_rank);
             return;
@@ -164,23 +164,23 @@ private:
         // The allocation gives the size and the first node. It does not say which command runs where.
         set_spares_aside(static_cast<int>(allocation->hosts.size()));
         first_node_at_ = {allocation->hosts.front().name};
-        spec_.meeting.allocation = names_of(allocation->hosts);
-        list_nodes(spec_.members + spec_.recovery.spares, spec_.meeting.allocation, allocation->own_node);
+        spec_.rendezvous.allocation = names_of(allocation->hosts);
+        list_nodes(spec_.members + spec_.recovery.spares, spec_.rendezvous.allocation, allocation->own_node);
     }
 
     void list_nodes(int count, const std::vector<std::string>& hosts, std::optional<int> own) {
         for (int node = 0; node < count; ++node) {
             const auto index = static_cast<std::size_t>(node);
-            const std::string unlisted = node == own.value_or(0) ? around_.host : "";
+            const std::string unlisted = node == own.value_or(0) ? context_.host : "";
             plan_.nodes.push_back({index < hosts.size() ? hosts[index] : unlisted, fixed_count(spec_.ranks)});
         }
     }
 
-    void choose_meeting(bool for_real) {
-        Meeting& meeting = spec_.meeting;
+    void choose_rendezvous(bool for_real) {
+        Rendezvous& rendezvous = spec_.rendezvous;
         spec_.master_name = options_.rdzv_endpoint ? options_.rdzv_endpoint->host : options_.master_addr;
         if (use_standing_daemon(options_, spec_)) {
-            meeting.secret.clear();
+            rendezvous.secret.clear();
             if (spec_.job_id.empty())
                 reject_input("--daemon serves many jobs, so this one needs an --rdzv-id, the same on every node");
         } else if (is_only_agent()) {
@@ -210,11 +210,11 @@ private:
             reject_input("--rdzv-endpoint has port 0, where the other nodes cannot find this one; name a port");
         // Any peer on that host may come to hold the endpoint's port, so the store cannot count on it.
         if (spec_.master_port == port) spec_.master_port.reset();
-        spec_.meeting.hosting = !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
-        if (options_.is_host) spec_.meeting.hosting = *options_.is_host ? first_node : elsewhere;
-        spec_.meeting.hosts = {endpoint.host};
-        spec_.meeting.ports = {port};
-        spec_.meeting.at_first_node = !options_.c10d && options_.node_rank;
+        spec_.rendezvous.hosting = !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
+        if (options_.is_host) spec_.rendezvous.hosting = *options_.is_host ? first_node : elsewhere;
+        spec_.rendezvous.hosts = {endpoint.host};
+        spec_.rendezvous.ports = {port};
+        spec_.rendezvous.at_first_node = !options_.c10d && options_.node_rank;
     }
 
     void meet_at_master() {
@@ -225,11 +225,11 @@ private:
         const bool by_rank =
             own_place() && (options_.node_rank || !from_scheduler_ || is_first_host(spec_.master_name));
         const bool may_embed = by_rank ? own_place() == 0 : !spec_.task || spec_.task->local_rank.value_or(0) == 0;
-        const Meeting::Hosting embedding = by_rank ? first_node : if_local;
-        spec_.meeting.hosting = may_embed ? embedding : elsewhere;
-        spec_.meeting.hosts = {spec_.master_name};
-        spec_.meeting.ports = {beside(spec_.master_port.value_or(default_master_port))};
-        spec_.meeting.at_first_node = by_rank;
+        const Rendezvous::Hosting embedding = by_rank ? first_node : if_local;
+        spec_.rendezvous.hosting = may_embed ? embedding : elsewhere;
+        spec_.rendezvous.hosts = {spec_.master_name};
+        spec_.rendezvous.ports = {beside(spec_.master_port.value_or(default_master_port))};
+        spec_.rendezvous.at_first_node = by_rank;
     }
 
     [[nodiscard]] bool is_first_host(const std::string& name) const {
@@ -238,18 +238,18 @@ private:
 
     void meet_at_first_task(bool for_real) {
         if (first_node_at_.empty() && for_real) {
-            reject_input("the task on ", around_.host, " cannot tell where the first one is",
+            reject_input("the task on ", context_.host, " cannot tell where the first one is",
                          exchange_error_.empty() ? "" : cat(" (", exchange_error_, ')'),
                          "; add --master-addr HOST, or run dlaunch once, outside the command that starts tasks");
         }
-        spec_.meeting.hosting = own_place() == 0 ? here : elsewhere;
-        spec_.meeting.hosts = first_node_at_;
-        spec_.meeting.ports = spec_.master_port ? std::vector{beside(*spec_.master_port)} : ports_for(spec_.job_id);
-        spec_.meeting.at_first_node = true;
+        spec_.rendezvous.hosting = own_place() == 0 ? here : elsewhere;
+        spec_.rendezvous.hosts = first_node_at_;
+        spec_.rendezvous.ports = spec_.master_port ? std::vector{beside(*spec_.master_port)} : ports_for(spec_.job_id);
+        spec_.rendezvous.at_first_node = true;
     }
 
     const Options& options_;
-    const Surroundings& around_;
+    const LaunchContext& context_;
     Plan plan_;
     AgentSpec& spec_;
     std::vector<std::string> first_node_at_;
@@ -259,8 +259,8 @@ private:
 
 }  // namespace
 
-Plan plan_peer(const Options& options, const Surroundings& around, const ConsultTasks& consult) {
-    return PeerPlanner{options, around}.plan(consult);
+Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
+    return PeerPlanner{options, context}.plan(consult);
 }
 
 }  // namespace dlaunch

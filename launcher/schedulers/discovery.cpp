@@ -10,18 +10,18 @@
 
 namespace dlaunch {
 
-std::optional<Allocation> find_allocation(const Surroundings& around) {
+std::optional<Allocation> find_allocation(const LaunchContext& context) {
     // Slurm comes first because its PBS emulation sets PBS variables too.
     for (const auto find : {slurm_allocation, pbs_allocation, lsf_allocation, sge_allocation}) {
-        if (auto allocation = find(around)) return allocation;
+        if (auto allocation = find(context)) return allocation;
     }
     return std::nullopt;
 }
 
-std::optional<TaskGroup> find_tasks(const Surroundings& around) {
+std::optional<TaskGroup> find_tasks(const LaunchContext& context) {
     // mpirun starts its own daemons as the scheduler's tasks, and its ranks inherit their variables.
     for (const auto find : {mpi_tasks, slurm_tasks, pbs_tasks}) {
-        if (auto tasks = find(around)) return tasks;
+        if (auto tasks = find(context)) return tasks;
     }
     return std::nullopt;
 }

@@ -10,7 +10,7 @@
 namespace dlaunch {
 
 /// What discovery may look at, besides the files that the variables name.
-struct Surroundings {
+struct LaunchContext {
     Environment environment;
     std::string host;
     /// Of the nearest slurmstepd above this process, if one can be seen: "batch", "interactive", "0"...
@@ -19,7 +19,7 @@ struct Surroundings {
     bool has_terminal = false;
 };
 
-[[nodiscard]] Surroundings look_around();
+[[nodiscard]] LaunchContext read_launch_context();
 
 /// The nodes that a scheduler has granted.
 struct Allocation {
@@ -62,16 +62,16 @@ struct TaskGroup {
 
 // Each returns nothing outside its scheduler, and throws a Failure if the variables contradict each other.
 
-[[nodiscard]] std::optional<Allocation> slurm_allocation(const Surroundings& around);
-[[nodiscard]] std::optional<Allocation> pbs_allocation(const Surroundings& around);
-[[nodiscard]] std::optional<Allocation> lsf_allocation(const Surroundings& around);
-[[nodiscard]] std::optional<Allocation> sge_allocation(const Surroundings& around);
-[[nodiscard]] std::optional<Allocation> find_allocation(const Surroundings& around);
+[[nodiscard]] std::optional<Allocation> slurm_allocation(const LaunchContext& context);
+[[nodiscard]] std::optional<Allocation> pbs_allocation(const LaunchContext& context);
+[[nodiscard]] std::optional<Allocation> lsf_allocation(const LaunchContext& context);
+[[nodiscard]] std::optional<Allocation> sge_allocation(const LaunchContext& context);
+[[nodiscard]] std::optional<Allocation> find_allocation(const LaunchContext& context);
 
-[[nodiscard]] std::optional<TaskGroup> mpi_tasks(const Surroundings& around);
-[[nodiscard]] std::optional<TaskGroup> slurm_tasks(const Surroundings& around);
-[[nodiscard]] std::optional<TaskGroup> pbs_tasks(const Surroundings& around);
-[[nodiscard]] std::optional<TaskGroup> find_tasks(const Surroundings& around);
+[[nodiscard]] std::optional<TaskGroup> mpi_tasks(const LaunchContext& context);
+[[nodiscard]] std::optional<TaskGroup> slurm_tasks(const LaunchContext& context);
+[[nodiscard]] std::optional<TaskGroup> pbs_tasks(const LaunchContext& context);
+[[nodiscard]] std::optional<TaskGroup> find_tasks(const LaunchContext& context);
 
 /// The scheduler's id for the job that this process is in, or nothing.
 [[nodiscard]] std::string scheduler_job(const Environment& environment);

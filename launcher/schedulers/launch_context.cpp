@@ -19,18 +19,18 @@ std::string step_of(pid_t step_daemon) {
 
 }  // namespace
 
-Surroundings look_around() {
-    Surroundings around{current_environment(), this_host()};
-    if (!lookup(around.environment, "SLURM_STEP_ID")) return around;
+LaunchContext read_launch_context() {
+    LaunchContext context{current_environment(), this_host()};
+    if (!lookup(context.environment, "SLURM_STEP_ID")) return context;
 
-    around.parent_is_slurm = is_slurm_step_daemon(::getppid());
-    around.has_terminal = has_controlling_terminal();
+    context.parent_is_slurm = is_slurm_step_daemon(::getppid());
+    context.has_terminal = has_controlling_terminal();
     for (pid_t ancestor = ::getppid(); ancestor > 1; ancestor = parent_of(ancestor)) {
         if (!is_slurm_step_daemon(ancestor)) continue;
-        around.slurm_step = step_of(ancestor);
+        context.slurm_step = step_of(ancestor);
         break;
     }
-    return around;
+    return context;
 }
 
 }  // namespace dlaunch

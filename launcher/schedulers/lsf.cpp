@@ -14,11 +14,11 @@ bool is_launch_node(const std::string& name, std::int64_t slots) {
 
 }  // namespace
 
-std::optional<Allocation> lsf_allocation(const Surroundings& around) {
+std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
     std::string evidence;
     std::vector<std::string> names;
     std::map<std::string, std::int64_t> slots;
-    if (const auto pairs = lookup(around.environment, "LSB_MCPU_HOSTS")) {
+    if (const auto pairs = lookup(context.environment, "LSB_MCPU_HOSTS")) {
         evidence = "LSB_MCPU_HOSTS";
         const std::vector<std::string> fields = words(*pairs);
         for (std::size_t index = 0; index < fields.size(); index += 2) {
@@ -28,7 +28,7 @@ std::optional<Allocation> lsf_allocation(const Surroundings& around) {
             names.push_back(fields[index]);
             slots[fields[index]] += *count;
         }
-    } else if (const auto path = lookup(around.environment, "LSB_DJOB_HOSTFILE")) {
+    } else if (const auto path = lookup(context.environment, "LSB_DJOB_HOSTFILE")) {
         evidence = "LSB_DJOB_HOSTFILE";
         names = read_first_column(*path, evidence);
         for (const std::string& name : names) ++slots[name];
@@ -36,7 +36,7 @@ std::optional<Allocation> lsf_allocation(const Surroundings& around) {
         return std::nullopt;
     }
     if (slots.size() > 1 && is_launch_node(names.front(), slots[names.front()])) names.erase(names.begin());
-    return allocation_of("lsf", evidence, names, around.host);
+    return allocation_of("lsf", evidence, names, context.host);
 }
 
 }  // namespace dlaunch

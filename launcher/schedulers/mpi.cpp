@@ -24,8 +24,8 @@ constexpr std::array<Dialect, 4> dialects{{
 
 }  // namespace
 
-std::optional<TaskGroup> mpi_tasks(const Surroundings& around) {
-    const Environment& environment = around.environment;
+std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
+    const Environment& environment = context.environment;
     for (const Dialect& dialect : dialects) {
         const auto rank = lookup_number(environment, dialect.rank, most_members - 1);
         const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);

@@ -26,31 +26,31 @@ std::optional<std::string> find_spooled_nodefile(const Environment& environment)
 
 }  // namespace
 
-std::optional<Allocation> pbs_allocation(const Surroundings& around) {
-    auto path = lookup(around.environment, "PBS_NODEFILE");
-    if (!path && is_task_of_pbsdsh(around.environment)) path = find_spooled_nodefile(around.environment);
+std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
+    auto path = lookup(context.environment, "PBS_NODEFILE");
+    if (!path && is_task_of_pbsdsh(context.environment)) path = find_spooled_nodefile(context.environment);
     if (!path) return std::nullopt;
 
-    Allocation allocation = allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), around.host);
+    Allocation allocation = allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
     // The number is only a fallback: it also counts hosts with no CPUs, which the file leaves out.
-    const auto number = lookup_number(around.environment, "PBS_NODENUM");
+    const auto number = lookup_number(context.environment, "PBS_NODENUM");
     if (!allocation.own_node && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
     return allocation;
 }
 
-std::optional<TaskGroup> pbs_tasks(const Surroundings& around) {
-    const Environment& environment = around.environment;
+std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
+    const Environment& environment = context.environment;
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
 
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
     TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = cat("pbs-", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
-    if (const auto allocation = pbs_allocation(around)) {
+    if (const auto allocation = pbs_allocation(context)) {
         tasks.hosts = names_of(allocation->hosts);
         tasks.size = static_cast<int>(tasks.hosts.size());
         if (!allocation->own_node)
-            reject_input(around.host, " is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh");
+            reject_input(context.host, " is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh");
         tasks.node = allocation->own_node;
         tasks.first_task_at = {tasks.hosts.front()};
     } else {

@@ -29,19 +29,19 @@ std::vector<int> expand_counts(const std::string& text, std::string_view variabl
 }
 
 /// Batch scripts and interactive shells have most of a task's variables too, some left over from other steps.
-bool is_task_of_srun(const Surroundings& around) {
-    const Environment& environment = around.environment;
+bool is_task_of_srun(const LaunchContext& context) {
+    const Environment& environment = context.environment;
     const auto value = [&](const char* name) { return lookup(environment, name); };
     constexpr std::int64_t first_special_step = 0xfffffff0;
     const auto step = parse_integer(value("SLURM_STEP_ID").value_or(""));
     if (!step || *step < 0 || *step >= first_special_step || !value("SLURM_STEP_NODELIST") || !value("SLURM_PROCID"))
         return false;
-    if (!around.slurm_step.empty() && !parse_integer(around.slurm_step)) return false;
+    if (!context.slurm_step.empty() && !parse_integer(context.slurm_step)) return false;
 
     // Under `srun --pty bash` only the first task has a user to type the command. A later srun inherits the port.
-    const bool in_shell = !around.parent_is_slurm && (around.has_terminal || value("SLURM_STEP_NUM_TASKS") == "1");
+    const bool in_shell = !context.parent_is_slurm && (context.has_terminal || value("SLURM_STEP_NUM_TASKS") == "1");
     if (value("SLURM_PTY_PORT") && value("SLURM_PROCID") == "0" && in_shell) return false;
-    if (!around.slurm_step.empty()) return true;
+    if (!context.slurm_step.empty()) return true;
 
     // With no step daemon in sight, as in a container, stale values show by disagreeing with the job's own.
     const auto agree = [&](const char* a, const char* b) { return !value(a) || !value(b) || value(a) == value(b); };
@@ -54,8 +54,8 @@ bool is_task_of_srun(const Surroundings& around) {
 
 }  // namespace
 
-std::optional<Allocation> slurm_allocation(const Surroundings& around) {
-    const Environment& environment = around.environment;
+std::optional<Allocation> slurm_allocation(const LaunchContext& context) {
+    const Environment& environment = context.environment;
     const std::string variable = lookup(environment, "SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
     if (!lookup(environment, variable)) return std::nullopt;
 
@@ -71,15 +71,15 @@ std::optional<Allocation> slurm_allocation(const Surroundings& around) {
         components.resize(names.size(), component);
     }
     Allocation allocation =
-        allocation_of("slurm", variable, names, lookup(environment, "SLURMD_NODENAME").value_or(around.host));
+        allocation_of("slurm", variable, names, lookup(environment, "SLURMD_NODENAME").value_or(context.host));
     for (Host& host : allocation.hosts)
         host.scheduler_index = components[static_cast<std::size_t>(host.scheduler_index)];
     return allocation;
 }
 
-std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
-    if (!is_task_of_srun(around)) return std::nullopt;
-    const Environment& environment = around.environment;
+std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
+    if (!is_task_of_srun(context)) return std::nullopt;
+    const Environment& environment = context.environment;
     const auto text = [&](const char* name, const char* otherwise = "") {
         return lookup(environment, name).value_or(otherwise);
     };
@@ -98,7 +98,7 @@ std::optional<TaskGroup> slurm_tasks(const Surroundings& around) {
     tasks.size = std::accumulate(tasks.tasks_per_node.begin(), tasks.tasks_per_node.end(), 0);
     if (tasks.tasks_per_node.size() != tasks.hosts.size() || tasks.rank >= tasks.size ||
         *tasks.node >= std::ssize(tasks.hosts)) {
-        reject_input("SLURM_STEP_NODELIST, ", counts, ", SLURM_NODEID and SLURM_PROCID disagree on ", around.host,
+        reject_input("SLURM_STEP_NODELIST, ", counts, ", SLURM_NODEID and SLURM_PROCID disagree on ", context.host,
                      "; do not change them in the script, or use --standalone");
     }
     tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];

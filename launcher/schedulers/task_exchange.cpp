@@ -45,16 +45,16 @@ void TaskExchange::consult(TaskGroup& tasks) {
 
     // A PMIx client that leaves is taken out of its node's open fences, and out of all later ones if the server sees
     // it go before noting that it had finalized. MPI_Init then hangs or lacks a peer, so ours outstays the ranks.
-    std::function<void()> farewell;
-    if (!pmi_descriptor_) farewell = [this] { manager_.reset(); };
+    std::function<void()> before_exit;
+    if (!pmi_descriptor_) before_exit = [this] { manager_.reset(); };
 
     // In a process of its own: libpmix starts threads, and neither service has timeouts.
     const auto work = [&] {
         ::setenv(store_variable, "hash", 1);
         return converse(tasks);
     };
-    const std::string text = await_answer(helper_.emplace(work, pmi_descriptor_.value_or(-1), farewell), tasks);
-    if (!farewell) helper_.reset();
+    const std::string text = await_answer(helper_.emplace(work, pmi_descriptor_.value_or(-1), before_exit), tasks);
+    if (!before_exit) helper_.reset();
     const std::vector<std::string> fields = split(text, ',');
     if (text.starts_with(failed_mark) || fields.size() < 4) {
         tasks.exchange_error = text.empty() ? "its process manager crashed" : text.substr(failed_mark.size());

@@ -51,12 +51,12 @@ Verdict Blame::verdict() const {
     if (!cause_ || (stop_ && cause_->weight != Weight::certain)) return stop_.value_or(Verdict{});
 
     Verdict verdict = cause_->verdict;
-    verdict.account.failed = other_failures(*cause_);
-    verdict.account.lost_peer = lost_peer_ - (cause_->weight == Weight::echo ? 1 : 0);
-    verdict.account.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
-    if (cause_->weight == Weight::echo) verdict.account.left_early = first_finished_;
+    verdict.details.failed = other_failures(*cause_);
+    verdict.details.lost_peer = lost_peer_ - (cause_->weight == Weight::echo ? 1 : 0);
+    verdict.details.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
+    if (cause_->weight == Weight::echo) verdict.details.left_early = first_finished_;
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
-    if (stop_) return {stop_->exit_code, cat(stop_->reason, "; also, ", verdict.reason), verdict.account};
+    if (stop_) return {stop_->exit_code, cat(stop_->reason, "; also, ", verdict.reason), verdict.details};
     return verdict;
 }
 
@@ -64,7 +64,7 @@ std::vector<RankGroup> Blame::other_failures(const Cause& cause) const {
     std::vector<RankGroup> others;
     for (const auto& [signature, group] : groups_) {
         std::vector<int> ranks = group.ranks;
-        if (const auto& culprit = cause.verdict.account.culprit) std::erase(ranks, culprit->rank);
+        if (const auto& culprit = cause.verdict.details.culprit) std::erase(ranks, culprit->rank);
         std::ranges::sort(ranks);
         if (!ranks.empty())
             others.push_back(
@@ -78,7 +78,7 @@ std::vector<RankGroup> Blame::other_failures(const Cause& cause) const {
 
 std::string Blame::signature() const {
     if (!cause_) return {};
-    const auto& culprit = cause_->verdict.account.culprit;
+    const auto& culprit = cause_->verdict.details.culprit;
     const bool from_outside = culprit && (culprit->signal == SIGKILL || culprit->signal == SIGTERM);
     return from_outside ? "" : cause_->signature;
 }

@@ -4,7 +4,7 @@
 
 namespace dlaunch {
 
-void SymptomBoard::record(int member, bool is_first, const Symptoms& symptoms) {
+void JobSymptoms::record(int member, bool is_first, const Symptoms& symptoms) {
     ranks_ended(member);
     if (symptoms.silent) silent_.insert(member);
     if (symptoms.hung) hung_.insert(member);
@@ -13,28 +13,28 @@ void SymptomBoard::record(int member, bool is_first, const Symptoms& symptoms) {
     if (!of_first_.store_stalled && waits_to_explain_ > 0) waits_explained_ = false;
 }
 
-void SymptomBoard::ranks_ended(int member) {
+void JobSymptoms::ranks_ended(int member) {
     silent_.erase(member);
     hung_.erase(member);
     stopped_beating_.erase(member);
 }
 
-bool SymptomBoard::hung(std::size_t running_members) const {
+bool JobSymptoms::hung(std::size_t running_members) const {
     return hung_.size() == running_members || !stopped_beating_.empty();
 }
 
-std::optional<int> SymptomBoard::stopped_beating() const {
+std::optional<int> JobSymptoms::stopped_beating() const {
     return stopped_beating_.empty() ? std::nullopt : std::optional{stopped_beating_.begin()->second};
 }
 
-std::optional<SymptomBoard::Trouble> SymptomBoard::trouble(std::size_t running_members) const {
+std::optional<JobSymptoms::Trouble> JobSymptoms::trouble(std::size_t running_members) const {
     if (hung(running_members)) return Trouble::hang;
     if (of_first_.store_stalled && !waits_explained_) return Trouble::waits;
     if (of_first_.store_unmet && silent_.size() == running_members && !silence_explained_) return Trouble::silence;
     return std::nullopt;
 }
 
-void SymptomBoard::explained(Trouble trouble) {
+void JobSymptoms::explained(Trouble trouble) {
     if (trouble == Trouble::waits && !std::exchange(waits_explained_, true)) --waits_to_explain_;
     silence_explained_ |= trouble != Trouble::hang;
 }

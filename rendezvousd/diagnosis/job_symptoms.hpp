@@ -9,7 +9,7 @@
 namespace dlaunch {
 
 /// The latest Symptoms of the members whose ranks still run, and what they add up to.
-class SymptomBoard {
+class JobSymptoms {
 public:
     enum class Trouble { hang, waits, silence };
 

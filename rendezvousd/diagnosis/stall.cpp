@@ -14,10 +14,10 @@ constexpr std::size_t most_frames = 6;
 
 /// The ranks, by how they stand to the store.
 struct Standing {
-    explicit Standing(const RankNews& news) {
+    explicit Standing(const RankStatus& status) {
         std::map<std::string_view, const StoreWait*> by_socket;
-        for (const StoreWait& wait : news.waits) by_socket.emplace(wait.socket, &wait);
-        for (const RankState& rank : news.ranks) {
+        for (const StoreWait& wait : status.waits) by_socket.emplace(wait.socket, &wait);
+        for (const RankState& rank : status.ranks) {
             const auto socket =
                 std::ranges::find_if(rank.store_sockets, [&](auto& own) { return by_socket.contains(own); });
             if (socket != rank.store_sockets.end()) {
@@ -67,9 +67,9 @@ std::string locate(const std::vector<RankState>& ranks, std::string_view one, st
     return advice.empty() ? text : cat(text, '\n', advice);
 }
 
-std::string locate_absent(const Standing& standing, const RankNews& news) {
+std::string locate_absent(const Standing& standing, const RankStatus& status) {
     // Only an open connection can be traced to its rank.
-    if (news.departed_clients > 0) return locate(standing.absent, "is not connected", "are not connected");
+    if (status.departed_clients > 0) return locate(standing.absent, "is not connected", "are not connected");
     return locate(standing.absent, "has never connected", "have never connected");
 }
 
@@ -92,27 +92,27 @@ std::string list_keys(const Standing& standing) {
 
 }  // namespace
 
-std::string explain_waits(const RankNews& news, Duration waited) {
-    if (news.waits.empty()) return {};
-    const Standing standing{news};
+std::string explain_waits(const RankStatus& status, Duration waited) {
+    if (status.waits.empty()) return {};
+    const Standing standing{status};
     const std::string start = cat("stalled for ", describe(waited), ": ");
     // Address translation between the nodes, or a client from outside the job, hides whose a connection is.
-    const std::string waiters = standing.waiting.empty() ? cat(count_of(std::ssize(news.waits), "client"),
-                                                               news.waits.size() == 1 ? " is" : " are")
+    const std::string waiters = standing.waiting.empty() ? cat(count_of(std::ssize(status.waits), "client"),
+                                                               status.waits.size() == 1 ? " is" : " are")
                                                          : subject(standing.waiting, "is", "are");
     const std::string head = cat(start, waiters, " waiting in the store for ");
 
-    const StoreWait& widest = *std::ranges::max_element(news.waits, {}, members_implied);
-    if (members_implied(widest) > std::ssize(news.ranks)) {
-        return cat(head, "more ranks than the ", news.ranks.size(), " that were launched (", quote(widest.key),
+    const StoreWait& widest = *std::ranges::max_element(status.waits, {}, members_implied);
+    if (members_implied(widest) > std::ssize(status.ranks)) {
+        return cat(head, "more ranks than the ", status.ranks.size(), " that were launched (", quote(widest.key),
                    " needs at least ", members_implied(widest),
                    ")\nhave the program take its size from WORLD_SIZE, or raise --nnodes or --nproc-per-node");
     }
     if (!standing.absent.empty())
-        return cat(head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
+        return cat(head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     const std::string busy =
         locate(standing.connected, "is connected but not waiting", "are connected but not waiting");
-    const std::string stacks = busy.empty() ? '\n' + describe_stacks(news.ranks, most_lines, most_frames) : busy;
+    const std::string stacks = busy.empty() ? '\n' + describe_stacks(status.ranks, most_lines, most_frames) : busy;
     // PyTorch puts a group's name before each of its keys.
     const auto group_of = [](const std::string& key) { return key.substr(0, key.rfind('/')); };
     if (std::ranges::any_of(standing.by_key, [&](const auto& entry) {
@@ -125,25 +125,25 @@ std::string explain_waits(const RankNews& news, Duration waited) {
     return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
 }
 
-std::string explain_silence(const RankNews& news, Duration waited, bool hosted_store) {
-    const Standing standing{news};
+std::string explain_silence(const RankStatus& status, Duration waited, bool hosted_store) {
+    const Standing standing{status};
     const std::string start = cat("no output for ", describe(waited));
-    const std::string stacks = describe_stacks(news.ranks, most_lines, most_frames);
+    const std::string stacks = describe_stacks(status.ranks, most_lines, most_frames);
     if (!hosted_store) return cat(start, ": ", stacks);
     if (standing.absent.empty()) return {};
 
     // NCCL's ranks wait for each other outside the store.
-    if (standing.absent.size() < news.ranks.size()) {
+    if (standing.absent.size() < status.ranks.size()) {
         std::vector<int> present = numbers_of(standing.connected);
         present.insert(present.end(), standing.waiting.begin(), standing.waiting.end());
         std::ranges::sort(present);
         return cat(start, ": ", subject(present, "has", "have"), " come to the store, but not ",
-                   name_ranks(numbers_of(standing.absent)), locate_absent(standing, news));
+                   name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     }
 
     // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
     // address.
-    const bool may_dial_elsewhere = std::ranges::any_of(news.ranks, [](const RankState& rank) {
+    const bool may_dial_elsewhere = std::ranges::any_of(status.ranks, [](const RankState& rank) {
         return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
     });
     return cat(start, ", and no rank is connected to the store at MASTER_ADDR: ", stacks,

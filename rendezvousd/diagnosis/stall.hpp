@@ -9,9 +9,9 @@
 namespace dlaunch {
 
 /// Who waits in the store, and for whom. Empty if nobody does any more.
-[[nodiscard]] std::string explain_waits(const RankNews& news, Duration waited);
+[[nodiscard]] std::string explain_waits(const RankStatus& status, Duration waited);
 
 /// For ranks that are all silent and have not all come to the store. Empty if they have by now.
-[[nodiscard]] std::string explain_silence(const RankNews& news, Duration waited, bool hosted_store);
+[[nodiscard]] std::string explain_silence(const RankStatus& status, Duration waited, bool hosted_store);
 
 }  // namespace dlaunch

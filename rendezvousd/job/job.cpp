@@ -14,7 +14,7 @@ namespace {
 constexpr Duration roll_call_interval = 5s;
 
 std::string describe_slow_stop(const Verdict& cause, const std::string& hosts, bool was_told_to_stop) {
-    return cat(cause.reason, cause.account.stacks.empty() ? "" : "\n", cause.account.stacks,
+    return cat(cause.reason, cause.details.stacks.empty() ? "" : "\n", cause.details.stacks,
                "\nwaiting for the ranks on ", hosts, " to end; they are killed after --shutdown-timeout",
                was_told_to_stop ? ", or at a second Ctrl-C" : "");
 }
@@ -100,7 +100,7 @@ void Job::advance_to(TimePoint now) {
     if (forming()) form_or_wait(now);
     if (forming() && (now >= next_note_ || now >= next_count_)) {
         const Duration waited = std::chrono::round<std::chrono::seconds>(now - phase_began_);
-        if (lineup().empty() || phase_ == Phase::gathering)
+        if (round_members().empty() || phase_ == Phase::gathering)
             tell_all(RollCall{cat("waiting for ", describe(waited), ": ", describe_shortage()), now < next_note_});
         if (now >= next_note_) next_note_ = now + roll_call_interval;
         next_count_ = never;

@@ -105,10 +105,10 @@ private:
     /// News that is being collected from every member.
     struct Inquiry {
         /// What for: trouble, or else a query.
-        std::optional<SymptomBoard::Trouble> trouble;
+        std::optional<JobSymptoms::Trouble> trouble;
         LinkId asker = 0;
         int query = 0;
-        std::map<MemberId, RankNews> answers;
+        std::map<MemberId, RankStatus> answers;
         std::set<MemberId> awaited;
         TimePoint deadline;
     };
@@ -139,13 +139,13 @@ private:
     // job_rounds.cpp: when a round forms, and of whom.
     void review_size(TimePoint now);
     void form_or_wait(TimePoint now);
-    void form(const std::vector<MemberId>& lineup);
+    void form(const std::vector<MemberId>& round_members);
     /// Ends the job, or warns, if the nodes' reports give reason to.
     bool passes_checks();
     void grow(TimePoint now);
     void regroup(Duration pause, TimePoint now);
     void end_attempt_if_over(TimePoint now);
-    [[nodiscard]] std::vector<MemberId> lineup() const;
+    [[nodiscard]] std::vector<MemberId> round_members() const;
     [[nodiscard]] std::string describe_shortage() const;
 
     // job_attempt.cpp: from an empty store to the last rank's end.
@@ -172,11 +172,11 @@ private:
     void inquire(Inquiry inquiry, Depth depth, TimePoint now);
     void conclude_inquiries(TimePoint now);
     void conclude(const Inquiry& inquiry, TimePoint now);
-    void declare_hang(const RankNews& news, TimePoint now);
+    void declare_hang(const RankStatus& status, TimePoint now);
     void on(MemberId id, const Symptoms& symptoms, TimePoint now);
     void on(MemberId id, const Query& query, TimePoint now);
-    void on(MemberId id, const RankNews& news, TimePoint now);
-    [[nodiscard]] RankNews compile(const Inquiry& inquiry) const;
+    void on(MemberId id, const RankStatus& status, TimePoint now);
+    [[nodiscard]] RankStatus compile(const Inquiry& inquiry) const;
 
     void order(MemberId id, const JobMessage& message);
     void order_all(const JobMessage& message);
@@ -227,7 +227,7 @@ private:
     std::optional<Verdict> verdict_;
     int latecomers_ = 0;
 
-    SymptomBoard symptoms_;
+    JobSymptoms symptoms_;
     std::map<int, Inquiry> inquiries_;
     int last_inquiry_ = 0;
 

@@ -188,7 +188,7 @@ void Job::stop_ranks(int signal, bool from_scheduler, TimePoint now) {
     phase_ = Phase::stopping;
     Verdict likely = blame_.verdict();
     if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
-    const bool after_failure = likely.account.culprit.has_value();
+    const bool after_failure = likely.details.culprit.has_value();
     changed_ = true;
     const Stop& stop = stop_.emplace(Stop{attempt_, signal, from_scheduler, std::move(likely), after_failure});
     for (const MemberId id : order_) {

@@ -11,9 +11,9 @@
 namespace dlaunch {
 namespace {
 
-using Trouble = SymptomBoard::Trouble;
+using Trouble = JobSymptoms::Trouble;
 
-constexpr Duration answer_patience = 3s;
+constexpr Duration answer_timeout = 3s;
 constexpr std::size_t most_inquiries = 8;
 
 }  // namespace
@@ -39,7 +39,7 @@ void Job::on(MemberId id, const Query& query, TimePoint now) { answer(seats_.at(
 
 void Job::answer(LinkId asker, const Query& query, TimePoint now) {
     if (inquiries_.size() >= most_inquiries) {
-        outbox_.push_back({asker, RankNews{.id = query.id, .state = "busy with other queries"}});
+        outbox_.push_back({asker, RankStatus{.id = query.id, .state = "busy with other queries"}});
     } else {
         inquire({.asker = asker, .query = query.id}, query.depth, now);
     }
@@ -53,19 +53,19 @@ void Job::inquire(Inquiry inquiry, Depth depth, TimePoint now) {
         inquiry.awaited.insert(id);
         outbox_.push_back({*link, question});
     }
-    inquiry.deadline = now + answer_patience + (depth == Depth::states ? 0ms : stack_patience);
+    inquiry.deadline = now + answer_timeout + (depth == Depth::states ? 0ms : stack_timeout);
     inquiries_.emplace(question.id, std::move(inquiry));
     conclude_inquiries(now);
 }
 
-void Job::on(MemberId id, const RankNews& news, TimePoint now) {
-    const auto found = inquiries_.find(news.id);
+void Job::on(MemberId id, const RankStatus& status, TimePoint now) {
+    const auto found = inquiries_.find(status.id);
     if (found == inquiries_.end() || !found->second.awaited.contains(id)) return;
-    RankNews& answer = found->second.answers[id];
-    merge_news(news, answer);
+    RankStatus& answer = found->second.answers[id];
+    merge_status(status, answer);
     const bool excessive =
         std::ssize(answer.ranks) > seats_.at(id).ranks || std::ssize(answer.waits) > 8 * most_members;
-    if (news.last || excessive) found->second.awaited.erase(id);
+    if (status.last || excessive) found->second.awaited.erase(id);
     conclude_inquiries(now);
 }
 
@@ -81,26 +81,26 @@ void Job::conclude_inquiries(TimePoint now) {
 
 void Job::conclude(const Inquiry& inquiry, TimePoint now) {
     if (!inquiry.trouble) {
-        for (RankNews& part : split_news(compile(inquiry))) outbox_.push_back({inquiry.asker, std::move(part)});
+        for (RankStatus& part : split_status(compile(inquiry))) outbox_.push_back({inquiry.asker, std::move(part)});
         return;
     }
     if (phase_ != Phase::running || awaited_.empty()) return;
-    const RankNews news = compile(inquiry);
+    const RankStatus status = compile(inquiry);
     if (inquiry.trouble == Trouble::hang) {
-        if (symptoms_.hung(awaited_.size())) declare_hang(news, now);
+        if (symptoms_.hung(awaited_.size())) declare_hang(status, now);
         return;
     }
 
     // A silent job whose ranks wait in the store has the better explanation.
-    std::string text = explain_waits(news, terms().stall_warning);
+    std::string text = explain_waits(status, terms().stall_warning);
     symptoms_.explained(text.empty() ? *inquiry.trouble : Trouble::waits);
     if (text.empty() && inquiry.trouble == Trouble::silence)
-        text = explain_silence(news, terms().stall_warning, terms().hosted_store);
+        text = explain_silence(status, terms().stall_warning, terms().hosted_store);
     if (!text.empty()) announce(std::move(text));
     look_for_trouble(now);
 }
 
-void Job::declare_hang(const RankNews& news, TimePoint now) {
+void Job::declare_hang(const RankStatus& status, TimePoint now) {
     const std::string time = describe(terms().hang_timeout);
     const std::optional<int> rank = symptoms_.stopped_beating();
     Verdict verdict{exit_code::deadline,
@@ -108,25 +108,25 @@ void Job::declare_hang(const RankNews& news, TimePoint now) {
                                                               *rank, "'s, which may only be waiting for another)")
                                                         : cat("no rank has written output for ", time))};
     // What fits a report.
-    const std::size_t groups = std::clamp<std::size_t>(group_stacks(news.ranks).size(), 1, 3);
-    verdict.account.stacks = describe_stacks(news.ranks, groups, 19 / groups - 1);
-    verdict.account.whole_stacks = describe_stacks(news.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
+    const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
+    verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
+    verdict.details.whole_stacks = describe_stacks(status.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
     // A restart leaves no report, and this is the only time that the stacks can be seen.
-    if (restarts_ < terms().max_restarts) announce(cat(verdict.reason, '\n', verdict.account.stacks));
+    if (restarts_ < terms().max_restarts) announce(cat(verdict.reason, '\n', verdict.details.stacks));
     blame_.other_cause(verdict, now);
     stop_ranks(SIGTERM, false, now);
 }
 
-RankNews Job::compile(const Inquiry& inquiry) const {
-    RankNews news{.id = inquiry.query, .state = describe_state()};
+RankStatus Job::compile(const Inquiry& inquiry) const {
+    RankStatus status{.id = inquiry.query, .state = describe_state()};
     for (const auto& [id, seat] : seats_) {
-        if (!seat.placement && !verdict_) news.spares.push_back(seat.host);
+        if (!seat.placement && !verdict_) status.spares.push_back(seat.host);
     }
     for (const MemberId id : order_) {
         const Seat& seat = seats_.at(id);
         if (!seat.placement || forming() || verdict_) continue;
         const auto found = inquiry.answers.find(id);
-        RankNews answer = found == inquiry.answers.end() ? RankNews{} : found->second;
+        RankStatus answer = found == inquiry.answers.end() ? RankStatus{} : found->second;
         answer.ranks.resize(static_cast<std::size_t>(seat.ranks));
         int number = seat.placement->first_rank;
         for (RankState& rank : answer.ranks) {
@@ -135,12 +135,12 @@ RankNews Job::compile(const Inquiry& inquiry) const {
             rank.node_rank = seat.placement->node_rank;
             rank.same_stack = false;
         }
-        merge_news({.ranks = std::move(answer.ranks),
+        merge_status({.ranks = std::move(answer.ranks),
                     .waits = std::move(answer.waits),
                     .departed_clients = answer.departed_clients},
-                   news);
+                   status);
     }
-    return news;
+    return status;
 }
 
 Progress Job::progress() const {
@@ -150,7 +150,7 @@ Progress Job::progress() const {
 std::string Job::describe_state() const {
     if (verdict_) return cat("exited ", verdict_->exit_code);
     if (liveness_.cut_off()) return "out of touch";
-    if (phase_ == Phase::regrouping && !lineup().empty()) return "waiting to restart";
+    if (phase_ == Phase::regrouping && !round_members().empty()) return "waiting to restart";
     if (forming()) return "waiting for nodes: " + describe_shortage();
     if (!ranks_run()) return "starting";
     return phase_ == Phase::running ? "running" : "stopping";

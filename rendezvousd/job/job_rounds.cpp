@@ -9,8 +9,8 @@
 
 namespace dlaunch {
 
-std::vector<MemberId> Job::lineup() const {
-    if (phase_ == Phase::gathering) return next_lineup({}, roster_.in_order(), roster_.job_size());
+std::vector<MemberId> Job::round_members() const {
+    if (phase_ == Phase::gathering) return choose_round_members({}, roster_.in_order(), roster_.job_size());
     std::vector<std::optional<MemberId>> places;
     places.reserve(order_.size());
     for (const MemberId id : order_) places.push_back(seats_.at(id).lost ? std::nullopt : std::optional{id});
@@ -18,7 +18,7 @@ std::vector<MemberId> Job::lineup() const {
     for (const auto& [id, seat] : seats_) {
         if (!seat.placement) spares.push_back(id);
     }
-    return next_lineup(places, spares, roster_.job_size());
+    return choose_round_members(places, spares, roster_.job_size());
 }
 
 /// After somebody has joined.
@@ -40,7 +40,7 @@ void Job::form_or_wait(TimePoint now) {
     const bool due = phase_ == Phase::gathering ? now >= std::min(last_call_, join_deadline_) : now >= pause_end_;
     if (now >= last_call_) last_call_ = never;
     if (enough && due) {
-        form(lineup());
+        form(round_members());
     } else if (!enough && now >= join_deadline_) {
         finish({exit_code::deadline,
                 cat("--join-timeout passed: ", describe_shortage(),
@@ -56,12 +56,12 @@ std::string Job::describe_shortage() const {
     return cat("the job needs ", count_of(needed, "node"), " and has ", roster_.size());
 }
 
-void Job::form(const std::vector<MemberId>& lineup) {
+void Job::form(const std::vector<MemberId>& round_members) {
     const bool first = phase_ == Phase::gathering;
     const std::size_t nodes_before = order_.size();
     std::erase_if(seats_, [](const auto& entry) { return entry.second.lost; });
     for (auto& [id, seat] : seats_) seat.placement.reset();
-    order_ = lineup;
+    order_ = round_members;
     for (const MemberId id : order_) seats_.at(id).placement.emplace();
     last_call_ = never;
     if (first) roster_.settle_terms(roster_.at(order_.front()));
@@ -94,9 +94,9 @@ bool Job::passes_checks() {
 void Job::grow(TimePoint now) {
     last_call_ = never;
     // A job that is finishing, or failing, is left to it.
-    if (awaited_.size() < order_.size() || blame_.anything_amiss() || lineup().size() <= order_.size()) return;
+    if (awaited_.size() < order_.size() || blame_.anything_amiss() || round_members().size() <= order_.size()) return;
     std::vector<std::string> hosts;
-    for (const MemberId id : lineup()) {
+    for (const MemberId id : round_members()) {
         if (!seats_.at(id).placement) hosts.push_back(seats_.at(id).host);
     }
     change_ = cat(list_some(hosts), " joined");
@@ -125,7 +125,7 @@ void Job::end_attempt_if_over(TimePoint now) {
     conclude_inquiries(never);
     const Verdict verdict = blame_.verdict();
     const std::vector<int>& final_codes = terms().recovery.no_restart_on;
-    const bool of_program = verdict.account.culprit || verdict.exit_code == exit_code::deadline;
+    const bool of_program = verdict.details.culprit || verdict.exit_code == exit_code::deadline;
     // After a node's loss, a rank that failed may have failed of that.
     const bool listed = of_program && std::ranges::count(final_codes, verdict.exit_code) > 0 &&
                         (change_.empty() || blame_.knows_cause());
@@ -145,7 +145,7 @@ void Job::end_attempt_if_over(TimePoint now) {
         }
         remove(id, *leaving, *leaving);
     }
-    const std::string exception = verdict.account.culprit.value_or(Culprit{}).evidence.exception;
+    const std::string exception = verdict.details.culprit.value_or(Culprit{}).evidence.exception;
     const std::string failure = cat(verdict.reason, exception.empty() ? "" : ": " + printable(exception));
     if (is_free) {
         if (of_program && blame_.knows_cause())

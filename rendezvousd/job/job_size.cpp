@@ -9,20 +9,20 @@ int JobSize::usable(int available) const {
     return count >= least ? count : 0;
 }
 
-std::vector<int> next_lineup(const std::vector<std::optional<int>>& places, const std::vector<int>& spares,
+std::vector<int> choose_round_members(const std::vector<std::optional<int>>& places, const std::vector<int>& spares,
                              const JobSize& size) {
-    std::vector<int> lineup;
+    std::vector<int> round_members;
     auto spare = spares.begin();
     for (const std::optional<int>& place : places) {
         if (place) {
-            lineup.push_back(*place);
+            round_members.push_back(*place);
         } else if (spare != spares.end()) {
-            lineup.push_back(*spare++);
+            round_members.push_back(*spare++);
         }
     }
-    lineup.insert(lineup.end(), spare, spares.end());
-    lineup.resize(static_cast<std::size_t>(size.usable(static_cast<int>(lineup.size()))));
-    return lineup;
+    round_members.insert(round_members.end(), spare, spares.end());
+    round_members.resize(static_cast<std::size_t>(size.usable(static_cast<int>(round_members.size()))));
+    return round_members;
 }
 
 }  // namespace dlaunch

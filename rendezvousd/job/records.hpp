@@ -13,7 +13,7 @@ struct QueueRecord {
     std::vector<std::string> items;
 };
 
-struct ReceiptRecord {
+struct CachedReplyRecord {
     /// Grows with each.
     std::int64_t serial = 0;
     StoreReply reply;
@@ -65,7 +65,7 @@ struct HostedJobRecord {
     JobRecord job;
 };
 
-using Record = std::variant<QueueRecord, ReceiptRecord, HostedJobRecord>;
+using Record = std::variant<QueueRecord, CachedReplyRecord, HostedJobRecord>;
 
 [[nodiscard]] std::string encode_record(const Record& record);
 [[nodiscard]] std::optional<Record> decode_any_record(std::string_view bytes);

@@ -39,11 +39,11 @@ std::string Roster::find_conflict(const Member& newcomer) const {
     if (members_.empty() && !settled_) return {};
     const Join& join = newcomer.join;
     if (join.task.has_value() != terms().task.has_value()) {
-        return cat("of ", founder_.name(), " and ", newcomer.name(),
+        return cat("of ", first_comer_.name(), " and ", newcomer.name(),
                    ", one is a single task and the other a whole node; start every agent the same way");
     }
     if (describe_size(join) != describe_size(terms())) {
-        return cat(founder_.name(), " has ", describe_size(terms()), " but ", newcomer.name(), " has ",
+        return cat(first_comer_.name(), " has ", describe_size(terms()), " but ", newcomer.name(), " has ",
                    describe_size(join), "; give every node the same");
     }
     const auto claim = newcomer.claim();
@@ -52,12 +52,12 @@ std::string Roster::find_conflict(const Member& newcomer) const {
                    join.task ? "rank " : "node rank ", *claim,
                    "; give each node its own --node-rank, and each job its own --rdzv-id or port");
     }
-    if (size() == 2 * most_members) return cat("the job of ", founder_.name(), " has no room for another spare");
+    if (size() == 2 * most_members) return cat("the job of ", first_comer_.name(), " has no room for another spare");
     return {};
 }
 
 MemberId Roster::add(Member member) {
-    if (members_.empty() && !settled_) founder_ = member;
+    if (members_.empty() && !settled_) first_comer_ = member;
     const MemberId id = next_id_++;
     by_agent_.emplace(member.join.agent, id);
     if (const auto claim = member.claim()) by_claim_.emplace(*claim, id);
@@ -72,7 +72,7 @@ void Roster::remove(MemberId id) {
 }
 
 void Roster::settle_terms(Member first_node) {
-    founder_ = std::move(first_node);
+    first_comer_ = std::move(first_node);
     settled_ = true;
 }
 

@@ -38,7 +38,7 @@ public:
     [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
 
     /// The options that hold for the whole job: the first comer's, until those of the first node are settled on.
-    [[nodiscard]] const Join& terms() const { return founder_.join; }
+    [[nodiscard]] const Join& terms() const { return first_comer_.join; }
     void settle_terms(Member first_node);
     void set_life(MemberId id, int life) { members_.at(id).join.life = life; }
     [[nodiscard]] JobSize job_size() const;
@@ -53,7 +53,7 @@ private:
     [[nodiscard]] int expected() const { return terms().members; }
 
     std::vector<std::string> expected_hosts_;
-    Member founder_;
+    Member first_comer_;
     bool settled_ = false;
     MemberId next_id_ = 0;
     std::map<MemberId, Member> members_;

@@ -6,8 +6,8 @@
 namespace dlaunch {
 namespace {
 
-constexpr Duration join_patience = 30s;
-constexpr Duration farewell_patience = 2s;
+constexpr Duration join_wait = 30s;
+constexpr Duration verdict_delivery_timeout = 2s;
 /// Room for the news of the largest job.
 constexpr std::size_t most_unsent_bytes = 32U << 20U;
 constexpr std::size_t longest_job_id = 1024;
@@ -15,29 +15,29 @@ constexpr std::size_t longest_job_id = 1024;
 /// These need nothing on the disk, and must not wait for a slow one: a lease would run out.
 bool promises_nothing(const JobMessage& message) {
     return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
-           std::holds_alternative<RankNews>(message);
+           std::holds_alternative<RankStatus>(message);
 }
 
 std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : cat("job ", quote(id)); }
 
 }  // namespace
 
-void Daemon::serve(Caller caller, const User& user) {
-    const std::string job_id = caller.hello.job;
+void Daemon::serve(Client client, const User& user) {
+    const std::string job_id = client.hello.job;
     if (!standing() && !jobs_.empty()) {
         // The next job of a script may call while this one is on its way out. Unanswered, it calls again.
         const Job& job = jobs_.begin()->second->job;
         if (job.verdict() && !job.expects_latecomers()) return;
     }
     if (!standing() && job_id != options_.only_job) {
-        caller.refuse(cat("this port of ", this_host(), " belongs to another job, not to ", describe_job(job_id),
+        client.refuse(cat("this port of ", this_host(), " belongs to another job, not to ", describe_job(job_id),
                           "; give each job its own port, and all of a job's nodes one --rdzv-id"));
     } else if (standing() && (job_id.empty() || job_id.size() > longest_job_id)) {
-        caller.refuse(cat("rendezvousd on ", this_host(), " serves many jobs, so yours needs an --rdzv-id of 1 to ",
+        client.refuse(cat("rendezvousd on ", this_host(), " serves many jobs, so yours needs an --rdzv-id of 1 to ",
                           longest_job_id, " bytes"));
     } else {
-        adopt(caller.welcome(welcome()), user, job_id, caller.route);
-        if (options_.on_caller) options_.on_caller();
+        adopt(client.welcome(welcome()), user, job_id, client.route);
+        if (options_.on_client) options_.on_client();
     }
 }
 
@@ -54,7 +54,7 @@ LinkId Daemon::adopt(std::unique_ptr<Link> link, const User& user, std::string j
     connection.user = user;
     connection.job_id = std::move(job_id);
     connection.route = route;
-    connection.deadline.after(join_patience, [this, id] { close(id, false); });
+    connection.deadline.after(join_wait, [this, id] { close(id, false); });
     connection.link->start(
         job_frame_limit,
         {.frame = [this, id](std::string_view body) { receive(id, body); },
@@ -147,12 +147,12 @@ Daemon::JobRef Daemon::host(Serial serial, const std::string& user, const std::s
 void Daemon::send(LinkId id, const JobMessage& message) {
     const auto found = connections_.find(id);
     if (found == connections_.end()) return;
-    const auto* news = found->second.is_control ? std::get_if<RankNews>(&message) : nullptr;
-    found->second.link->send(news != nullptr ? encode_control(*news) : encode_job(message));
+    const auto* status = found->second.is_control ? std::get_if<RankStatus>(&message) : nullptr;
+    found->second.link->send(status != nullptr ? encode_control(*status) : encode_job(message));
     if (std::holds_alternative<Verdict>(message) || std::holds_alternative<Forgotten>(message) ||
         std::holds_alternative<Dismissed>(message)) {
         // The agent hangs up first, which proves that it has heard.
-        found->second.deadline.after(join_patience, [this, id] { close(id, false); });
+        found->second.deadline.after(join_wait, [this, id] { close(id, false); });
     }
 }
 
@@ -190,23 +190,23 @@ void Daemon::settle(const JobRef& hosted) {
             settle(alive);
         });
     }
-    check_farewells();
+    check_verdict_delivered();
 }
 
-void Daemon::when_farewells_said(Callback done) {
-    farewells_said_ = std::move(done);
-    farewell_.after(farewell_patience, [this] { std::exchange(farewells_said_, nullptr)(); });
-    check_farewells();
+void Daemon::when_verdict_delivered(Callback done) {
+    verdict_delivered_ = std::move(done);
+    delivery_deadline_.after(verdict_delivery_timeout, [this] { std::exchange(verdict_delivered_, nullptr)(); });
+    check_verdict_delivered();
 }
 
-void Daemon::check_farewells() {
-    if (!farewells_said_) return;
+void Daemon::check_verdict_delivered() {
+    if (!verdict_delivered_) return;
     for (const auto& [id, hosted] : jobs_) {
         const Job& job = hosted->job;
         // Without a verdict there is nothing to hear: the agents learn more from the daemon's going.
         if (job.verdict() && (job.live_links() > 0 || job.expects_latecomers())) return;
     }
-    farewell_.soon([this] { std::exchange(farewells_said_, nullptr)(); });
+    delivery_deadline_.soon([this] { std::exchange(verdict_delivered_, nullptr)(); });
 }
 
 }  // namespace dlaunch

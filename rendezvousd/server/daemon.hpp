@@ -25,27 +25,27 @@ public:
         std::optional<std::string> only_job;
         std::vector<std::string> expected_hosts;
         /// Optional. Called when an agent from outside this process has been welcomed.
-        Callback on_caller;
+        Callback on_client;
         /// Optional. Called once for each job.
         std::function<void(const std::string& user, const std::string& job, const Verdict&)> on_verdict;
         /// Where jobs are saved, if they are.
         Journal* journal = nullptr;
     };
 
-    Daemon(EventLoop& loop, Options options) : loop_{loop}, options_{std::move(options)}, farewell_{loop} {}
+    Daemon(EventLoop& loop, Options options) : loop_{loop}, options_{std::move(options)}, delivery_deadline_{loop} {}
 
     /// Takes a caller of the membership service.
-    void serve(Caller caller, const User& user = {});
+    void serve(Client client, const User& user = {});
     /// A link to an embedded daemon for the agent in its process.
     [[nodiscard]] std::unique_ptr<Link> connect_within_process();
     /// Calls back when the other agents have heard the verdict, or have had their chance.
-    void when_farewells_said(Callback done);
+    void when_verdict_delivered(Callback done);
 
     [[nodiscard]] int links() const { return static_cast<int>(connections_.size()); }
 
     // For a standing daemon.
     /// Takes a caller of the control service.
-    void serve_control(Caller caller, const User& user);
+    void serve_control(Client client, const User& user);
     /// A user may have `most_jobs` that have not ended, and as many again are remembered for `keep_finished`.
     void set_limits(std::size_t most_jobs, Duration keep_finished);
     /// False if the entry cannot be read.
@@ -104,7 +104,7 @@ private:
     void when_saved(Callback callback) const;
     void retire(const JobRef& hosted);
     void forget(Serial serial);
-    void check_farewells();
+    void check_verdict_delivered();
     void receive_control(LinkId id, std::string_view body);
     [[nodiscard]] Welcome welcome() const { return {.standing = standing(), .durable = options_.journal != nullptr}; }
     [[nodiscard]] bool standing() const { return !options_.only_job; }
@@ -118,8 +118,8 @@ private:
     std::unordered_map<LinkId, Connection> connections_;
     std::map<Serial, JobRef> jobs_;
     std::map<std::string, UsersJobs> users_;
-    Callback farewells_said_;
-    Timer farewell_;
+    Callback verdict_delivered_;
+    Timer delivery_deadline_;
 };
 
 }  // namespace dlaunch

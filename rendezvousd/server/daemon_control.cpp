@@ -7,25 +7,25 @@
 
 namespace dlaunch {
 
-void Daemon::serve_control(Caller caller, const User& user) {
-    Connection& connection = connections_.at(adopt(caller.welcome(welcome()), user, {}, caller.route));
+void Daemon::serve_control(Client client, const User& user) {
+    Connection& connection = connections_.at(adopt(client.welcome(welcome()), user, {}, client.route));
     connection.is_control = true;
     const std::int64_t now = wall_clock_ms();
     for (const auto& [serial, hosted] : jobs_) {
         if (hosted->user != user.name && !user.is_administrator) continue;
         const Job& job = hosted->job;
         const Duration age{std::max<std::int64_t>(now - hosted->started_ms, 0)};
-        JobCard card{hosted->id,           cat(serial), "daemon",       job.terms().program,
+        JobSummary summary{hosted->id,           cat(serial), "daemon",       job.terms().program,
                      job.describe_state(), age,         job.progress(), hosted->user};
-        if (const auto& verdict = job.verdict()) card.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
-        connection.link->send(encode_control(card));
+        if (const auto& verdict = job.verdict()) summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
+        connection.link->send(encode_control(summary));
     }
-    connection.link->send(encode_control(EndOfCards{}));
+    connection.link->send(encode_control(EndOfSummaries{}));
 }
 
 void Daemon::receive_control(LinkId id, std::string_view body) {
     Connection& connection = connections_.at(id);
-    const ControlMessage message = decode_control(body).value_or(EndOfCards{});
+    const ControlMessage message = decode_control(body).value_or(EndOfSummaries{});
     if (const auto* choice = std::get_if<ChooseJob>(&message)) {
         const auto found = jobs_.find(parse_integer(choice->identity).value_or(0));
         const bool visible =
@@ -40,7 +40,7 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
     if (hosted && query != nullptr) {
         hosted->job.answer(id, *query, Clock::now());
     } else if (hosted && request != nullptr && hosted->job.verdict()) {
-        connection.link->send(encode_control(EndOfCards{}));
+        connection.link->send(encode_control(EndOfSummaries{}));
     } else if (hosted && request != nullptr) {
         connection.deadline.cancel();
         std::erase_if(hosted->stoppers, [&](LinkId other) { return other == id || !connections_.contains(other); });

@@ -62,7 +62,7 @@ void Daemon::retire(const JobRef& hosted) {
     if (!standing()) return;
     for (const LinkId id : std::exchange(hosted->stoppers, {})) {
         when_saved([this, id] {
-            if (connections_.contains(id)) connections_.at(id).link->send(encode_control(EndOfCards{}));
+            if (connections_.contains(id)) connections_.at(id).link->send(encode_control(EndOfSummaries{}));
         });
     }
     UsersJobs& own = users_[hosted->user];

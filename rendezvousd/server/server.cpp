@@ -25,12 +25,12 @@ std::optional<unsigned char> peek_byte(const UniqueFd& socket) {
 
 }  // namespace
 
-std::unique_ptr<Link> Caller::welcome(const Welcome& answer) {
+std::unique_ptr<Link> Client::welcome(const Welcome& answer) {
     link->send(encode_greeting(answer));
     return std::move(link);
 }
 
-void Caller::refuse(std::string reason) {
+void Client::refuse(std::string reason) {
     link->send(encode_greeting(Refusal{std::move(reason)}));
     link->stream().flush();
     link.reset();
@@ -44,12 +44,12 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
 
 void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());
-    // The first byte is nearly always there, and PyTorch's clients need none of a stranger's bookkeeping.
+    // The first byte is nearly always there, and PyTorch's clients need none of the bookkeeping of a pending connection.
     if (const auto first = peek_byte(socket); first && TorchParser::may_start_with(*first)) {
         if (admits_torch(route)) torch_.serve(std::move(socket));
         return;
     }
-    int& unfinished = sources_[route.peer.address].strangers;
+    int& unfinished = sources_[route.peer.address].pending_count;
     if (unfinished >= handshake_limit_) {
         warn_(cat("dropped ", route.peer.text(), ": that address is at the limit of ", handshake_limit_,
                   " unfinished_handshakes"));
@@ -57,121 +57,121 @@ void Server::accept(UniqueFd socket) {
         return;
     }
     ++unfinished;
-    const auto stranger = strangers_.emplace(strangers_.end(), loop_);
-    stranger->route = route;
-    stranger->socket = std::move(socket);
-    stranger->deadline.after(greeting_timeout, [this, stranger] { expire(stranger); });
-    stranger->first_byte = std::make_unique<Watch>(loop_, stranger->socket.get());
-    stranger->first_byte->when_readable([this, stranger] { identify(stranger); });
+    const auto pending = pending_.emplace(pending_.end(), loop_);
+    pending->route = route;
+    pending->socket = std::move(socket);
+    pending->deadline.after(greeting_timeout, [this, pending] { expire(pending); });
+    pending->first_byte = std::make_unique<Watch>(loop_, pending->socket.get());
+    pending->first_byte->when_readable([this, pending] { identify(pending); });
 }
 
-void Server::identify(StrangerRef stranger) {
-    const auto first = peek_byte(stranger->socket);
+void Server::identify(PendingRef pending) {
+    const auto first = peek_byte(pending->socket);
     if (!first && errno == EAGAIN) {
-        stranger->first_byte->when_readable([this, stranger] { identify(stranger); });
+        pending->first_byte->when_readable([this, pending] { identify(pending); });
         return;
     }
     if (first == static_cast<unsigned char>(plain_preamble.front())) {
-        read_preamble(stranger);
+        read_preamble(pending);
         return;
     }
-    stranger->first_byte.reset();
+    pending->first_byte.reset();
     if (first == tls_handshake_record && key_) {
-        Source& source = sources_.at(stranger->route.peer.address);
-        stranger->tls = Stranger::Tls::behind_its_own;
-        source.behind.splice(source.behind.end(), strangers_, stranger);
+        Source& source = sources_.at(pending->route.peer.address);
+        pending->tls = PendingConnection::Tls::behind_its_own;
+        source.behind.splice(source.behind.end(), pending_, pending);
         give_turns(source);
         start_handshakes();
         return;
     }
     if (first == tls_handshake_record) {
         // Anything that is not TLS tells the caller at once that its key is of no use here.
-        (void)Transport{stranger->socket.get()}.write("dlaunch: this port has no key\n");
-    } else if (first && TorchParser::may_start_with(*first) && admits_torch(stranger->route)) {
-        torch_.serve(std::move(stranger->socket));
+        (void)Transport{pending->socket.get()}.write("dlaunch: this port has no key\n");
+    } else if (first && TorchParser::may_start_with(*first) && admits_torch(pending->route)) {
+        torch_.serve(std::move(pending->socket));
     }
-    forget(stranger);
+    forget(pending);
 }
 
-void Server::read_preamble(StrangerRef stranger) {
+void Server::read_preamble(PendingRef pending) {
     std::array<char, plain_preamble.size()> buffer{};
-    const Transfer got = Transport{stranger->socket.get()}.read(std::span{buffer}.subspan(stranger->preamble.size()));
-    stranger->preamble.append(buffer.data() + stranger->preamble.size(), got.bytes);
-    if (!got.error.empty() || !plain_preamble.starts_with(stranger->preamble)) {
-        forget(stranger);
-    } else if (stranger->preamble != plain_preamble) {
-        stranger->first_byte->when_readable([this, stranger] { read_preamble(stranger); });
+    const Transfer got = Transport{pending->socket.get()}.read(std::span{buffer}.subspan(pending->preamble.size()));
+    pending->preamble.append(buffer.data() + pending->preamble.size(), got.bytes);
+    if (!got.error.empty() || !plain_preamble.starts_with(pending->preamble)) {
+        forget(pending);
+    } else if (pending->preamble != plain_preamble) {
+        pending->first_byte->when_readable([this, pending] { read_preamble(pending); });
     } else {
-        stranger->first_byte.reset();
-        await_hello(stranger, nullptr);
+        pending->first_byte.reset();
+        await_hello(pending, nullptr);
     }
 }
 
 void Server::give_turns(Source& source) {
     for (; source.turns < most_turns_per_address && !source.behind.empty(); ++source.turns) {
-        source.behind.front().tls = Stranger::Tls::queued;
+        source.behind.front().tls = PendingConnection::Tls::queued;
         handshake_queue_.splice(handshake_queue_.end(), source.behind, source.behind.begin());
     }
 }
 
 void Server::start_handshakes() {
     while (key_ && handshakes_ < most_handshakes && !handshake_queue_.empty()) {
-        const auto stranger = handshake_queue_.begin();
-        strangers_.splice(strangers_.end(), handshake_queue_, stranger);
-        stranger->tls = Stranger::Tls::shaking;
+        const auto pending = handshake_queue_.begin();
+        pending_.splice(pending_.end(), handshake_queue_, pending);
+        pending->tls = PendingConnection::Tls::shaking;
         ++handshakes_;
-        await_hello(stranger, key_->secure_server(stranger->socket.get()));
+        await_hello(pending, key_->secure_server(pending->socket.get()));
     }
 }
 
-void Server::await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport) {
-    stranger->link = std::make_unique<Link>(loop_, std::move(stranger->socket), std::move(transport));
-    stranger->link->start(greeting_frame_limit,
-                          {.frame = [this, stranger](std::string_view body) { dispatch(stranger, body); },
+void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transport) {
+    pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(transport));
+    pending->link->start(greeting_frame_limit,
+                          {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
                            .closed =
-                               [this, stranger](const Transfer& why) {
+                               [this, pending](const Transfer& why) {
                                    if (why.status == Transfer::Status::key_refused)
-                                       warn_(cat(this_host(), " refused the key of ", stranger->route.peer.text()));
-                                   forget(stranger);
+                                       warn_(cat(this_host(), " refused the key of ", pending->route.peer.text()));
+                                   forget(pending);
                                }});
 }
 
-void Server::dispatch(StrangerRef stranger, std::string_view body) {
-    Caller caller{std::move(stranger->link), {}, stranger->route, stranger->tls != Stranger::Tls::no};
-    caller.identity = caller.link->stream().transport().peer_identity();
-    forget(stranger);
+void Server::dispatch(PendingRef pending, std::string_view body) {
+    Client client{std::move(pending->link), {}, pending->route, pending->tls != PendingConnection::Tls::no};
+    client.identity = client.link->stream().transport().peer_identity();
+    forget(pending);
     auto greeting = decode_greeting(body);
     if (!greeting || !std::holds_alternative<Hello>(*greeting)) return;
-    caller.hello = std::get<Hello>(std::move(*greeting));
+    client.hello = std::get<Hello>(std::move(*greeting));
 
     // A later client names its newest version, and falls back to the one in the welcome.
-    const auto service = services_.find(caller.hello.service);
-    if (caller.hello.version < protocol_version) {
-        caller.refuse(cat("dlaunch on ", this_host(), " does not speak protocol version ", caller.hello.version));
+    const auto service = services_.find(client.hello.service);
+    if (client.hello.version < protocol_version) {
+        client.refuse(cat("dlaunch on ", this_host(), " does not speak protocol version ", client.hello.version));
     } else if (service == services_.end() || !service->second) {
-        caller.refuse(cat("this port of ", this_host(), " belongs to another job, or to another part of dlaunch"));
+        client.refuse(cat("this port of ", this_host(), " belongs to another job, or to another part of dlaunch"));
     } else {
-        std::function{service->second}(std::move(caller));
+        std::function{service->second}(std::move(client));
     }
 }
 
-void Server::expire(StrangerRef stranger) {
+void Server::expire(PendingRef pending) {
     // PyTorch before 2.1 opens a second connection, never speaks on it, and aborts if it closes.
-    const bool silent = stranger->first_byte && stranger->preamble.empty();
-    if (!silent || !admits_torch(stranger->route)) forget(stranger);
+    const bool silent = pending->first_byte && pending->preamble.empty();
+    if (!silent || !admits_torch(pending->route)) forget(pending);
 }
 
-void Server::forget(StrangerRef stranger) {
-    using enum Stranger::Tls;
-    const auto entry = sources_.find(stranger->route.peer.address);
+void Server::forget(PendingRef pending) {
+    using enum PendingConnection::Tls;
+    const auto entry = sources_.find(pending->route.peer.address);
     Source& source = entry->second;
-    const auto tls = stranger->tls;
+    const auto tls = pending->tls;
     if (tls == shaking) --handshakes_;
     if (tls == shaking || tls == queued) --source.turns;
-    std::list<Stranger>& waiting = tls == queued ? handshake_queue_ : source.behind;
-    (tls == queued || tls == behind_its_own ? waiting : strangers_).erase(stranger);
+    std::list<PendingConnection>& waiting = tls == queued ? handshake_queue_ : source.behind;
+    (tls == queued || tls == behind_its_own ? waiting : pending_).erase(pending);
     give_turns(source);
-    if (--source.strangers == 0) sources_.erase(entry);
+    if (--source.pending_count == 0) sources_.erase(entry);
     start_handshakes();
 }
 

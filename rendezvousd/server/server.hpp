@@ -13,7 +13,7 @@
 namespace dlaunch {
 
 /// A native connection that has said hello.
-struct Caller {
+struct Client {
     std::unique_ptr<Link> link;
     Hello hello;
     Route route;
@@ -39,7 +39,7 @@ public:
     [[nodiscard]] SocketAddress address() const { return listener_.address(); }
 
     /// An empty handler withdraws the offer.
-    void offer(Service service, std::function<void(Caller)> handler) { services_[service] = std::move(handler); }
+    void offer(Service service, std::function<void(Client)> handler) { services_[service] = std::move(handler); }
     void use_key(std::optional<Key> key) { key_ = std::move(key); }
     /// Nobody's name is known before the greeting, so this limit is for each address.
     void limit_handshakes(int per_address) { handshake_limit_ = per_address; }
@@ -47,8 +47,8 @@ public:
 
 private:
     /// A connection that has not yet said what it wants.
-    struct Stranger {
-        explicit Stranger(EventLoop& loop) : deadline{loop} {}
+    struct PendingConnection {
+        explicit PendingConnection(EventLoop& loop) : deadline{loop} {}
         UniqueFd socket;
         std::unique_ptr<Watch> first_byte;
         std::unique_ptr<Link> link;
@@ -57,34 +57,34 @@ private:
         std::string preamble;
         enum class Tls { no, behind_its_own, queued, shaking } tls = Tls::no;
     };
-    using StrangerRef = std::list<Stranger>::iterator;
+    using PendingRef = std::list<PendingConnection>::iterator;
 
-    /// The strangers from one address.
+    /// The pending connections from one address.
     struct Source {
-        int strangers = 0;
+        int pending_count = 0;
         /// Those that are queued or shaking. They are few, so that one host cannot take every turn.
         int turns = 0;
-        std::list<Stranger> behind;
+        std::list<PendingConnection> behind;
     };
 
     [[nodiscard]] bool admits_torch(const Route& route) const { return torch_.admits && torch_.admits(route); }
     void accept(UniqueFd socket);
-    void identify(StrangerRef stranger);
-    void read_preamble(StrangerRef stranger);
+    void identify(PendingRef pending);
+    void read_preamble(PendingRef pending);
     void give_turns(Source& source);
     void start_handshakes();
-    void await_hello(StrangerRef stranger, std::unique_ptr<Transport> transport);
-    void dispatch(StrangerRef stranger, std::string_view body);
-    void expire(StrangerRef stranger);
-    void forget(StrangerRef stranger);
+    void await_hello(PendingRef pending, std::unique_ptr<Transport> transport);
+    void dispatch(PendingRef pending, std::string_view body);
+    void expire(PendingRef pending);
+    void forget(PendingRef pending);
 
     EventLoop& loop_;
     std::optional<Key> key_;
     Warn warn_;
-    std::map<Service, std::function<void(Caller)>> services_;
+    std::map<Service, std::function<void(Client)>> services_;
     TorchService torch_;
-    std::list<Stranger> strangers_;
-    std::list<Stranger> handshake_queue_;
+    std::list<PendingConnection> pending_;
+    std::list<PendingConnection> handshake_queue_;
     int handshakes_ = 0;
     int handshake_limit_ = INT32_MAX;
     std::map<Address, Source> sources_;

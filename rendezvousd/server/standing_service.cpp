@@ -25,15 +25,15 @@ StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* j
       torch_store_{loop, warn_},
       server_{loop, std::move(listening), std::nullopt, std::move(warn)} {
     restore(std::move(saved));
-    server_.offer(Service::membership, [this](Caller caller) {
-        if (const auto user = users_.admit(caller)) daemon_.serve(std::move(caller), *user);
+    server_.offer(Service::membership, [this](Client client) {
+        if (const auto user = users_.admit(client)) daemon_.serve(std::move(client), *user);
     });
-    server_.offer(Service::control, [this](Caller caller) {
-        if (const auto user = users_.admit(caller)) daemon_.serve_control(std::move(caller), *user);
+    server_.offer(Service::control, [this](Client client) {
+        if (const auto user = users_.admit(client)) daemon_.serve_control(std::move(client), *user);
     });
-    server_.offer(Service::store, [this](Caller caller) {
-        if (const auto user = users_.admit(caller))
-            store_of(user->name).serve_native(caller.welcome({.standing = true, .durable = journal_ != nullptr}));
+    server_.offer(Service::store, [this](Client client) {
+        if (const auto user = users_.admit(client))
+            store_of(user->name).serve_native(client.welcome({.standing = true, .durable = journal_ != nullptr}));
     });
     server_.offer_torch({.admits = [this](const Route& route) { return admits_torch(route); },
                          .serve = [this](UniqueFd socket) { torch_store_.serve_torch(std::move(socket)); }});

@@ -29,14 +29,14 @@ public:
     void configure(Access access);
 
     /// Refuses the caller if it may not come in.
-    [[nodiscard]] std::optional<User> admit(Caller& caller);
+    [[nodiscard]] std::optional<User> admit(Client& client);
 
     /// Everybody who has a key or has called, with their connections.
     [[nodiscard]] const std::map<std::string, std::size_t>& connections() const { return counts_; }
     [[nodiscard]] std::int64_t refusals() const { return refusals_; }
 
 private:
-    struct Pass {
+    struct Admission {
         Link* link = nullptr;
         User user;
         std::string identity;
@@ -44,11 +44,11 @@ private:
     };
 
     /// Empty if that caller may come in.
-    [[nodiscard]] std::string objection_to(const Pass& pass) const;
+    [[nodiscard]] std::string objection_to(const Admission& admission) const;
 
     Access access_;
     std::map<std::string, std::string> secrets_by_identity_;
-    std::list<Pass> passes_;
+    std::list<Admission> admissions_;
     std::map<std::string, std::size_t> counts_;
     std::int64_t refusals_ = 0;
 };

@@ -52,7 +52,7 @@ struct HttpServer::State {
 
 namespace {
 
-constexpr Duration exchange_patience = 5s;
+constexpr Duration exchange_timeout = 5s;
 constexpr int most_exchanges = 256;
 
 /// One request and its response.
@@ -67,7 +67,7 @@ public:
     Exchange& operator=(const Exchange&) = delete;
 
     void start() {
-        deadline_.expires_after(exchange_patience);
+        deadline_.expires_after(exchange_timeout);
         deadline_.async_wait([weak = weak_from_this()](error_code error) {
             if (const auto self = weak.lock()) error = self->socket_.close(error);
         });

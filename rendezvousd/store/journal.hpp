@@ -11,7 +11,7 @@ namespace dlaunch {
 
 struct JournalEntry {
     /// The numbers are on disk.
-    enum class Kind : int { value = 0, queue = 1, receipt = 2, job = 3, last_job = 4 };
+    enum class Kind : int { value = 0, queue = 1, cached_reply = 2, job = 3, last_job = 4 };
     Kind kind = Kind::value;
     std::string user;
     std::string name;

@@ -27,7 +27,7 @@ void NativeSession::receive(std::string_view body) {
     }
     if (const std::string flaw = find_flaw(*request); !flaw.empty()) {
         reply(request->id, refusal(flaw));
-    } else if (const StoreReply* earlier = service_.receipts().find(request->token)) {
+    } else if (const StoreReply* earlier = service_.reply_cache().find(request->token)) {
         reply(request->id, *earlier);
     } else if (const Journal* journal = service_.journal(); journal != nullptr && !journal->trouble().empty()) {
         link_->send(
@@ -39,7 +39,7 @@ void NativeSession::receive(std::string_view body) {
         reply(request->id, cancel(request->number));
     } else {
         StoreReply result = apply(service_.store(), *request);
-        if (!request->token.empty()) service_.receipts().keep(request->token, result);
+        if (!request->token.empty()) service_.reply_cache().keep(request->token, result);
         reply(request->id, std::move(result));
     }
     service_.release_woken();

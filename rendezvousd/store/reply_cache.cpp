@@ -14,18 +14,18 @@ std::size_t cost(const StoreReply& reply) {
 
 }  // namespace
 
-const StoreReply* Receipts::find(const std::string& token) const {
+const StoreReply* ReplyCache::find(const std::string& token) const {
     const auto found = token.empty() ? by_token_.end() : by_token_.find(token);
     return found == by_token_.end() ? nullptr : &found->second.reply;
 }
 
-void Receipts::add(const std::string& token, ReceiptRecord receipt) {
-    bytes_ += cost(receipt.reply);
-    by_age_.emplace(receipt.serial, token);
-    by_token_.emplace(token, std::move(receipt));
+void ReplyCache::add(const std::string& token, CachedReplyRecord cached_reply) {
+    bytes_ += cost(cached_reply.reply);
+    by_age_.emplace(cached_reply.serial, token);
+    by_token_.emplace(token, std::move(cached_reply));
 }
 
-void Receipts::keep(const std::string& token, const StoreReply& reply) {
+void ReplyCache::keep(const std::string& token, const StoreReply& reply) {
     if (by_token_.contains(token)) return;
     add(token, {by_age_.empty() ? 0 : by_age_.rbegin()->first + 1, reply});
     if (changed_) changed_(token);
@@ -36,15 +36,15 @@ void Receipts::keep(const std::string& token, const StoreReply& reply) {
     }
 }
 
-std::optional<std::string> Receipts::saved_form(const std::string& token) const {
+std::optional<std::string> ReplyCache::saved_form(const std::string& token) const {
     const auto found = by_token_.find(token);
     return found == by_token_.end() ? std::nullopt : std::optional{encode_record(found->second)};
 }
 
-bool Receipts::restore(const std::string& token, std::string_view saved) {
-    const auto receipt = decode_record<ReceiptRecord>(saved);
-    if (receipt) add(token, *receipt);
-    return receipt.has_value();
+bool ReplyCache::restore(const std::string& token, std::string_view saved) {
+    const auto cached_reply = decode_record<CachedReplyRecord>(saved);
+    if (cached_reply) add(token, *cached_reply);
+    return cached_reply.has_value();
 }
 
 }  // namespace dlaunch

@@ -9,21 +9,21 @@
 namespace dlaunch {
 
 /// The replies to the latest requests that had a token, for clients that lost their connection before they heard.
-class Receipts {
+class ReplyCache {
 public:
     /// Null if there is none.
     [[nodiscard]] const StoreReply* find(const std::string& token) const;
     void keep(const std::string& token, const StoreReply& reply);
 
-    /// Has each token reported whose receipt comes or goes.
+    /// Has each token reported whose cached reply comes or goes.
     void observe(std::function<void(const std::string&)> changed) { changed_ = std::move(changed); }
     [[nodiscard]] std::optional<std::string> saved_form(const std::string& token) const;
     [[nodiscard]] bool restore(const std::string& token, std::string_view saved);
 
 private:
-    void add(const std::string& token, ReceiptRecord receipt);
+    void add(const std::string& token, CachedReplyRecord cached_reply);
 
-    std::unordered_map<std::string, ReceiptRecord> by_token_;
+    std::unordered_map<std::string, CachedReplyRecord> by_token_;
     std::map<std::int64_t, std::string> by_age_;
     std::size_t bytes_ = 0;
     std::function<void(const std::string&)> changed_;

@@ -36,7 +36,7 @@ std::vector<StoreWait> StoreService::waits() const {
 bool StoreService::restore(const JournalEntry& entry) {
     const std::string& bytes = entry.bytes.value_or("");
     if (entry.kind == JournalEntry::Kind::value) return store_.set(entry.name, bytes) == WriteError::none;
-    if (entry.kind == JournalEntry::Kind::receipt) return receipts_.restore(entry.name, bytes);
+    if (entry.kind == JournalEntry::Kind::cached_reply) return reply_cache_.restore(entry.name, bytes);
     const auto queue = decode_record<QueueRecord>(bytes);
     return queue && std::ranges::all_of(queue->items, [&](const std::string& item) {
                return store_.queue_push(entry.name, item) == WriteError::none;
@@ -53,8 +53,8 @@ void StoreService::save_to(Journal& journal, const std::string& user) {
             return text != nullptr ? std::optional{*text} : std::nullopt;
         });
     });
-    receipts_.observe([this, user](const std::string& token) {
-        journal_->mark({receipt, user, token}, [this, token] { return receipts_.saved_form(token); });
+    reply_cache_.observe([this, user](const std::string& token) {
+        journal_->mark({cached_reply, user, token}, [this, token] { return reply_cache_.saved_form(token); });
     });
 }
 
@@ -90,7 +90,7 @@ void StoreService::release_one(Ticket ticket, StoreStatus status, const std::str
     const auto entry = parked_.extract(ticket);
     if (!entry) return;
     const Parked& parked = entry.mapped();
-    if (by_token_.erase(parked.token) > 0) receipts_.keep(parked.token, {.status = status, .reason = failure});
+    if (by_token_.erase(parked.token) > 0) reply_cache_.keep(parked.token, {.status = status, .reason = failure});
     parked.session->released(ticket, status, failure);
 }
 

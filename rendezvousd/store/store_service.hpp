@@ -54,10 +54,10 @@ public:
     [[nodiscard]] Store& store() { return store_; }
     [[nodiscard]] Barriers& barriers() { return barriers_; }
 
-    [[nodiscard]] Receipts& receipts() { return receipts_; }
+    [[nodiscard]] ReplyCache& reply_cache() { return reply_cache_; }
     /// Null if nothing is saved.
     [[nodiscard]] Journal* journal() { return journal_; }
-    /// With a token, the outcome gets a receipt, and the same request on an older connection gives way.
+    /// With a token, the outcome is cached, and the same request on an older connection gives way.
     [[nodiscard]] Ticket park(StoreSession& session, const std::string& token = {});
     /// Returns the keys that the ticket still waited for.
     std::vector<std::string> unpark(Ticket ticket);
@@ -82,7 +82,7 @@ private:
     Warn warn_;
     Store store_;
     Barriers barriers_;
-    Receipts receipts_;
+    ReplyCache reply_cache_;
     Journal* journal_ = nullptr;
     std::unordered_map<std::string, Ticket> by_token_;
     Ticket last_ticket_ = 0;

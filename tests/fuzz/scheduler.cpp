@@ -20,19 +20,19 @@ void fuzz(std::string_view input) {
         PMI_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS PALS_RANKID PALS_LOCAL_RANKID PALS_LOCAL_SIZE PALS_APID PMIX_NAMESPACE
         MASTER_ADDR MASTER_PORT WORLD_SIZE PET_NNODES PET_NODE_RANK PET_NPROC_PER_NODE PET_MASTER_ADDR DLAUNCH_SPARES)");
 
-    Surroundings around{.host = "a"};
+    LaunchContext context{.host = "a"};
     std::list<MemoryFile> files;
     for (const std::string& variable : split(input.substr(0, input.find('\0')), ';')) {
         std::string_view value = variable;
         const std::size_t choice = take_byte(value) % (others.size() + naming_files.size());
         if (choice < others.size()) {
-            around.environment[others[choice]] = value;
-        } else if (!around.environment.contains(naming_files[choice - others.size()])) {
-            around.environment[naming_files[choice - others.size()]] = files.emplace_back(value).path();
+            context.environment[others[choice]] = value;
+        } else if (!context.environment.contains(naming_files[choice - others.size()])) {
+            context.environment[naming_files[choice - others.size()]] = files.emplace_back(value).path();
         }
     }
-    const Options options = interpret(read_command_line({"train"}, around.environment), around.environment);
-    const Plan plan = make_plan(options, around, nullptr);
+    const Options options = interpret(read_command_line({"train"}, context.environment), context.environment);
+    const Plan plan = make_plan(options, context, nullptr);
     expect(plan.spec.node_rank.value_or(0) >= 0 && plan.spec.members >= 1, "the plan has a place for this node");
     expect(!plan_as_text(plan).empty() && !plan_as_json(plan).empty(), "the plan can be shown");
 }

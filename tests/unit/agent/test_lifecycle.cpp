@@ -15,7 +15,7 @@ struct Scene {
         agent.received(Round{.fenced = fenced}, now);
     }
 
-    void pass(Duration time) {
+    void admission(Duration time) {
         const TimePoint end = now + time;
         while (agent.next_deadline() <= end) agent.advance_to(now = agent.next_deadline());
         now = end;
@@ -52,13 +52,13 @@ struct Scene {
 TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     Scene scene{false, true};
     const TimePoint start = scene.now;
-    scene.pass(19s);
+    scene.admission(19s);
     scene.agent.received(HeartbeatAck{scene.sent<Heartbeat>().at(0).sent_at}, scene.now);
     CHECK(scene.did<Lease>().back().end == (start + 50s).time_since_epoch().count());
 
-    scene.pass(30999ms);
+    scene.admission(30999ms);
     CHECK(scene.did<action::StopRanks>().empty());
-    scene.pass(1ms);
+    scene.admission(1ms);
     CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
     CHECK(scene.did<action::Exit>().empty());
     scene.agent.ranks_ended(0, scene.now);
@@ -67,7 +67,7 @@ TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
 
 TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards what it missed") {
     Scene scene{true, false};
-    scene.pass(24h);
+    scene.admission(24h);
     CHECK(scene.did<Lease>().empty());
     CHECK(scene.did<action::StopRanks>().empty());
     scene.agent.ranks_ended(0, scene.now);
@@ -83,7 +83,7 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
         CHECK(scene.exit_code() == 0);
     }
     SECTION("it never does") {
-        scene.pass(10min);
+        scene.admission(10min);
         CHECK(scene.exit_code() == 125);
     }
 }

@@ -18,67 +18,67 @@ namespace {
 constexpr TimePoint start = TimePoint{} + 1h;
 
 /// Reviews as the agent does, whenever the vigil asks.
-Symptoms review_until(Vigil& vigil, const Vigil::Sample& sample, TimePoint end) {
-    while (vigil.next_review() < end) static_cast<void>(vigil.review(sample, vigil.next_review()));
-    return vigil.review(sample, end);
+Symptoms review_until(SymptomTracker& tracker, const SymptomTracker::Sample& sample, TimePoint end) {
+    while (tracker.next_review() < end) static_cast<void>(tracker.review(sample, tracker.next_review()));
+    return tracker.review(sample, end);
 }
 
 }  // namespace
 
 TEST_CASE("silence and waits count from their own beginnings") {
-    Vigil vigil{0, 60s, 100s, start};
-    const Vigil::Sample sample{.last_output = start + 1s, .oldest_store_wait = start + 5s};
-    CHECK(review_until(vigil, sample, start + 60999ms) == Symptoms{});
-    CHECK(review_until(vigil, sample, start + 61s) == Symptoms{.silent = true});
-    CHECK(review_until(vigil, sample, start + 65s) == Symptoms{.silent = true, .store_stalled = true});
-    CHECK(review_until(vigil, sample, start + 101s).hung);
-    CHECK(vigil.review({start + 102s}, start + 102s) == Symptoms{});
+    SymptomTracker tracker{0, 60s, 100s, start};
+    const SymptomTracker::Sample sample{.last_output = start + 1s, .oldest_store_wait = start + 5s};
+    CHECK(review_until(tracker, sample, start + 60999ms) == Symptoms{});
+    CHECK(review_until(tracker, sample, start + 61s) == Symptoms{.silent = true});
+    CHECK(review_until(tracker, sample, start + 65s) == Symptoms{.silent = true, .store_stalled = true});
+    CHECK(review_until(tracker, sample, start + 101s).hung);
+    CHECK(tracker.review({start + 102s}, start + 102s) == Symptoms{});
     // As after `scontrol suspend`.
-    CHECK(vigil.review({start + 102s}, start + 5h) == Symptoms{});
+    CHECK(tracker.review({start + 102s}, start + 5h) == Symptoms{});
 }
 
 TEST_CASE("the heartbeat that stopped first is the one named") {
-    Vigil vigil{0, {}, 10s, start};
-    CHECK(review_until(vigil, {.heartbeats = {{0, 1}, {1, 1}}}, start + 3s) == Symptoms{});
-    CHECK(review_until(vigil, {.heartbeats = {{0, 2}, {1, 1}}}, start + 20s).stopped_beating == 1);
+    SymptomTracker tracker{0, {}, 10s, start};
+    CHECK(review_until(tracker, {.heartbeats = {{0, 1}, {1, 1}}}, start + 3s) == Symptoms{});
+    CHECK(review_until(tracker, {.heartbeats = {{0, 2}, {1, 1}}}, start + 20s).stopped_beating == 1);
 }
 
 TEST_CASE("last words") {
     const std::string traceback =
         "step 5\r50%[rank3]: Traceback (most recent call last):\n[rank3]:   File \"a.py\", line 1\n[rank3]:     f()\n"
         "[rank3]:     ~^^\n[rank3]: \x1b[35mKeyError\x1b[0m: 'x'\nframe #0: c10::Error\n";
-    const LastWords words =
-        read_last_words("retrying after Connection reset by peer\n" + traceback, Ending::like_exception);
+    const ErrorExcerpt words =
+        read_error_excerpt("retrying after Connection reset by peer\n" + traceback, Ending::like_exception);
     CHECK(words.exception == "KeyError: 'x'");
     CHECK(words.text == "Traceback (most recent call last):\n  File \"a.py\", line 1\n    f()\nKeyError: 'x'");
     CHECK_FALSE(words.lost_peer);
 
     std::string went_on = traceback;
     for (int step = 0; step < 30; ++step) went_on += "another step\n";
-    CHECK(read_last_words(went_on, Ending::not_yet).exception.empty());
-    CHECK(read_last_words(std::string(100000, 'x'), Ending::other_code).text.size() < 1000);
+    CHECK(read_error_excerpt(went_on, Ending::not_yet).exception.empty());
+    CHECK(read_error_excerpt(std::string(100000, 'x'), Ending::other_code).text.size() < 1000);
 }
 
 TEST_CASE("a traceback counts for as much as the rank's ending allows") {
     std::string text = cat(traceback_heading, "\n  File \"a.py\"\nRuntimeError: cannot load:\n");
     for (int layer = 0; layer < 200; ++layer) text += cat("\tsize mismatch for layer ", layer, '\n');
-    const LastWords died = read_last_words(text, Ending::like_exception);
+    const ErrorExcerpt died = read_error_excerpt(text, Ending::like_exception);
     CHECK(died.exception == "RuntimeError: cannot load:");
     CHECK((died.text.starts_with(traceback_heading) &&
            died.text.ends_with("layer 1\n...\n size mismatch for layer 199")));
-    CHECK(read_last_words(text + "FATAL\n", Ending::other_code).exception.empty());
+    CHECK(read_error_excerpt(text + "FATAL\n", Ending::other_code).exception.empty());
 
     const std::string group = cat("  + Exception Group ", traceback_heading, "\n  | ExceptionGroup: two\n    | ",
                                   traceback_heading, "\n    |   File\n    | KeyError: 1\n    +------\n");
-    CHECK(read_last_words(group, Ending::like_exception).exception == "KeyError: 1");
+    CHECK(read_error_excerpt(group, Ending::like_exception).exception == "KeyError: 1");
     const std::string crash =
         "Fatal Python error: Segmentation fault\n\nThread 1\n  other\nCurrent thread 2\n  innermost\n";
-    CHECK(read_last_words(crash, Ending::like_exception).text ==
+    CHECK(read_error_excerpt(crash, Ending::like_exception).text ==
           "Fatal Python error: Segmentation fault\nCurrent thread 2\n  innermost");
 
-    CHECK_FALSE(read_last_words("download failed: Connection reset by peer", Ending::like_exception).lost_peer);
+    CHECK_FALSE(read_error_excerpt("download failed: Connection reset by peer", Ending::like_exception).lost_peer);
     CHECK(
-        read_last_words("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer", Ending::like_exception)
+        read_error_excerpt("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer", Ending::like_exception)
             .lost_peer);
 }
 
@@ -90,7 +90,7 @@ TEST_CASE("the worst report is under 25 lines, and fits a frame") {
     for (int rank = 0; rank < 100000; ++rank) {
         const std::string exception =
             rank == 0 ? "RuntimeError: CUDA out of memory" : std::string(static_cast<std::size_t>(rank % 150), 'E');
-        const Evidence evidence{"0", exception, rank == 0 ? traceback : "", "memory", false, "/logs"};
+        const RankEvidence evidence{"0", exception, rank == 0 ? traceback : "", "memory", false, "/logs"};
         blame.rank_failed("host", 0, {.rank = rank, .exit_code = 1, .lost_peer = rank % 7 == 1, .evidence = evidence},
                           start);
     }
@@ -109,34 +109,34 @@ TEST_CASE("the counters of cgroup version 2") {
     root.write("sys/fs/cgroup/job/step/memory.events", "oom 9\noom_kill 3\n");
     const MemoryKills kills{root.path()};
     root.write("sys/fs/cgroup/job/step/memory.events", "oom 9\noom_kill 5\n");
-    Evidence evidence;
+    RankEvidence evidence;
     kills.explain(true, evidence);
     CHECK(evidence.out_of_memory);
     CHECK(mentions(evidence.memory, "killed 2 processes in its cgroup, whose limit is 2048 MiB"));
 }
 
 TEST_CASE("news of any size passes in frames, and comes out the same") {
-    RankNews news{.id = 7, .departed_clients = 2, .state = "running"};
+    RankStatus status{.id = 7, .departed_clients = 2, .state = "running"};
     for (int rank = 0; rank < 5000; ++rank) {
-        news.ranks.push_back({.rank = rank, .stack = std::string(6000, static_cast<char>('a' + rank / 3 % 26))});
-        news.waits.push_back({"10.0.0.1:1", std::string(200, 'k')});
+        status.ranks.push_back({.rank = rank, .stack = std::string(6000, static_cast<char>('a' + rank / 3 % 26))});
+        status.waits.push_back({"10.0.0.1:1", std::string(200, 'k')});
     }
-    RankNews whole;
-    for (const RankNews& part : split_news(news)) {
+    RankStatus whole;
+    for (const RankStatus& part : split_status(status)) {
         REQUIRE(encode_job(part).size() < job_frame_limit);
         REQUIRE(part.last == !part.state.empty());
-        merge_news(part, whole);
+        merge_status(part, whole);
     }
-    CHECK(std::ranges::equal(whole.ranks, news.ranks, {}, &RankState::stack, &RankState::stack));
+    CHECK(std::ranges::equal(whole.ranks, status.ranks, {}, &RankState::stack, &RankState::stack));
     CHECK((whole.waits.size() == 5000 && whole.departed_clients == 2));
 }
 
 TEST_CASE("a stall is explained when no socket can be traced to its rank") {
-    const RankNews news{
+    const RankStatus status{
         .ranks = {{.rank = 0, .life = RankState::Life::running, .store_sockets = {"10.0.0.1:5"}, .stack = "f"},
                   {.rank = 1, .host = "n2"}},
         .waits = {{"192.168.0.1:9", "key"}}};
-    CHECK(explain_waits(news, 60s) ==
+    CHECK(explain_waits(status, 60s) ==
           "stalled for 60 s: 1 client is waiting in the store for rank 1\nrank 1 (n2) did not answer");
 }
 

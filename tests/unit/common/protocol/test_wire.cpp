@@ -65,7 +65,7 @@ TEST_CASE("messages keep their bytes") {
 TEST_CASE("messages from before a field was added keep their meaning") {
     using namespace std::string_literals;
     const Verdict verdict = std::get<Verdict>(*decode_job("\x22\x04\x02x"));
-    CHECK((verdict.exit_code == 2 && verdict.reason == "x" && verdict.lead && !verdict.account.culprit));
+    CHECK((verdict.exit_code == 2 && verdict.reason == "x" && verdict.lead && !verdict.details.culprit));
     CHECK(std::get<Ended>(*decode_job("\x0c\x02")).stopped == 0);
     const Join join =
         std::get<Join>(*decode_job("\x00\x02"

@@ -8,7 +8,7 @@ using namespace dlaunch;
 namespace {
 
 /// Takes one write and then no more, until it is told to go on. Each write stops the loop.
-class StalledReader final : public Outlet {
+class StalledReader final : public OutputSink {
 public:
     explicit StalledReader(EventLoop& loop) : loop_{loop} {}
 
@@ -21,7 +21,7 @@ public:
     [[nodiscard]] bool congested(Channel /*channel*/) const override { return stalled_; }
     void go_on() {
         stalled_ = false;
-        relieve();
+        notify_drained();
     }
 
     std::string text;
@@ -36,23 +36,23 @@ private:
 TEST_CASE("a link whose reader has only just gone on is not taken for an idle one") {
     EventLoop loop;
     StalledReader reader{loop};
-    AgentLinks links{loop, reader, {"a"}, 1h, {.present = [](int, const Present&) { return Launch{}; }}};
+    AgentLinks links{loop, reader, {"a"}, 1h, {.present = [](int, const AgentArrival&) { return Launch{}; }}};
     auto [near_end, far_end] = make_socket_pair();
     REQUIRE(::fcntl(near_end.get(), F_SETFL, O_NONBLOCK) == 0);
     links.adopt(std::make_unique<Link>(loop, std::move(near_end)));
-    write_all(far_end.get(), encode_launch(Present{.node = "0"}) + encode_launch(Output{.bytes = "first\n"}) +
+    write_all(far_end.get(), encode_launch(AgentArrival{.node = "0"}) + encode_launch(Output{.bytes = "first\n"}) +
                                  encode_launch(Output{.bytes = "last\n"}));
 
     loop.run();
-    CHECK(links.stirred());
-    CHECK(links.stirred());
+    CHECK(links.take_activity());
+    CHECK(links.take_activity());
 
     reader.go_on();
     CHECK(reader.text == "first\n");
-    CHECK(links.stirred());
+    CHECK(links.take_activity());
 
     loop.run();
     CHECK(reader.text == "first\nlast\n");
-    CHECK(links.stirred());
-    CHECK_FALSE(links.stirred());
+    CHECK(links.take_activity());
+    CHECK_FALSE(links.take_activity());
 }

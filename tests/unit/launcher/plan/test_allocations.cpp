@@ -12,8 +12,8 @@ using Strings = std::vector<std::string>;
 namespace {
 
 Plan plan_for(const Strings& arguments, const std::string& variables, const std::string& host) {
-    const Surroundings around{from_assignments(words(variables)), host};
-    return make_plan(interpret(read_command_line(arguments, around.environment), around.environment), around, nullptr);
+    const LaunchContext context{from_assignments(words(variables)), host};
+    return make_plan(interpret(read_command_line(arguments, context.environment), context.environment), context, nullptr);
 }
 
 Member member_of(const AgentSpec& spec, const std::string& host, int gpus) {

@@ -12,15 +12,15 @@ constexpr std::string_view step = " SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2] S
 constexpr std::string_view open_mpi =
     " OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2";
 
-Plan plan_for(const std::string& flags, std::string_view variables, Surroundings around = {}) {
-    around.environment = from_assignments(words(variables));
-    around.host = "n1";
-    return make_plan(interpret(read_command_line(words(flags + " train"), around.environment), around.environment),
-                     around, nullptr);
+Plan plan_for(const std::string& flags, std::string_view variables, LaunchContext context = {}) {
+    context.environment = from_assignments(words(variables));
+    context.host = "n1";
+    return make_plan(interpret(read_command_line(words(flags + " train"), context.environment), context.environment),
+                     context, nullptr);
 }
 
-std::string outcome(const std::string& flags, std::string_view variables, const Surroundings& around = {}) {
-    const Plan plan = plan_for(flags, variables, around);
+std::string outcome(const std::string& flags, std::string_view variables, const LaunchContext& context = {}) {
+    const Plan plan = plan_for(flags, variables, context);
     return cat(Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)), ' ', plan.source, ' ',
                plan.nodes.size());
 }

@@ -32,7 +32,7 @@ struct Scene {
         for (LinkId link = 0; link < links; ++link) from(link, message);
     }
 
-    void pass(Duration time) {
+    void admission(Duration time) {
         now += time;
         if (job.next_deadline() <= now) job.advance_to(now);
     }
@@ -138,7 +138,7 @@ TEST_CASE("a rank that only lost its peer is not blamed, even if it exits first"
         CHECK(scene.sent<Verdict>(0).at(0).exit_code == 42);
     }
     SECTION("nobody follows") {
-        scene.pass(3s);
+        scene.admission(3s);
         CHECK(scene.sent<Stop>(1).size() == 1);
         scene.from_all(Ended{});
         CHECK(scene.sent<Verdict>(1).at(0).exit_code == 1);
@@ -174,11 +174,11 @@ TEST_CASE("a silent node is lost at its deadline and not before") {
     Scene scene{GENERATE(false, true)};
     scene.start_two();
     for (int beat = 0; beat < 4; ++beat) {
-        scene.pass(7499ms);
+        scene.admission(7499ms);
         scene.from(0, Heartbeat{});
     }
     CHECK(scene.sent<Stop>(0).empty());
-    scene.pass(4ms);
+    scene.admission(4ms);
     scene.from(0, Ended{});
     CHECK(mentions(scene.sent<Verdict>(0).at(0).reason, "lost node 1, n2"));
 }
@@ -188,10 +188,10 @@ TEST_CASE("a standing daemon that hears nobody blames itself") {
     scene.start_two();
     CHECK_FALSE(scene.sent<Round>(0).at(0).fenced);
     scene.job.link_closed(0, false, scene.now);
-    scene.pass(1h);
+    scene.admission(1h);
     scene.add(member_on("n1", 2, 0));
     CHECK(scene.sent<Round>(2).size() == 1);
-    scene.pass(10s);
+    scene.admission(10s);
     scene.from(1, Heartbeat{});
     scene.from_all(Ended{});
     CHECK(scene.sent<Verdict>(2).at(0).exit_code == 0);

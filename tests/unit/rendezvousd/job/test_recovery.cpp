@@ -7,11 +7,11 @@ using namespace dlaunch;
 using Numbers = std::vector<int>;
 
 TEST_CASE("a spare takes the lost node's place, and survivors keep their order") {
-    CHECK(next_lineup({0, {}, 2}, {7, 8}, {3, 3}) == Numbers{0, 7, 2});
-    CHECK(next_lineup({{}, 1, {}, 3}, {7}, {1, 4}) == Numbers{7, 1, 3});
-    CHECK(next_lineup({0, 1}, {7, 8, 9}, {1, 4}) == Numbers{0, 1, 7, 8});
-    CHECK(next_lineup({0, {}, 2, 3}, {}, {2, 4, 2}) == Numbers{0, 2});
-    CHECK(next_lineup({0, {}, 2, 3}, {}, {3, 4, 2}).empty());
+    CHECK(choose_round_members({0, {}, 2}, {7, 8}, {3, 3}) == Numbers{0, 7, 2});
+    CHECK(choose_round_members({{}, 1, {}, 3}, {7}, {1, 4}) == Numbers{7, 1, 3});
+    CHECK(choose_round_members({0, 1}, {7, 8, 9}, {1, 4}) == Numbers{0, 1, 7, 8});
+    CHECK(choose_round_members({0, {}, 2, 3}, {}, {2, 4, 2}) == Numbers{0, 2});
+    CHECK(choose_round_members({0, {}, 2, 3}, {}, {3, 4, 2}).empty());
 }
 
 TEST_CASE("only a program that keeps failing at once, on more than one rank, backs off") {
@@ -31,12 +31,12 @@ TEST_CASE("only a program that keeps failing at once, on more than one rank, bac
 }
 
 TEST_CASE("a launcher does without as many agents as it has spares, and takes them back") {
-    Attendance fixed{2, 2, {}};
+    AgentRollCall fixed{2, 2, {}};
     CHECK(fixed.arrive(0, false));
     CHECK_FALSE(fixed.arrive(0, true));
     CHECK_FALSE(fixed.can_do_without({1}));
 
-    Attendance spared{3, 2, {.spares = 1}};
+    AgentRollCall spared{3, 2, {.spares = 1}};
     CHECK(spared.arrive(0, false));
     CHECK(spared.can_do_without({1}));
     SECTION("too few are left to start") { CHECK_FALSE(spared.can_do_without({2})); }
