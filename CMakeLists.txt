@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(dlaunch VERSION ${version} LANGUAGES CXX)
 
 option(DLAUNCH_TESTS "Build the tests, which need Catch2" OFF)
-option(DLAUNCH_SERVICE "Build rendezvousd, which needs SQLite and spdlog" ON)
+option(DLAUNCH_SERVICE "Build rendezvousd, which needs SQLite" ON)
 option(DLAUNCH_NCCL "Build the NCCL library and programs, if CUDA and NCCL are found" ON)
 option(DLAUNCH_WERROR "Treat warnings as errors" OFF)
 option(DLAUNCH_UNITY "Compile each folder as one unit" ON)

@@ -200,8 +200,7 @@ void Agent::perform(const Standby& standby) {
     store_.reset();
     if (standby.spare && !is_spare_)
         perform(action::Say{
-            cat(this_host(), " waits as a spare",
-                spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
+            fmt::format("{} waits as a spare{}", this_host(), spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
     is_spare_ = standby.spare;
     progress_.between_rounds = true;
     if (has_run() && !is_spare_ && context_.on_progress) context_.on_progress(progress_);
@@ -236,7 +235,7 @@ void Agent::perform(const Round& round) {
                  placement.world_size,
                  placement.nodes,
                  std::move(progress_.phases),
-                 logs.empty() ? "" : cat(this_host(), ':', logs)};
+                 logs.empty() ? "" : fmt::format("{}:{}", this_host(), logs)};
 }
 
 void Agent::perform(const Inquire& question) {
@@ -250,20 +249,14 @@ void Agent::perform(const Inquire& question) {
 void Agent::introduce(const Placement& placement) {
     const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
     if (spec_.verbosity + (surprising ? 1 : 0) > 0) {
-        sink_.say(cat(count_of(placement.world_size, "rank"), " on ", count_of(placement.nodes, "node"), "; ",
-                        this_host(), " runs ", placement.local_world_size,
-                        surprising ? cat(" (", survey_.ranks_source, ')') : ""));
+        sink_.say(fmt::format("{} on {}; {} runs {}{}", count_of(placement.world_size, "rank"), count_of(placement.nodes, "node"), this_host(), placement.local_world_size, surprising ? fmt::format(" ({})", survey_.ranks_source) : ""));
     }
     if (spec_.verbosity < 0) return;
     if (spec_.stdin_rank >= placement.world_size)
-        sink_.say(cat("warning: the job has no rank ", spec_.stdin_rank.value_or(0),
-                        " for --stdin-rank, so none gets input"));
+        sink_.say(fmt::format("warning: the job has no rank {} for --stdin-rank, so none gets input", spec_.stdin_rank.value_or(0)));
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
     if (placement.world_size > 1 && !one_rank_per_task && links_mpi(survey_.command.path)) {
-        sink_.say(cat(quote(spec_.program.name),
-                        " links MPI, and its MPI_Init will find each rank alone. To give it one world, start ",
-                        "one task per rank: mpirun -n ", placement.world_size, " dlaunch ",
-                        printable(spec_.program.name)));
+        sink_.say(fmt::format("{} links MPI, and its MPI_Init will find each rank alone. To give it one world, start one task per rank: mpirun -n {} dlaunch {}", quote(spec_.program.name), placement.world_size, printable(spec_.program.name)));
     }
 }
 
@@ -272,8 +265,7 @@ Environment Agent::network_variables(const Round& round) {
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
     Environment variables = source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source) : Environment{};
     if (spec_.verbosity > 0 && !variables.empty()) {
-        sink_.say(cat(this_host(), " sets ", join(to_assignments(variables), " "),
-                        ", since the default would not reach the other nodes"));
+        sink_.say(fmt::format("{} sets {}, since the default would not reach the other nodes", this_host(), join(to_assignments(variables), " ")));
     }
     return variables;
 }

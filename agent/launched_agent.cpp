@@ -88,8 +88,7 @@ private:
             return;
         }
         if (!dialed.link) {
-            failure_ = cat(this_host(), " cannot reach the launcher on ", ticket_.launcher_host, ": ",
-                           describe(dialed.errors), "; with --master-port P the job needs only ports P and P+1 open");
+            failure_ = fmt::format("{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open", this_host(), ticket_.launcher_host, describe(dialed.errors));
             loop_.stop();
             return;
         }
@@ -133,8 +132,7 @@ private:
         if (::chdir(launch.directory.c_str()) != 0) {
             const int cause = errno;
             finish({exit_code::cannot_run,
-                    cat("cannot enter the working directory ", quote(launch.directory), " on ", this_host(), ": ",
-                        error_text(cause), "; start dlaunch from one that every node has")});
+                    fmt::format("cannot enter the working directory {} on {}: {}; start dlaunch from one that every node has", quote(launch.directory), this_host(), error_text(cause))});
             return;
         }
         AgentContext context{.environment = from_assignments(launch.environment),
@@ -181,7 +179,7 @@ private:
     void beat(Duration timeout) {
         deadline_.after(LinkHeartbeat::interval(timeout), [this, timeout] {
             if (!heartbeat_.tick()) {
-                lose_launcher(cat("no heartbeat for ", describe(timeout)));
+                lose_launcher(fmt::format("no heartbeat for {}", describe(timeout)));
                 return;
             }
             if (!congested(Channel::output)) send(Heartbeat{});
@@ -215,7 +213,7 @@ private:
         link_.reset();
         notify_drained();
         if (finished_) loop_.stop();
-        abort({exit_code::cannot_run, cat(this_host(), " lost the launcher on ", ticket_.launcher_host, ": ", why)},
+        abort({exit_code::cannot_run, fmt::format("{} lost the launcher on {}: {}", this_host(), ticket_.launcher_host, why)},
               std::min(orphan_grace, shutdown_timeout_));
     }
 
@@ -262,8 +260,7 @@ LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
     if (arguments.size() > 1) {
         const auto content = read_file(arguments[1]);
         if (!content)
-            throw_errno("read the job's key from ", quote(arguments[1]), " on ", this_host(),
-                        " (is that folder shared?)");
+            throw_errno("read the job's key from {} on {} (is that folder shared?)", quote(arguments[1]), this_host());
         bytes = *content;
     } else {
         bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
@@ -272,8 +269,7 @@ LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
     std::string_view rest = bytes;
     auto message = decode_launch(take_frame(rest).value_or(""));
     if (!message || !std::holds_alternative<LaunchTicket>(*message)) {
-        reject_input("the agent on ", this_host(),
-                     " got no ticket from a launcher; does a login script read standard input?");
+        reject_input("the agent on {} got no ticket from a launcher; does a login script read standard input?", this_host());
     }
     return std::get<LaunchTicket>(std::move(*message));
 }
@@ -282,7 +278,7 @@ LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
 std::string read_node(const std::vector<std::string>& arguments) {
     const std::string word = arguments.empty() ? "" : arguments.front();
     const auto node = parse_integer(word) ? word : lookup(current_environment(), word);
-    if (!node) reject_input(agent_flag, " is for dlaunch's own use");
+    if (!node) reject_input("{} is for dlaunch's own use", agent_flag);
     return *node;
 }
 

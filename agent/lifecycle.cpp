@@ -33,7 +33,7 @@ Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeo
 
 void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
     if (outcast_ || verdict_) return;
-    if (round_) actions_.emplace_back(action::Say{cat("reached ", daemon_name_, " again")});
+    if (round_) actions_.emplace_back(action::Say{fmt::format("reached {} again", daemon_name_)});
     connected_ = true;
     standing_ = welcome.standing;
     durable_ = welcome.durable;
@@ -58,7 +58,7 @@ void Lifecycle::dial_failed(std::string why, DialFailure failure) {
     if (failure != DialFailure::passing && !standing_ && (step_.first >= 0 || join_.life > 0)) {
         conclude(stop_verdict_.value_or(daemon_lost(dial_error_)));  // An embedded daemon does not come back.
     } else if (failure == DialFailure::refused && !round_) {
-        conclude(join_.fault.value_or(Verdict{exit_code::cannot_run, cat(join_.host, " cannot join: ", dial_error_)}));
+        conclude(join_.fault.value_or(Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, dial_error_)}));
     }
 }
 
@@ -73,7 +73,7 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
     dial_error_ = why;
     actions_.emplace_back(action::Dial{});
     if (round_) {
-        actions_.emplace_back(action::Say{cat(join_.host, " lost ", daemon_name_, " (", why, "); calling it again")});
+        actions_.emplace_back(action::Say{fmt::format("{} lost {} ({}); calling it again", join_.host, daemon_name_, why)});
     }
     settle_alone(now);
 }
@@ -152,8 +152,7 @@ void Lifecycle::start_over(const std::string& why, TimePoint now) {
         conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
         return;
     }
-    actions_.emplace_back(action::Say{cat(join_.host, " is out of the job (", why,
-                                          "); asking to join again, for up to ", describe(join_.join_timeout))});
+    actions_.emplace_back(action::Say{fmt::format("{} is out of the job ({}); asking to join again, for up to {}", join_.host, why, describe(join_.join_timeout))});
     outcast_ = true;
     connected_ = false;
     next_heartbeat_ = link_deadline_ = lease_end_ = never;
@@ -183,8 +182,7 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
     dial_error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
     if (running_)
         actions_.emplace_back(
-            action::Say{cat(daemon_name_, ": ", dial_error_,
-                            fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
+            action::Say{fmt::format("{}: {}{}", daemon_name_, dial_error_, fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
     settle_alone(now);
 }
 
@@ -229,8 +227,8 @@ void Lifecycle::advance_to(TimePoint now) {
     if (now >= next_note_) {
         next_note_ = connected_ ? never : now + note_interval;
         actions_.emplace_back(action::Say{
-            connected_ ? cat("the ranks on ", join_.host, " have finished; waiting for those of the other nodes")
-                       : cat(join_.host, " is waiting for ", daemon_name_, " (", dial_error_, ')')});
+            connected_ ? fmt::format("the ranks on {} have finished; waiting for those of the other nodes", join_.host)
+                       : fmt::format("{} is waiting for {} ({})", join_.host, daemon_name_, dial_error_)});
     }
 }
 
@@ -244,23 +242,21 @@ void Lifecycle::give_up() {
     } else if (succeeded_alone()) {
         conclude({});
     } else if (round_ && step_.second == running) {
-        conclude({exit_code::cannot_run, cat("the ranks on ", join_.host, " succeeded, but only ", daemon_name_,
-                                             " knew about the others: ", dial_error_, "; see those nodes' output")});
+        conclude({exit_code::cannot_run, fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output", join_.host, daemon_name_, dial_error_)});
     } else if (forgotten_ || step_.first >= 0) {
         conclude(daemon_lost(dial_error_));
     } else {
-        conclude({exit_code::deadline, cat("--join-timeout passed: ", join_.host, " never reached ", daemon_name_, " (",
-                                           dial_error_, "); check that it was started, and the address and port")});
+        conclude({exit_code::deadline, fmt::format("--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port", join_.host, daemon_name_, dial_error_)});
     }
 }
 
 Verdict Lifecycle::daemon_lost(const std::string& why) const {
     return {exit_code::cannot_run,
-            cat(join_.host, " lost ", daemon_name_, ": ", why, "; check both hosts and their network")};
+            fmt::format("{} lost {}: {}; check both hosts and their network", join_.host, daemon_name_, why)};
 }
 
 std::string Lifecycle::silence() const {
-    return cat("no heartbeat was answered for ", describe(join_.heartbeat_timeout));
+    return fmt::format("no heartbeat was answered for {}", describe(join_.heartbeat_timeout));
 }
 
 TimePoint Lifecycle::next_deadline() const {

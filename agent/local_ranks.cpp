@@ -77,7 +77,7 @@ void LocalRanks::start(const Round& round, const Environment& network_variables)
         }
     } catch (const Failure& failure) {
         prepared.clear();
-        lifecycle_.fault({failure.code(), cat(failure.what(), " on ", this_host())}, Clock::now());
+        lifecycle_.fault({failure.code(), fmt::format("{} on {}", failure.what(), this_host())}, Clock::now());
     }
     if (keeper_lost_) {
         end();

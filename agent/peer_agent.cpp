@@ -37,7 +37,7 @@ public:
                    "agent",
                    spec.rendezvous.hosts.empty()
                        ? random_hex(8)
-                       : cat(spec.job_id, ' ', spec.rendezvous.hosts.front(), ' ', spec.rendezvous.ports.front()),
+                       : fmt::format("{} {} {}", spec.job_id, spec.rendezvous.hosts.front(), spec.rendezvous.ports.front()),
                    {.describe = [this](JobSummary& summary) { agent_.fill_in(summary); },
                     .ask = [this](const Query& query) { return agent_.ask(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}} {}

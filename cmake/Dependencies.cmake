@@ -3,11 +3,16 @@ find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
+# Only the headers of these two: what is used of them is compiled in, so that no node needs their shared libraries.
+find_package(fmt 9 CONFIG REQUIRED)
+find_package(spdlog 1.10 CONFIG REQUIRED)
+include_directories(SYSTEM "$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>"
+                    "$<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>")
+add_compile_definitions(SPDLOG_FMT_EXTERNAL=1)
 # Only the header: the library is loaded at run time, by jobs that ask for CPU binding.
 find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 
 if(DLAUNCH_SERVICE)
-  find_package(spdlog CONFIG REQUIRED)
   find_package(SQLite3 3.24 REQUIRED)
   find_path(SYSTEMD_INCLUDE_DIR systemd/sd-daemon.h)
   find_library(SYSTEMD_LIBRARY systemd)

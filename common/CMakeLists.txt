@@ -1,6 +1,7 @@
 # libdlaunch, which ranks link: no event loop and no TLS. The programs build on it too.
 set(library_sources
   failure.cpp
+  fmt.cpp
   library/nccl_bootstrap.cpp
   library/rank.cpp
   library/store_client.cpp
@@ -15,6 +16,7 @@ set(library_sources
   time.cpp
 )
 add_library(dlaunch_library STATIC ${library_sources})
+set_source_files_properties(fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(dlaunch_library PROPERTIES UNITY_BUILD ${DLAUNCH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 add_library(dlaunch::dlaunch ALIAS dlaunch_library)
 set_target_properties(dlaunch_library PROPERTIES OUTPUT_NAME dlaunch EXPORT_NAME dlaunch POSITION_INDEPENDENT_CODE ON)
@@ -34,6 +36,6 @@ if(DLAUNCH_HAS_NCCL)
   target_link_libraries(dlaunch_nccl PUBLIC dlaunch_library NCCL::nccl)
 
   add_executable(dlaunch-nccl-check library/nccl_check.cpp)
-  target_link_libraries(dlaunch-nccl-check PRIVATE dlaunch_nccl CLI11::CLI11)
+  target_link_libraries(dlaunch-nccl-check PRIVATE dlaunch_nccl dlaunch_common CLI11::CLI11)
   set_target_properties(dlaunch-nccl-check PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()

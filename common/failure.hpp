@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cerrno>
-#include <functional>
 #include <stdexcept>
 #include <string>
 #include <system_error>
 
 #include "common/text.hpp"
+#include <utility>
 
 namespace dlaunch {
 
@@ -30,9 +30,9 @@ private:
     int code_;
 };
 
-template <class... Parts>
-[[noreturn]] void reject_input(const Parts&... parts) {
-    throw Failure{exit_code::bad_input, cat(parts...)};
+template <class... Values>
+[[noreturn]] void reject_input(fmt::format_string<Values...> message, Values&&... values) {
+    throw Failure{exit_code::bad_input, fmt::format(message, std::forward<Values>(values)...)};
 }
 
 /// This machine's name, which every error gives.
@@ -40,14 +40,11 @@ template <class... Parts>
 
 [[nodiscard]] inline std::string error_text(int error) { return std::generic_category().message(error); }
 
-/// Reports the system call that has just failed. The parts name the operation and its object.
-template <class... Parts>
-[[noreturn]] void throw_errno(const Parts&... parts) {
+/// Reports the system call that has just failed, as "cannot OPERATION: CAUSE".
+template <class... Values>
+[[noreturn]] void throw_errno(fmt::format_string<Values...> operation, Values&&... values) {
     const int cause = errno;  // Building the message may overwrite errno.
-    throw Failure{exit_code::cannot_run, cat("cannot ", parts..., ": ", error_text(cause))};
+    throw Failure{exit_code::cannot_run, fmt::format("cannot {}: {}", fmt::format(operation, std::forward<Values>(values)...), error_text(cause))};
 }
-
-/// For the top of a process: prints an exception that gets this far, and returns the code to exit with.
-int run_reporting_failure(std::string_view program, const std::function<int()>& body) noexcept;
 
 }  // namespace dlaunch

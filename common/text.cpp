@@ -132,24 +132,24 @@ std::string printable(std::string_view text, std::size_t limit) {
     return rest.empty() ? safe : safe + "...";
 }
 
-std::string quote(std::string_view text) { return cat('\'', printable(text), '\''); }
+std::string quote(std::string_view text) { return fmt::format("'{}'", printable(text)); }
 
 std::string prefix_lines(std::string_view prefix, std::string_view text) {
     std::string lines;
-    for (const std::string& line : split(text, '\n')) lines += cat(prefix, line, '\n');
+    for (const std::string& line : split(text, '\n')) lines += fmt::format("{}{}\n", prefix, line);
     return lines;
 }
 
-std::string count_of(std::int64_t count, std::string_view noun) { return cat(count, ' ', noun, count == 1 ? "" : "s"); }
+std::string count_of(std::int64_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
 
 std::string list_some(const std::vector<std::string>& names, std::size_t limit, std::string_view separator) {
     if (names.size() <= limit) return join(names, separator);
     const std::vector<std::string> shown{names.begin(), names.begin() + static_cast<std::ptrdiff_t>(limit)};
-    return cat(join(shown, separator), " and ", names.size() - limit, " more");
+    return fmt::format("{} and {} more", join(shown, separator), names.size() - limit);
 }
 
 std::string name_ranks(const std::vector<int>& ascending) {
-    return cat(ascending.size() == 1 ? "rank " : "ranks ", number_ranges(ascending));
+    return fmt::format("{}{}", ascending.size() == 1 ? "rank " : "ranks ", number_ranges(ascending));
 }
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
@@ -159,11 +159,11 @@ std::string number_ranges(const std::vector<int>& ascending) {
     std::vector<std::string> ranges;
     for (std::size_t first = 0; first < ascending.size();) {
         if (ranges.size() == most_ranges) {
-            return cat(join(ranges, ","), " and ", ascending.size() - first, " more");
+            return fmt::format("{} and {} more", join(ranges, ","), ascending.size() - first);
         }
         std::size_t last = first;
         while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
-        ranges.push_back(first == last ? cat(ascending[first]) : cat(ascending[first], '-', ascending[last]));
+        ranges.push_back(first == last ? std::to_string(ascending[first]) : fmt::format("{}-{}", ascending[first], ascending[last]));
         first = last + 1;
     }
     return join(ranges, ",");

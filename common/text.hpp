@@ -1,6 +1,7 @@
 #pragma once
 
-#include <concepts>
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,23 +9,6 @@
 #include <vector>
 
 namespace dlaunch {
-
-namespace detail {
-inline void append(std::string& out, std::string_view part) { out += part; }
-inline void append(std::string& out, char part) { out += part; }
-template <std::integral Number>
-void append(std::string& out, Number part) {
-    out += std::to_string(part);
-}
-}  // namespace detail
-
-/// Joins strings and integers. GCC 12 has no std::format, and fmt would add a shared library to start-up.
-template <class... Parts>
-[[nodiscard]] std::string cat(const Parts&... parts) {
-    std::string out;
-    (detail::append(out, parts), ...);
-    return out;
-}
 
 /// Keeps empty pieces, so "a,,b" has three and "" has one.
 [[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);

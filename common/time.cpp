@@ -31,11 +31,11 @@ std::optional<Duration> parse_duration(std::string_view text) {
 }
 
 std::string describe(Duration duration) {
-    if (duration < 1s) return cat(duration.count(), " ms");
+    if (duration < 1s) return fmt::format("{} ms", duration.count());
     const auto tenths = (duration.count() + 50) / 100;
-    if (tenths % 600 == 0 && tenths > 600) return cat(tenths / 600, " min");
-    if (tenths % 10 == 0 || tenths > 100) return cat((tenths + 5) / 10, " s");
-    return cat(tenths / 10, '.', tenths % 10, " s");
+    if (tenths % 600 == 0 && tenths > 600) return fmt::format("{} min", tenths / 600);
+    if (tenths % 10 == 0 || tenths > 100) return fmt::format("{} s", (tenths + 5) / 10);
+    return fmt::format("{}.{} s", tenths / 10, tenths % 10);
 }
 
 Duration time_until(TimePoint deadline, TimePoint now) {

@@ -11,6 +11,7 @@
 #include "launcher/plan/dry_run.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/option_table.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -26,7 +27,7 @@ int run(const std::vector<std::string>& arguments) {
     ReportFiles files{.error_file = lookup(context.environment, "TORCHELASTIC_ERROR_FILE").value_or("")};
     const CommandLine line = read_command_line(arguments, context.environment);
     if (line.settings.contains("help")) return print(help_text());
-    if (line.settings.contains("version")) return print(cat("dlaunch ", version, '\n'));
+    if (line.settings.contains("version")) return print(fmt::format("dlaunch {}\n", version));
 
     if (const auto shell = line.settings.find("print-completion"); shell != line.settings.end())
         return print(completion_script(shell->second.back().value));
@@ -44,7 +45,7 @@ int run(const std::vector<std::string>& arguments) {
     TaskExchange exchange{context.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });
     for (const std::string& warning : plan.warnings) {
-        if (plan.spec.verbosity >= 0) write_all(STDERR_FILENO, cat("dlaunch: warning: ", warning, '\n'));
+        if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     }
     if (!secret.empty()) plan.spec.rendezvous.secret = secret;
     if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));

@@ -17,7 +17,7 @@ MemoryKills::MemoryKills(const std::string& root) {
         version_1_ = std::ranges::count(split(fields[1], ','), "memory") > 0;
         if (version_1_ || fields[1].empty()) path = line.substr(fields[0].size() + fields[1].size() + 2);
     }
-    mount_ = cat(root, "/sys/fs/cgroup", version_1_ ? "/memory" : "");
+    mount_ = fmt::format("{}/sys/fs/cgroup{}", root, version_1_ ? "/memory" : "");
     // The controller may be enabled only further up, and a container sees only its own part of the tree.
     for (folder_ = mount_ + path; !(before_ = count()) && folder_.size() > mount_.size();)
         folder_.erase(folder_.rfind('/'));
@@ -49,10 +49,7 @@ void MemoryKills::explain(bool killed, RankEvidence& evidence) const {
     }
     const auto bytes = limit();
     evidence.out_of_memory = killed;
-    evidence.memory = cat(killed ? "out of memory: " : "perhaps for lack of memory: ", "the kernel killed ",
-                          *now - *before_, *now - *before_ == 1 ? " process" : " processes", " in its cgroup",
-                          bytes ? cat(", whose limit is ", *bytes / (1 << 20), " MiB") : "",
-                          "; ask for more (Slurm: --mem), or use fewer data loader workers");
+    evidence.memory = fmt::format("{}the kernel killed {}{} in its cgroup{}; ask for more (Slurm: --mem), or use fewer data loader workers", killed ? "out of memory: " : "perhaps for lack of memory: ", *now - *before_, *now - *before_ == 1 ? " process" : " processes", bytes ? fmt::format(", whose limit is {} MiB", *bytes / (1 << 20)) : "");
 }
 
 }  // namespace dlaunch

@@ -8,7 +8,7 @@ namespace {
 
 /// /proc/PID/stat from its third field.
 std::vector<std::string> stat_fields(std::string_view pid) {
-    const std::string stat = read_file(cat("/proc/", pid, "/stat")).value_or("");
+    const std::string stat = read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
     return words(stat.substr(stat.rfind(')') + 1));  // The name may hold anything.
 }
 
@@ -20,20 +20,20 @@ std::optional<std::int64_t> stat_field(std::string_view pid, std::size_t number)
 
 }  // namespace
 
-pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(cat(pid), 4).value_or(0)); }
+pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(std::to_string(pid), 4).value_or(0)); }
 
 char state_of(pid_t pid) {
-    const std::vector<std::string> fields = stat_fields(cat(pid));
+    const std::vector<std::string> fields = stat_fields(std::to_string(pid));
     return fields.empty() ? '?' : fields.front().front();
 }
 
 bool has_controlling_terminal() { return stat_field("self", 7).value_or(0) != 0; }
 
 bool process_ignores(pid_t pid, int signal) {
-    const auto ignored = static_cast<std::uint64_t>(stat_field(cat(pid), 33).value_or(0));
+    const auto ignored = static_cast<std::uint64_t>(stat_field(std::to_string(pid), 33).value_or(0));
     return ((ignored >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
 }
 
-bool is_slurm_step_daemon(pid_t pid) { return pid > 0 && read_file(cat("/proc/", pid, "/comm")) == "slurmstepd\n"; }
+bool is_slurm_step_daemon(pid_t pid) { return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n"; }
 
 }  // namespace dlaunch

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t largest_family = 512;
 
-std::string executable_of(pid_t pid) { return read_link(cat("/proc/", pid, "/exe")); }
+std::string executable_of(pid_t pid) { return read_link(fmt::format("/proc/{}/exe", pid)); }
 
 std::string name_of(pid_t pid) {
     const std::string path = executable_of(pid);
@@ -33,7 +33,7 @@ bool is_wrapper(pid_t pid) {
 /// Generation by generation.
 std::vector<pid_t> family_of(pid_t rank) {
     std::multimap<pid_t, pid_t> by_parent;
-    const bool listed = ::access(cat("/proc/", rank, "/task/", rank, "/children").c_str(), R_OK) == 0;
+    const bool listed = ::access(fmt::format("/proc/{}/task/{}/children", rank, rank).c_str(), R_OK) == 0;
     for (const std::string& name : listed ? std::vector<std::string>{} : list_folder("/proc")) {
         if (const auto pid = static_cast<pid_t>(parse_integer(name).value_or(0)); pid > 0)
             by_parent.emplace(parent_of(pid), pid);
@@ -42,7 +42,7 @@ std::vector<pid_t> family_of(pid_t rank) {
     for (std::size_t index = 0; index < std::min(family.size(), largest_family); ++index) {
         const pid_t parent = family[index];
         for (const std::string& child :
-             words(read_file(cat("/proc/", parent, "/task/", parent, "/children")).value_or("")))
+             words(read_file(fmt::format("/proc/{}/task/{}/children", parent, parent)).value_or("")))
             by_parent.emplace(parent, static_cast<pid_t>(parse_integer(child).value_or(0)));
         for (auto [child, end] = by_parent.equal_range(parent); child != end; ++child) family.push_back(child->second);
     }
@@ -63,10 +63,10 @@ ProcessView view_process(pid_t rank) {
     const char state = state_of(view.pid);
     view.life = state == 'T' ? stopped : running;
     if (state == 'D') view.life = in_kernel;
-    const std::string channel = read_file(cat("/proc/", view.pid, "/wchan"), 100).value_or("");
+    const std::string channel = read_file(fmt::format("/proc/{}/wchan", view.pid), 100).value_or("");
     const std::string_view otherwise = state == 'R' ? "its own code" : "the kernel";
     view.kernel_frame =
-        cat(channel.size() > 1 && state != 'R' ? channel : otherwise, " (", name_of(view.pid), ", state ", state, ')');
+        fmt::format("{} ({}, state {})", channel.size() > 1 && state != 'R' ? channel : otherwise, name_of(view.pid), state);
     return view;
 }
 

@@ -16,10 +16,10 @@ constexpr std::size_t most_output = 4U << 20U;
 std::string advise(const ProcessView& process, const std::vector<StackReader>& readers, bool may_pause) {
     const bool has_py_spy = !readers.empty() && readers.front().kind == StackReader::Kind::py_spy;
     if (!process.python.empty() && !has_py_spy)
-        return cat("for Python's stacks, install py-spy on ", this_host(), " (pip install py-spy)");
+        return fmt::format("for Python's stacks, install py-spy on {} (pip install py-spy)", this_host());
     if (!readers.empty() || process.life == RankState::Life::in_kernel) return {};
     if (!may_pause) return "`dlaunchctl stacks` shows more, pausing each rank for a moment";
-    return cat("for stacks, install eu-stack (elfutils) or gdb on ", this_host());
+    return fmt::format("for stacks, install eu-stack (elfutils) or gdb on {}", this_host());
 }
 
 }  // namespace
@@ -40,8 +40,7 @@ StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankStat
     }
     deadline_.after(stack_timeout, [this] {
         for (const Task& task : tasks_) {
-            status_.ranks[task.index].stack_advice = cat(task.readers.front().name(), " gave no stack within ",
-                                                       describe(stack_timeout), " on ", this_host());
+            status_.ranks[task.index].stack_advice = fmt::format("{} gave no stack within {} on {}", task.readers.front().name(), describe(stack_timeout), this_host());
         }
         finish();
     });
@@ -93,9 +92,7 @@ void StackCollection::reader_ended(TaskRef task) {
         if (reader.kind == StackReader::Kind::py_spy || task->process.python.empty()) rank.stack_advice.clear();
         task->readers.clear();
     } else if (rank.stack_advice.empty()) {
-        rank.stack_advice = cat(
-            reader.name(), " failed on ", this_host(), ": ",
-            printable(split(trim(output.substr(contains(output, "Error") ? output.find("Error") : 0)), '\n').front()));
+        rank.stack_advice = fmt::format("{} failed on {}: {}", reader.name(), this_host(), printable(split(trim(output.substr(contains(output, "Error") ? output.find("Error") : 0)), '\n').front()));
     }
     proceed();
 }

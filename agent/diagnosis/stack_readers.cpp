@@ -16,7 +16,7 @@ constexpr std::size_t longest_frame = 160;
 std::vector<std::string> python_frames(const std::vector<std::string>& lines, pid_t pid) {
     const auto is_thread = [](const std::string& line) { return line.starts_with("Thread "); };
     auto thread = std::ranges::find_if(lines, [&](const std::string& line) {
-        return is_thread(line) && (contains(line, "\"MainThread\"") || line.starts_with(cat("Thread ", pid, ' ')));
+        return is_thread(line) && (contains(line, "\"MainThread\"") || line.starts_with(fmt::format("Thread {} ", pid)));
     });
     if (thread == lines.end()) thread = std::ranges::find_if(lines, is_thread);
     std::vector<std::string> frames;
@@ -66,16 +66,16 @@ std::vector<StackReader> find_stack_readers(const ProcessView& process, bool may
         readers.push_back(std::move(reader));
     };
     using enum StackReader::Kind;
-    const std::string pid = cat(process.pid);
+    const std::string pid = std::to_string(process.pid);
     const bool is_python = !process.python.empty();
     // Without a pause, a busy rank's frames can change under the reader, so it gets a second try.
     for (int tries = 0; is_python && tries < 2; ++tries) consider({py_spy, {"dump", "--nonblocking", "--pid", pid}});
     // A process that is stuck in the kernel would never come to a halt for these.
     if (!may_pause || process.life == RankState::Life::in_kernel) return readers;
     if (is_python) consider({py_spy, {"dump", "--pid", pid}});
-    consider({eu_stack, {"-1", "-n", cat(most_frames), "-p", pid}});
+    consider({eu_stack, {"-1", "-n", std::to_string(most_frames), "-p", pid}});
     consider(
-        {gdb, {"-nx", "-batch", "-readnever", "-iex", "set auto-load off", "-p", pid, "-ex", cat("bt ", most_frames)}});
+        {gdb, {"-nx", "-batch", "-readnever", "-iex", "set auto-load off", "-p", pid, "-ex", fmt::format("bt {}", most_frames)}});
     return readers;
 }
 

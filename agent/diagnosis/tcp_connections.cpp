@@ -43,7 +43,7 @@ Connections connections_to(std::uint16_t port) {
         for (const std::string& line : split(read_file(table, 64U << 20U).value_or(""), '\n')) {
             const std::vector<std::string> fields = words(line);
             if (fields.size() > 9 && fields[3] == established && parse_socket(fields[2]).port == port)
-                connections[cat("socket:[", fields[9], ']')] = parse_socket(fields[1]).text();
+                connections[fmt::format("socket:[{}]", fields[9])] = parse_socket(fields[1]).text();
         }
     }
     return connections;
@@ -52,8 +52,8 @@ Connections connections_to(std::uint16_t port) {
 std::vector<std::string> connections_of(const std::vector<pid_t>& processes, const Connections& connections) {
     std::vector<std::string> own;
     for (const pid_t pid : processes) {
-        for (const std::string& fd : list_folder(cat("/proc/", pid, "/fd"))) {
-            const auto found = connections.find(read_link(cat("/proc/", pid, "/fd/", fd)));
+        for (const std::string& fd : list_folder(fmt::format("/proc/{}/fd", pid))) {
+            const auto found = connections.find(read_link(fmt::format("/proc/{}/fd/{}", pid, fd)));
             if (found != connections.end() && own.size() < most_connections &&
                 std::ranges::count(own, found->second) == 0)
                 own.push_back(found->second);

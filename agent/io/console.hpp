@@ -5,6 +5,7 @@
 #include "agent/io/file_writer.hpp"
 #include "agent/io/output_sink.hpp"
 #include "common/protocol/job_messages.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 
@@ -49,6 +50,7 @@ private:
     UniqueFd pipe_events_;
     std::optional<Watch> pipe_watch_;
     Timer review_;
+    Log log_;
 };
 
 }  // namespace dlaunch

@@ -10,8 +10,8 @@ namespace {
 
 /// Python's string.Template, as torchrun uses it: $name, ${name} and $$, with unknown names left as they are.
 std::string expand(std::string_view text, const RankName& name) {
-    const Environment values{{"rank", cat(name.rank)},
-                             {"local_rank", cat(name.local_rank)},
+    const Environment values{{"rank", std::to_string(name.rank)},
+                             {"local_rank", std::to_string(name.local_rank)},
                              {"role_name", name.role},
                              {"hostname", name.host}};
     constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -50,9 +50,9 @@ OutputRoute route_output(const OutputPolicy& policy, const RankName& name, Chann
     if ((teed || policy.label) && !policy.prefix_template.empty()) {
         route.prefix = expand(policy.prefix_template, name);
     } else if (policy.label) {
-        route.prefix = cat('[', name.rank, '@', name.host, "] ");
+        route.prefix = fmt::format("[{}@{}] ", name.rank, name.host);
     } else if (teed) {
-        route.prefix = cat('[', name.role, name.local_rank, "]:");
+        route.prefix = fmt::format("[{}{}]:", name.role, name.local_rank);
     }
     return route;
 }

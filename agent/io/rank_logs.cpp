@@ -29,12 +29,12 @@ RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Cal
 bool RankLogs::make_job_folder(const Environment& environment) {
     std::string root = spec_.output.log_dir;
     const bool temporary = root.empty();
-    if (temporary) root = cat(lookup(environment, "TMPDIR").value_or("/tmp"), "/torchelastic_", random_hex(4));
+    if (temporary) root = fmt::format("{}/torchelastic_{}", lookup(environment, "TMPDIR").value_or("/tmp"), random_hex(4));
     std::string id = spec_.job_id.empty() ? "none" : spec_.job_id.substr(0, 200);
     std::ranges::replace(id, '/', '_');
 
     // Each node has its own, since they may share a disk and all count their ranks from 0.
-    std::string path = cat(root, '/', id, "_XXXXXX");
+    std::string path = fmt::format("{}/{}_XXXXXX", root, id);
     std::array<char, PATH_MAX> absolute{};
     if (!make_folders(root) || ::mkdtemp(path.data()) == nullptr ||
         ::realpath(path.c_str(), absolute.data()) == nullptr) {
@@ -44,7 +44,7 @@ bool RankLogs::make_job_folder(const Environment& environment) {
     job_folder_ = absolute.data();
     if (temporary && spec_.verbosity >= 0 && spec_.node_rank.value_or(0) == 0)
         sink_.say(
-            cat("the logs on ", this_host(), " are in ", printable(job_folder_), "; --log-dir chooses the place"));
+            fmt::format("the logs on {} are in {}; --log-dir chooses the place", this_host(), printable(job_folder_)));
     return true;
 }
 
@@ -54,22 +54,22 @@ std::string RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks
     filtered_.clear();
     attempt_folder_.clear();
     if (!wants_folder(spec_.output) || (job_folder_.empty() && !make_job_folder(environment))) return {};
-    std::string folder = cat(job_folder_, "/attempt_", attempt);
+    std::string folder = fmt::format("{}/attempt_{}", job_folder_, attempt);
     for (int index = 0; index < ranks; ++index) {
-        if (make_folders(cat(folder, '/', first_local_rank + index))) continue;
+        if (make_folders(fmt::format("{}/{}", folder, first_local_rank + index))) continue;
         warn(folder, errno);
         return {};
     }
     attempt_folder_ = folder;
     for (const Channel channel : {Channel::output, Channel::errors}) {
-        if (!filters(channel).empty()) filtered_[channel] = open_file(cat(folder, "/filtered_", file_name(channel)));
+        if (!filters(channel).empty()) filtered_[channel] = open_file(fmt::format("{}/filtered_{}", folder, file_name(channel)));
     }
     return folder;
 }
 
 FileWriter::FileRef RankLogs::open(int local_rank, Channel channel) {
     return attempt_folder_.empty() ? nullptr
-                                   : open_file(cat(attempt_folder_, '/', local_rank, '/', file_name(channel)));
+                                   : open_file(fmt::format("{}/{}/{}", attempt_folder_, local_rank, file_name(channel)));
 }
 
 FileWriter::FileRef RankLogs::open_file(const std::string& path) {
@@ -114,16 +114,14 @@ void RankLogs::review() {
         return;
     }
     disk_deadline_.after(disk_timeout, [this] {
-        sink_.say(cat("the disk of ", quote(job_folder_), " on ", this_host(), " has taken nothing for ",
-                        describe(disk_timeout), "; the end of the logs is lost"));
+        sink_.say(fmt::format("the disk of {} on {} has taken nothing for {}; the end of the logs is lost", quote(job_folder_), this_host(), describe(disk_timeout)));
         std::exchange(written_, nullptr)();
     });
 }
 
 void RankLogs::warn(const std::string& path, int error) {
     if (std::exchange(warned_, true)) return;
-    sink_.say(cat("warning: cannot write ", quote(path), " on ", this_host(), ": ", error_text(error),
-                    "; the job goes on, and what the logs cannot take is shown here"));
+    sink_.say(fmt::format("warning: cannot write {} on {}: {}; the job goes on, and what the logs cannot take is shown here", quote(path), this_host(), error_text(error)));
 }
 
 }  // namespace dlaunch

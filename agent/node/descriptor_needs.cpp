@@ -11,15 +11,14 @@ void require_descriptors(const DescriptorNeeds& needs) {
     std::vector<std::string> uses;
     const auto count = [&](std::int64_t descriptors, const std::string& purpose) {
         total += descriptors;
-        if (descriptors > 0) uses.push_back(cat(descriptors, " for ", purpose));
+        if (descriptors > 0) uses.push_back(fmt::format("{} for {}", descriptors, purpose));
     };
     count(needs.store_clients, "the store's clients");
     count(needs.for_agents, "the job's agents");
-    count(per_rank * needs.own_ranks, cat("its ", count_of(needs.own_ranks, "rank")));
+    count(per_rank * needs.own_ranks, fmt::format("its {}", count_of(needs.own_ranks, "rank")));
     if (std::cmp_less_equal(total, descriptor_limit())) return;
     throw Failure{exit_code::cannot_run,
-                  cat(this_host(), " needs ", total, " open files (", join(uses, ", "), "), but the hard limit is ",
-                      descriptor_limit(), "; raise `ulimit -Hn` there")};
+                  fmt::format("{} needs {} open files ({}), but the hard limit is {}; raise `ulimit -Hn` there", this_host(), total, join(uses, ", "), descriptor_limit())};
 }
 
 }  // namespace dlaunch

@@ -22,9 +22,9 @@ GpuInventory read_driver_files(const std::string& root) {
     GpuInventory inventory{.source = "/proc/driver/nvidia"};
     const std::string folder = root + "/proc/driver/nvidia/gpus";
     for (const std::string& bus_id : list_folder(folder)) {
-        const std::string information = read_file(cat(folder, '/', bus_id, "/information")).value_or("");
+        const std::string information = read_file(fmt::format("{}/{}/information", folder, bus_id)).value_or("");
         // /proc lists all of the host's GPUs, also those that a container or a cgroup withholds.
-        if (::access(cat(root, "/dev/nvidia", field(information, "Device Minor:")).c_str(), R_OK | W_OK) != 0) continue;
+        if (::access(fmt::format("{}/dev/nvidia{}", root, field(information, "Device Minor:")).c_str(), R_OK | W_OK) != 0) continue;
         const std::string uuid = field(information, "GPU UUID:");  // Question marks until the GPU is initialised.
         inventory.gpus.push_back(
             {uuid.find('?') == std::string::npos ? uuid : "", bus_id, field(information, "Model:")});

@@ -68,7 +68,7 @@ GpuGrant grant_everything(const GpuInventory& inventory, bool in_pci_order) {
     for (const Gpu& gpu : inventory.gpus) {
         for (const std::string& slice : gpu.mig_slices) grant.gpus.push_back({slice, gpu});
         if (!has_slices(gpu))
-            grant.gpus.push_back({by_name && !gpu.uuid.empty() ? gpu.uuid : cat(grant.gpus.size()), gpu});
+            grant.gpus.push_back({by_name && !gpu.uuid.empty() ? gpu.uuid : std::to_string(grant.gpus.size()), gpu});
     }
     return grant;
 }
@@ -124,11 +124,10 @@ GpuGrant take_share(GpuGrant grant, const GpuShare& share) {
     grant.narrowed = true;
     for (const int position : positions) {
         if (count > 0 && position >= count) {
-            reject_input("--include or --exclude leaves slot ", position, " of ", this_host(), ", which has only ",
-                         count_of(count, "GPU"), " for this job; name lower slots");
+            reject_input("--include or --exclude leaves slot {} of {}, which has only {} for this job; name lower slots", position, this_host(), count_of(count, "GPU"));
         }
         // Where no GPU can be seen, the positions are passed on as the indices that they would be.
-        grant.gpus.push_back(count > 0 ? all[static_cast<std::size_t>(position)] : GrantedGpu{cat(position)});
+        grant.gpus.push_back(count > 0 ? all[static_cast<std::size_t>(position)] : GrantedGpu{std::to_string(position)});
     }
     return grant;
 }

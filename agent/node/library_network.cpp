@@ -98,12 +98,11 @@ std::vector<Interface> select_network(const std::vector<Interface>& interfaces, 
     for (const Interface& interface : interfaces) {
         if (!interface.address.is_v4() && interface.address.is_link_local()) continue;
         if (range ? range->contains(interface.address) : interface.name == network) chosen.push_back(interface);
-        present.push_back(cat(interface.name, ' ', interface.address.text()));
+        present.push_back(fmt::format("{} {}", interface.name, interface.address.text()));
     }
     if (chosen.empty()) {
         throw Failure{exit_code::cannot_run,
-                      cat("--network ", printable(network), " matches nothing on ", this_host(), ", which has ",
-                          list_some(present), "; where names differ between hosts, give a CIDR")};
+                      fmt::format("--network {} matches nothing on {}, which has {}; where names differ between hosts, give a CIDR", printable(network), this_host(), list_some(present))};
     }
     return chosen;
 }

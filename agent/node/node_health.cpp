@@ -25,7 +25,7 @@ std::optional<std::uint32_t> hash_of_file(const std::string& path) {
     const auto head = read_all(file.get(), end_bytes);
     const off_t size = ::lseek(file.get(), 0, SEEK_END);
     if (!head || ::lseek(file.get(), std::max(end_bytes, size - end_bytes), SEEK_SET) < 0) return std::nullopt;
-    return stable_hash(cat(size, *head, read_all(file.get(), end_bytes).value_or("")));
+    return stable_hash(fmt::format("{}{}{}", size, *head, read_all(file.get(), end_bytes).value_or("")));
 }
 
 }  // namespace
@@ -42,12 +42,12 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
     }
     const auto complain = [&](Severity severity, std::string_view variable, const std::string& value) {
         report.findings.push_back(
-            {severity, cat(variable, '=', value, " does not match the interfaces there: ", list_some(names, 16)),
+            {severity, fmt::format("{}={} does not match the interfaces there: {}", variable, value, list_some(names, 16)),
              "unset it and let dlaunch choose, or use --network"});
     };
     const auto complain_of_loopback = [&](Severity severity, std::string_view variable, const std::string& value) {
         report.findings.push_back({severity,
-                                   cat(variable, '=', value, " selects loopback, which other nodes cannot reach"),
+                                   fmt::format("{}={} selects loopback, which other nodes cannot reach", variable, value),
                                    "unset it and let dlaunch choose", true});
     };
     // With NCCL_COMM_ID, NCCL finds its interface by that address's subnet.
@@ -73,14 +73,14 @@ void check_limits(const std::string& root, NodeReport& report) {
         locked.rlim_cur < gibibyte) {
         report.findings.push_back(
             {Severity::warning,
-             cat("InfiniBand needs locked memory, and the limit is ", locked.rlim_cur >> 10U, " KiB"),
+             fmt::format("InfiniBand needs locked memory, and the limit is {} KiB", locked.rlim_cur >> 10U),
              "set `ulimit -l unlimited`, or ask an administrator to"});
     }
     struct statvfs shared{};
     if (::statvfs((root + "/dev/shm").c_str(), &shared) != 0 || shared.f_blocks == 0) return;
     // Half of what NCCL suggests, so that a container that was given just that passes.
     if (const std::uint64_t free_bytes = shared.f_bavail * shared.f_frsize; free_bytes < gibibyte / 2) {
-        report.findings.push_back({Severity::warning, cat("/dev/shm has only ", free_bytes >> 20U, " MiB free"),
+        report.findings.push_back({Severity::warning, fmt::format("/dev/shm has only {} MiB free", free_bytes >> 20U),
                                    "NCCL and data loaders need more; give a container --shm-size=1g or more"});
     }
 }
@@ -90,14 +90,14 @@ void report_mtu(const std::vector<Interface>& interfaces, const Environment& env
         interface && !interface->address.is_loopback()) {
         if (const auto mtu = mtu_of(interface->name))
             report.facts.push_back(
-                {"MTU", cat(*mtu), "large packets may be dropped; ask an administrator to make them equal"});
+                {"MTU", std::to_string(*mtu), "large packets may be dropped; ask an administrator to make them equal"});
     }
 }
 
 void report_program_hash(const std::string& name, const std::string& file, NodeReport& report) {
     if (const auto hash = hash_of_file(file)) {
         report.facts.push_back(
-            {cat("the hash of ", printable(name)), cat(*hash), "copy the same file to every node"});
+            {fmt::format("the hash of {}", printable(name)), std::to_string(*hash), "copy the same file to every node"});
     }
 }
 

@@ -40,7 +40,7 @@ public:
         if (status == driver_not_loaded) return inventory;
         if (status != success) {
             inventory.trouble = status == version_mismatch ? "NVML and the driver differ in version"
-                                                           : cat("NVML failed with code ", status);
+                                                           : fmt::format("NVML failed with code {}", status);
             return inventory;
         }
         inventory.driver = text("nvmlSystemGetDriverVersion");
@@ -111,7 +111,7 @@ std::optional<GpuInventory> ask_nvml() {
     if (!library) return std::nullopt;
     HelperProcess helper{[&] { return encode_inventory(Nvml{library}.inventory()); }};
     const auto answer = helper.await(Clock::now() + nvml_timeout);
-    if (!answer) return GpuInventory{.trouble = cat("NVML did not answer in ", describe(nvml_timeout))};
+    if (!answer) return GpuInventory{.trouble = fmt::format("NVML did not answer in {}", describe(nvml_timeout))};
     return decode_inventory(*answer).value_or(GpuInventory{.trouble = "NVML crashed"});
 }
 

@@ -40,13 +40,13 @@ void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindin
     }
     if (!busy.empty()) {
         report.findings.push_back({Severity::warning,
-                                   cat("GPU ", list_some({busy.begin(), busy.end()}), " is already in use"),
+                                   fmt::format("GPU {} is already in use", list_some({busy.begin(), busy.end()})),
                                    "see nvidia-smi there for a process left by an earlier job"});
     }
     // Even one that no rank uses makes CUDA fail to start while it is visible.
     for (const GrantedGpu& gpu : grant.gpus) {
         if (!gpu.device.lost) continue;
-        report.findings.push_back({Severity::error, cat("NVML reports GPU ", gpu.entry, " lost"),
+        report.findings.push_back({Severity::error, fmt::format("NVML reports GPU {} lost", gpu.entry),
                                    "exclude the node, and ask an administrator to reset it"});
     }
 }
@@ -111,8 +111,7 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
             return parse_integer(gpu.entry) >= seen && !gpu.device.lost;
         })) {
         report.findings.push_back({Severity::warning,
-                                   cat(grant.source, " lists ", list_entries(grant.gpus), ", but ", inventory.source,
-                                       " finds only ", count_of(seen, "GPU")),
+                                   fmt::format("{} lists {}, but {} finds only {}", grant.source, list_entries(grant.gpus), inventory.source, count_of(seen, "GPU")),
                                    "check where that variable is set"});
     }
     if (policy.gpus == Bind::whole_node) return;
@@ -125,9 +124,7 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     const auto ranks = std::ssize(bindings);
     if (ranks * policy.gpus_per_rank > count) {
         report.findings.push_back({Severity::error,
-                                   cat(count_of(ranks, "rank"),
-                                       policy.gpus_per_rank > 1 ? cat(" of ", policy.gpus_per_rank, " GPUs each") : "",
-                                       ", but only ", count_of(count, "GPU"), " granted (", grant.source, ')'),
+                                   fmt::format("{}{}, but only {} granted ({})", count_of(ranks, "rank"), policy.gpus_per_rank > 1 ? fmt::format(" of {} GPUs each", policy.gpus_per_rank) : "", count_of(count, "GPU"), grant.source),
                                    std::string{too_few_gpus_fix}});
         return;
     }

@@ -19,15 +19,13 @@ Command python_command(const Environment& environment, const std::vector<std::st
     if (const auto chosen = lookup(environment, "PYTHON_EXEC")) {
         path = has_slash(*chosen) ? chosen : find_in_path(*chosen, environment);
         if (!path || !is_executable_file(*path)) {
-            throw Failure{exit_code::not_found, cat("PYTHON_EXEC is ", quote(*chosen), ", but ", this_host(),
-                                                    " has no such program; correct or unset it")};
+            throw Failure{exit_code::not_found, fmt::format("PYTHON_EXEC is {}, but {} has no such program; correct or unset it", quote(*chosen), this_host())};
         }
     }
     if (!path) path = find_in_path("python", environment);
     if (!path) path = find_in_path("python3", environment);
     if (!path) {
-        throw Failure{exit_code::not_found, cat("neither python nor python3 is in PATH on ", this_host(),
-                                                "; activate your environment, or set PYTHON_EXEC")};
+        throw Failure{exit_code::not_found, fmt::format("neither python nor python3 is in PATH on {}; activate your environment, or set PYTHON_EXEC", this_host())};
     }
     Command command{*path, {*path, "-u"}, true};
     extend(command.words, rest);
@@ -46,8 +44,7 @@ bool has_python_shebang(const std::string& path) {
 [[noreturn]] void explain_absence(const std::string& name, bool python_allowed) {
     if (::access(name.c_str(), F_OK) == 0) {
         throw Failure{exit_code::not_executable,
-                      cat(quote(name), " on ", this_host(),
-                          is_regular_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
+                      fmt::format("{} on {}{}", quote(name), this_host(), is_regular_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
                                                 : " is not a program; to run a Python package, use -m")};
     }
     std::array<char, PATH_MAX> directory{};
@@ -55,9 +52,7 @@ bool has_python_shebang(const std::string& path) {
     const bool tried_py = python_allowed && !name.ends_with(".py");
     throw Failure{
         exit_code::not_found,
-        cat("cannot find ", quote(name), tried_py ? cat(" or ", quote(name + ".py")) : "", " on ", this_host(),
-            name.starts_with('/') ? "" : cat(" in ", printable(here), has_slash(name) ? "" : " or in PATH"),
-            "; check the name, and that every node has the file")};
+        fmt::format("cannot find {}{} on {}{}; check the name, and that every node has the file", quote(name), tried_py ? fmt::format(" or {}", quote(name + ".py")) : "", this_host(), name.starts_with('/') ? "" : fmt::format(" in {}{}", printable(here), has_slash(name) ? "" : " or in PATH"))};
 }
 
 }  // namespace

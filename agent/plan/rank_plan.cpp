@@ -19,23 +19,23 @@ Environment job_variables(const AgentSpec& spec, const Survey& survey, const Rou
     const Placement& placement = round.placement;
     const std::string job_id = spec.job_id.empty() ? "none" : spec.job_id;
     Environment variables{
-        {"WORLD_SIZE", cat(placement.world_size)},
-        {"LOCAL_WORLD_SIZE", cat(placement.local_world_size)},
-        {"GROUP_RANK", cat(placement.node_rank)},
-        {"GROUP_WORLD_SIZE", cat(placement.nodes)},
-        {"NODE_RANK", cat(placement.node_rank)},
-        {"NNODES", cat(placement.nodes)},
+        {"WORLD_SIZE", std::to_string(placement.world_size)},
+        {"LOCAL_WORLD_SIZE", std::to_string(placement.local_world_size)},
+        {"GROUP_RANK", std::to_string(placement.node_rank)},
+        {"GROUP_WORLD_SIZE", std::to_string(placement.nodes)},
+        {"NODE_RANK", std::to_string(placement.node_rank)},
+        {"NNODES", std::to_string(placement.nodes)},
         {"ROLE_NAME", spec.role},
-        {"ROLE_WORLD_SIZE", cat(placement.role_world_size)},
+        {"ROLE_WORLD_SIZE", std::to_string(placement.role_world_size)},
         {"MASTER_ADDR", round.master_address == address_as_given ? spec.master_name : round.master_address},
-        {"MASTER_PORT", cat(round.master_port)},
+        {"MASTER_PORT", std::to_string(round.master_port)},
         {"TORCHELASTIC_RUN_ID", job_id},
-        {"TORCHELASTIC_RESTART_COUNT", cat(round.restarts)},
-        {"TORCHELASTIC_MAX_RESTARTS", cat(round.max_restarts)},
+        {"TORCHELASTIC_RESTART_COUNT", std::to_string(round.restarts)},
+        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(round.max_restarts)},
         {"TORCHELASTIC_USE_AGENT_STORE", round.hosted_store ? "True" : "False"},
         {"TORCHELASTIC_SIGNALS_TO_HANDLE", list_signals(spec.stop_signals)},
         {"DLAUNCH_JOB_ID", job_id},
-        {"DLAUNCH_ATTEMPT", cat(round.attempt)},
+        {"DLAUNCH_ATTEMPT", std::to_string(round.attempt)},
     };
     const auto set_unless_inherited = [&](const std::string& name, const std::string& value) {
         const auto inherited = survey.environment.find(name);
@@ -52,17 +52,17 @@ Environment rank_variables(const Survey& survey, const Round& round, int index, 
     const int rank = round.placement.first_rank + index;
     const int local_rank = round.placement.first_local_rank + index;
     const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
-    const std::string scratch = cat(folders.scratch, "/attempt_", round.attempt, "_rank_", rank);
+    const std::string scratch = fmt::format("{}/attempt_{}_rank_{}", folders.scratch, round.attempt, rank);
     Environment variables{
-        {"RANK", cat(rank)},
-        {"LOCAL_RANK", cat(binding.sees_only_its_own ? 0 : local_rank)},
-        {"ROLE_RANK", cat(round.placement.first_role_rank + index)},
-        {"DLAUNCH_LOCAL_RANK", cat(local_rank)},
+        {"RANK", std::to_string(rank)},
+        {"LOCAL_RANK", std::to_string(binding.sees_only_its_own ? 0 : local_rank)},
+        {"ROLE_RANK", std::to_string(round.placement.first_role_rank + index)},
+        {"DLAUNCH_LOCAL_RANK", std::to_string(local_rank)},
         {"TORCHELASTIC_ERROR_FILE",
-         folders.logs.empty() ? scratch + "_error.json" : cat(folders.logs, '/', local_rank, "/error.json")},
+         folders.logs.empty() ? scratch + "_error.json" : fmt::format("{}/{}/error.json", folders.logs, local_rank)},
         {"DLAUNCH_HEARTBEAT_FILE", scratch + "_heartbeat"},
     };
-    if (binding.device) variables["DLAUNCH_DEVICE"] = cat(*binding.device);
+    if (binding.device) variables["DLAUNCH_DEVICE"] = std::to_string(*binding.device);
     if (binding.visible) {
         for (const std::string& name : survey.gpus.variables) variables[name] = *binding.visible;
     }
@@ -89,7 +89,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
         plan.gpus = list_entries(binding.gpus);
         plan.environment.insert(shared.begin(), shared.end());
         if (spec.slurm_variables) plan.environment.merge(slurm_task_variables(round, index));
-        if (spec.program.pass_local_rank) plan.words.push_back(cat("--local_rank=", plan.environment.at("LOCAL_RANK")));
+        if (spec.program.pass_local_rank) plan.words.push_back(fmt::format("--local_rank={}", plan.environment.at("LOCAL_RANK")));
         for (const std::string& argument : spec.program.arguments) {
             plan.words.push_back(substitute(argument, plan.environment));
         }

@@ -31,9 +31,9 @@ void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
         survey.ranks = std::max(granted / gpus_per_rank, 1);
         if (count.rule == gpus_else_one)
             survey.ranks_source =
-                cat("one per ", gpus_per_rank > 1 ? cat(gpus_per_rank, " GPUs") : "GPU", " in ", survey.gpus.source);
+                fmt::format("one per {} in {}", gpus_per_rank > 1 ? fmt::format("{} GPUs", gpus_per_rank) : "GPU", survey.gpus.source);
     } else if (count.rule != gpus_else_one) {
-        reject_input("--nproc-per-node gpu, but ", this_host(), " has no GPU for this job; give a number instead");
+        reject_input("--nproc-per-node gpu, but {} has no GPU for this job; give a number instead", this_host());
     }
 }
 
@@ -115,7 +115,7 @@ Environment combine(const Environment& inherited, Environment extra, NodeReport&
         if (std::ranges::all_of(split(*wanted, ','), is_granted)) continue;
         report.findings.push_back(
             {Severity::warning,
-             cat("-x ", name, '=', *wanted, " is ignored, since the node was granted ", quote(own->second)),
+             fmt::format("-x {}={} is ignored, since the node was granted {}", name, *wanted, quote(own->second)),
              "name some of those, or use --include"});
         extra.erase(name);
     }

@@ -23,7 +23,7 @@ std::vector<pid_t> list_children() {
 
     // Orphans go to the main thread. Kernels built without that file need a search.
     const pid_t self = ::getpid();
-    const auto listed = read_file(cat("/proc/self/task/", self, "/children"), 64U << 20U);
+    const auto listed = read_file(fmt::format("/proc/self/task/{}/children", self), 64U << 20U);
     std::vector<pid_t> children;
     for (const std::string& name : listed ? words(*listed) : list_folder("/proc")) {
         const auto pid = parse_integer(name);

@@ -16,6 +16,7 @@
 #include "common/os/readiness.hpp"
 #include "common/os/signals.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -27,7 +28,7 @@ std::string make_scratch_folder() {
         std::string path = parent + "/dlaunch-XXXXXX";
         if (path.starts_with('/') && ::mkdtemp(path.data()) != nullptr) return path;
     }
-    throw_errno("create a folder in /tmp on ", this_host(), " (set TMPDIR to one that you can write to)");
+    throw_errno("create a folder in /tmp on {} (set TMPDIR to one that you can write to)", this_host());
 }
 
 }  // namespace
@@ -56,7 +57,7 @@ Keeper::Keeper() : inherited_children_{list_children()} {
         const int cause = errno;
         remove_tree(scratch_folder_);
         errno = cause;
-        throw_errno("start a process on ", this_host(), " (see `ulimit -u`)");
+        throw_errno("start a process on {} (see `ulimit -u`)", this_host());
     }
     commands_ = std::move(commands);
     reports_ = std::move(reports);
@@ -91,9 +92,9 @@ bool Keeper::belongs_to_job(pid_t child) const {
     // Strangers can be adopted only from inherited children, or by a container's first process.
     if (inherited_children_.empty() && ::getpid() != 1) return true;
     if (std::ranges::count(inherited_children_, child) > 0) return false;
-    const std::string mark = cat("DLAUNCH_HEARTBEAT_FILE=", scratch_folder_, '/');
+    const std::string mark = fmt::format("DLAUNCH_HEARTBEAT_FILE={}/", scratch_folder_);
     return ::getsid(child) == pid_ ||
-           read_file(cat("/proc/", child, "/environ")).value_or("").find(mark) != std::string::npos;
+           read_file(fmt::format("/proc/{}/environ", child)).value_or("").find(mark) != std::string::npos;
 }
 
 }  // namespace dlaunch

@@ -25,8 +25,8 @@ std::string as_frame(const std::vector<std::string>& fields) {
 
 std::string encode_order(const RankPlan& plan, const Environment& of_template) {
     std::string cpus;
-    for (const int cpu : plan.cpus) cpus += cat(cpu, ' ');
-    std::vector<std::string> fields{cat(::getpid()), cpus, cat(std::ssize(plan.words) - interpreter_words)};
+    for (const int cpu : plan.cpus) cpus += fmt::format("{} ", cpu);
+    std::vector<std::string> fields{std::to_string(::getpid()), cpus, std::to_string(std::ssize(plan.words) - interpreter_words)};
     fields.insert(fields.end(), plan.words.begin() + interpreter_words, plan.words.end());
     Environment changed;
     std::ranges::set_difference(plan.environment, of_template, std::inserter(changed, changed.end()));
@@ -44,7 +44,7 @@ Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, co
     : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, deadline_{loop} {
     const std::vector<std::string>& words = survey.command.words;
     if (!survey.command.is_python || (words.size() == interpreter_words + 1 && !is_regular_file(words.back()))) {
-        give_up(cat(quote(spec.program.name), " is not a Python file or module"));
+        give_up(fmt::format("{} is not a Python file or module", quote(spec.program.name)));
         return;
     }
     try {
@@ -57,7 +57,7 @@ Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, co
 void Preloader::start_template(const Survey& survey, SpawnRank order) {
     const std::string script = keeper_.scratch_folder() + "/preload.py";
     const UniqueFd file{::open(script.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
-    if (!file || write_all(file.get(), preload_script()) != 0) throw_errno("write ", quote(script));
+    if (!file || write_all(file.get(), preload_script()) != 0) throw_errno("write {}", quote(script));
 
     RankPlan plan = plan_template(spec_, survey, keeper_.scratch_folder());
     words_ = plan.words;
@@ -75,7 +75,7 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
                 .closed =
                     [this](const Transfer&) {
                         give_up(
-                            cat("the process that imports them died", last_line_.empty() ? "" : ": ", last_line_));
+                            fmt::format("the process that imports them died{}{}", last_line_.empty() ? "" : ": ", last_line_));
                     }});
 }
 
@@ -122,7 +122,7 @@ void Preloader::proceed() {
             spec_.stall_warning > 0ms ? std::min(spec_.stall_warning, spec_.join_timeout) : spec_.join_timeout;
         deadline_.after(notice, [this, notice] {
             if (spec_.verbosity >= 0)
-                sink_.say(cat("--preload is still importing on ", this_host(), " after ", describe(notice)));
+                sink_.say(fmt::format("--preload is still importing on {} after {}", this_host(), describe(notice)));
             deadline_.after(spec_.join_timeout - notice,
                             [this] { give_up("the imports took longer than --join-timeout"); });
         });
@@ -141,8 +141,7 @@ std::string Preloader::find_misreading() const {
         for (const PreparedRank& rank : waiting_) {
             if (name == "sys.argv" ? rank.plan.words != words_
                                    : value(rank.plan.environment, name) != value(environment_, name))
-                return cat("the imports read ", printable(name), ", which differs between ranks or attempts (in ",
-                           printable(reader), ')');
+                return fmt::format("the imports read {}, which differs between ranks or attempts (in {})", printable(name), printable(reader));
         }
     }
     return {};
@@ -192,7 +191,7 @@ bool Preloader::cancel() {
 
 void Preloader::give_up(const std::string& why) {
     if (std::exchange(state_, State::given_up) == State::given_up) return;
-    sink_.say(cat("--preload is off on ", this_host(), ": ", why, "; ranks start in the ordinary way"));
+    sink_.say(fmt::format("--preload is off on {}: {}; ranks start in the ordinary way", this_host(), why));
     keeper_.send(KillTemplate{});
     if (link_) link_->pause();
     gates_.clear();

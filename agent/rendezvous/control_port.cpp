@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::size_t most_clients = 16;
 
-std::string name_prefix() { return cat("dlaunch-job-", ::geteuid(), '-'); }
+std::string name_prefix() { return fmt::format("dlaunch-job-{}-", ::geteuid()); }
 
 /// `call` is bind or connect.
 UniqueFd open_abstract(std::string_view name, int (*call)(int, const sockaddr*, socklen_t)) {
@@ -46,7 +46,7 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
                          Handlers handlers)
     : loop_{loop},
       summary_{spec.job_id, std::move(identity), std::move(role),
-            cat(spec.program.name, ' ', join(spec.program.arguments, " ")).substr(0, 1000)},
+            fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")).substr(0, 1000)},
       handlers_{std::move(handlers)},
       socket_{open_abstract(name_prefix() + random_hex(8), ::bind)},
       pause_{loop} {

@@ -55,7 +55,7 @@ void DaemonFinder::begin_round() {
 }
 
 void DaemonFinder::resolved(const std::string& host, const Resolution& resolution) {
-    if (resolution.addresses.empty()) lookup_error_ = cat("cannot resolve ", quote(host), ": ", resolution.error);
+    if (resolution.addresses.empty()) lookup_error_ = fmt::format("cannot resolve {}: {}", quote(host), resolution.error);
     for (const Address& address : resolution.addresses) {
         if (std::ranges::count(addresses_, address) == 0) addresses_.push_back(address);
     }
@@ -102,7 +102,7 @@ void DaemonFinder::dial() {
         const DialFailure otherwise = std::ranges::all_of(dialed.errors, &DialError::nobody_listens)
                                           ? DialFailure::nobody_listens
                                           : DialFailure::passing;
-        retry(refused || bind_error_.empty() ? why : cat(bind_error_, "; ", why),
+        retry(refused || bind_error_.empty() ? why : fmt::format("{}; {}", bind_error_, why),
               refused ? DialFailure::refused : otherwise);
     });
 }
@@ -123,7 +123,7 @@ bool DaemonFinder::try_to_embed() {
         socket = listen_on({Address{}, port});
         if (socket) break;
         const int cause = errno;
-        bind_error_ = cat("cannot listen on port ", port, " of ", this_host(), ": ", error_text(cause));
+        bind_error_ = fmt::format("cannot listen on port {} of {}: {}", port, this_host(), error_text(cause));
     }
     if (!socket && rendezvous.hosting != alone) return false;
 
@@ -158,8 +158,7 @@ void DaemonFinder::use_embedded() {
 std::string describe_daemon(const Rendezvous& rendezvous) {
     if (rendezvous.hosting == alone || rendezvous.hosts.empty()) return "the job's daemon";
     const std::string& host = rendezvous.hosts.front();
-    return cat(rendezvous.at_first_node ? "node rank 0" : "the job's daemon", " at ",
-               printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));
+    return fmt::format("{} at {}", rendezvous.at_first_node ? "node rank 0" : "the job's daemon", printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));
 }
 
 }  // namespace dlaunch

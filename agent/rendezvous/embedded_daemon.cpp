@@ -23,7 +23,7 @@ EmbeddedDaemon::EmbeddedDaemon(EventLoop& loop, UniqueFd listening, const std::o
 
 void EmbeddedDaemon::screen(Client client) {
     if (has_key_ && !client.has_key) {
-        client.refuse(cat("the job on ", this_host(), " requires its key; give every node the same --secret-file"));
+        client.refuse(fmt::format("the job on {} requires its key; give every node the same --secret-file", this_host()));
     } else if (!admitted_ || client.route.within_host() || admitted_->contains(client.route.peer.address)) {
         daemon_.serve(std::move(client));
     } else if (lookups_pending_ > 0) {
@@ -31,8 +31,7 @@ void EmbeddedDaemon::screen(Client client) {
         client.link->stream().pause();
         waiting_.push_back(std::move(client));
     } else {
-        client.refuse(cat(client.route.peer.address.text(), " is not the address of a host of the allocation, as ",
-                          this_host(), " resolves them; to join from there, give every node a --secret-file"));
+        client.refuse(fmt::format("{} is not the address of a host of the allocation, as {} resolves them; to join from there, give every node a --secret-file", client.route.peer.address.text(), this_host()));
     }
 }
 
@@ -53,7 +52,7 @@ void EmbeddedDaemon::resolve_next() {
     const auto slot = lookups_.emplace(lookups_.end());
     slot->emplace(loop_, host, [this, slot, host](const Resolution& found) {
         if (found.addresses.empty()) {
-            admit_everybody(cat(host, " does not resolve"));
+            admit_everybody(fmt::format("{} does not resolve", host));
             return;
         }
         if (admitted_) admitted_->insert(found.addresses.begin(), found.addresses.end());
@@ -66,8 +65,7 @@ void EmbeddedDaemon::resolve_next() {
 
 /// A cluster without a name service must still run its jobs.
 void EmbeddedDaemon::admit_everybody(const std::string& why) {
-    warn_(cat(this_host(), " cannot tell the allocation's hosts from others, because ", why,
-              "; any host that knows the job's id may join, unless you give --secret-file"));
+    warn_(fmt::format("{} cannot tell the allocation's hosts from others, because {}; any host that knows the job's id may join, unless you give --secret-file", this_host(), why));
     admitted_.reset();
     lookups_.clear();
     lookup_deadline_.cancel();

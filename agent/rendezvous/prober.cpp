@@ -30,7 +30,7 @@ Prober::Prober(EventLoop& loop, const Probe& order, const Address& daemon_addres
                 try_address(index, found.addresses);
                 return;
             }
-            result_.errors[index] = cat(quote(host), ", which does not resolve: ", found.error);
+            result_.errors[index] = fmt::format("{}, which does not resolve: {}", quote(host), found.error);
             finish_one();
         });
     }

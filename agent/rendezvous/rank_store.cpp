@@ -20,7 +20,7 @@ constexpr std::uint32_t quiet_ports = 5000;
 UniqueFd claim_port(std::uint16_t port) {
     UniqueFd claim{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
     sockaddr_un name{.sun_family = AF_UNIX};
-    std::ranges::copy(cat("dlaunch-port-", port), &name.sun_path[1]);
+    std::ranges::copy(fmt::format("dlaunch-port-{}", port), &name.sun_path[1]);
     if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) claim.reset();
     return claim;
 }
@@ -71,9 +71,8 @@ UniqueFd RankStore::listen_where_needed(const AgentSpec& spec, bool loopback_onl
         socket = listen(spec, Address::parse(opened_.loopback).value_or(loopback));
     }
     if (socket) return socket;
-    if (!spec.master_port) throw_errno("open a port for the store on ", this_host());
-    throw_errno("use port ", *spec.master_port, " on ", this_host(),
-                " (choose another --master-port, or leave it out)");
+    if (!spec.master_port) throw_errno("open a port for the store on {}", this_host());
+    throw_errno("use port {} on {} (choose another --master-port, or leave it out)", *spec.master_port, this_host());
 }
 
 UniqueFd RankStore::listen(const AgentSpec& spec, const Address& address) {
@@ -103,8 +102,7 @@ void RankStore::answer_probe(Client client) {
 bool RankStore::admits(const Route& route) {
     const std::string objection = gate_ ? gate_->objection_to(route) : "the store is not open";
     if (objection.empty()) return true;
-    warn_(cat("the store on ", this_host(), " refused the client at ", route.peer.text(), ": ", objection,
-              "; if it is yours, add --store-allow ", route.peer.address.text()));
+    warn_(fmt::format("the store on {} refused the client at {}: {}; if it is yours, add --store-allow {}", this_host(), route.peer.text(), objection, route.peer.address.text()));
     return false;
 }
 

@@ -36,7 +36,7 @@ std::string StoreGate::objection_to(const Route& route) {
     if (!owners_->available()) return {};
     const auto owner = owners_->owner_of_peer(route);
     if (!owner) return "it had closed its connection before its user could be told";
-    return *owner == ::geteuid() ? "" : cat("it belongs to another user (uid ", *owner, ')');
+    return *owner == ::geteuid() ? "" : fmt::format("it belongs to another user (uid {})", *owner);
 }
 
 }  // namespace dlaunch

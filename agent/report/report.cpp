@@ -31,25 +31,23 @@ void add_others(const FailureEvidence& details, std::vector<std::string>& lines)
         if (index >= most_groups) {
             left_out += std::clamp(group.count, 0, 1 << 24);
         } else {
-            lines.push_back(cat(group.count == 1 ? "rank " : "ranks ", printable(group.ranks),
-                                group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
+            lines.push_back(fmt::format("{}{}{}", group.count == 1 ? "rank " : "ranks ", printable(group.ranks), group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
         }
     }
     if (details.left_early)
         lines.push_back(
-            cat("rank ", *details.left_early,
-                " had exited 0, and may be the peer that is gone; all ranks must run the same collectives"));
+            fmt::format("rank {} had exited 0, and may be the peer that is gone; all ranks must run the same collectives", *details.left_early));
     std::vector<std::string> counts;
-    if (left_out > 0) counts.push_back(cat(left_out, " more failed in other ways"));
+    if (left_out > 0) counts.push_back(fmt::format("{} more failed in other ways", left_out));
     if (details.lost_peer > 0) counts.push_back(count_of(details.lost_peer, "rank") + " only lost a peer");
     if (details.stopped > 0)
         counts.push_back(
-            cat(count_of(details.stopped, "other rank"), details.stopped == 1 ? " was" : " were", " stopped"));
+            fmt::format("{}{} stopped", count_of(details.stopped, "other rank"), details.stopped == 1 ? " was" : " were"));
     if (!counts.empty() && (details.culprit || left_out > 0 || details.lost_peer > 0))
         lines.push_back(join(counts, "; "));
 }
 
-std::string milliseconds(std::int64_t microseconds) { return cat(microseconds / 1000, '.', microseconds / 100 % 10); }
+std::string milliseconds(std::int64_t microseconds) { return fmt::format("{}.{}", microseconds / 1000, microseconds / 100 % 10); }
 
 }  // namespace
 
@@ -62,8 +60,8 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
         if (!evidence.memory.empty()) lines.push_back(printable(evidence.memory, 300));
         add_excerpt(evidence, lines);
         if (const std::string_view hint = hint_for(evidence.excerpt); !hint.empty())
-            lines.push_back(cat("hint: ", hint));
-        if (!evidence.logs.empty()) logs = cat(culprit->host, ':', evidence.logs);
+            lines.push_back(fmt::format("hint: {}", hint));
+        if (!evidence.logs.empty()) logs = fmt::format("{}:{}", culprit->host, evidence.logs);
     }
     if (!details.stacks.empty()) {
         for (const std::string& line : split(details.stacks, '\n')) lines.push_back(printable(line, 400));
@@ -79,9 +77,9 @@ std::string describe(const std::vector<Phase>& phases) {
     std::vector<std::string> parts;
     for (const Phase& phase : phases) {
         total += phase.microseconds;
-        parts.push_back(cat(phase.name, ' ', milliseconds(phase.microseconds)));
+        parts.push_back(fmt::format("{} {}", phase.name, milliseconds(phase.microseconds)));
     }
-    return cat(milliseconds(total), " ms: ", join(parts, ", "));
+    return fmt::format("{} ms: {}", milliseconds(total), join(parts, ", "));
 }
 
 }  // namespace dlaunch

@@ -24,7 +24,7 @@ bool is_replaceable(const std::string& path) {
 /// Peers may all write one file on a shared disk, and its reader should see the whole of one. Returns 0 or an errno.
 int write_whole(const std::string& path, std::string_view text) {
     const bool replace = is_replaceable(path);
-    const std::string target = replace ? cat(path, '.', random_hex(4)) : path;
+    const std::string target = replace ? fmt::format("{}.{}", path, random_hex(4)) : path;
     const bool is_stream = path.starts_with("/dev/") || path.starts_with("/proc/");
     UniqueFd file{
         ::open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | (is_stream ? O_APPEND : O_TRUNC), 0666)};
@@ -44,8 +44,7 @@ void ReportFiles::check() const {
     const std::string place = is_replaceable(report) ? report.substr(0, report.rfind('/') + 1) + '.' : report;
     if (!is_folder && ::access(place.c_str(), W_OK) == 0) return;
     const int cause = is_folder ? EISDIR : errno;
-    reject_input("cannot write --report ", quote(report), " on ", this_host(), ": ", error_text(cause),
-                 "; name another file");
+    reject_input("cannot write --report {} on {}: {}; name another file", quote(report), this_host(), error_text(cause));
 }
 
 std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,
@@ -53,7 +52,7 @@ std::vector<std::string> ReportFiles::write(const std::string& job_id, const Ver
     std::vector<std::string> complaints;
     const auto write_one = [&](const std::string& path, const std::string& text) {
         if (const int error = write_whole(path, text); error != 0)
-            complaints.push_back(cat("cannot write ", quote(path), " on ", this_host(), ": ", error_text(error)));
+            complaints.push_back(fmt::format("cannot write {} on {}: {}", quote(path), this_host(), error_text(error)));
     };
     if (!report.empty())
         write_one(report, report_as_json(job_id, verdict, progress, time_until(Clock::now(), started)));

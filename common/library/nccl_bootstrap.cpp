@@ -15,29 +15,28 @@ std::vector<int> ranks_without_mark(StoreClient& store, const std::string& prefi
     const std::set<std::string> marks{keys.begin(), keys.end()};
     std::vector<int> ranks;
     for (int rank = 0; rank < world_size; ++rank) {
-        if (!marks.contains(cat(prefix, rank))) ranks.push_back(rank);
+        if (!marks.contains(fmt::format("{}{}", prefix, rank))) ranks.push_back(rank);
     }
     return ranks;
 }
 
 std::string explain_timeout(StoreClient& store, const std::string& space, int world_size) {
     const std::vector<int> absent = ranks_without_mark(store, space + "began/", world_size);
-    if (!absent.empty()) return cat(name_ranks(absent), " never came; see what they are doing");
-    return cat("every rank came, but ", name_ranks(ranks_without_mark(store, space + "ready/", world_size)),
-               " did not finish; try NCCL_DEBUG=INFO, and `dlaunchctl doctor`");
+    if (!absent.empty()) return fmt::format("{} never came; see what they are doing", name_ranks(absent));
+    return fmt::format("every rank came, but {} did not finish; try NCCL_DEBUG=INFO, and `dlaunchctl doctor`", name_ranks(ranks_without_mark(store, space + "ready/", world_size)));
 }
 
 /// Returns false at the deadline.
 bool initialise(NcclCalls& nccl, StoreClient& store, const Rank& self, const std::string& space,
                 const std::vector<std::string>& ids, TimePoint deadline) {
     nccl.begin_init(self.world_size, self.rank, ids);
-    store.set(cat(space, "began/", self.rank), "");
+    store.set(fmt::format("{}began/{}", space, self.rank), "");
     // NCCL offers nothing to wait on.
     while (!nccl.is_ready()) {
         if (Clock::now() >= deadline) return false;
         std::this_thread::sleep_for(1ms);
     }
-    store.set(cat(space, "ready/", self.rank), "");
+    store.set(fmt::format("{}ready/{}", space, self.rank), "");
     return true;
 }
 
@@ -60,10 +59,10 @@ void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Durat
         nccl.select_device(*self.device);
 
         // An id serves one communicator only, so each call has keys of its own.
-        const std::string space = cat("dlaunch/nccl/", store.add(cat("dlaunch/nccl/calls/", self.rank), 1), '/');
+        const std::string space = fmt::format("dlaunch/nccl/{}/", store.add(fmt::format("dlaunch/nccl/calls/{}", self.rank), 1));
         std::vector<std::string> id_keys;
         for (const int root : root_ranks(self.world_size, ranks_per_root)) {
-            id_keys.push_back(cat(space, "id/", root));
+            id_keys.push_back(fmt::format("{}id/{}", space, root));
             if (root == self.rank) store.set(id_keys.back(), nccl.make_id());
         }
         // NCCL's root would wait for ever, and could not say for whom.
@@ -73,11 +72,11 @@ void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Durat
 
         if (!initialise(nccl, store, self, space, *ids, deadline)) {
             throw Error{
-                cat("timed out after ", describe(timeout), ": ", explain_timeout(store, space, self.world_size))};
+                fmt::format("timed out after {}: {}", describe(timeout), explain_timeout(store, space, self.world_size))};
         }
     } catch (const Error& error) {
         nccl.abort();
-        throw Error{cat("rank ", self.rank, " on ", this_host(), " cannot start NCCL: ", error.what())};
+        throw Error{fmt::format("rank {} on {} cannot start NCCL: {}", self.rank, this_host(), error.what())};
     }
 }
 

@@ -10,7 +10,7 @@ Rank this_rank() {
     try {
         const auto required = [&](const char* name) {
             const auto number = lookup_number(environment, name);
-            if (!number) throw Error{cat(name, " is not set; start this program with dlaunch")};
+            if (!number) throw Error{fmt::format("{} is not set; start this program with dlaunch", name)};
             return *number;
         };
         return {.rank = required("RANK"),

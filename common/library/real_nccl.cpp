@@ -8,16 +8,16 @@
 namespace dlaunch {
 
 void require_cuda(cudaError_t result, std::string_view call) {
-    if (result != cudaSuccess) throw Error{cat(call, " failed: ", cudaGetErrorString(result))};
+    if (result != cudaSuccess) throw Error{fmt::format("{} failed: {}", call, cudaGetErrorString(result))};
 }
 
 void RealNccl::require(ncclResult_t result, std::string_view call) const {
     if (result == ncclSuccess || result == ncclInProgress) return;
     const std::string_view detail = trim(ncclGetLastError(communicator_));
-    throw Error{cat(call, " failed: ", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail)};
+    throw Error{fmt::format("{} failed: {}{}{}", call, ncclGetErrorString(result), detail.empty() ? "" : ": ", detail)};
 }
 
-void RealNccl::select_device(int device) { require_cuda(cudaSetDevice(device), cat("cudaSetDevice(", device, ')')); }
+void RealNccl::select_device(int device) { require_cuda(cudaSetDevice(device), fmt::format("cudaSetDevice({})", device)); }
 
 std::string RealNccl::make_id() {
     ncclUniqueId id{};
@@ -59,7 +59,7 @@ void RealNccl::complete(ncclResult_t result, Duration timeout) {
     while (result == ncclInProgress && !is_ready()) {
         if (Clock::now() >= deadline)
             throw Error{
-                cat("an NCCL call was still in progress after ", describe(timeout), "; has another rank stopped?")};
+                fmt::format("an NCCL call was still in progress after {}; has another rank stopped?", describe(timeout))};
         std::this_thread::yield();
     }
 }

@@ -133,7 +133,7 @@ StoreReply StoreClient::Connection::ask(StoreRequest request) {
 
 void StoreClient::Connection::give_up(const std::string& why) {
     link_.reset();
-    throw Error{cat(this_host(), " cannot use the store at ", name_, ": ", why)};
+    throw Error{fmt::format("{} cannot use the store at {}: {}", this_host(), name_, why)};
 }
 
 }  // namespace dlaunch

@@ -34,7 +34,7 @@ BlockingLink::BlockingLink(const std::string& host, std::uint16_t port, const He
                            TimePoint deadline)
     : BlockingLink{connect_to(host, port, deadline)} {
     if (secure) transport_ = secure(socket_.get());
-    send(cat(secure ? "" : plain_preamble, encode_greeting(hello)), deadline);
+    send(fmt::format("{}{}", secure ? "" : plain_preamble, encode_greeting(hello)), deadline);
     const auto answer = decode_greeting(receive(deadline));
     if (answer && std::holds_alternative<Refusal>(*answer))
         throw LinkError{refused, printable(std::get<Refusal>(*answer).reason, 1000)};

@@ -13,7 +13,7 @@ constexpr Duration head_start = 50ms;
 
 std::string explain_connect_error(int error) {
     if (error == EHOSTUNREACH || error == EACCES || error == EPERM) {
-        return cat(error_text(error), ", as when a firewall rejects the port or the host is down");
+        return fmt::format("{}, as when a firewall rejects the port or the host is down", error_text(error));
     }
     return error_text(error);
 }
@@ -58,10 +58,10 @@ void Dialer::greet(CallRef call) {
                                                          fail(call, std::string{key_refused_advice}, true);
                                                      } else {
                                                          fail(call,
-                                                              cat("no greeting from dlaunch there (", why.error, ')'));
+                                                              fmt::format("no greeting from dlaunch there ({})", why.error));
                                                      }
                                                  }});
-    call->link->send(cat(plan_.key ? "" : plain_preamble, encode_greeting(plan_.hello)));
+    call->link->send(fmt::format("{}{}", plan_.key ? "" : plain_preamble, encode_greeting(plan_.hello)));
 }
 
 void Dialer::hear(CallRef call, std::string_view body) {
@@ -88,8 +88,8 @@ void Dialer::time_out() {
     const std::string waited = describe(plan_.timeout);
     while (!calls_.empty()) {
         fail(calls_.begin(), calls_.front().link
-                                 ? cat("connected, but no greeting came in ", waited)
-                                 : cat("no answer in ", waited, ", as when a firewall drops packets to that port"));
+                                 ? fmt::format("connected, but no greeting came in {}", waited)
+                                 : fmt::format("no answer in {}, as when a firewall drops packets to that port", waited));
     }
 }
 
@@ -107,7 +107,7 @@ std::string describe(const std::vector<DialError>& errors) {
     std::vector<std::string> lines;
     for (const bool refused : {true, false}) {
         for (const DialError& error : errors) {
-            if (error.refused == refused) lines.push_back(cat(error.target.text(), ": ", error.text));
+            if (error.refused == refused) lines.push_back(fmt::format("{}: {}", error.target.text(), error.text));
         }
     }
     lines.resize(std::min<std::size_t>(lines.size(), 3));

@@ -30,7 +30,7 @@ std::string openssl_error() {
 }
 
 [[noreturn]] void throw_tls_error() {
-    throw Failure{exit_code::cannot_run, cat("cannot set up TLS on ", this_host(), ": ", openssl_error())};
+    throw Failure{exit_code::cannot_run, fmt::format("cannot set up TLS on {}: {}", this_host(), openssl_error())};
 }
 
 Digest digest_of(const std::string& secret) {

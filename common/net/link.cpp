@@ -23,7 +23,7 @@ std::size_t Link::split_frames(std::string_view bytes) {
         if (frame_length(rest).value_or(0) > frame_limit_) {
             stream_.pause();
             handlers->closed({Transfer::Status::broken, 0,
-                              cat("not dlaunch's protocol, or a message of over ", frame_limit_, " bytes")});
+                              fmt::format("not dlaunch's protocol, or a message of over {} bytes", frame_limit_)});
             break;
         }
         if (!rest.empty() && rest.size() < bytes.size() && Clock::now() > turn_ends) {

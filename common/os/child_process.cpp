@@ -26,7 +26,7 @@ ChildProcess::ChildProcess(Options options) {
                   .descriptor_limit = options.descriptor_limit,
                   .own_session = true,
                   .orphan_signal = options.tied ? SIGTERM : 0});
-    if (pid_ < 0) throw_errno("start ", options.words.front(), " on ", this_host());
+    if (pid_ < 0) throw_errno("start {} on {}", options.words.front(), this_host());
     output_ = std::move(output.read);
 }
 

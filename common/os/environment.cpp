@@ -25,7 +25,7 @@ Environment from_assignments(const std::vector<std::string>& assignments) {
 std::vector<std::string> to_assignments(const Environment& environment) {
     std::vector<std::string> assignments;
     assignments.reserve(environment.size());
-    for (const auto& [name, value] : environment) assignments.push_back(cat(name, '=', value));
+    for (const auto& [name, value] : environment) assignments.push_back(fmt::format("{}={}", name, value));
     return assignments;
 }
 
@@ -40,8 +40,7 @@ std::optional<int> lookup_number(const Environment& environment, std::string_vie
     if (!text) return std::nullopt;
     const auto number = parse_integer(*text);
     if (!number || *number < 0 || *number > most) {
-        reject_input("the variable ", name, " should be a number", most < INT_MAX ? cat(" from 0 to ", most) : "",
-                     " but is ", quote(*text), "; correct or unset it");
+        reject_input("the variable {} should be a number{} but is {}; correct or unset it", name, most < INT_MAX ? fmt::format(" from 0 to {}", most) : "", quote(*text));
     }
     return static_cast<int>(*number);
 }

@@ -72,7 +72,7 @@ struct Watch::State {
 };
 
 EventLoop::EventLoop() : state_{std::make_unique<State>()} {
-    if (!state_->epoll) throw_errno("make an event loop on ", this_host());
+    if (!state_->epoll) throw_errno("make an event loop on {}", this_host());
 }
 
 EventLoop::~EventLoop() = default;

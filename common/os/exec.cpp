@@ -52,8 +52,7 @@ std::string_view exec_advice(int error) {
         ::execve(order.path.c_str(), words, environment);
 
     const int error = errno;
-    write_all(STDERR_FILENO, cat("dlaunch: cannot run ", quote(order.path), " on ", this_host(), ": ",
-                                 error_text(error), exec_advice(error), '\n'));
+    write_all(STDERR_FILENO, fmt::format("dlaunch: cannot run {} on {}: {}{}\n", quote(order.path), this_host(), error_text(error), exec_advice(error)));
     ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
 }
 
@@ -73,7 +72,7 @@ pid_t spawn(Spawn order) {
 
 std::string own_executable() {
     std::string path = read_link("/proc/self/exe");
-    if (path.empty()) throw_errno("read /proc/self/exe on ", this_host());
+    if (path.empty()) throw_errno("read /proc/self/exe on {}", this_host());
     return path;
 }
 
@@ -87,7 +86,7 @@ bool is_executable_file(const std::string& path) { return is_regular_file(path) 
 std::optional<std::string> find_in_path(const std::string& name, const Environment& environment,
                                         bool (*test)(const std::string&)) {
     for (const std::string& folder : split(lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"), ':')) {
-        std::string path = cat(folder.empty() ? "." : folder, '/', name);
+        std::string path = fmt::format("{}/{}", folder.empty() ? "." : folder, name);
         if (test(path)) return path;
     }
     return std::nullopt;

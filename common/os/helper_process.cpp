@@ -11,6 +11,7 @@
 #include "common/os/folder.hpp"
 #include "common/os/readiness.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 
@@ -19,7 +20,7 @@ HelperProcess::HelperProcess(const std::function<std::string()>& work, int kept,
     Pipe answer = make_pipe();
     auto control = make_socket_pair();
     pid_ = ::fork();
-    if (pid_ < 0) throw_errno("start a process on ", this_host());
+    if (pid_ < 0) throw_errno("start a process on {}", this_host());
     if (pid_ > 0) {
         answer_ = std::move(answer.read);
         control_ = std::move(control.first);

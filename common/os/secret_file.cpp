@@ -16,7 +16,7 @@ constexpr std::string_view named_key_mark = "dlaunch-key";
 }  // namespace
 
 std::string make_named_secret(const std::string& name) {
-    return cat(named_key_mark, ' ', name, ' ', random_hex(4), ' ', random_hex(32));
+    return fmt::format("{} {} {} {}", named_key_mark, name, random_hex(4), random_hex(32));
 }
 
 bool is_valid_key_name(std::string_view name) {
@@ -34,7 +34,7 @@ std::string name_in_secret(std::string_view secret) {
 
 std::string identity_of_secret(std::string_view secret) {
     const std::string name = name_in_secret(secret);
-    return name.empty() ? "dlaunch" : cat(name, '/', words(secret)[2]);
+    return name.empty() ? "dlaunch" : fmt::format("{}/{}", name, words(secret)[2]);
 }
 
 std::string default_secret_file(const Environment& environment) {
@@ -51,19 +51,19 @@ std::string find_daemon_secret(const std::string& chosen, const Environment& env
 std::string read_secret_file(const std::string& path) {
     constexpr std::size_t shortest = 16;
     constexpr std::size_t longest = 4096;
-    const std::string name = cat("the secret file ", quote(path), " on ", this_host());
+    const std::string name = fmt::format("the secret file {} on {}", quote(path), this_host());
     const std::string recipe = "make one with `dlaunchctl keygen NAME --output FILE`";
 
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     struct stat status{};
     const auto content = file && ::fstat(file.get(), &status) == 0 ? read_all(file.get(), longest + 1) : std::nullopt;
-    if (!content) reject_input("cannot read ", name, ": ", error_text(errno), "; ", recipe);
-    if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input(name, " is open to other users; chmod 600 it");
+    if (!content) reject_input("cannot read {}: {}; {}", name, error_text(errno), recipe);
+    if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input("{} is open to other users; chmod 600 it", name);
 
     // Editors add and drop final newlines.
     const std::string_view secret = trim(*content);
     if (secret.size() < shortest || content->size() > longest) {
-        reject_input(name, " must hold ", shortest, " to ", longest, " bytes; ", recipe);
+        reject_input("{} must hold {} to {} bytes; {}", name, shortest, longest, recipe);
     }
     return std::string{secret};
 }

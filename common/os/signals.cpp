@@ -101,9 +101,9 @@ std::string signal_name(int signal) {
         {SIGSYS, "SYS"},
     }};
     for (const auto& [number, name] : names) {
-        if (number == signal) return cat("SIG", name);
+        if (number == signal) return fmt::format("SIG{}", name);
     }
-    return cat("signal ", signal);
+    return fmt::format("signal {}", signal);
 }
 
 std::optional<int> signal_number(std::string_view name) {

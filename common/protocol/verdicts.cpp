@@ -6,7 +6,7 @@
 namespace dlaunch {
 
 std::string describe_end(int exit_code, int signal) {
-    return signal > 0 ? cat("was killed by ", signal_name(signal)) : cat("failed with exit code ", exit_code);
+    return signal > 0 ? fmt::format("was killed by {}", signal_name(signal)) : fmt::format("failed with exit code {}", exit_code);
 }
 
 Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank) {
@@ -14,24 +14,22 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
     const std::string& gpus = failure.evidence.gpus;
     return sanitized_failure(
         {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
-         cat("rank ", failure.rank, " on ", host, " (node ", node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus),
-             ", pid ", failure.pid, ") ",
-             failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure.exit_code, signal)),
+         fmt::format("rank {} on {} (node {}{}{}, pid {}) {}", failure.rank, host, node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus), failure.pid, failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure.exit_code, signal)),
          {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
                   failure.evidence}}});
 }
 
 Verdict loss_verdict(std::string_view node, std::string_view how) {
     return {exit_code::cannot_run,
-            cat("lost ", node, ": ", how, "; check that host and its network, or whether the job was suspended")};
+            fmt::format("lost {}: {}; check that host and its network, or whether the job was suspended", node, how)};
 }
 
 Verdict stop_verdict(const StopRequest& request) {
     const int signal = request.signal;
     const std::string host = printable(request.host);
-    if (request.by_command) return {exit_code::of_signal(signal), cat("stopped by `dlaunchctl stop` on ", host)};
-    if (signal == SIGPIPE) return {exit_code::of_signal(signal), cat("stopped: the output on ", host, " was closed")};
-    return {exit_code::of_signal(signal), cat("stopped by ", signal_name(signal), " to dlaunch on ", host)};
+    if (request.by_command) return {exit_code::of_signal(signal), fmt::format("stopped by `dlaunchctl stop` on {}", host)};
+    if (signal == SIGPIPE) return {exit_code::of_signal(signal), fmt::format("stopped: the output on {} was closed", host)};
+    return {exit_code::of_signal(signal), fmt::format("stopped by {} to dlaunch on {}", signal_name(signal), host)};
 }
 
 int signal_for_ranks(const StopRequest& request) {

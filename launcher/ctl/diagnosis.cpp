@@ -32,15 +32,15 @@ std::string diagnosis_as_text(const Diagnosis& diagnosis) {
     std::vector<Row> rows{{"NODE", "GPUS", "MODEL", "DRIVER", "ADDRESS", "MTU", "STATUS"}};
     for (const Member& member : diagnosis.nodes) {
         const Join& node = member.join;
-        rows.push_back({node.host, cat(node.report.gpus.value_or(0)), fact_of(node, "GPU model"),
+        rows.push_back({node.host, std::to_string(node.report.gpus.value_or(0)), fact_of(node, "GPU model"),
                         fact_of(node, "GPU driver"), address_of(node), fact_of(node, "MTU"),
                         status_of(node, diagnosis.findings)});
     }
     std::string text = diagnosis.nodes.empty() ? "" : align(rows) + '\n';
     for (const JobFinding& finding : diagnosis.findings)
-        text += cat(severity_of(finding), ": ", finding.text, "\n  fix: ", finding.fix, '\n');
+        text += fmt::format("{}: {}\n  fix: {}\n", severity_of(finding), finding.text, finding.fix);
     if (diagnosis.findings.empty()) text += "No problem found.\n";
-    return cat(text, "NCCL check ", diagnosis.nccl_status, ": ", diagnosis.nccl_detail, '\n');
+    return fmt::format("{}NCCL check {}: {}\n", text, diagnosis.nccl_status, diagnosis.nccl_detail);
 }
 
 std::string diagnosis_as_json(const Diagnosis& diagnosis) {

@@ -18,7 +18,7 @@ namespace {
 
 std::string program_beside_this(std::string_view name) {
     const std::string own = own_executable();
-    return cat(own.substr(0, own.rfind('/') + 1), name);
+    return fmt::format("{}{}", own.substr(0, own.rfind('/') + 1), name);
 }
 
 struct Run {
@@ -110,7 +110,7 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
     } else if (!uses_gpus) {
         diagnosis.nccl_detail = "--gpu-bind none was given";
     } else if (!unfit.empty()) {
-        diagnosis.nccl_detail = cat("NCCL does not run on ", printable(unfit));
+        diagnosis.nccl_detail = fmt::format("NCCL does not run on {}", printable(unfit));
     } else if (!is_executable_file(program)) {
         diagnosis.nccl_detail = "dlaunch was built without NCCL";
     } else {
@@ -118,7 +118,7 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
             options, {"--quiet", "--store=hosted", "--per-node=0", "--max-restarts=0", "--no-python", program},
             environment);
         diagnosis.nccl_status = run.exit_code == 0 ? "passed" : "failed";
-        diagnosis.nccl_detail = run.exit_code == 0 ? run.excerpt() : cat("exit code ", run.exit_code);
+        diagnosis.nccl_detail = run.exit_code == 0 ? run.excerpt() : fmt::format("exit code {}", run.exit_code);
         if (run.exit_code == 0) return;
         diagnosis.findings.insert(diagnosis.findings.begin(),
                                   {true,
@@ -135,7 +135,7 @@ int run_doctor(std::vector<std::string> arguments) {
     const LaunchContext context = read_launch_context();
     CommandLine line = read_command_line(arguments, context.environment);
     if (!line.program.empty())
-        reject_input("doctor takes options and no program, so not ", quote(line.program.front()));
+        reject_input("doctor takes options and no program, so not {}", quote(line.program.front()));
     line.program = {"doctor"};
     const Options options = interpret(line, context.environment);
     if (options.dry_run != Options::DryRun::no) reject_input("doctor has no --dry-run; dlaunch has");

@@ -31,10 +31,10 @@ struct Contact {
 /// Returns each rank's value, once all have given theirs.
 std::vector<std::string> share(StoreClient& store, const Rank& self, const std::string& topic, const std::string& value,
                                bool wanted = true) {
-    store.set(cat("doctor/", topic, '/', self.rank), value);
+    store.set(fmt::format("doctor/{}/{}", topic, self.rank), value);
     store.barrier("doctor", self.world_size, self.rank, step_timeout);
     std::vector<std::string> keys;
-    for (int rank = 0; wanted && rank < self.world_size; ++rank) keys.push_back(cat("doctor/", topic, '/', rank));
+    for (int rank = 0; wanted && rank < self.world_size; ++rank) keys.push_back(fmt::format("doctor/{}/{}", topic, rank));
     return store.multi_get(keys).value_or(std::vector<std::string>{});
 }
 
@@ -60,8 +60,7 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
         if (sockets[index])
             errors[index] = becomes_ready(socket, POLLOUT, deadline) ? connect_error(socket) : ETIMEDOUT;
         if (errors[index] != 0) {
-            unreachable.push_back(cat(contacts[index].host, " (", contacts[index].address.address.text(), ": ",
-                                      error_text(errors[index]), ')'));
+            unreachable.push_back(fmt::format("{} ({}: {})", contacts[index].host, contacts[index].address.address.text(), error_text(errors[index])));
         }
     }
     return unreachable;
@@ -74,11 +73,11 @@ void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
     const std::string own = interface ? interface->address.text() : survey.addresses.front();
     survey.addresses = {own};
     const UniqueFd listener = listen_on({Address{}, 0});
-    if (!listener) throw_errno("open a port on ", this_host());
+    if (!listener) throw_errno("open a port on {}", this_host());
 
     std::vector<Contact> contacts;
     for (const std::string& line :
-         share(store, self, "contact", cat(this_host(), ' ', own, ' ', local_address(listener.get()).port))) {
+         share(store, self, "contact", fmt::format("{} {} {}", this_host(), own, local_address(listener.get()).port))) {
         const std::vector<std::string> fields = words(line);
         contacts.push_back({fields.at(0),
                             {Address::parse(fields.at(1)).value_or(Address{}),
@@ -99,7 +98,7 @@ void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
     }
     if (unreachable.empty()) return;
     survey.report.findings.push_back(
-        {Severity::error, cat("cannot reach ", list_some(unreachable, 4)),
+        {Severity::error, fmt::format("cannot reach {}", list_some(unreachable, 4)),
          "NCCL and Gloo need every port open between all nodes; check the firewall, or use --network"});
 }
 
@@ -128,7 +127,7 @@ void examine_node(bool print_all) {
     std::string lines;
     for (const std::string& frame :
          share(store, self, "report", encode_job(make_join(spec, survey)), print_all || self.rank == 0)) {
-        lines += cat(line_start, to_hex(frame), '\n');
+        lines += fmt::format("{}{}\n", line_start, to_hex(frame));
     }
     write_all(STDOUT_FILENO, lines);
 }

@@ -20,9 +20,8 @@ LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::op
     if (jobs.empty()) {
         throw Failure{
             no_such_job,
-            cat("you have no job", name.empty() ? "" : " " + quote(name),
-                daemon ? cat(" on ", daemon->name(), "; `jobs --all` lists those that have ended")
-                       : cat(" on ", this_host(), "; run this on one of the job's nodes, or where you started it"))};
+            fmt::format("you have no job{}{}", name.empty() ? "" : " " + quote(name), daemon ? fmt::format(" on {}; `jobs --all` lists those that have ended", daemon->name())
+                       : fmt::format(" on {}; run this on one of the job's nodes, or where you started it", this_host()))};
     }
     // Of one user's runs under one id, the latest is meant.
     const auto is_rerun = [&](const LiveJob& job) {
@@ -30,8 +29,7 @@ LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::op
                job.summary().user == jobs.back().summary().user;
     };
     if (jobs.size() > 1 && !std::ranges::all_of(jobs, is_rerun))
-        reject_input("name one of these jobs, by its first or second column:\n",
-                     trim(jobs_as_text(jobs, daemon.has_value())));
+        reject_input("name one of these jobs, by its first or second column:\n{}", trim(jobs_as_text(jobs, daemon.has_value())));
     return std::move(jobs.back());
 }
 
@@ -55,10 +53,9 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     if (command.name == "stop") {
         if (has_ended(job))
             throw Failure{no_such_job,
-                          cat("job ", quote(job.summary().job_id), " has already ", printable(job.summary().state))};
+                          fmt::format("job {} has already {}", quote(job.summary().job_id), printable(job.summary().state))};
         job.stop(command.kill);
-        return cat("stopped job ", printable(job.summary().job_id), job.summary().job_id.empty() ? "" : " ", '(',
-                   job.handle(), ")\n");
+        return fmt::format("stopped job {}{}({})\n", printable(job.summary().job_id), job.summary().job_id.empty() ? "" : " ", job.handle());
     }
     const RankStatus status = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);

@@ -12,25 +12,23 @@ namespace dlaunch {
 
 std::string run_keygen(const std::string& name, std::string output) {
     if (!is_valid_key_name(name))
-        reject_input("a key's name is 1 to 32 letters, digits, '_' and, after the first, '.' or '-'; not ",
-                     quote(name));
+        reject_input("a key's name is 1 to 32 letters, digits, '_' and, after the first, '.' or '-'; not {}", quote(name));
     if (output.empty()) {
         output = default_secret_file(current_environment());
         if (output.empty()) reject_input("HOME is not set; name the file with --output");
         if (!make_folders(output.substr(0, output.rfind('/'))))
-            throw_errno("make the folder of ", quote(output), " on ", this_host());
+            throw_errno("make the folder of {} on {}", quote(output), this_host());
     }
     const UniqueFd file{::open(output.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
     if (!file && errno == EEXIST)
-        reject_input(quote(output), " on ", this_host(), " exists; move it aside, or name another file with --output");
+        reject_input("{} on {} exists; move it aside, or name another file with --output", quote(output), this_host());
     if (!file || write_all(file.get(), make_named_secret(name) + '\n') != 0 || ::fsync(file.get()) != 0) {
         const int cause = errno;
         if (file) ::unlink(output.c_str());
         errno = cause;
-        throw_errno("write ", quote(output), " on ", this_host());
+        throw_errno("write {} on {}", quote(output), this_host());
     }
-    return cat("Wrote ", printable(output, 4096), ". The daemon needs a copy in its key_dir, as ", name,
-               ".key, and a reload.\n");
+    return fmt::format("Wrote {}. The daemon needs a copy in its key_dir, as {}.key, and a reload.\n", printable(output, 4096), name);
 }
 
 }  // namespace dlaunch

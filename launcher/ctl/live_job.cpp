@@ -9,6 +9,7 @@
 #include "agent/diagnosis/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -24,7 +25,7 @@ std::vector<LiveJob> LiveJob::find_here() {
     std::vector<LiveJob> processes;
     for (ControlConnection& connection : connect_to_own_jobs()) {
         LiveJob job{std::make_shared<BlockingLink>(std::move(connection.socket)),
-                    cat("dlaunch (pid ", connection.pid, ") on ", this_host())};
+                    fmt::format("dlaunch (pid {}) on {}", connection.pid, this_host())};
         job.pid_ = connection.pid;
         const bool suspended = state_of(job.pid_) == 'T';
         const auto message = job.receive(suspended ? Clock::now() : deadline);
@@ -32,7 +33,7 @@ std::vector<LiveJob> LiveJob::find_here() {
         const auto* summary = message ? std::get_if<JobSummary>(&*message) : nullptr;
         job.summary_ = summary != nullptr
                         ? *summary
-                        : JobSummary{.identity = cat(job.pid_), .state = suspended ? "suspended" : "not answering"};
+                        : JobSummary{.identity = std::to_string(job.pid_), .state = suspended ? "suspended" : "not answering"};
         processes.push_back(std::move(job));
     }
 
@@ -66,11 +67,11 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
             jobs.back().summary_ = std::get<JobSummary>(*message);
         }
     } catch (const LinkError& error) {
-        throw Failure{exit_code::cannot_run, cat(this_host(), " cannot use ", daemon.name(), ": ", error.what())};
+        throw Failure{exit_code::cannot_run, fmt::format("{} cannot use {}: {}", this_host(), daemon.name(), error.what())};
     }
 }
 
-std::string LiveJob::handle() const { return pid_ != 0 ? cat(pid_) : '#' + summary_.identity; }
+std::string LiveJob::handle() const { return pid_ != 0 ? std::to_string(pid_) : '#' + summary_.identity; }
 
 bool LiveJob::is_named(const std::string& name) const {
     return !name.empty() && (summary_.job_id == name || handle() == name ||
@@ -79,7 +80,7 @@ bool LiveJob::is_named(const std::string& name) const {
 
 void LiveJob::request(const ControlMessage& message) {
     try {
-        link_->send(cat(pid_ == 0 ? encode_control(ChooseJob{summary_.identity}) : "", encode_control(message)),
+        link_->send(fmt::format("{}{}", pid_ == 0 ? encode_control(ChooseJob{summary_.identity}) : "", encode_control(message)),
                     Clock::now() + answer_timeout);
     } catch (const LinkError&) {
         closed_ = true;
@@ -108,9 +109,9 @@ RankStatus LiveJob::ask(Depth depth) {
         merge_status(std::move(*part), whole);
         if (last) return whole;
     }
-    if (closed_) throw Failure{1, cat(holder_, " has just ended, or no longer has the job")};
+    if (closed_) throw Failure{1, fmt::format("{} has just ended, or no longer has the job", holder_)};
     throw Failure{exit_code::deadline,
-                  cat(holder_, " does not answer; is it or its launcher suspended, or is nothing reading its output?")};
+                  fmt::format("{} does not answer; is it or its launcher suspended, or is nothing reading its output?", holder_)};
 }
 
 void LiveJob::stop(bool kill) {
@@ -123,14 +124,13 @@ void LiveJob::stop(bool kill) {
         }
         if (closed_ && pid_ == 0)
             throw Failure{exit_code::cannot_run,
-                          cat(holder_, " hung up before the job had ended; see `dlaunchctl jobs`")};
+                          fmt::format("{} hung up before the job had ended; see `dlaunchctl jobs`", holder_)};
         return closed_;
     };
     if (has_ended_within(2s)) return;
-    write_all(STDERR_FILENO,
-              cat("dlaunchctl: waiting for the ranks to end", kill ? "" : "; --kill skips their grace period", '\n'));
+    Log{"dlaunchctl"}.say(fmt::format("waiting for the ranks to end{}", kill ? "" : "; --kill skips their grace period"));
     if (!has_ended_within(stop_timeout))
-        throw Failure{exit_code::deadline, cat(holder_, " still has the job; see its output")};
+        throw Failure{exit_code::deadline, fmt::format("{} still has the job; see its output", holder_)};
 }
 
 }  // namespace dlaunch

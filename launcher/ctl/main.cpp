@@ -11,6 +11,7 @@
 #include "launcher/ctl/job_commands.hpp"
 #include "launcher/ctl/keygen.hpp"
 #include "launcher/ctl/store_commands.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -104,7 +105,7 @@ int run(int argc, char** argv) {
     }
 
     CLI::App app{"Looks at and acts on dlaunch's jobs and daemons.", "dlaunchctl"};
-    app.set_version_flag("--version", cat("dlaunchctl ", version));
+    app.set_version_flag("--version", fmt::format("dlaunchctl {}", version));
     app.set_help_all_flag("--help-all", "Print the options of every command");
     app.footer(closing)->require_subcommand(0, 1);
     JobCommand job;
@@ -126,7 +127,7 @@ int run(int argc, char** argv) {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
-        reject_input(printable(error.what(), 400), "; see dlaunchctl --help");
+        reject_input("{}; see dlaunchctl --help", printable(error.what(), 400));
     }
 
     ignore_signal(SIGPIPE);

@@ -9,6 +9,7 @@
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/net/socket.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -34,12 +35,12 @@ StoreRequest make_request(const StoreCommand& command) {
     }
     const auto number = parse_integer(command.number);
     if (!number || (request.op == barrier && *number < 1))
-        reject_input(command.name, " takes a whole number, not ", quote(command.number));
+        reject_input("{} takes a whole number, not {}", command.name, quote(command.number));
     request.number = *number;
 
     const Duration usual = waits(request) ? Duration{10min} : Duration{1min};
     const auto timeout = command.timeout.empty() ? usual : parse_duration(command.timeout);
-    if (!timeout) reject_input("--timeout takes a time such as 30, 500ms or 5m, not ", quote(command.timeout));
+    if (!timeout) reject_input("--timeout takes a time such as 30, 500ms or 5m, not {}", quote(command.timeout));
     request.timeout = *timeout;
     if (request.op != get && request.op != list && request.op != wait) request.token = random_hex(16);
     return request;
@@ -60,15 +61,11 @@ StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
         } catch (const LinkError& error) {
             if (error.kind == LinkError::Kind::refused || Clock::now() >= deadline) {
                 throw Failure{exit_code::cannot_run,
-                              cat(this_host(), " cannot use ", daemon.name(), ": ", error.what(),
-                                  sent && !request.token.empty() ? "; the change may yet have been made" : "")};
+                              fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), error.what(), sent && !request.token.empty() ? "; the change may yet have been made" : "")};
             }
             const bool is_just_long = error.kind == LinkError::Kind::timed_out && waits(request) && sent;
             if (Clock::now() > start + 2s && !std::exchange(told, true)) {
-                write_all(STDERR_FILENO,
-                          cat("dlaunchctl: waiting for ",
-                              is_just_long ? quote(request.keys.front()) : cat(daemon.name(), " (", error.what(), ')'),
-                              '\n'));
+                Log{"dlaunchctl"}.say(fmt::format("waiting for {}", is_just_long ? quote(request.keys.front()) : fmt::format("{} ({})", daemon.name(), error.what())));
             }
             std::this_thread::sleep_for(pause / 2 + Duration{random_below(static_cast<std::uint32_t>(pause.count()))});
         }
@@ -87,8 +84,7 @@ StoreReply ask_own_job(const Environment& environment, StoreRequest request) {
         BlockingLink link{host, port, Hello{.service = Service::store}, nullptr, Clock::now() + 1min};
         return ask_store(link, request, Clock::now() + request.timeout + patience);
     } catch (const LinkError& error) {
-        throw Failure{exit_code::cannot_run, cat(this_host(), " cannot use the store at ",
-                                                 printable(host_and_port(host, port)), ": ", error.what())};
+        throw Failure{exit_code::cannot_run, fmt::format("{} cannot use the store at {}: {}", this_host(), printable(host_and_port(host, port)), error.what())};
     }
 }
 
@@ -105,13 +101,13 @@ StoreReply ask(const StoreRequest& request, const DaemonFlags& flags) {
 std::string run_store_command(const StoreCommand& command, const DaemonFlags& flags) {
     const StoreRequest request = make_request(command);
     const StoreReply reply = ask(request, flags);
-    if (reply.status == StoreStatus::missing) throw Failure{1, cat("there is no key ", quote(request.keys.front()))};
+    if (reply.status == StoreStatus::missing) throw Failure{1, fmt::format("there is no key {}", quote(request.keys.front()))};
     if (reply.status != StoreStatus::ok)
         throw Failure{reply.status == StoreStatus::timed_out ? exit_code::deadline : exit_code::cannot_run,
                       printable(reply.reason, 1000)};
 
-    if (request.op == StoreOp::add) return cat(reply.number, '\n');
-    if (request.op == StoreOp::get) return cat(reply.values.at(0), command.raw ? "" : "\n");
+    if (request.op == StoreOp::add) return fmt::format("{}\n", reply.number);
+    if (request.op == StoreOp::get) return fmt::format("{}{}", reply.values.at(0), command.raw ? "" : "\n");
     std::string lines;
     for (const std::string& key : reply.values) lines += printable(key, store_limit::key_bytes) + '\n';
     return lines;

@@ -79,7 +79,7 @@ void AgentLinks::beat() {
             const auto agent = next++;
             // Its heartbeats are queued behind output that the reader has not taken.
             if (agent->link->stream().paused()) agent->heartbeat.heard();
-            if (!agent->heartbeat.tick()) lose(agent, cat("no heartbeat for ", describe(heartbeat_timeout_)));
+            if (!agent->heartbeat.tick()) lose(agent, fmt::format("no heartbeat for {}", describe(heartbeat_timeout_)));
         }
         tell_all(Heartbeat{});
         beat();
@@ -90,7 +90,7 @@ void AgentLinks::lose(RemoteRef agent, const std::string& how) {
     const std::optional<int> node = agent->node;
     end(agent,
         node ? std::optional{Ending{
-                   *node, loss_verdict(cat("node ", *node, ", ", hosts_[static_cast<std::size_t>(*node)]), how), true}}
+                   *node, loss_verdict(fmt::format("node {}, {}", *node, hosts_[static_cast<std::size_t>(*node)]), how), true}}
              : std::nullopt);
 }
 

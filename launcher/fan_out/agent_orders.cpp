@@ -26,7 +26,7 @@ std::string working_directory(const Environment& environment) {
         return logical;
     }
     std::array<char, PATH_MAX> path{};
-    if (::getcwd(path.data(), path.size()) == nullptr) throw_errno("tell the working directory on ", this_host());
+    if (::getcwd(path.data(), path.size()) == nullptr) throw_errno("tell the working directory on {}", this_host());
     return path.data();
 }
 
@@ -57,7 +57,7 @@ UniqueFd AgentOrders::open_port() {
     const Address address = local ? Address::loopback() : Address{};
     UniqueFd socket = pinned && !local ? listen_on({address, static_cast<std::uint16_t>(*pinned + 1)}) : UniqueFd{};
     if (!socket) socket = listen_on({address, 0});
-    if (!socket) throw_errno("open a port for the agents on ", this_host());
+    if (!socket) throw_errno("open a port for the agents on {}", this_host());
     ticket_.port = local_address(socket.get()).port;
     return socket;
 }

@@ -114,19 +114,16 @@ private:
 
         const std::set<int>& missing = roll_call_.missing();
         const std::string words = starters_.latest_words();
-        const std::string status = cat(roll_call_.present(), " of ", plan_.hosts.size(),
-                                       " nodes joined; missing: ", list_some(names_of(plan_.hosts, missing)),
-                                       words.empty() ? "" : cat(" (", words, ')'));
+        const std::string status = fmt::format("{} of {} nodes joined; missing: {}{}", roll_call_.present(), plan_.hosts.size(), list_some(names_of(plan_.hosts, missing)), words.empty() ? "" : fmt::format(" ({})", words));
         if (now >= join_deadline_) {
-            end_with({exit_code::deadline, cat("--join-timeout passed: ", status, "; check that ",
-                                               name_of(plan_.starter), " can start a program there")});
+            end_with({exit_code::deadline, fmt::format("--join-timeout passed: {}; check that {} can start a program there", status, name_of(plan_.starter))});
             return;
         }
         const bool fleeting = now < next_roll_call_;
         if (!fleeting) next_roll_call_ = now + roll_call_interval;
         const Duration waited = std::chrono::round<std::chrono::seconds>(now - started_);
         if (plan_.spec.verbosity >= 0)
-            console_.show_count(cat("waiting for ", describe(waited), ": ", status), fleeting);
+            console_.show_count(fmt::format("waiting for {}: {}", describe(waited), status), fleeting);
     }
 
     std::optional<Launch> welcome(int node, const AgentArrival& present) {
@@ -136,8 +133,7 @@ private:
         starters_.agent_called(node);
         if (!are_compatible(present.version, version)) {
             end_with({exit_code::cannot_run,
-                      cat(plan_.hosts[static_cast<std::size_t>(node)].name, " has dlaunch ", printable(present.version),
-                          " but ", this_host(), " has ", version, "; install the same on every node")});
+                      fmt::format("{} has dlaunch {} but {} has {}; install the same on every node", plan_.hosts[static_cast<std::size_t>(node)].name, printable(present.version), this_host(), version)});
             return std::nullopt;
         }
         // Just after the launcher's own deadline, which can name the hosts and quote the starter.
@@ -196,7 +192,7 @@ private:
         if (ending_ || nodes.empty() || !roll_call_.can_do_without(nodes)) {
             end_with(verdict);
         } else if (plan_.spec.verbosity >= 0) {
-            console_.say(cat("warning: ", verdict.reason, "\nthe job goes on without it"));
+            console_.say(fmt::format("warning: {}\nthe job goes on without it", verdict.reason));
         }
     }
 
@@ -214,9 +210,7 @@ private:
     /// A job that has succeeded has no report that could tell of these nodes.
     void warn_of_lost_output(const std::set<int>& nodes) {
         if (nodes.empty() || !verdict_ || verdict_->exit_code != 0) return;
-        console_.say(cat("warning: every rank succeeded, but then the agent on ",
-                         list_some(names_of(plan_.hosts, nodes)),
-                         " was lost; the end of its output may be missing, so check that host"));
+        console_.say(fmt::format("warning: every rank succeeded, but then the agent on {} was lost; the end of its output may be missing, so check that host", list_some(names_of(plan_.hosts, nodes))));
     }
 
     /// The first verdict ends the job on every node, also on those that the daemon cannot tell.

@@ -74,8 +74,7 @@ void StarterPool::start_one(StarterCommand command) {
     if (!command.direct) {
         const auto path = find_in_path(command.words.front(), environment_);
         if (!path) {
-            throw Failure{exit_code::cannot_run, cat(command.words.front(), " is not in PATH on ", this_host(),
-                                                     "; install it, or choose another --launcher")};
+            throw Failure{exit_code::cannot_run, fmt::format("{} is not in PATH on {}; install it, or choose another --launcher", command.words.front(), this_host())};
         }
         options.words.front() = *path;
     }
@@ -116,7 +115,7 @@ void StarterPool::reap() {
         const auto code = starter->process.exit_code();
         if (code && !starter->awaited.empty()) {
             read_words(*starter);
-            report(*starter, cat("exited with code ", *code));
+            report(*starter, fmt::format("exited with code {}", *code));
         }
         // A killed agent's keeper holds the pipe until it has ended the ranks. ssh may leave a master holding it for
         // ever.
@@ -129,8 +128,7 @@ void StarterPool::reap() {
 
 void StarterPool::report(Starter& starter, const std::string& how) {
     const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
-    std::string text = cat("cannot start the agent on ", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
-                           ": ", starter.command.direct ? "it" : starter.command.words.front(), ' ', how);
+    std::string text = fmt::format("cannot start the agent on {}: {} {}", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)), starter.command.direct ? "it" : starter.command.words.front(), how);
     for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;
     // An agent that ran has given its own advice.
     const bool agent_spoke =

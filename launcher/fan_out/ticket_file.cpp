@@ -20,8 +20,7 @@ TicketFile::TicketFile(std::string_view content, const Environment& environment,
         if (file) ::unlink(path_.c_str());
     }
     throw Failure{exit_code::cannot_run,
-                  cat("cannot write the job's key to the home or the working directory on ", this_host(), ": ",
-                      error_text(error), "; make room, or use --launcher ssh")};
+                  fmt::format("cannot write the job's key to the home or the working directory on {}: {}; make room, or use --launcher ssh", this_host(), error_text(error))};
 }
 
 TicketFile::~TicketFile() { ::unlink(path_.c_str()); }

@@ -21,8 +21,7 @@ Selection parse_selection(const std::vector<Host>& hosts, const std::string& tex
         const std::size_t colon = index.find(trim(item)) ? std::string::npos : item.rfind(':');
         const auto place = index.find(trim(item.substr(0, colon)));
         if (!place) {
-            reject_input(flag, " names ", quote(item.substr(0, colon)),
-                         ", which is not among the hosts: ", list_some(names_of(hosts)));
+            reject_input("{} names {}, which is not among the hosts: {}", flag, quote(item.substr(0, colon)), list_some(names_of(hosts)));
         }
         const auto [entry, is_new] = selection.try_emplace(*place);
         if (colon == std::string::npos) entry->second.clear();
@@ -33,7 +32,7 @@ Selection parse_selection(const std::vector<Host>& hosts, const std::string& tex
         for (const std::string& piece : split(item.substr(colon + 1), ',')) {
             const auto slot = parse_integer(trim(piece));
             if (!slot || *slot < 0 || *slot >= slots) {
-                reject_input(flag, ": ", host.name, " has no slot ", quote(piece), "; its slots are 0 to ", slots - 1);
+                reject_input("{}: {} has no slot {}; its slots are 0 to {}", flag, host.name, quote(piece), slots - 1);
             }
             entry->second.insert(static_cast<int>(*slot));
         }
@@ -43,8 +42,7 @@ Selection parse_selection(const std::vector<Host>& hosts, const std::string& tex
 
 std::vector<int> other_slots(const Host& host, const std::set<int>& excluded) {
     if (!host.slots)
-        reject_input("--exclude cannot tell which slots of ", host.name,
-                     " are left; give it slots=N, or use --include");
+        reject_input("--exclude cannot tell which slots of {} are left; give it slots=N, or use --include", host.name);
     std::vector<int> kept;
     for (int slot = 0; slot < *host.slots; ++slot) {
         if (!excluded.contains(slot)) kept.push_back(slot);

@@ -32,18 +32,18 @@ public:
             std::string name = texts_.front();
             for (std::size_t group = 0; group < groups_.size(); ++group)
                 name += groups_[group][choice[group]] + texts_[group + 1];
-            if (name.size() > longest_name) fail(cat("a name may have at most ", longest_name, " characters"));
+            if (name.size() > longest_name) fail(fmt::format("a name may have at most {} characters", longest_name));
             hosts.push_back(std::move(name));
         }
     }
 
 private:
     [[noreturn]] void fail(std::string_view why) const {
-        reject_input(origin_, ": cannot read ", quote(item_), ": ", why);
+        reject_input("{}: cannot read {}: {}", origin_, quote(item_), why);
     }
 
     void check_room(std::size_t hosts) const {
-        if (hosts > most_hosts) fail(cat("a list may have at most ", most_hosts, " hosts"));
+        if (hosts > most_hosts) fail(fmt::format("a list may have at most {} hosts", most_hosts));
     }
 
     void parse() {
@@ -68,13 +68,13 @@ private:
         const auto first = number(ends.front());
         const auto last = number(ends.back());
         if (ends.size() > 2 || !first || !last || *first > *last) {
-            fail(cat(quote(range), " is not a number or an ascending range such as 01-16"));
+            fail(fmt::format("{} is not a number or an ascending range such as 01-16", quote(range)));
         }
-        if (*last - *first >= longest_range) fail(cat("a range may have at most ", longest_range, " hosts"));
+        if (*last - *first >= longest_range) fail(fmt::format("a range may have at most {} hosts", longest_range));
         check_room(count_ * (groups_.back().size() + static_cast<std::size_t>(*last - *first) + 1));
         for (std::int64_t offset = 0; offset <= *last - *first; ++offset) {
             // The first number's width, leading zeros included, is the least width of all.
-            const std::string digits = cat(*first + offset);
+            const std::string digits = std::to_string(*first + offset);
             groups_.back().push_back(
                 std::string(ends.front().size() - std::min(ends.front().size(), digits.size()), '0') + digits);
         }

@@ -25,7 +25,7 @@ bool is_name(std::string_view text, std::string_view also_allowed) {
 int to_count(std::string_view text, std::string_view token, std::string_view origin, int most = most_ranks_per_member) {
     const auto number = parse_integer(text);
     if (!number || *number < 1 || *number > most)
-        reject_input(origin, ": ", quote(token), " needs a number from 1 to ", most);
+        reject_input("{}: {} needs a number from 1 to {}", origin, quote(token), most);
     return static_cast<int>(*number);
 }
 
@@ -42,7 +42,7 @@ Entry parse_entry(std::string_view token, std::string_view origin) {
     if (const std::size_t at = host.rfind('@'); at != std::string_view::npos) {
         entry.shared.user = host.substr(0, at);
         if (!is_name(entry.shared.user, "._-@\\"))
-            reject_input(origin, ": ", quote(token), " has no valid user before the @");
+            reject_input("{}: {} has no valid user before the @", origin, quote(token));
         host.remove_prefix(at + 1);
     }
     if (const std::size_t colon = host.rfind(':');
@@ -54,7 +54,7 @@ Entry parse_entry(std::string_view token, std::string_view origin) {
         host = host.substr(1, host.size() - 2);
     }
     entry.names = expand_hosts(host, origin);
-    if (entry.names.empty()) reject_input(origin, ": ", quote(token), " names no host");
+    if (entry.names.empty()) reject_input("{}: {} names no host", origin, quote(token));
     for (const std::string& name : entry.names) check_host_name(name, origin);
     return entry;
 }
@@ -67,7 +67,7 @@ void apply_attributes(const std::vector<std::string>& tokens, std::string_view o
         std::ranges::replace(key, '-', '_');
         const std::string value = equals == std::string::npos ? "" : token.substr(equals + 1);
         if (key == "slots" || key == "cpu" || key == "count") {
-            if (host.slots) reject_input(origin, ": ", quote(token), " gives the slots a second time");
+            if (host.slots) reject_input("{}: {} gives the slots a second time", origin, quote(token));
             host.slots = to_count(value, token, origin);
         } else if (key == "max_slots" || key == "slots_max") {
             most_slots = to_count(value, token, origin);
@@ -76,10 +76,10 @@ void apply_attributes(const std::vector<std::string>& tokens, std::string_view o
         } else if (key == "port") {
             host.port = to_count(value, token, origin, UINT16_MAX);
         } else if (key != "binding" && key != "ifhn") {  // MPICH's, about its own processes.
-            reject_input(origin, ": cannot read ", quote(token), "; a line is HOST, HOST:SLOTS or HOST slots=SLOTS");
+            reject_input("{}: cannot read {}; a line is HOST, HOST:SLOTS or HOST slots=SLOTS", origin, quote(token));
         }
     }
-    if (host.slots && most_slots && host.slots > most_slots) reject_input(origin, ": max_slots is below slots");
+    if (host.slots && most_slots && host.slots > most_slots) reject_input("{}: max_slots is below slots", origin);
     if (!host.slots) host.slots = most_slots;
 }
 
@@ -89,7 +89,7 @@ public:
     void add(const Entry& entry, std::string_view origin) {
         mentions_ += entry.names.size();
         if (mentions_ > most_mentions)
-            reject_input(origin, ": hosts are named over ", most_mentions, " times in all; write HOST slots=N instead");
+            reject_input("{}: hosts are named over {} times in all; write HOST slots=N instead", origin, most_mentions);
         for (const std::string& name : entry.names) {
             const auto [place, is_new] = places_.try_emplace({lower_case(name), entry.shared.port}, hosts_.size());
             if (is_new) {
@@ -99,17 +99,17 @@ public:
             }
             Host& host = hosts_[place->second];
             if (!entry.shared.user.empty() && !host.user.empty() && entry.shared.user != host.user) {
-                reject_input(origin, ": ", quote(name), " was named before with another user");
+                reject_input("{}: {} was named before with another user", origin, quote(name));
             }
             if (host.user.empty()) host.user = entry.shared.user;
             host.slots = host.slots.value_or(1) + entry.shared.slots.value_or(1);
             if (host.slots > most_ranks_per_member)
-                reject_input(origin, ": ", quote(name), " has more than ", most_ranks_per_member, " slots");
+                reject_input("{}: {} has more than {} slots", origin, quote(name), most_ranks_per_member);
         }
     }
 
     std::vector<Host> finish(std::string_view origin) {
-        if (hosts_.empty()) reject_input(origin, " names no host; list one per line, or separate them with commas");
+        if (hosts_.empty()) reject_input("{} names no host; list one per line, or separate them with commas", origin);
         return std::move(hosts_);
     }
 
@@ -157,12 +157,12 @@ std::vector<std::string> tokens_of(const std::string& line) {
 }  // namespace
 
 void check_host_count(std::size_t hosts, std::string_view origin) {
-    if (hosts > most_members) reject_input(origin, ": a job may have at most ", most_members, " hosts");
+    if (hosts > most_members) reject_input("{}: a job may have at most {} hosts", origin, most_members);
 }
 
 void check_host_name(const std::string& name, std::string_view origin) {
     if (is_name(name, "._-") || (Address::parse(name) && is_name(name, ":.%_-"))) return;
-    reject_input(origin, ": ", quote(name), " is not a host name or an address");
+    reject_input("{}: {} is not a host name or an address", origin, quote(name));
 }
 
 std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::string_view path) {
@@ -170,8 +170,8 @@ std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::str
     bool in_block = false;
     int number = 0;
     for (const std::string& line : lines) {
-        const std::string origin = cat(printable(path), ':', ++number);
-        if (line.size() > longest_line) reject_input(origin, ": the line is longer than ", longest_line, " bytes");
+        const std::string origin = fmt::format("{}:{}", printable(path), ++number);
+        if (line.size() > longest_line) reject_input("{}: the line is longer than {} bytes", origin, longest_line);
         const std::vector<std::string> tokens = tokens_of(strip_comments(line, in_block));
         if (tokens.empty()) continue;
         for (const std::string& item : split_host_list(tokens.front())) {
@@ -180,8 +180,8 @@ std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::str
             collector.add(entry, origin);
         }
     }
-    if (in_block) reject_input(printable(path), ':', number, ": a '/*' comment is never closed");
-    return collector.finish(cat("the hostfile ", quote(path)));
+    if (in_block) reject_input("{}:{}: a '/*' comment is never closed", printable(path), number);
+    return collector.finish(fmt::format("the hostfile {}", quote(path)));
 }
 
 std::vector<Host> parse_host_list(std::string_view list) {

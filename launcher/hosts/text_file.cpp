@@ -48,15 +48,15 @@ std::string to_utf8(std::string bytes) {
 }  // namespace
 
 std::vector<std::string> read_lines(const std::string& path, std::string_view what) {
-    const std::string name = cat("the ", what, ' ', quote(path), " on ", this_host());
+    const std::string name = fmt::format("the {} {} on {}", what, quote(path), this_host());
     auto bytes = read_file(path, most_bytes + 1);
     if (!bytes) {
         const int cause = errno;
-        reject_input("cannot read ", name, ": ", error_text(cause), "; check the path");
+        reject_input("cannot read {}: {}; check the path", name, error_text(cause));
     }
-    if (bytes->size() > most_bytes) reject_input(name, " is larger than ", most_bytes >> 20U, " MiB; check the path");
+    if (bytes->size() > most_bytes) reject_input("{} is larger than {} MiB; check the path", name, most_bytes >> 20U);
     const std::string text = to_utf8(std::move(*bytes));
-    if (text.find('\0') != std::string::npos) reject_input(name, " is not a text file; save it as UTF-8");
+    if (text.find('\0') != std::string::npos) reject_input("{} is not a text file; save it as UTF-8", name);
 
     std::vector<std::string> lines;
     for (std::string_view rest = text; !rest.empty();) {
@@ -65,7 +65,7 @@ std::vector<std::string> read_lines(const std::string& path, std::string_view wh
         lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n")));
         rest.remove_prefix(lines.back().size());
         rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
-        if (lines.size() > most_lines) reject_input(name, " has more than ", most_lines, " lines; check the path");
+        if (lines.size() > most_lines) reject_input("{} has more than {} lines; check the path", name, most_lines);
     }
     return lines;
 }

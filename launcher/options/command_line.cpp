@@ -30,8 +30,7 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
     const auto distance = [&](const OptionInfo& option) { return edit_distance(name, option.name); };
     const OptionInfo& nearest = *std::ranges::min_element(option_table(), {}, distance);
     const bool is_near = name.size() > 2 && distance(nearest) <= std::max<std::size_t>(name.size() / 3, 2);
-    reject_input("unknown option ", quote(typed), "; ", is_near ? cat("did you mean --", nearest.name, "? See") : "see",
-                 " dlaunch --help. Options for your program go after its name");
+    reject_input("unknown option {}; {} dlaunch --help. Options for your program go after its name", quote(typed), is_near ? fmt::format("did you mean --{}? See", nearest.name) : "see");
 }
 
 /// torchrun knows two spellings of each name, so a prefix is unique to it only from the first dash on.
@@ -53,9 +52,9 @@ const OptionInfo& find_by_name(std::string name) {
         if (name.empty() || !option.name.starts_with(name)) continue;
         if (is_unique_to_torchrun(option, name)) return option;
         found = &option;
-        matches.push_back(cat("--", option.name));
+        matches.push_back(fmt::format("--{}", option.name));
     }
-    if (matches.size() > 1) reject_input(quote(typed), " could be ", join(matches, " or "), "; spell it out");
+    if (matches.size() > 1) reject_input("{} could be {}; spell it out", quote(typed), join(matches, " or "));
     if (found == nullptr) reject_unknown(typed);
     return *found;
 }
@@ -77,7 +76,7 @@ void read_option(std::span<const std::string>& rest, CommandLine& line) {
     const std::size_t equals = word.find('=');
     const std::string name = is_long ? word.substr(0, equals).substr(2) : "";
     const OptionInfo& option = is_long ? find_by_name(name) : find_by_letter(word);
-    Setting setting{"1", cat("--", option.name)};
+    Setting setting{"1", fmt::format("--{}", option.name)};
     if (is_long && equals != std::string::npos) {
         setting.value = word.substr(equals + 1);
     } else if (!is_long && word.size() > 2) {
@@ -85,7 +84,7 @@ void read_option(std::span<const std::string>& rest, CommandLine& line) {
     } else if (!option.value.empty()) {
         // An unset shell variable leaves the next option where the value should be.
         const bool swallows_option = !rest.empty() && rest.front().starts_with("--") && option.name != "launcher-arg";
-        if (rest.empty() || swallows_option) reject_input(setting.origin, " needs a value: ", option.value);
+        if (rest.empty() || swallows_option) reject_input("{} needs a value: {}", setting.origin, option.value);
         setting.value = rest.front();
         rest = rest.subspan(1);
     }
@@ -108,7 +107,7 @@ void read_variables(const Environment& environment, CommandLine& line) {
         if (option.name == "version" || option.name == "help" || option.name == "print-completion") continue;
         for (const std::string_view prefix : {"DLAUNCH_", "PET_"}) {
             if (line.settings.contains(option.name) || (prefix == "PET_" && !has_pet_variable(option))) break;
-            const std::string variable = cat(prefix, upper_snake(option.name));
+            const std::string variable = fmt::format("{}{}", prefix, upper_snake(option.name));
             if (const auto value = lookup(environment, variable)) line.settings[option.name] = {{*value, variable}};
         }
     }

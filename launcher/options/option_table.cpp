@@ -114,31 +114,28 @@ std::string help_text() {
     constexpr std::size_t help_column = 32;
     std::string text{introduction};
     for (const OptionInfo& option : table) {
-        if (!option.heading.empty()) text += cat('\n', option.heading, ":\n");
+        if (!option.heading.empty()) text += fmt::format("\n{}:\n", option.heading);
         std::string usage =
-            cat("  ", option.letter != 0 ? cat('-', option.letter, ", ") : "", "--", option.name, ' ', option.value);
+            fmt::format("  {}--{} {}", option.letter != 0 ? fmt::format("-{}, ", option.letter) : "", option.name, option.value);
         usage.resize(std::max(usage.size() + 1, help_column), ' ');
-        text += cat(usage, option.help, '\n');
+        text += fmt::format("{}{}\n", usage, option.help);
     }
-    return cat(text, closing);
+    return fmt::format("{}{}", text, closing);
 }
 
 std::string completion_script(std::string_view shell) {
     std::vector<std::string> names;
     names.reserve(table.size());
-    for (const OptionInfo& option : table) names.push_back(cat(shell == "tcsh" ? "" : "--", option.name));
+    for (const OptionInfo& option : table) names.push_back(fmt::format("{}{}", shell == "tcsh" ? "" : "--", option.name));
     const std::string list = join(names, " ");
     if (shell == "bash") {
-        return cat("_dlaunch() { [[ $2 != -* ]] || mapfile -t COMPREPLY < <(compgen -W '", list,
-                   "' -- \"$2\"); }\ncomplete -o default -F _dlaunch dlaunch\n");
+        return fmt::format("_dlaunch() {{ [[ $2 != -* ]] || mapfile -t COMPREPLY < <(compgen -W '{}' -- \"$2\"); }}\ncomplete -o default -F _dlaunch dlaunch\n", list);
     }
     if (shell == "zsh") {
-        return cat("#compdef dlaunch\n_dlaunch() { if [[ $PREFIX == -* ]]; then compadd -- ", list,
-                   "; else _files; fi }\nif [[ $funcstack[1] == _dlaunch ]]; then _dlaunch; else compdef _dlaunch "
-                   "dlaunch; fi\n");
+        return fmt::format("#compdef dlaunch\n_dlaunch() {{ if [[ $PREFIX == -* ]]; then compadd -- {}; else _files; fi }}\nif [[ $funcstack[1] == _dlaunch ]]; then _dlaunch; else compdef _dlaunch dlaunch; fi\n", list);
     }
-    if (shell == "tcsh") return cat("complete dlaunch 'c/--/(", list, ")/'\n");
-    reject_input("--print-completion takes bash, zsh or tcsh, not ", quote(shell));
+    if (shell == "tcsh") return fmt::format("complete dlaunch 'c/--/({})/'\n", list);
+    reject_input("--print-completion takes bash, zsh or tcsh, not {}", quote(shell));
 }
 
 }  // namespace dlaunch

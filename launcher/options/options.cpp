@@ -29,7 +29,7 @@ void read_size(const SettingReader& reader, Options& options) {
         using enum RankCount::Rule;
         RankCount& ranks = options.spec.ranks;
         options.nproc_given = true;
-        if (nproc->value == "xpu") reject_input("dlaunch cannot count XPUs; give ", nproc->origin, " a number");
+        if (nproc->value == "xpu") reject_input("dlaunch cannot count XPUs; give {} a number", nproc->origin);
         if (nproc->value == "gpu" || nproc->value == "cpu") {
             ranks.rule = nproc->value == "gpu" ? gpus : cpus;
         } else if (nproc->value == "auto") {
@@ -81,8 +81,7 @@ void add_variable(const Setting& setting, const Environment& environment, Enviro
     } else if (const auto inherited = environment.find(name); inherited != environment.end()) {
         extra[name] = inherited->second;
     } else {
-        reject_input(setting.origin, " names ", quote(name), ", which is not set; export it, or write ",
-                     printable(name), "=VALUE");
+        reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name), printable(name));
     }
 }
 
@@ -95,7 +94,7 @@ std::string plain_assignment(std::string_view line) {
     if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
         value = value.substr(1, value.size() - 2);
     }
-    return cat(trim(line.substr(0, equals)), '=', value);
+    return fmt::format("{}={}", trim(line.substr(0, equals)), value);
 }
 
 std::vector<std::string> read_extra_environment(const SettingReader& reader, const Environment& environment) {
@@ -103,7 +102,7 @@ std::vector<std::string> read_extra_environment(const SettingReader& reader, con
     for (const Setting& file : reader.all("env-file")) {
         int number = 0;
         for (const std::string& text : read_lines(file.value, "environment file")) {
-            const std::string place = cat(printable(file.value), ':', ++number, ": a line");
+            const std::string place = fmt::format("{}:{}: a line", printable(file.value), ++number);
             const std::string_view line = trim(text);
             if (!line.empty() && !line.starts_with('#'))
                 add_variable({plain_assignment(line), place}, environment, extra);
@@ -198,8 +197,7 @@ void read_way_to_start(const SettingReader& reader, Options& options) {
     options.master_addr = reader.host("master-addr");
     if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
     if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
-        reject_input("dlaunch has no ", printable(backend),
-                     " back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or --daemon");
+        reject_input("dlaunch has no {} back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or --daemon", printable(backend));
     options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
     options.daemon = reader.endpoint("daemon");
     options.secret_file = reader.text("secret-file");

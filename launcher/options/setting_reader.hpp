@@ -10,20 +10,20 @@
 namespace dlaunch {
 
 [[noreturn]] inline void reject(const Setting& setting, std::string_view wanted) {
-    reject_input(setting.origin, " takes ", wanted, ", not ", quote(setting.value));
+    reject_input("{} takes {}, not {}", setting.origin, wanted, quote(setting.value));
 }
 
 inline int to_number(const Setting& setting, int least, int most, std::string_view otherwise = "") {
     const auto number = parse_integer(trim(setting.value));
     if (!number || *number < least || *number > most)
-        reject(setting, cat("a number from ", least, " to ", most, otherwise));
+        reject(setting, fmt::format("a number from {} to {}{}", least, most, otherwise));
     return static_cast<int>(*number);
 }
 
 inline Duration to_duration(const Setting& setting, Duration least) {
     const auto duration = parse_duration(setting.value);
     if (!duration || *duration < least) {
-        reject(setting, cat("a time such as 30, 500ms or 5m", least > 0ms ? cat(", at least ", describe(least)) : ""));
+        reject(setting, fmt::format("a time such as 30, 500ms or 5m{}", least > 0ms ? fmt::format(", at least {}", describe(least)) : ""));
     }
     return *duration;
 }
@@ -47,7 +47,7 @@ public:
     [[nodiscard]] std::string text(std::string_view name, std::string_view otherwise = "") const {
         const Setting* setting = last(name);
         if (setting != nullptr && setting->value.empty())
-            reject_input(setting->origin, " is empty; is a shell variable unset?");
+            reject_input("{} is empty; is a shell variable unset?", setting->origin);
         return setting != nullptr ? setting->value : std::string{otherwise};
     }
 
@@ -79,7 +79,7 @@ public:
         const Setting* setting = last(name);
         if (setting == nullptr) return std::nullopt;
         const auto found = std::ranges::find(choices, setting->value);
-        if (found == choices.end()) reject(*setting, cat("one of ", join(choices, ", ")));
+        if (found == choices.end()) reject(*setting, fmt::format("one of {}", join(choices, ", ")));
         return static_cast<std::size_t>(found - choices.begin());
     }
 

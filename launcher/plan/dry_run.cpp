@@ -14,27 +14,25 @@ std::string_view name_of(Plan::Mode mode) {
 std::string describe_start(const Plan& plan) {
     const AgentSpec& spec = plan.spec;
     if (plan.mode == Plan::Mode::alone) return "this node only";
-    if (plan.mode == Plan::Mode::fan_out) return cat("fan-out, with --launcher ", name_of(plan.starter));
-    if (spec.task) return cat("peer, as rank ", spec.task->rank, " of ", spec.members);
-    return spec.node_rank ? cat("peer, as node rank ", *spec.node_rank, " of ", spec.members)
-                          : cat("peer, one of ", spec.members);
+    if (plan.mode == Plan::Mode::fan_out) return fmt::format("fan-out, with --launcher {}", name_of(plan.starter));
+    if (spec.task) return fmt::format("peer, as rank {} of {}", spec.task->rank, spec.members);
+    return spec.node_rank ? fmt::format("peer, as node rank {} of {}", *spec.node_rank, spec.members)
+                          : fmt::format("peer, one of {}", spec.members);
 }
 
 }  // namespace
 
 std::string plan_as_text(const Plan& plan) {
     std::string text =
-        cat("start:   ", describe_start(plan), "\nbecause: ", plan.why, "\nsource:  ", plan.source, '\n');
+        fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan), plan.why, plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
     if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
-        text += cat("meet at: ", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
-                    rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
+        text += fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())), rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
-    for (const std::string& warning : plan.warnings) text += cat("warning: ", warning, '\n');
-    text += cat("nodes:   ", plan.nodes.size(), '\n');
+    for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
+    text += fmt::format("nodes:   {}\n", plan.nodes.size());
     for (const PlannedNode& node : plan.nodes) {
-        text += cat("  ", node.host.empty() ? "(another peer)" : printable(node.host), ": ",
-                    node.ranks ? count_of(*node.ranks, "rank") : "the node counts its own ranks", '\n');
+        text += fmt::format("  {}: {}\n", node.host.empty() ? "(another peer)" : printable(node.host), node.ranks ? count_of(*node.ranks, "rank") : "the node counts its own ranks");
     }
     return text;
 }

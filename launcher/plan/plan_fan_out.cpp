@@ -20,16 +20,13 @@ StarterKind starter_of(const Allocation& allocation) {
 /// A scheduler's starter addresses nodes by their place in the allocation, so a user's list must be within it.
 void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
     if (!allocation || starter_of(*allocation) != plan.starter) {
-        reject_input("--launcher ", name_of(plan.starter),
-                     " works only inside a job of its scheduler, and this is not one; ",
-                     "submit the command as a job, or use --launcher ssh");
+        reject_input("--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, or use --launcher ssh", name_of(plan.starter));
     }
     const HostIndex index{allocation->hosts};
     for (Host& host : plan.hosts) {
         const auto place = index.find_same(host.name);
         if (!place) {
-            reject_input(host.name, " is not in the allocation (", list_some(names_of(allocation->hosts)),
-                         "); leave it out");
+            reject_input("{} is not in the allocation ({}); leave it out", host.name, list_some(names_of(allocation->hosts)));
         }
         host.name = allocation->hosts[*place].name;
         host.scheduler_index = allocation->hosts[*place].scheduler_index;
@@ -41,7 +38,7 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
         reject_input("--hostfile and --hosts exclude each other; give one");
     const bool from_file = !options.hostfile.empty();
     plan.source = from_file ? "hostfile" : "hosts";
-    plan.why = cat("--", plan.source, " was given");
+    plan.why = fmt::format("--{} was given", plan.source);
     plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
                            : parse_host_list(options.hosts);
     plan.starter = options.launcher.value_or(StarterKind::ssh);
@@ -50,11 +47,11 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
 void choose_allocated_hosts(const Options& options, const LaunchContext& context, const Allocation& allocation,
                             Plan& plan) {
     plan.source = allocation.scheduler;
-    plan.why = cat("this is inside an allocation (", allocation.evidence, "), and not one of its tasks");
+    plan.why = fmt::format("this is inside an allocation ({}), and not one of its tasks", allocation.evidence);
     plan.hosts = allocation.hosts;
     plan.starter = options.launcher.value_or(starter_of(allocation));
     if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, context.environment)) {
-        plan.why += cat("; ", name_of(plan.starter), " is not in PATH");
+        plan.why += fmt::format("; {} is not in PATH", name_of(plan.starter));
         plan.starter = StarterKind::ssh;
     }
     plan.spec.slurm_variables = allocation.scheduler == "slurm";
@@ -66,10 +63,7 @@ int keep_nnodes(const Options& options, Plan& plan) {
     const int available = static_cast<int>(plan.hosts.size()) - recovery.spares;
     const int least = recovery.elastic() ? recovery.least_members : options.nnodes.value_or(1);
     if (least > available) {
-        reject_input("--nnodes is ", recovery.elastic() ? "at least " : "", least,
-                     recovery.spares > 0 ? cat(" and --spares ", recovery.spares) : "", ", but there ",
-                     plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"), " (",
-                     list_some(names_of(plan.hosts)), "); ask for more, or lower it");
+        reject_input("--nnodes is {}{}{}, but there {}{} ({}); ask for more, or lower it", recovery.elastic() ? "at least " : "", least, recovery.spares > 0 ? fmt::format(" and --spares {}", recovery.spares) : "", plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"), list_some(names_of(plan.hosts)));
     }
     const int members = std::min(options.nnodes.value_or(available), available);
     plan.hosts.resize(static_cast<std::size_t>(members) + static_cast<std::size_t>(recovery.spares));

@@ -12,8 +12,7 @@ StarterCommand command_of(const StarterInput& input, int node, const std::vector
     extend(command.words, input.user_arguments);
     extend(command.words, options);
     extend(command.words, agent);
-    command.advice = cat("every node must see ", input.executable, " and the folder of ", input.ticket_file,
-                         "; the job's own output files may say more");
+    command.advice = fmt::format("every node must see {} and the folder of {}; the job's own output files may say more", input.executable, input.ticket_file);
     return command;
 }
 
@@ -23,8 +22,8 @@ const Host& host_of(const StarterInput& input, int node) { return input.plan.hos
 
 StarterCommand pbsdsh_command(const StarterInput& input, int node) {
     // -n takes a line of the nodefile, and no shell is involved.
-    return command_of(input, node, {"-n", cat(host_of(input, node).scheduler_index), "--"},
-                      agent_words(input, cat(node)));
+    return command_of(input, node, {"-n", std::to_string(host_of(input, node).scheduler_index), "--"},
+                      agent_words(input, std::to_string(node)));
 }
 
 StarterCommand blaunch_command(const StarterInput& input, int node) {

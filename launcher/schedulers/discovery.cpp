@@ -44,7 +44,7 @@ Allocation allocation_of(std::string scheduler, std::string evidence, const std:
         allocation.hosts.push_back({.name = names[index], .scheduler_index = static_cast<int>(index)});
     }
     if (allocation.hosts.empty())
-        reject_input(allocation.evidence, " names no host; use --hosts, or --standalone for this node alone");
+        reject_input("{} names no host; use --hosts, or --standalone for this node alone", allocation.evidence);
 
     auto own = std::ranges::find(allocation.hosts, own_host, &Host::name);
     if (own == allocation.hosts.end()) {

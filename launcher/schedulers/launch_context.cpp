@@ -11,7 +11,7 @@ namespace {
 
 /// Slurm's step daemon calls itself "slurmstepd: [22.batch]".
 std::string step_of(pid_t step_daemon) {
-    const std::string title = read_file(cat("/proc/", step_daemon, "/cmdline")).value_or("");
+    const std::string title = read_file(fmt::format("/proc/{}/cmdline", step_daemon)).value_or("");
     const std::size_t dot = title.find('.', title.find('['));
     const std::size_t end = title.find_first_of("] +", dot);
     return end == std::string::npos ? "" : title.substr(dot + 1, end - dot - 1);

@@ -24,7 +24,7 @@ std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
         for (std::size_t index = 0; index < fields.size(); index += 2) {
             const auto count = index + 1 < fields.size() ? parse_integer(fields[index + 1]) : std::nullopt;
             if (!count || *count < 0 || *count > INT32_MAX)
-                reject_input(evidence, " should look like 'a 4 b 4' but is ", quote(*pairs), "; use --hosts");
+                reject_input("{} should look like 'a 4 b 4' but is {}; use --hosts", evidence, quote(*pairs));
             names.push_back(fields[index]);
             slots[fields[index]] += *count;
         }

@@ -32,12 +32,12 @@ std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
         if (!rank || !local_rank) continue;
 
         TaskGroup tasks{
-            .source = "mpi", .evidence = cat(dialect.rank, '=', *rank), .rank = *rank, .local_rank = local_rank};
+            .source = "mpi", .evidence = fmt::format("{}={}", dialect.rank, *rank), .rank = *rank, .local_rank = local_rank};
         const int local_size =
             lookup_number(environment, dialect.local_size, most_ranks_per_member).value_or(*local_rank + 1);
         tasks.size = lookup_number(environment, dialect.size, most_members).value_or(0);
         if (tasks.size > 0 && tasks.rank >= tasks.size)
-            reject_input(dialect.rank, " is not below ", dialect.size, "; unset both, or use --standalone");
+            reject_input("{} is not below {}; unset both, or use --standalone", dialect.rank, dialect.size);
         tasks.tasks_here = local_size;
         tasks.crowded = local_size > 1;
         tasks.one_host = local_size == tasks.size;

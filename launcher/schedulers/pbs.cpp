@@ -20,7 +20,7 @@ std::optional<std::string> find_spooled_nodefile(const Environment& environment)
     for (const std::string& line : split(settings, '\n')) {
         if (line.starts_with(key)) home = trim(std::string_view{line}.substr(key.size()));
     }
-    const std::string path = cat(home, "/aux/", lookup(environment, "PBS_JOBID").value_or(""));
+    const std::string path = fmt::format("{}/aux/{}", home, lookup(environment, "PBS_JOBID").value_or(""));
     return is_regular_file(path) ? std::optional{path} : std::nullopt;
 }
 
@@ -43,14 +43,14 @@ std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
 
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
-    TaskGroup tasks{.source = "pbs", .evidence = cat("PBS_TASKNUM=", printable(environment.at("PBS_TASKNUM")))};
-    tasks.job_id = cat("pbs-", environment.at("PBS_JOBID"));
+    TaskGroup tasks{.source = "pbs", .evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
+    tasks.job_id = fmt::format("pbs-{}", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
     if (const auto allocation = pbs_allocation(context)) {
         tasks.hosts = names_of(allocation->hosts);
         tasks.size = static_cast<int>(tasks.hosts.size());
         if (!allocation->own_node)
-            reject_input(context.host, " is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh");
+            reject_input("{} is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh", context.host);
         tasks.node = allocation->own_node;
         tasks.first_task_at = {tasks.hosts.front()};
     } else {

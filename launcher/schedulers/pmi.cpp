@@ -18,13 +18,13 @@ public:
     }
 
     void put(const std::string& key, const std::string& value) override {
-        ask(cat("cmd=put kvsname=", space_, " key=", key, '-', rank_, " value=", value));
+        ask(fmt::format("cmd=put kvsname={} key={}-{} value={}", space_, key, rank_, value));
     }
 
     void fence() override { ask("cmd=barrier_in"); }
 
     std::string get(int rank, const std::string& key) override {
-        return ask(cat("cmd=get kvsname=", space_, " key=", key, '-', rank))["value"];
+        return ask(fmt::format("cmd=get kvsname={} key={}-{}", space_, key, rank))["value"];
     }
 
 private:
@@ -40,7 +40,7 @@ private:
         }
         Environment reply = from_assignments(words(line));
         if (lookup(reply, "rc").value_or("0") != "0")
-            throw Failure{exit_code::cannot_run, cat("PMI answered ", quote(trim(line)))};
+            throw Failure{exit_code::cannot_run, fmt::format("PMI answered {}", quote(trim(line)))};
         return reply;
     }
 

@@ -57,7 +57,7 @@ private:
     template <class... Arguments>
     void call(const char* name, Arguments... arguments) const {
         if (const int status = library_.call(name, arguments...); status != 0) {
-            throw Failure{exit_code::cannot_run, cat(name, " returned ", status)};
+            throw Failure{exit_code::cannot_run, fmt::format("{} returned {}", name, status)};
         }
     }
 

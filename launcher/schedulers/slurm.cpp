@@ -21,7 +21,7 @@ std::vector<int> expand_counts(const std::string& text, std::string_view variabl
             repeat_at == std::string::npos ? 1 : parse_integer(item.substr(repeat_at + 2, item.size() - repeat_at - 3));
         if (!count || !repeats || *count < 1 || *count > most_ranks_per_member || *repeats < 1 ||
             *repeats > most_members - std::ssize(counts)) {
-            reject_input(variable, " should look like 8(x2),4 but is ", quote(text), "; unset it, or use --standalone");
+            reject_input("{} should look like 8(x2),4 but is {}; unset it, or use --standalone", variable, quote(text));
         }
         counts.insert(counts.end(), static_cast<std::size_t>(*repeats), static_cast<int>(*count));
     }
@@ -63,7 +63,7 @@ std::optional<Allocation> slurm_allocation(const LaunchContext& context) {
     std::vector<int> components;
     for (int component = 0;; ++component) {
         const bool heterogeneous = component < lookup_number(environment, "SLURM_HET_SIZE").value_or(0);
-        const std::string source = heterogeneous ? cat("SLURM_JOB_NODELIST_HET_GROUP_", component) : variable;
+        const std::string source = heterogeneous ? fmt::format("SLURM_JOB_NODELIST_HET_GROUP_{}", component) : variable;
         const auto list = lookup(environment, source);
         if (!list || (!heterogeneous && component > 0)) break;
         for (std::string& name : expand_hosts(*list, source)) names.push_back(std::move(name));
@@ -84,10 +84,10 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
         return lookup(environment, name).value_or(otherwise);
     };
 
-    TaskGroup tasks{.source = "slurm", .evidence = cat("SLURM_STEP_ID=", printable(text("SLURM_STEP_ID")))};
+    TaskGroup tasks{.source = "slurm", .evidence = fmt::format("SLURM_STEP_ID={}", printable(text("SLURM_STEP_ID")))};
     // A requeued job keeps its id and numbers its steps from 0 again.
     tasks.job_id =
-        cat("slurm-", text("SLURM_JOB_ID"), '.', text("SLURM_STEP_ID"), '.', text("SLURM_RESTART_COUNT", "0"));
+        fmt::format("slurm-{}.{}.{}", text("SLURM_JOB_ID"), text("SLURM_STEP_ID"), text("SLURM_RESTART_COUNT", "0"));
     tasks.rank = lookup_number(environment, "SLURM_PROCID").value_or(0);
     tasks.local_rank = lookup_number(environment, "SLURM_LOCALID", most_ranks_per_member - 1);
     tasks.node = lookup_number(environment, "SLURM_NODEID").value_or(0);
@@ -98,8 +98,7 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     tasks.size = std::accumulate(tasks.tasks_per_node.begin(), tasks.tasks_per_node.end(), 0);
     if (tasks.tasks_per_node.size() != tasks.hosts.size() || tasks.rank >= tasks.size ||
         *tasks.node >= std::ssize(tasks.hosts)) {
-        reject_input("SLURM_STEP_NODELIST, ", counts, ", SLURM_NODEID and SLURM_PROCID disagree on ", context.host,
-                     "; do not change them in the script, or use --standalone");
+        reject_input("SLURM_STEP_NODELIST, {}, SLURM_NODEID and SLURM_PROCID disagree on {}; do not change them in the script, or use --standalone", counts, context.host);
     }
     tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];
     tasks.crowded = tasks.size > std::ssize(tasks.hosts);

@@ -66,16 +66,14 @@ std::vector<std::string> gpu_options(const StarterInput& input, const std::vecto
         total += gpus;
         fewest = std::min(fewest, gpus);
     }
-    if (!is_beside_a_step(input)) return total == 0 ? std::vector<std::string>{} : std::vector{cat("--gpus=", total)};
+    if (!is_beside_a_step(input)) return total == 0 ? std::vector<std::string>{} : std::vector{fmt::format("--gpus={}", total)};
 
     // With --overlap, --gpus quietly gives the first node a single GPU.
     if (total != fewest * nodes) {
-        reject_input(
-            "the nodes hold different numbers of GPUs, and Slurm cannot give those to a step that overlaps another; ",
-            "run dlaunch from sbatch or salloc, or ask for --gpus-per-node");
+        reject_input("the nodes hold different numbers of GPUs, and Slurm cannot give those to a step that overlaps another; run dlaunch from sbatch or salloc, or ask for --gpus-per-node");
     }
     return total == 0 ? std::vector<std::string>{"--overlap"}
-                      : std::vector<std::string>{"--overlap", cat("--gpus-per-node=", fewest)};
+                      : std::vector<std::string>{"--overlap", fmt::format("--gpus-per-node={}", fewest)};
 }
 
 }  // namespace
@@ -94,8 +92,8 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
         // is dlaunch's business, so srun must not end the others.
         command.words = {"srun",
                          "--job-name=dlaunch",
-                         cat("--nodes=", hosts.size()),
-                         cat("--ntasks=", hosts.size()),
+                         fmt::format("--nodes={}", hosts.size()),
+                         fmt::format("--ntasks={}", hosts.size()),
                          "--ntasks-per-node=1",
                          "--whole",
                          "--gpu-bind=none",
@@ -109,7 +107,7 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
                          "--no-kill"};
         extend(command.words, gpu_options(input, hosts, gpus));
         if (!input.plan.whole_allocation) command.words.push_back("--nodelist=" + join(hosts, ","));
-        if (lookup(input.environment, "SLURM_HET_SIZE")) command.words.push_back(cat("--het-group=", component));
+        if (lookup(input.environment, "SLURM_HET_SIZE")) command.words.push_back(fmt::format("--het-group={}", component));
         extend(command.words, input.user_arguments);
         extend(command.words, agent_words(input, "SLURMD_NODENAME"));
 
@@ -117,7 +115,7 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
         command.unset = {"SRUN_CPUS",      "SLURM_NTASKS",  "SLURM_NPROCS",   "SLURM_CPUS_PER_", "SLURM_GPUS",
                          "SLURM_GPU_BIND", "SLURM_TRES_",   "SLURM_DISTRIB",  "SLURM_CPU_BIND",  "SLURM_MEM_PER",
                          "SLURM_EXACT",    "SLURM_LABELIO", "SLURM_HOSTFILE", "SLURM_PTY_"};
-        command.advice = cat("every node must see ", input.executable, "; --launcher-arg passes options to srun");
+        command.advice = fmt::format("every node must see {}; --launcher-arg passes options to srun", input.executable);
         command.tied = false;  // TERM to srun would kill the agents before they had cleaned up.
         commands.push_back(std::move(command));
     }

@@ -12,10 +12,9 @@ StarterCommand ssh_command(const StarterInput& input, int node) {
     // ControlMaster: a master would take the user's other sessions with it when the job ends.
     extend(command.words, {"-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=15", "-oControlMaster=no"});
     if (!host.user.empty()) extend(command.words, {"-l", host.user});
-    if (host.port) extend(command.words, {"-p", cat(*host.port)});
+    if (host.port) extend(command.words, {"-p", std::to_string(*host.port)});
     extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
-    command.advice = cat("`ssh ", host.user.empty() ? "" : host.user + '@', host.name, ' ', input.executable,
-                         " --version` must work without a prompt");
+    command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt", host.user.empty() ? "" : host.user + '@', host.name, input.executable);
     return command;
 }
 

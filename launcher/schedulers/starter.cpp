@@ -13,7 +13,7 @@ namespace {
 std::string shell_quote(const std::string& word) {
     constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+";
     if (word.find_first_not_of(plain) == std::string::npos) return word;
-    return cat('\'', join(split(word, '\''), "'\\''"), '\'');
+    return fmt::format("'{}'", join(split(word, '\''), "'\\''"));
 }
 
 bool is_this_host(const Host& host, const Plan& plan, const std::vector<Interface>& interfaces) {
@@ -59,7 +59,7 @@ std::vector<StarterCommand> starter_commands(const StarterInput& input) {
     for (int node = 0; node < std::ssize(plan.hosts); ++node) {
         if (all_local || is_this_host(plan.hosts[static_cast<std::size_t>(node)], plan, interfaces)) {
             commands.push_back({.nodes = {node},
-                                .words = {input.executable, std::string{agent_flag}, cat(node)},
+                                .words = {input.executable, std::string{agent_flag}, std::to_string(node)},
                                 .direct = true,
                                 .tied = false});
         } else {
@@ -76,7 +76,7 @@ std::vector<std::string> agent_words(const StarterInput& input, const std::strin
 }
 
 std::vector<std::string> quoted_agent_words(const StarterInput& input, int node) {
-    std::vector<std::string> words = agent_words(input, cat(node));
+    std::vector<std::string> words = agent_words(input, std::to_string(node));
     for (std::string& word : words) word = shell_quote(word);
     return words;
 }

@@ -11,6 +11,7 @@
 #include "common/net/interfaces.hpp"
 #include "common/os/random.hpp"
 #include "common/net/socket.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -24,7 +25,7 @@ std::string make_announcement(ProcessManager& manager, const TaskGroup& tasks) {
     std::vector<std::string> addresses = outward_addresses(list_interfaces());
     addresses.resize(std::min<std::size_t>(addresses.size(), 12));  // Hydra takes 1024 bytes.
     if (addresses.empty()) addresses = {Address::loopback().text()};
-    return cat(crowded ? 1 : 0, ",mpi-", random_hex(8), ',', random_hex(32), ',', join(addresses, ","));
+    return fmt::format("{},mpi-{},{},{}", crowded ? 1 : 0, random_hex(8), random_hex(32), join(addresses, ","));
 }
 
 }  // namespace
@@ -69,7 +70,7 @@ void TaskExchange::consult(TaskGroup& tasks) {
 std::string TaskExchange::converse(const TaskGroup& tasks) {
     try {
         manager_ = pmi_descriptor_ ? connect_pmi(*pmi_descriptor_, tasks.rank) : connect_pmix(environment_);
-        if (!manager_) return cat(failed_mark, "libpmix.so.2 was not found");
+        if (!manager_) return fmt::format("{}libpmix.so.2 was not found", failed_mark);
         manager_->put("dlaunch-crowded", tasks.crowded ? "1" : "0");
         manager_->fence();
         std::string announcement;
@@ -82,20 +83,20 @@ std::string TaskExchange::converse(const TaskGroup& tasks) {
         manager_->fence();  // The first task must not end before everybody has read.
         return announcement;
     } catch (const std::exception& error) {
-        return cat(failed_mark, error.what());
+        return fmt::format("{}{}", failed_mark, error.what());
     }
 }
 
 std::string TaskExchange::await_answer(HelperProcess& helper, const TaskGroup& tasks) const {
-    const std::string awaited = cat("all of mpirun's ", tasks.size, " tasks to start dlaunch");
+    const std::string awaited = fmt::format("all of mpirun's {} tasks to start dlaunch", tasks.size);
     const TimePoint deadline = Clock::now() + timeout_;
     while (true) {
         if (auto answer = helper.await(std::min(deadline, Clock::now() + 5s))) return std::move(*answer);
         if (Clock::now() >= deadline)
             throw Failure{exit_code::deadline,
-                          cat("--join-timeout passed waiting for ", awaited, "; see the others' output")};
+                          fmt::format("--join-timeout passed waiting for {}; see the others' output", awaited)};
         if (tasks.local_rank == 0)
-            write_all(STDERR_FILENO, cat("dlaunch: ", this_host(), " is waiting for ", awaited, '\n'));
+            Log{"dlaunch"}.say(fmt::format("{} is waiting for {}", this_host(), awaited));
     }
 }
 

@@ -15,7 +15,7 @@ constexpr std::size_t most_groups_shown = 16;
 std::string signature_of(const RankFailed& failure) {
     std::string exception = failure.evidence.exception.substr(0, 200);
     std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return cat(failure.exit_code, ' ', failure.signal, ' ', exception);
+    return fmt::format("{} {} {}", failure.exit_code, failure.signal, exception);
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
         cause.signature = signature_of(failure);
         const std::string& exception = failure.evidence.exception;
         const std::string how =
-            cat(describe_end(failure.exit_code, failure.signal), exception.empty() ? "" : ": ", printable(exception));
+            fmt::format("{}{}{}", describe_end(failure.exit_code, failure.signal), exception.empty() ? "" : ": ", printable(exception));
         groups_.try_emplace(cause.signature, Group{how}).first->second.ranks.push_back(failure.rank);
     }
     consider(std::move(cause));
@@ -56,7 +56,7 @@ Verdict Blame::verdict() const {
     verdict.details.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
     if (cause_->weight == Weight::echo) verdict.details.left_early = first_finished_;
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
-    if (stop_) return {stop_->exit_code, cat(stop_->reason, "; also, ", verdict.reason), verdict.details};
+    if (stop_) return {stop_->exit_code, fmt::format("{}; also, {}", stop_->reason, verdict.reason), verdict.details};
     return verdict;
 }
 

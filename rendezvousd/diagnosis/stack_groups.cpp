@@ -23,9 +23,8 @@ std::string summarize(const StackGroup& group) {
     const std::string who =
         group.ranks.size() <= 3 ? name_ranks(group.ranks) : count_of(std::ssize(group.ranks), "rank");
     const std::string& top = group.frames.front();
-    if (!group.has_stack) return cat(who, ' ', top);
-    return cat(who, group.example.life == Life::stopped ? " stopped" : "", " in ",
-               top.starts_with('<') ? top : top.substr(0, top.find(" (")));
+    if (!group.has_stack) return fmt::format("{} {}", who, top);
+    return fmt::format("{}{} in {}", who, group.example.life == Life::stopped ? " stopped" : "", top.starts_with('<') ? top : top.substr(0, top.find(" (")));
 }
 
 /// Libraries fill the top of a stack, and the program's own frames are at the bottom.
@@ -33,7 +32,7 @@ std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t mo
     if (frames.size() <= most) return frames;
     const auto outer = static_cast<std::ptrdiff_t>(most / 2);
     const auto inner = static_cast<std::ptrdiff_t>(most) - outer - 1;
-    const std::string gap = cat("... ", frames.size() - most + 1, " more");
+    const std::string gap = fmt::format("... {} more", frames.size() - most + 1);
     *frames.erase(frames.begin() + inner, frames.end() - outer - 1) = gap;
     return frames;
 }
@@ -72,21 +71,21 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
     for (const StackGroup& group : groups) {
         summaries.push_back(summarize(group));
         const std::string who = group.ranks.size() == 1 ? identify(group.example) : name_ranks(group.ranks);
-        details += cat('\n', who, group.has_stack ? ":" : " " + group.frames.front());
+        details += fmt::format("\n{}{}", who, group.has_stack ? ":" : " " + group.frames.front());
         if (group.has_stack) details += "\n    " + join(abridge(group.frames, most_frames), "\n    ");
     }
     if (left_out > 0) summaries.push_back(count_of(static_cast<std::int64_t>(left_out), "other stack"));
     const std::string advice = stack_advice(ranks);
-    return cat(list_some(summaries, 6, "; "), details, advice.empty() ? "" : "\n", advice);
+    return fmt::format("{}{}{}{}", list_some(summaries, 6, "; "), details, advice.empty() ? "" : "\n", advice);
 }
 
 std::string identify(const RankState& rank) {
-    return cat("rank ", rank.rank, " (", printable(rank.host), rank.pid > 0 ? cat(", pid ", rank.pid) : "", ')');
+    return fmt::format("rank {} ({}{})", rank.rank, printable(rank.host), rank.pid > 0 ? fmt::format(", pid {}", rank.pid) : "");
 }
 
 std::string whereabouts(const RankState& rank) {
     if (std::string text = condition(rank); !text.empty()) return text;
-    return cat(rank.life == Life::stopped ? "is stopped in " : "is in ", printable(split(rank.stack, '\n').front()));
+    return fmt::format("{}{}", rank.life == Life::stopped ? "is stopped in " : "is in ", printable(split(rank.stack, '\n').front()));
 }
 
 std::string stack_advice(const std::vector<RankState>& ranks) {

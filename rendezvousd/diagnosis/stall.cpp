@@ -42,7 +42,7 @@ std::vector<int> numbers_of(const std::vector<RankState>& ranks) {
 }
 
 std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
-    return cat(name_ranks(ranks), ' ', ranks.size() == 1 ? one : several);
+    return fmt::format("{} {}", name_ranks(ranks), ranks.size() == 1 ? one : several);
 }
 
 /// A line for each few ranks that are at one place. The verbs say how they stand to the store.
@@ -55,16 +55,15 @@ std::string locate(const std::vector<RankState>& ranks, std::string_view one, st
         const bool alone = group.ranks.size() == 1;
         const std::string who = alone ? identify(first) : name_ranks(group.ranks);
         if (first.life == RankState::Life::exited) {
-            text += cat('\n', who, ' ', whereabouts(first), contains(one, "never") ? " without joining" : "");
+            text += fmt::format("\n{} {}{}", who, whereabouts(first), contains(one, "never") ? " without joining" : "");
         } else if (!group.has_stack) {
-            text += cat('\n', who, ' ', whereabouts(first));
+            text += fmt::format("\n{} {}", who, whereabouts(first));
         } else {
-            text += cat('\n', who, ' ', alone ? one : several, "; ", alone ? "it" : identify(first), ' ',
-                        whereabouts(first));
+            text += fmt::format("\n{} {}; {} {}", who, alone ? one : several, alone ? "it" : identify(first), whereabouts(first));
         }
     }
     const std::string advice = stack_advice(ranks);
-    return advice.empty() ? text : cat(text, '\n', advice);
+    return advice.empty() ? text : fmt::format("{}\n{}", text, advice);
 }
 
 std::string locate_absent(const Standing& standing, const RankStatus& status) {
@@ -84,8 +83,8 @@ std::string list_keys(const Standing& standing) {
     std::size_t lines = 0;
     for (const auto& [key, ranks] : standing.by_key) {
         if (++lines > most_lines)
-            return cat(text, "\nthe others wait for ", standing.by_key.size() - most_lines, " more keys");
-        text += cat('\n', subject(ranks, "waits", "wait"), " for ", quote(key));
+            return fmt::format("{}\nthe others wait for {} more keys", text, standing.by_key.size() - most_lines);
+        text += fmt::format("\n{} for {}", subject(ranks, "waits", "wait"), quote(key));
     }
     return text;
 }
@@ -95,21 +94,18 @@ std::string list_keys(const Standing& standing) {
 std::string explain_waits(const RankStatus& status, Duration waited) {
     if (status.waits.empty()) return {};
     const Standing standing{status};
-    const std::string start = cat("stalled for ", describe(waited), ": ");
+    const std::string start = fmt::format("stalled for {}: ", describe(waited));
     // Address translation between the nodes, or a client from outside the job, hides whose a connection is.
-    const std::string waiters = standing.waiting.empty() ? cat(count_of(std::ssize(status.waits), "client"),
-                                                               status.waits.size() == 1 ? " is" : " are")
+    const std::string waiters = standing.waiting.empty() ? fmt::format("{}{}", count_of(std::ssize(status.waits), "client"), status.waits.size() == 1 ? " is" : " are")
                                                          : subject(standing.waiting, "is", "are");
-    const std::string head = cat(start, waiters, " waiting in the store for ");
+    const std::string head = fmt::format("{}{} waiting in the store for ", start, waiters);
 
     const StoreWait& widest = *std::ranges::max_element(status.waits, {}, members_implied);
     if (members_implied(widest) > std::ssize(status.ranks)) {
-        return cat(head, "more ranks than the ", status.ranks.size(), " that were launched (", quote(widest.key),
-                   " needs at least ", members_implied(widest),
-                   ")\nhave the program take its size from WORLD_SIZE, or raise --nnodes or --nproc-per-node");
+        return fmt::format("{}more ranks than the {} that were launched ({} needs at least {})\nhave the program take its size from WORLD_SIZE, or raise --nnodes or --nproc-per-node", head, status.ranks.size(), quote(widest.key), members_implied(widest));
     }
     if (!standing.absent.empty())
-        return cat(head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
+        return fmt::format("{}{}{}", head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     const std::string busy =
         locate(standing.connected, "is connected but not waiting", "are connected but not waiting");
     const std::string stacks = busy.empty() ? '\n' + describe_stacks(status.ranks, most_lines, most_frames) : busy;
@@ -118,18 +114,17 @@ std::string explain_waits(const RankStatus& status, Duration waited) {
     if (std::ranges::any_of(standing.by_key, [&](const auto& entry) {
             return group_of(entry.first) != group_of(standing.by_key.begin()->first);
         }))
-        return cat(head, "different keys; every rank must create the same groups, in the same order",
-                   list_keys(standing), stacks);
+        return fmt::format("{}different keys; every rank must create the same groups, in the same order{}{}", head, list_keys(standing), stacks);
     if (busy.empty() || standing.waiting.empty())
-        return cat(head, quote(widest.key), ", which no rank has set; do two claim one number?", stacks);
-    return cat(head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
+        return fmt::format("{}{}, which no rank has set; do two claim one number?{}", head, quote(widest.key), stacks);
+    return fmt::format("{}{}{}{}", head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
 }
 
 std::string explain_silence(const RankStatus& status, Duration waited, bool hosted_store) {
     const Standing standing{status};
-    const std::string start = cat("no output for ", describe(waited));
+    const std::string start = fmt::format("no output for {}", describe(waited));
     const std::string stacks = describe_stacks(status.ranks, most_lines, most_frames);
-    if (!hosted_store) return cat(start, ": ", stacks);
+    if (!hosted_store) return fmt::format("{}: {}", start, stacks);
     if (standing.absent.empty()) return {};
 
     // NCCL's ranks wait for each other outside the store.
@@ -137,8 +132,7 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
         std::vector<int> present = numbers_of(standing.connected);
         present.insert(present.end(), standing.waiting.begin(), standing.waiting.end());
         std::ranges::sort(present);
-        return cat(start, ": ", subject(present, "has", "have"), " come to the store, but not ",
-                   name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
+        return fmt::format("{}: {} come to the store, but not {}{}", start, subject(present, "has", "have"), name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     }
 
     // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
@@ -146,8 +140,7 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
     const bool may_dial_elsewhere = std::ranges::any_of(status.ranks, [](const RankState& rank) {
         return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
     });
-    return cat(start, ", and no rank is connected to the store at MASTER_ADDR: ", stacks,
-               may_dial_elsewhere ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
+    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}", start, stacks, may_dial_elsewhere ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
                                     "serve it; for an older PyTorch to do that, add --store rank0"
                                   : "");
 }

@@ -14,9 +14,7 @@ namespace {
 constexpr Duration roll_call_interval = 5s;
 
 std::string describe_slow_stop(const Verdict& cause, const std::string& hosts, bool was_told_to_stop) {
-    return cat(cause.reason, cause.details.stacks.empty() ? "" : "\n", cause.details.stacks,
-               "\nwaiting for the ranks on ", hosts, " to end; they are killed after --shutdown-timeout",
-               was_told_to_stop ? ", or at a second Ctrl-C" : "");
+    return fmt::format("{}{}{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout{}", cause.reason, cause.details.stacks.empty() ? "" : "\n", cause.details.stacks, hosts, was_told_to_stop ? ", or at a second Ctrl-C" : "");
 }
 
 }  // namespace
@@ -88,12 +86,12 @@ void Job::stop(const StopRequest& request, TimePoint now) {
 void Job::advance_to(TimePoint now) {
     if (verdict_) return;
     if (now >= abandon_at()) {
-        abandon(cat("no heartbeat for ", describe(time_until(now, liveness_.last_heard()))));
+        abandon(fmt::format("no heartbeat for {}", describe(time_until(now, liveness_.last_heard()))));
         return;
     }
     for (const MemberId id : liveness_.advance_to(now, standing_ && phase_ != Phase::gathering)) {
         if (verdict_ || !roster_.members().contains(id)) continue;
-        lose(id, cat("no heartbeat for ", describe(roster_.at(id).join.heartbeat_timeout)), false, now);
+        lose(id, fmt::format("no heartbeat for {}", describe(roster_.at(id).join.heartbeat_timeout)), false, now);
     }
     conclude_inquiries(now);
 
@@ -101,7 +99,7 @@ void Job::advance_to(TimePoint now) {
     if (forming() && (now >= next_note_ || now >= next_count_)) {
         const Duration waited = std::chrono::round<std::chrono::seconds>(now - phase_began_);
         if (round_members().empty() || phase_ == Phase::gathering)
-            tell_all(RollCall{cat("waiting for ", describe(waited), ": ", describe_shortage()), now < next_note_});
+            tell_all(RollCall{fmt::format("waiting for {}: {}", describe(waited), describe_shortage()), now < next_note_});
         if (now >= next_note_) next_note_ = now + roll_call_interval;
         next_count_ = never;
     } else if (phase_ == Phase::running && now >= culprit_deadline_) {

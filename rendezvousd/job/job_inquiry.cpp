@@ -104,15 +104,14 @@ void Job::declare_hang(const RankStatus& status, TimePoint now) {
     const std::string time = describe(terms().hang_timeout);
     const std::optional<int> rank = symptoms_.stopped_beating();
     Verdict verdict{exit_code::deadline,
-                    cat("--hang-timeout passed: ", rank ? cat("a heartbeat file was not touched for ", time, " (rank ",
-                                                              *rank, "'s, which may only be waiting for another)")
-                                                        : cat("no rank has written output for ", time))};
+                    fmt::format("--hang-timeout passed: {}", rank ? fmt::format("a heartbeat file was not touched for {} (rank {}'s, which may only be waiting for another)", time, *rank)
+                                                        : fmt::format("no rank has written output for {}", time))};
     // What fits a report.
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
     verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
     verdict.details.whole_stacks = describe_stacks(status.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
     // A restart leaves no report, and this is the only time that the stacks can be seen.
-    if (restarts_ < terms().max_restarts) announce(cat(verdict.reason, '\n', verdict.details.stacks));
+    if (restarts_ < terms().max_restarts) announce(fmt::format("{}\n{}", verdict.reason, verdict.details.stacks));
     blame_.other_cause(verdict, now);
     stop_ranks(SIGTERM, false, now);
 }
@@ -148,7 +147,7 @@ Progress Job::progress() const {
 }
 
 std::string Job::describe_state() const {
-    if (verdict_) return cat("exited ", verdict_->exit_code);
+    if (verdict_) return fmt::format("exited {}", verdict_->exit_code);
     if (liveness_.cut_off()) return "out of touch";
     if (phase_ == Phase::regrouping && !round_members().empty()) return "waiting to restart";
     if (forming()) return "waiting for nodes: " + describe_shortage();

@@ -23,7 +23,7 @@ void Job::join(LinkId link, Member member, TimePoint now) {
     Join& join = member.join;
     join.host = printable(join.host);
     if (const std::string flaw = find_flaw(join); !flaw.empty()) {
-        turn_away({exit_code::bad_input, cat(member.name(), " cannot join: ", flaw)});
+        turn_away({exit_code::bad_input, fmt::format("{} cannot join: {}", member.name(), flaw)});
         return;
     }
     if (recognize(link, join, now)) return;
@@ -75,9 +75,7 @@ std::optional<Verdict> Job::objection_to(const Member& newcomer) const {
         return file(other->join.program) == file(newcomer.join.program);
     };
     if (!members.empty() && std::ranges::none_of(members, runs_the_same)) {
-        return Verdict{exit_code::bad_input, cat(newcomer.name(), " is to run ", quote(newcomer.join.program),
-                                                 ", but the job of this id runs ", quote(terms().program),
-                                                 "; give each job its own --rdzv-id")};
+        return Verdict{exit_code::bad_input, fmt::format("{} is to run {}, but the job of this id runs {}; give each job its own --rdzv-id", newcomer.name(), quote(newcomer.join.program), quote(terms().program))};
     }
     members.push_back(&newcomer);
     const std::string errors = describe_fatal(check_nodes(members), members);
@@ -126,7 +124,7 @@ void Job::revive(MemberId id, int life, TimePoint now) {
     const Seat& seat = seats_.at(id);
     if (!seat.placement || (ranks_run() && !awaited_.contains(id))) return;
     if (!blame_.knows_cause())
-        note_change(id, cat(seat.host, " was out of touch with the daemon, and had to kill its ranks"));
+        note_change(id, fmt::format("{} was out of touch with the daemon, and had to kill its ranks", seat.host));
     if (!ranks_run()) {
         regroup({}, now);
         return;
@@ -161,7 +159,7 @@ void Job::let_leave(MemberId id, const Verdict& verdict, TimePoint now) {
     if (seat.leaving) return;
     changed_ = true;
     const bool in_round = seat.placement.has_value();
-    if (seat.placement) note_change(id, cat("node ", seat.placement->node_rank, " left: ", verdict.reason));
+    if (seat.placement) note_change(id, fmt::format("node {} left: {}", seat.placement->node_rank, verdict.reason));
     if (in_round && ranks_run() && awaited_.contains(id)) {
         seat.leaving = verdict;
         if (phase_ != Phase::running) return;
@@ -196,7 +194,7 @@ bool Job::can_do_without_one() const {
 void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now) {
     const Seat seat = seats_.at(id);
     const std::string name = roster_.at(id).name();
-    const Verdict loss = loss_verdict(seat.placement ? cat("node ", seat.placement->node_rank, ", ", name) : name, how);
+    const Verdict loss = loss_verdict(seat.placement ? fmt::format("node {}, {}", seat.placement->node_rank, name) : name, how);
     if (!seat.placement) {
         remove(id, loss, resilient_ ? JobMessage{Dismissed{loss.reason}} : loss);
         if (phase_ != Phase::gathering) announce("a spare is gone: " + loss.reason);

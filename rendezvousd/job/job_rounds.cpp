@@ -43,8 +43,7 @@ void Job::form_or_wait(TimePoint now) {
         form(round_members());
     } else if (!enough && now >= join_deadline_) {
         finish({exit_code::deadline,
-                cat("--join-timeout passed: ", describe_shortage(),
-                    phase_ == Phase::gathering ? "; check that dlaunch was started there and can reach this job"
+                fmt::format("--join-timeout passed: {}{}", describe_shortage(), phase_ == Phase::gathering ? "; check that dlaunch was started there and can reach this job"
                                                : "; " + change_)});
     }
 }
@@ -53,7 +52,7 @@ std::string Job::describe_shortage() const {
     if (phase_ == Phase::gathering) return roster_.roll_call();
     const JobSize size = roster_.job_size();
     const int needed = (size.least + size.multiple - 1) / size.multiple * size.multiple;
-    return cat("the job needs ", count_of(needed, "node"), " and has ", roster_.size());
+    return fmt::format("the job needs {} and has {}", count_of(needed, "node"), roster_.size());
 }
 
 void Job::form(const std::vector<MemberId>& round_members) {
@@ -68,8 +67,7 @@ void Job::form(const std::vector<MemberId>& round_members) {
     if (first && !passes_checks()) return;
 
     if (!change_.empty()) {
-        announce(cat(change_, "\ngoing on with ", count_of(std::ssize(order_), "node"),
-                     order_.size() == nodes_before ? ", as before" : cat(" in place of ", nodes_before)));
+        announce(fmt::format("{}\ngoing on with {}{}", change_, count_of(std::ssize(order_), "node"), order_.size() == nodes_before ? ", as before" : fmt::format(" in place of {}", nodes_before)));
     }
     begin_attempt();
     for (const auto& [id, seat] : seats_) {
@@ -99,7 +97,7 @@ void Job::grow(TimePoint now) {
     for (const MemberId id : round_members()) {
         if (!seats_.at(id).placement) hosts.push_back(seats_.at(id).host);
     }
-    change_ = cat(list_some(hosts), " joined");
+    change_ = fmt::format("{} joined", list_some(hosts));
     stopped_for_change_ = true;
     stop_ranks(SIGTERM, false, now);
 }
@@ -116,7 +114,7 @@ void Job::regroup(Duration pause, TimePoint now) {
     join_deadline_ = std::max(pause_end_, now) + terms().join_timeout;
     next_note_ = now + 5s;
     if (roster_.job_size().usable(roster_.size()) == 0)
-        announce(cat(change_, '\n', describe_shortage(), "; waiting ", describe(terms().join_timeout), " for more"));
+        announce(fmt::format("{}\n{}; waiting {} for more", change_, describe_shortage(), describe(terms().join_timeout)));
     form_or_wait(now);
 }
 
@@ -146,7 +144,7 @@ void Job::end_attempt_if_over(TimePoint now) {
         remove(id, *leaving, *leaving);
     }
     const std::string exception = verdict.details.culprit.value_or(Culprit{}).evidence.exception;
-    const std::string failure = cat(verdict.reason, exception.empty() ? "" : ": " + printable(exception));
+    const std::string failure = fmt::format("{}{}", verdict.reason, exception.empty() ? "" : ": " + printable(exception));
     if (is_free) {
         if (of_program && blame_.knows_cause())
             announce(failure + "; no restart is spent, since a node went in the same attempt");
@@ -157,8 +155,7 @@ void Job::end_attempt_if_over(TimePoint now) {
     const Duration lasted = std::chrono::floor<Duration>(now - phase_began_);
     const Duration pause =
         back_off_.after(lasted, blame_.signature(), blame_.ranks_alike(), round_.placement.world_size);
-    announce(cat(failure, "; restart ", ++restarts_, " of ", terms().max_restarts,
-                 pause > 0ms ? cat(" in ", describe(pause), ", since it keeps failing at once") : ""));
+    announce(fmt::format("{}; restart {} of {}{}", failure, ++restarts_, terms().max_restarts, pause > 0ms ? fmt::format(" in {}, since it keeps failing at once", describe(pause)) : ""));
     regroup(pause, now);
 }
 

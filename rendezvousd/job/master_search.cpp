@@ -70,12 +70,10 @@ bool MasterSearch::next_stage() { return ++stage_ == 1 && candidates_.size() > 1
 
 std::string MasterSearch::explain_failure(std::uint16_t port) const {
     constexpr std::size_t most_lines = 4;
-    std::string text = cat("not every node can reach the store on ", master_host_, ", port ", port, ':');
+    std::string text = fmt::format("not every node can reach the store on {}, port {}:", master_host_, port);
     for (std::size_t index = 0; index < std::min(candidates_.size(), most_lines); ++index) {
         const Candidate& candidate = candidates_[index];
-        text += cat("\n  from ", candidate.first_failed_host,
-                    candidate.failures > 1 ? cat(" and ", candidate.failures - 1, " more") : "", " to ",
-                    candidate.first_error);
+        text += fmt::format("\n  from {}{} to {}", candidate.first_failed_host, candidate.failures > 1 ? fmt::format(" and {} more", candidate.failures - 1) : "", candidate.first_error);
     }
     return text + "\nname a port that the firewall lets through with --master-port, or a network with --network";
 }

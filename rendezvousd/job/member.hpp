@@ -22,7 +22,7 @@ struct Member {
     }
 
     /// "node02 (pid 4711)", since several agents may share a host.
-    [[nodiscard]] std::string name() const { return cat(join.host, " (pid ", join.pid, ')'); }
+    [[nodiscard]] std::string name() const { return fmt::format("{} (pid {})", join.host, join.pid); }
 };
 
 }  // namespace dlaunch

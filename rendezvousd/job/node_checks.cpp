@@ -45,13 +45,12 @@ void name_odd_ones(const std::string& subject, const Groups& groups, bool is_err
     const auto& usual =
         *std::ranges::max_element(groups.all(), {}, [](const Groups::Group& group) { return group.hosts.size(); });
     const std::string agreement = usual.hosts.size() == 1
-                                      ? cat(usual.hosts.front(), " has ", printable(usual.value))
-                                      : cat(usual.hosts.size(), " nodes agree on ", printable(usual.value));
+                                      ? fmt::format("{} has {}", usual.hosts.front(), printable(usual.value))
+                                      : fmt::format("{} nodes agree on {}", usual.hosts.size(), printable(usual.value));
     for (const auto& odd : groups.all()) {
         if (&odd == &usual) continue;
         findings.push_back({is_error, odd.hosts,
-                            cat(printable(subject), ": ", agreement, "; ", list_some(odd.hosts),
-                                odd.hosts.size() == 1 ? " differs (" : " differ (", printable(odd.value), ')'),
+                            fmt::format("{}: {}; {}{}{})", printable(subject), agreement, list_some(odd.hosts), odd.hosts.size() == 1 ? " differs (" : " differ (", printable(odd.value)),
                             printable(fix)});
     }
 }
@@ -71,7 +70,7 @@ void gather_own_findings(const Members& members, bool job_has_gpus, Findings& fi
         const auto& [severity, text, fix, only_across_hosts] = *examples[index];
         const std::vector<std::string>& hosts = groups.all()[index].hosts;
         findings.push_back({severity == Severity::error || (severity == Severity::error_for_nccl && job_has_gpus),
-                            hosts, cat(list_some(hosts, 4), ": ", printable(text, 500)), printable(fix)});
+                            hosts, fmt::format("{}: {}", list_some(hosts, 4), printable(text, 500)), printable(fix)});
     }
 }
 
@@ -97,8 +96,7 @@ bool check_gpu_presence(const Members& members, Findings& findings) {
     const auto& without = presence.all()[none_first ? 0 : 1].hosts;
     const auto& with = presence.all()[none_first ? 1 : 0].hosts;
     findings.push_back({true, without,
-                        cat(list_some(without), without.size() == 1 ? " has" : " have", " no GPU, but ",
-                            list_some(with, 4), with.size() == 1 ? " has" : " have"),
+                        fmt::format("{}{} no GPU, but {}{}", list_some(without), without.size() == 1 ? " has" : " have", list_some(with, 4), with.size() == 1 ? " has" : " have"),
                         "ask for GPUs on every node, or use --gpu-bind none for a CPU job"});
     return false;
 }
@@ -122,8 +120,7 @@ void check_gpu_claims(const Members& members, Findings& findings) {
         findings.push_back(
             {true,
              {host.first},
-             cat(host.first, ": ", count_of(claims.ranks, "rank"), " on ", count_of(std::ssize(claims.by_gpu), "GPU"),
-                 ", so GPU ", printable(shared->first), " is given to ", shared->second, " ranks"),
+             fmt::format("{}: {} on {}, so GPU {} is given to {} ranks", host.first, count_of(claims.ranks, "rank"), count_of(std::ssize(claims.by_gpu), "GPU"), printable(shared->first), shared->second),
              std::string{too_few_gpus_fix}});
     }
 }
@@ -135,7 +132,7 @@ void compare_facts(const Members& members, bool compare_gpu_counts, Findings& fi
         const Join& join = member->join;
         // Agents that share a host's GPUs may well hold different numbers of them.
         if (join.report.gpus && !join.task && (member == members.front() || join.host != members.front()->join.host)) {
-            gpu_counts.add(cat(*join.report.gpus), join.host);
+            gpu_counts.add(std::to_string(*join.report.gpus), join.host);
         }
         for (const Fact& fact : join.report.facts) {
             facts.try_emplace(fact.name, Groups{}, fact.fix).first->second.first.add(fact.value, join.host);
@@ -158,7 +155,7 @@ void compare_clocks(const Members& members, Findings& findings) {
         const double offset = std::clamp(clock_of(member) - clock_of(*median), -1e15, 1e15);
         const auto distance = Duration{static_cast<Duration::rep>(std::abs(offset))};
         const std::string shown = describe(std::chrono::round<std::chrono::seconds>(distance));
-        offsets.add(distance <= tolerated_clock_offset ? "the time" : cat(shown, offset > 0 ? " ahead" : " behind"),
+        offsets.add(distance <= tolerated_clock_offset ? "the time" : fmt::format("{}{}", shown, offset > 0 ? " ahead" : " behind"),
                     member->join.host);
     }
     name_odd_ones("clock", offsets, false, "ask an administrator to check NTP; logs and file times will mislead",
@@ -189,10 +186,10 @@ std::string describe(const std::vector<JobFinding>& findings, std::string_view p
     std::vector<std::string> lines;
     for (const JobFinding& finding : findings) {
         if (lines.size() == most_lines) {
-            lines.push_back(cat("and ", findings.size() - most_lines, " more; `dlaunchctl doctor` lists them"));
+            lines.push_back(fmt::format("and {} more; `dlaunchctl doctor` lists them", findings.size() - most_lines));
             break;
         }
-        lines.push_back(cat(prefix, finding.text, "; ", finding.fix));
+        lines.push_back(fmt::format("{}{}; {}", prefix, finding.text, finding.fix));
     }
     return join(lines, "\n");
 }

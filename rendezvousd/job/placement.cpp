@@ -57,7 +57,7 @@ std::string describe_node_sizes(const std::vector<Placement>& placements) {
     std::vector<std::string> runs;
     for (auto first = sizes.begin(); first != sizes.end();) {
         const auto end = std::find_if(first, sizes.end(), [&](int size) { return size != *first; });
-        runs.push_back(end - first == 1 ? cat(*first) : cat(*first, "(x", end - first, ')'));
+        runs.push_back(end - first == 1 ? std::to_string(*first) : fmt::format("{}(x{})", *first, end - first));
         first = end;
     }
     constexpr std::size_t most_runs = 256;

@@ -9,17 +9,16 @@ namespace {
 
 std::string describe_size(const Join& join) {
     const Recovery& recovery = join.recovery;
-    return cat("--nnodes ", recovery.elastic() ? cat(recovery.least_members, ':') : "", join.members,
-               recovery.member_multiple > 1 ? cat(" --node-multiple ", recovery.member_multiple) : "");
+    return fmt::format("--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", join.members, recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
 }
 
 }  // namespace
 
 std::string find_flaw(const Join& join) {
     const auto within = [](int number, int count) { return number >= 0 && number < count; };
-    if (join.members < 1 || join.members > most_members) return cat("a job has 1 to ", most_members, " agents");
+    if (join.members < 1 || join.members > most_members) return fmt::format("a job has 1 to {} agents", most_members);
     if (join.ranks < 1 || join.ranks > (join.task ? 1 : most_ranks_per_member)) {
-        return cat("an agent runs 1 to ", most_ranks_per_member, " ranks, and a task one");
+        return fmt::format("an agent runs 1 to {} ranks, and a task one", most_ranks_per_member);
     }
     if (!within(join.node_rank.value_or(0), join.members)) return "the node rank is not below the number of nodes";
     if (join.task &&
@@ -39,20 +38,16 @@ std::string Roster::find_conflict(const Member& newcomer) const {
     if (members_.empty() && !settled_) return {};
     const Join& join = newcomer.join;
     if (join.task.has_value() != terms().task.has_value()) {
-        return cat("of ", first_comer_.name(), " and ", newcomer.name(),
-                   ", one is a single task and the other a whole node; start every agent the same way");
+        return fmt::format("of {} and {}, one is a single task and the other a whole node; start every agent the same way", first_comer_.name(), newcomer.name());
     }
     if (describe_size(join) != describe_size(terms())) {
-        return cat(first_comer_.name(), " has ", describe_size(terms()), " but ", newcomer.name(), " has ",
-                   describe_size(join), "; give every node the same");
+        return fmt::format("{} has {} but {} has {}; give every node the same", first_comer_.name(), describe_size(terms()), newcomer.name(), describe_size(join));
     }
     const auto claim = newcomer.claim();
     if (claim && by_claim_.contains(*claim)) {
-        return cat(at(by_claim_.at(*claim)).name(), " and ", newcomer.name(), " both claim ",
-                   join.task ? "rank " : "node rank ", *claim,
-                   "; give each node its own --node-rank, and each job its own --rdzv-id or port");
+        return fmt::format("{} and {} both claim {}{}; give each node its own --node-rank, and each job its own --rdzv-id or port", at(by_claim_.at(*claim)).name(), newcomer.name(), join.task ? "rank " : "node rank ", *claim);
     }
-    if (size() == 2 * most_members) return cat("the job of ", first_comer_.name(), " has no room for another spare");
+    if (size() == 2 * most_members) return fmt::format("the job of {} has no room for another spare", first_comer_.name());
     return {};
 }
 
@@ -97,8 +92,7 @@ std::string Roster::roll_call() const {
     if (members_.empty()) return "no node has joined";
     const bool tasks = terms().task.has_value();
     const int awaited = expected() + terms().recovery.spares;
-    const std::string count = cat(size(), " of ", awaited, tasks ? " tasks" : " nodes", " joined",
-                                  job_size().least < awaited ? cat(", and ", job_size().least, " will do") : "");
+    const std::string count = fmt::format("{} of {}{} joined{}", size(), awaited, tasks ? " tasks" : " nodes", job_size().least < awaited ? fmt::format(", and {} will do", job_size().least) : "");
 
     if (by_claim_.size() < members_.size() || std::ssize(by_claim_) == expected()) {
         // Without node ranks, nobody knows whom to expect.
@@ -106,7 +100,7 @@ std::string Roster::roll_call() const {
         present.reserve(members_.size());
         for (const auto& [id, member] : members_) present.push_back(member.join.host);
         std::ranges::sort(present, natural_less);
-        return cat(count, " (", list_some(present), "); missing: ", awaited - size(), " more");
+        return fmt::format("{} ({}); missing: {} more", count, list_some(present), awaited - size());
     }
 
     std::vector<int> missing;
@@ -117,8 +111,7 @@ std::string Roster::roll_call() const {
         if (std::ssize(expected_hosts_) >= expected())
             hosts.push_back(expected_hosts_[static_cast<std::size_t>(claim)]);
     }
-    return cat(count, "; missing: ", tasks ? "rank" : "node rank", missing.size() == 1 ? " " : "s ",
-               number_ranges(missing), hosts.empty() ? "" : cat(" (", list_some(hosts), ')'));
+    return fmt::format("{}; missing: {}{}{}{}", count, tasks ? "rank" : "node rank", missing.size() == 1 ? " " : "s ", number_ranges(missing), hosts.empty() ? "" : fmt::format(" ({})", list_some(hosts)));
 }
 
 std::vector<MemberId> Roster::in_order() const {

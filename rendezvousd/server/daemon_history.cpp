@@ -25,7 +25,7 @@ void Daemon::set_limits(std::size_t most_jobs, Duration keep_finished) {
 
 void Daemon::save(const JobRef& hosted) const {
     if (options_.journal == nullptr) return;
-    options_.journal->mark({JournalEntry::Kind::job, hosted->user, cat(hosted->serial)}, [hosted] {
+    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(hosted->serial)}, [hosted] {
         return encode_record(HostedJobRecord{hosted->id, hosted->started_ms, hosted->ended_ms, hosted->job.record()});
     });
 }
@@ -86,9 +86,9 @@ void Daemon::forget(Serial serial) {
     if (const auto latest = own.by_id.find(hosted->id); latest != own.by_id.end() && latest->second == serial)
         own.by_id.erase(latest);
     if (options_.journal == nullptr) return;
-    options_.journal->mark({JournalEntry::Kind::job, hosted->user, cat(serial)}, [] { return std::nullopt; });
+    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(serial)}, [] { return std::nullopt; });
     // Or its number could be given again.
-    options_.journal->mark({JournalEntry::Kind::last_job}, [this] { return cat(last_serial_); });
+    options_.journal->mark({JournalEntry::Kind::last_job}, [this] { return std::to_string(last_serial_); });
 }
 
 }  // namespace dlaunch

@@ -37,8 +37,7 @@ void Listener::accept_waiting() {
             break;
         } else if (error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM) {
             if (!std::exchange(starved_, true)) {
-                warn_(cat("port ", address().port, " on ", this_host(), " accepts nobody until a connection closes: ",
-                          error_text(error), " (the limit is ", descriptor_limit(), "); raise `ulimit -Hn`"));
+                warn_(fmt::format("port {} on {} accepts nobody until a connection closes: {} (the limit is {}); raise `ulimit -Hn`", address().port, this_host(), error_text(error), descriptor_limit()));
             }
             // No event tells when a descriptor comes free anywhere in the process or the system.
             pause_.after(100ms, [this] { listen(); });

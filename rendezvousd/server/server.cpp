@@ -51,8 +51,7 @@ void Server::accept(UniqueFd socket) {
     }
     int& unfinished = sources_[route.peer.address].pending_count;
     if (unfinished >= handshake_limit_) {
-        warn_(cat("dropped ", route.peer.text(), ": that address is at the limit of ", handshake_limit_,
-                  " unfinished_handshakes"));
+        warn_(fmt::format("dropped {}: that address is at the limit of {} unfinished_handshakes", route.peer.text(), handshake_limit_));
         reset_on_close(socket.get());
         return;
     }
@@ -131,7 +130,7 @@ void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transpor
                            .closed =
                                [this, pending](const Transfer& why) {
                                    if (why.status == Transfer::Status::key_refused)
-                                       warn_(cat(this_host(), " refused the key of ", pending->route.peer.text()));
+                                       warn_(fmt::format("{} refused the key of {}", this_host(), pending->route.peer.text()));
                                    forget(pending);
                                }});
 }
@@ -147,9 +146,9 @@ void Server::dispatch(PendingRef pending, std::string_view body) {
     // A later client names its newest version, and falls back to the one in the welcome.
     const auto service = services_.find(client.hello.service);
     if (client.hello.version < protocol_version) {
-        client.refuse(cat("dlaunch on ", this_host(), " does not speak protocol version ", client.hello.version));
+        client.refuse(fmt::format("dlaunch on {} does not speak protocol version {}", this_host(), client.hello.version));
     } else if (service == services_.end() || !service->second) {
-        client.refuse(cat("this port of ", this_host(), " belongs to another job, or to another part of dlaunch"));
+        client.refuse(fmt::format("this port of {} belongs to another job, or to another part of dlaunch", this_host()));
     } else {
         std::function{service->second}(std::move(client));
     }

@@ -48,7 +48,7 @@ void StandingService::restore(std::vector<JournalEntry> saved) {
             good = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second.restore(entry);
         if (!good)
             throw Failure{exit_code::cannot_run,
-                          cat("the entry ", quote(entry.name), " of ", quote(entry.user), " cannot be read")};
+                          fmt::format("the entry {} of {} cannot be read", quote(entry.name), quote(entry.user))};
         entry = {};
     }
     for (auto& [user, store] : stores_) store.save_to(*journal_, user);
@@ -93,7 +93,7 @@ bool StandingService::admits_torch(const Route& route) const {
     if (std::ranges::any_of(rules_.torch_clients, [&](const Cidr& network) { return network.contains(peer); }))
         return true;
     warn_(
-        cat("dropped ", route.peer.text(), "; if it is a PyTorch client, allow it with --torch-clients ", peer.text()));
+        fmt::format("dropped {}; if it is a PyTorch client, allow it with --torch-clients {}", route.peer.text(), peer.text()));
     return false;
 }
 

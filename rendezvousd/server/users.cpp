@@ -36,10 +36,10 @@ std::optional<User> Users::admit(Client& client) {
         admission.user.name = name_in_secret(secrets_by_identity_.at(admission.identity));
     admission.user.is_administrator = access_.administrators.contains(admission.user.name);
     if (objection.empty() && counts_[admission.user.name] >= access_.most_connections)
-        objection = cat(" has a limit of ", access_.most_connections, " connections for each user, and you are at it");
+        objection = fmt::format(" has a limit of {} connections for each user, and you are at it", access_.most_connections);
     if (!objection.empty()) {
         ++refusals_;
-        client.refuse(cat("rendezvousd on ", this_host(), objection));
+        client.refuse(fmt::format("rendezvousd on {}{}", this_host(), objection));
         return std::nullopt;
     }
 

@@ -24,8 +24,7 @@ struct Value {
     std::string origin;
 
     [[noreturn]] void reject(std::string_view wanted) const {
-        reject_input(origin, " takes ", wanted, ", not ",
-                     printable(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
+        reject_input("{} takes {}, not {}", origin, wanted, printable(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
     }
 
     [[nodiscard]] std::string text(std::string_view wanted = "a string") const {
@@ -34,7 +33,7 @@ struct Value {
     }
 
     [[nodiscard]] std::size_t count(std::size_t most) const {
-        if (!json.is_number_unsigned() || json < 1 || json > most) reject(cat("a whole number from 1 to ", most));
+        if (!json.is_number_unsigned() || json < 1 || json > most) reject(fmt::format("a whole number from 1 to {}", most));
         return json.get<std::size_t>();
     }
 
@@ -56,23 +55,23 @@ struct Value {
 Json read_json(const std::string& path) {
     const auto text = read_file(path, longest_file + 1);
     if (!text)
-        reject_input("cannot read the configuration ", quote(path), " on ", this_host(), ": ", error_text(errno));
-    if (text->size() > longest_file) reject_input(quote(path), " is over 1 MiB; is it the configuration?");
+        reject_input("cannot read the configuration {} on {}: {}", quote(path), this_host(), error_text(errno));
+    if (text->size() > longest_file) reject_input("{} is over 1 MiB; is it the configuration?", quote(path));
     // The parser would let the later of two equal keys win in silence.
     std::vector<std::set<std::string>> seen;
     const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-        if (depth > 8) reject_input(quote(path), " is nested too deeply");
+        if (depth > 8) reject_input("{} is nested too deeply", quote(path));
         if (event == Json::parse_event_t::object_start) seen.emplace_back();
         if (event == Json::parse_event_t::object_end) seen.pop_back();
         if (event == Json::parse_event_t::key && !seen.back().insert(parsed.get<std::string>()).second)
-            reject_input(printable(path), ": ", quote(parsed.get<std::string>()), " is there twice");
+            reject_input("{}: {} is there twice", printable(path), quote(parsed.get<std::string>()));
         return true;
     };
     try {
         return Json::parse(*text, watch, true, true);
     } catch (const Json::exception& error) {
         const std::string_view what = error.what();
-        reject_input(printable(path), ": ", printable(what.substr(what.find("] ") + 2), 400));
+        reject_input("{}: {}", printable(path), printable(what.substr(what.find("] ") + 2), 400));
     }
 }
 
@@ -81,7 +80,7 @@ using Settings = std::map<std::string, Value>;
 void add_settings(const Value& object, const std::string& file, const std::string& prefix, Settings& settings) {
     if (!object.json.is_object()) object.reject("an object");
     for (const auto& [key, json] : object.json.items()) {
-        const Value value{json, cat(printable(file), ": ", prefix, printable(key))};
+        const Value value{json, fmt::format("{}: {}{}", printable(file), prefix, printable(key))};
         if (prefix.empty() && key == "limits") {
             add_settings(value, file, "limits.", settings);
         } else {
@@ -118,14 +117,13 @@ Settings gather_settings(const Flags& flags) {
 }
 
 std::string read_named_key(const std::string& folder, const std::string& file) {
-    const std::string path = cat(folder, '/', file);
-    if (!is_regular_file(path)) reject_input(quote(path), " is not a file");
+    const std::string path = fmt::format("{}/{}", folder, file);
+    if (!is_regular_file(path)) reject_input("{} is not a file", quote(path));
     std::string secret = read_secret_file(path);
     // Whoever made the key chose the name in it, but the administrator names the file.
     const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
     if (expected.empty() || name_in_secret(secret) != expected) {
-        reject_input(quote(path), " does not hold a key named ", quote(expected),
-                     "; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key");
+        reject_input("{} does not hold a key named {}; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key", quote(path), quote(expected));
     }
     return secret;
 }
@@ -133,7 +131,7 @@ std::string read_named_key(const std::string& folder, const std::string& file) {
 void read_key_folder(const Value& value, Access& access) {
     const std::string folder = value.text("a folder");
     if (::access((folder + "/.").c_str(), R_OK) != 0)
-        reject_input(value.origin, ": cannot read ", quote(folder), ": ", error_text(errno));
+        reject_input("{}: cannot read {}: {}", value.origin, quote(folder), error_text(errno));
     for (const std::string& file : list_folder(folder)) {
         try {
             if (file.ends_with(".key") && !file.starts_with('.'))
@@ -160,7 +158,7 @@ void apply_access(const std::string& name, const Value& value, Access& access) {
         access.needs_key = true;
         access.secrets.push_back(read_secret_file(value.text("a path")));
     } else {
-        reject_input(value.origin, " is not a setting; see rendezvousd(8)");
+        reject_input("{} is not a setting; see rendezvousd(8)", value.origin);
     }
 }
 

@@ -18,7 +18,7 @@ constexpr Duration retry_pause = 500ms;
 
 /// SQLite checks its own structure, but not what is stored in it.
 std::int64_t checksum(const JournalEntry& entry) {
-    return stable_hash(cat(static_cast<int>(entry.kind), ' ', entry.user, ' ', entry.name)) ^
+    return stable_hash(fmt::format("{} {} {}", static_cast<int>(entry.kind), entry.user, entry.name)) ^
            stable_hash(entry.bytes.value_or(""));
 }
 
@@ -99,7 +99,7 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
       doorbell_{loop, [this] { collect(); }} {
     // It holds every user's data. SQLite gives its other files the same mode.
     if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
-        throw_errno("open ", quote(path_), " on ", this_host());
+        throw_errno("open {} on {}", quote(path_), this_host());
     const std::string count_path = folder + "/state.count";
     const std::int64_t commits_before = parse_integer(trim(read_file(count_path).value_or(""))).value_or(0);
     // SQLite would take that for a new database, and throw the log away.
@@ -113,14 +113,13 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
         prepare_file(commits_before);
     } catch (const SqlError& error) {
         if (error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB)
-            refuse(cat("it is damaged (", error.what(), ')'));
+            refuse(fmt::format("it is damaged ({})", error.what()));
         throw Failure{exit_code::cannot_run,
-                      cat("cannot use ", quote(path_), " on ", this_host(), ": ",
-                          error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
-                                                    : cat(error.what(), "; check the disk"))};
+                      fmt::format("cannot use {} on {}: {}", quote(path_), this_host(), error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
+                                                    : fmt::format("{}; check the disk", error.what()))};
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    if (!count_file_) throw_errno("open ", quote(count_path), " on ", this_host());
+    if (!count_file_) throw_errno("open {} on {}", quote(count_path), this_host());
     thread_ = std::thread{[this, ring = doorbell_.button()] { write_batches(ring); }};
 }
 
@@ -136,8 +135,7 @@ Database::~Database() {
 void Database::refuse(const std::string& why) const {
     if (connection_)
         ::sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
-    throw Failure{exit_code::cannot_run, cat("cannot use ", quote(path_), " on ", this_host(), ": ", why,
-                                             ". It has not been changed. To start without it, move its folder aside")};
+    throw Failure{exit_code::cannot_run, fmt::format("cannot use {} on {}: {}. It has not been changed. To start without it, move its folder aside", quote(path_), this_host(), why)};
 }
 
 void Database::prepare_file(std::int64_t commits_before) {
@@ -148,18 +146,16 @@ void Database::prepare_file(std::int64_t commits_before) {
     run(connection, "PRAGMA locking_mode = EXCLUSIVE");
     const auto version = parse_integer(run(connection, "PRAGMA user_version")).value_or(0);
     const bool is_new = version == 0 && run(connection, "SELECT count(*) FROM sqlite_master") == "0";
-    if (!is_new && run(connection, "PRAGMA application_id") != cat(application_id))
+    if (!is_new && run(connection, "PRAGMA application_id") != std::to_string(application_id))
         refuse("it is another program's database");
     if (version > schema_version)
-        refuse(cat("a later rendezvousd wrote it, in format ", version, ", and this one knows only ", schema_version,
-                   "; upgrade again"));
+        refuse(fmt::format("a later rendezvousd wrote it, in format {}, and this one knows only {}; upgrade again", version, schema_version));
     if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
-        refuse(cat("it is damaged (", printable(finding), ')'));
+        refuse(fmt::format("it is damaged ({})", printable(finding)));
 
     if (!is_new) commits_ = parse_integer(run(connection, "SELECT count FROM commits")).value_or(0);
     if (commits_ < commits_before) {
-        refuse(cat("it is damaged (its last ", commits_before - commits_,
-                   " commits are gone from state.db-wal; to go on with the rest, remove state.count)"));
+        refuse(fmt::format("it is damaged (its last {} commits are gone from state.db-wal; to go on with the rest, remove state.count)", commits_before - commits_));
     }
 
     run(connection, "PRAGMA journal_mode = WAL");
@@ -171,8 +167,8 @@ void Database::prepare_file(std::int64_t commits_before) {
             "CREATE TABLE entries (kind INTEGER NOT NULL, user BLOB NOT NULL, name BLOB NOT NULL, bytes BLOB NOT NULL, "
             "checksum INTEGER NOT NULL, PRIMARY KEY (kind, user, name))");
         run(connection, "CREATE TABLE commits AS SELECT 0 AS count");
-        run(connection, cat("PRAGMA application_id = ", application_id));
-        run(connection, cat("PRAGMA user_version = ", schema_version));
+        run(connection, fmt::format("PRAGMA application_id = {}", application_id));
+        run(connection, fmt::format("PRAGMA user_version = {}", schema_version));
     }
     run(connection, "COMMIT");
 }
@@ -184,10 +180,10 @@ std::vector<JournalEntry> Database::load() {
             entries.push_back(
                 {static_cast<JournalEntry::Kind>(all.number(0)), all.bytes(1), all.bytes(2), all.bytes(3)});
             if (checksum(entries.back()) != all.number(4))
-                refuse(cat("it is damaged (the entry ", quote(entries.back().name), " has changed)"));
+                refuse(fmt::format("it is damaged (the entry {} has changed)", quote(entries.back().name)));
         }
     } catch (const SqlError& error) {
-        refuse(cat("it is damaged (", error.what(), ')'));
+        refuse(fmt::format("it is damaged ({})", error.what()));
     }
     return entries;
 }
@@ -199,18 +195,17 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
         Statement put{connection, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)"};
         Statement erase{connection, "DELETE FROM entries WHERE kind = ? AND user = ? AND name = ?"};
         for (const JournalEntry& entry : batch) (entry.bytes ? put : erase).run_with(entry);
-        run(connection, cat("UPDATE commits SET count = ", commits_ + 1));
+        run(connection, fmt::format("UPDATE commits SET count = {}", commits_ + 1));
         run(connection, "COMMIT");
         // This may lag, after a power cut or on a full disk, and then only checks less.
-        const std::string count = cat(++commits_, '\n');
+        const std::string count = fmt::format("{}\n", ++commits_);
         [[maybe_unused]] const ssize_t written = ::pwrite(count_file_.get(), count.data(), count.size(), 0);
         return {};
     } catch (const SqlError& error) {
         ::sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
         // The log's own space can then be used again.
         ::sqlite3_wal_checkpoint(connection, nullptr);
-        return cat("rendezvousd on ", this_host(), " cannot write ", quote(path_), ": ", error.what(),
-                   "; it goes on once its administrator has made room");
+        return fmt::format("rendezvousd on {} cannot write {}: {}; it goes on once its administrator has made room", this_host(), quote(path_), error.what());
     }
 }
 

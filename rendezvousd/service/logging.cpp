@@ -26,7 +26,7 @@ Log& the_log() {
 bool goes_to_journal() {
     struct stat status{};
     return ::fstat(STDERR_FILENO, &status) == 0 &&
-           lookup(current_environment(), "JOURNAL_STREAM") == cat(status.st_dev, ':', status.st_ino);
+           lookup(current_environment(), "JOURNAL_STREAM") == fmt::format("{}:{}", status.st_dev, status.st_ino);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "rendezvousd/service/http_server.hpp"
 #include "rendezvousd/service/metrics.hpp"
 #include "rendezvousd/service/systemd.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -22,7 +23,7 @@ void declare(CLI::App& app, Flags& flags) {
             return given.empty() ? "it is empty" : "";
         });
     };
-    app.set_version_flag("--version", cat("rendezvousd ", version));
+    app.set_version_flag("--version", fmt::format("rendezvousd {}", version));
     text("--config", flags.config, "FILE", "Settings in JSON, read again on HUP. Flags beat them");
     text("--listen", flags.listen, "HOST:PORT", "Where to listen (127.0.0.1:29400); [::] is every address");
     text("--state-dir", flags.state_dir, "DIR", "Keep jobs and stored keys here, through restarts");
@@ -41,16 +42,15 @@ void declare(CLI::App& app, Flags& flags) {
 
 UniqueFd open_port(const Endpoint& endpoint, std::string_view flag) {
     const Resolution found = resolve(endpoint.host);
-    if (found.addresses.empty()) reject_input(flag, ": cannot resolve ", quote(endpoint.host), ": ", found.error);
+    if (found.addresses.empty()) reject_input("{}: cannot resolve {}: {}", flag, quote(endpoint.host), found.error);
     const SocketAddress address{found.addresses.front(), endpoint.port.value_or(default_daemon_port)};
     UniqueFd socket = listen_on(address);
-    if (!socket) throw_errno("listen on ", address.text(), " on ", this_host(), " (choose another with ", flag, ')');
+    if (!socket) throw_errno("listen on {} on {} (choose another with {})", address.text(), this_host(), flag);
     return socket;
 }
 
 void log_verdict(const std::string& user, const std::string& job, const Verdict& verdict) {
-    log(LogLevel::info, cat("job ", quote(job), user.empty() ? "" : " of ", user, " ended with code ",
-                            verdict.exit_code, verdict.reason.empty() ? "" : ": " + printable(verdict.reason, 1000)));
+    log(LogLevel::info, fmt::format("job {}{}{} ended with code {}{}", quote(job), user.empty() ? "" : " of ", user, verdict.exit_code, verdict.reason.empty() ? "" : ": " + printable(verdict.reason, 1000)));
 }
 
 /// The process around a StandingService.
@@ -67,7 +67,7 @@ public:
                 loop_, std::move(port), journal(), std::move(saved),
                 [](const std::string& line) { log(LogLevel::warning, line); }, log_verdict);
         } catch (const Failure& failure) {
-            if (database_) database_->refuse(cat("it is damaged (", failure.what(), ')'));
+            if (database_) database_->refuse(fmt::format("it is damaged ({})", failure.what()));
             throw;
         }
         apply(configuration.rules);
@@ -76,7 +76,7 @@ public:
         std::string lines = status() + '\n';
         if (configuration.metrics_listen) {
             UniqueFd socket = open_port(*configuration.metrics_listen, "--metrics-listen");
-            lines += cat("metrics on ", local_address(socket.get()).text(), '\n');
+            lines += fmt::format("metrics on {}\n", local_address(socket.get()).text());
             http_.emplace(loop_, std::move(socket), [this] {
                 return HttpPages{describe_metrics(*service_, journal()),
                                  database_ ? database_->journal().trouble() : ""};
@@ -121,10 +121,10 @@ private:
             if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
                 fresh.state_dir != started_with_.state_dir)
                 log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
-            log(LogLevel::info, cat("reloaded, with ", count_of(std::ssize(fresh.rules.access.secrets), "key")));
+            log(LogLevel::info, fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
             Supervisor::ready(status());
         } catch (const Failure& failure) {
-            const std::string text = cat("the reload failed, and the old settings and keys stay: ", failure.what());
+            const std::string text = fmt::format("the reload failed, and the old settings and keys stay: {}", failure.what());
             log(LogLevel::error, text);
             Supervisor::ready(text);
         }
@@ -156,9 +156,8 @@ int run(int argc, char** argv) {
     const Configuration configuration = load_configuration(flags);
     if (check_only) {
         const std::vector<std::string>& refused = configuration.rules.access.refused_keys;
-        if (!refused.empty()) reject_input(join(refused, "\n"));
-        write_all(STDOUT_FILENO, cat("the configuration is valid, with ",
-                                     count_of(std::ssize(configuration.rules.access.secrets), "key"), '\n'));
+        if (!refused.empty()) reject_input("{}", join(refused, "\n"));
+        write_all(STDOUT_FILENO, fmt::format("the configuration is valid, with {}\n", count_of(std::ssize(configuration.rules.access.secrets), "key")));
         return 0;
     }
     raise_descriptor_limit();

@@ -8,24 +8,23 @@ namespace dlaunch {
 std::string describe_metrics(StandingService& service, const Journal* journal) {
     std::string text;
     const auto begin = [&](std::string_view name, std::string_view help) {
-        text += cat("# HELP rendezvousd_", name, ' ', help, "\n# TYPE rendezvousd_", name,
-                    name.ends_with("_total") ? " counter\n" : " gauge\n");
+        text += fmt::format("# HELP rendezvousd_{} {}\n# TYPE rendezvousd_{}{}", name, help, name, name.ends_with("_total") ? " counter\n" : " gauge\n");
     };
     const auto single = [&](std::string_view name, std::string_view help, std::int64_t value,
                             std::string_view labels = "") {
         begin(name, help);
-        text += cat("rendezvousd_", name, labels, ' ', value, '\n');
+        text += fmt::format("rendezvousd_{}{} {}\n", name, labels, value);
     };
     const std::vector<UserFigures> users = service.figures();
     const auto by_user = [&](std::string_view name, std::string_view help, auto figure) {
         begin(name, help);
         for (const UserFigures& user : users) {
             if (user.name.empty() || is_valid_key_name(user.name))
-                text += cat("rendezvousd_", name, "{user=\"", user.name, "\"} ", user.*figure, '\n');
+                text += fmt::format("rendezvousd_{}{{user=\"{}\"}} {}\n", name, user.name, user.*figure);
         }
     };
 
-    single("build_info", "The release that runs.", 1, cat("{version=\"", version, "\"}"));
+    single("build_info", "The release that runs.", 1, fmt::format("{{version=\"{}\"}}", version));
     by_user("connections", "Open connections of agents and native clients.", &UserFigures::connections);
     by_user("jobs", "Jobs that have not ended.", &UserFigures::jobs);
     by_user("jobs_succeeded_total", "Jobs that exited 0.", &UserFigures::succeeded);

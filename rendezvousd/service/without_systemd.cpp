@@ -8,9 +8,7 @@ namespace dlaunch {
 
 UniqueFd activated_socket() {
     if (lookup(current_environment(), "LISTEN_FDS"))
-        reject_input(
-            "this rendezvousd was built without libsystemd, and cannot take systemd's socket; install that and build "
-            "again");
+        reject_input("this rendezvousd was built without libsystemd, and cannot take systemd's socket; install that and build again");
     return {};
 }
 

@@ -7,7 +7,7 @@ namespace dlaunch {
 
 Barriers::Release Barriers::arrive(Ticket ticket, const std::string& name, std::int64_t size,
                                    std::optional<int> member) {
-    const auto refuse = [&](const auto&... why) { return Release{{ticket}, cat("barrier ", quote(name), why...)}; };
+    const auto refuse = [&](const auto&... why) { return Release{{ticket}, fmt::format("barrier {}{}", quote(name), why...)}; };
     if (size < 1 || size > store_limit::barrier_members) {
         return refuse(" must have 1 to ", store_limit::barrier_members, " members, not ", size);
     }
@@ -29,13 +29,13 @@ Barriers::Release Barriers::time_out(Ticket ticket) {
     const auto& [name, barrier] = *found->second;
 
     std::string failure =
-        cat("barrier ", quote(name), " timed out with ", barrier.arrivals.size(), " of ", barrier.size, " members");
+        fmt::format("barrier {} timed out with {} of {} members", quote(name), barrier.arrivals.size(), barrier.size);
     if (barrier.members.size() == barrier.arrivals.size()) {
         std::vector<int> missing;
         for (int member = 0; member < barrier.size; ++member) {
             if (!barrier.members.contains(member)) missing.push_back(member);
         }
-        failure += cat(missing.size() == 1 ? "; member " : "; members ", number_ranges(missing), " never came");
+        failure += fmt::format("{}{} never came", missing.size() == 1 ? "; member " : "; members ", number_ranges(missing));
     }
     return release(found->second, std::move(failure));
 }

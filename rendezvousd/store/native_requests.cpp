@@ -79,19 +79,18 @@ StoreReply refusal(std::string_view reason) { return {.status = StoreStatus::ref
 std::string find_flaw(const StoreRequest& request) {
     const auto longer_than = [](std::size_t limit) { return [limit](auto& text) { return text.size() > limit; }; };
     if (!has_right_shape(request)) {
-        return cat("operation ", static_cast<int>(request.op), " is unknown or does not take ",
-                   count_of(std::ssize(request.keys), "key"), " and ", count_of(std::ssize(request.values), "value"));
+        return fmt::format("operation {} is unknown or does not take {} and {}", static_cast<int>(request.op), count_of(std::ssize(request.keys), "key"), count_of(std::ssize(request.values), "value"));
     }
     if (request.token.size() > store_limit::token_bytes)
-        return cat("a token may have at most ", store_limit::token_bytes, " bytes");
+        return fmt::format("a token may have at most {} bytes", store_limit::token_bytes);
     if (request.keys.size() > store_limit::keys_per_request) {
-        return cat("a request may name at most ", store_limit::keys_per_request, " keys");
+        return fmt::format("a request may name at most {} keys", store_limit::keys_per_request);
     }
     if (std::ranges::any_of(request.keys, longer_than(store_limit::key_bytes))) {
-        return cat("a key may have at most ", store_limit::key_bytes, " bytes");
+        return fmt::format("a key may have at most {} bytes", store_limit::key_bytes);
     }
     if (std::ranges::any_of(request.values, longer_than(store_limit::value_bytes))) {
-        return cat("a value may have at most ", store_limit::value_bytes, " bytes");
+        return fmt::format("a value may have at most {} bytes", store_limit::value_bytes);
     }
     return {};
 }

@@ -51,7 +51,7 @@ bool NativeSession::is_behind() const { return link_->stream().congested() || he
 
 void NativeSession::park(const StoreRequest& request) {
     if (parked_.size() == store_limit::waits_per_connection) {
-        reply(request.id, refusal(cat("a connection may have at most ", parked_.size(), " waits under way")));
+        reply(request.id, refusal(fmt::format("a connection may have at most {} waits under way", parked_.size())));
         return;
     }
     const Ticket ticket = service_.park(*this, request.op == StoreOp::barrier ? request.token : "");
@@ -70,7 +70,7 @@ void NativeSession::time_out(Ticket ticket) {
     if (!parked_.contains(ticket)) return;
     std::vector<std::string> missing = service_.unpark(ticket);
     std::ranges::transform(missing, missing.begin(), quote);
-    released(ticket, StoreStatus::timed_out, cat("timed out waiting for ", list_some(missing)));
+    released(ticket, StoreStatus::timed_out, fmt::format("timed out waiting for {}", list_some(missing)));
 }
 
 StoreReply NativeSession::cancel(std::int64_t request_id) {

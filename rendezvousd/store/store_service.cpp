@@ -96,8 +96,7 @@ void StoreService::release_one(Ticket ticket, StoreStatus status, const std::str
 
 void StoreService::close(StoreSession& session, std::string_view reason) {
     if (!reason.empty()) {
-        warn_(cat("the store on ", this_host(), " dropped the client at ", route_of(session.socket()).peer.text(), ": ",
-                  reason));
+        warn_(fmt::format("the store on {} dropped the client at {}: {}", this_host(), route_of(session.socket()).peer.text(), reason));
     }
     sessions_.erase(&session);
     departed_clients_ = std::min(departed_clients_ + 1, INT32_MAX / 2);

@@ -99,8 +99,7 @@ bool TorchParser::read_opcode(std::string_view& bytes) {
     }
     if (!op) {
         if (error_.empty()) {
-            error_ = cat("it sent the unknown opcode ", int{opcode},
-                         "; if it is a newer PyTorch, run the job with --store rank0");
+            error_ = fmt::format("it sent the unknown opcode {}; if it is a newer PyTorch, run the job with --store rank0", int{opcode});
         }
         return false;
     }
@@ -114,8 +113,7 @@ std::optional<TorchOp> TorchParser::translate_old(unsigned char opcode) {
     if (opcode > 11) return std::nullopt;
     if (opcode >= 9) dialect_ = Dialect::v2_1;
     if ((opcode == 7 || opcode == 8) && dialect_ != Dialect::v2_1) {
-        error_ = cat("opcode ", int{opcode}, " means one thing to PyTorch 1.13 and 2.0 and another to 2.1 ",
-                     "(delete_key, append or watch_key); run the job with --store rank0");
+        error_ = fmt::format("opcode {} means one thing to PyTorch 1.13 and 2.0 and another to 2.1 (delete_key, append or watch_key); run the job with --store rank0", int{opcode});
         return std::nullopt;
     }
     return static_cast<TorchOp>(opcode + 1);  // VALIDATE later took 0 and moved the rest up.
@@ -128,7 +126,7 @@ bool TorchParser::read_count(std::string_view& bytes) {
         const auto count = peek<std::uint64_t>(bytes);
         if (!count) return false;
         if (*count > store_limit::keys_per_request) {
-            error_ = cat("it named ", *count, " keys in one request; the limit is ", store_limit::keys_per_request);
+            error_ = fmt::format("it named {} keys in one request; the limit is {}", *count, store_limit::keys_per_request);
             return false;
         }
         bytes.remove_prefix(sizeof *count);
@@ -146,11 +144,11 @@ bool TorchParser::read_string(std::string_view& bytes) {
     const bool is_key = request_.strings.size() % std::max<std::size_t>(layout_of(request_.op).strings, 1) == 0;
     const std::size_t limit = is_key ? store_limit::key_bytes : store_limit::value_bytes;
     if (*length > limit) {
-        error_ = cat("it sent a ", is_key ? "key" : "value", " of ", *length, " bytes; the limit is ", limit);
+        error_ = fmt::format("it sent a {} of {} bytes; the limit is {}", is_key ? "key" : "value", *length, limit);
         return false;
     }
     if (request_bytes_ + *length > store_limit::message_bytes) {
-        error_ = cat("it sent a request of over ", store_limit::message_bytes, " bytes");
+        error_ = fmt::format("it sent a request of over {} bytes", store_limit::message_bytes);
         return false;
     }
     if (bytes.size() - sizeof *length < *length) return false;

@@ -12,6 +12,7 @@
 #include "common/net/stream.hpp"
 #include "rendezvousd/store/torch_parser.hpp"
 #include "tests/support/torch_wire.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -33,8 +34,8 @@ struct Workload {
 
 Workload workload_named(const std::string& name) {
     const std::string fresh = random_hex(8);
-    const auto key = [fresh](const auto& suffix) { return wire_text(cat("/default_pg/", fresh, '/', suffix)); };
-    const auto value = [](int client) { return wire_text(cat(std::string(56, 'v'), 10'000'000 + client)); };
+    const auto key = [fresh](const auto& suffix) { return wire_text(fmt::format("/default_pg/{}/{}", fresh, suffix)); };
+    const auto value = [](int client) { return wire_text(fmt::format("{}{}", std::string(56, 'v'), 10'000'000 + client)); };
     const auto publish = [=](int client) { return Exchange{wire(TorchOp::set) + key(client) + value(client)}; };
     const std::string ready(1, '\0');
     const Exchange add{wire(TorchOp::add) + key("counter") + wire<std::int64_t>(1), wire<std::int64_t>(0), true};
@@ -62,7 +63,7 @@ Workload workload_named(const std::string& name) {
                     return reads[static_cast<std::size_t>(step) - 1];
                 }};
     }
-    if (name != "adds") reject_input("no workload is called ", quote(name));
+    if (name != "adds") reject_input("no workload is called {}", quote(name));
     constexpr int clients = 64;
     constexpr int sums = 300'000;
     return {clients, sums,
@@ -99,11 +100,11 @@ private:
     void connect_next() {
         const int number = static_cast<int>(clients_.size());
         if (number == workload_.clients) return;
-        UniqueFd socket = begin_connect({Address::loopback(), port_}, Address::parse(cat("127.0.1.", 1 + number % 64)));
-        if (!socket) throw_errno("connect client ", number);
+        UniqueFd socket = begin_connect({Address::loopback(), port_}, Address::parse(fmt::format("127.0.1.{}", 1 + number % 64)));
+        if (!socket) throw_errno("connect client {}", number);
         Client& client = clients_.emplace_back(loop_, std::move(socket), number);
         client.stream.start({.data = [this, &client](std::string_view bytes) { return hear(client, bytes); },
-                             .closed = [number](const Transfer& why) { reject_input(number, ": ", why.error); }});
+                             .closed = [number](const Transfer& why) { reject_input("{}: {}", number, why.error); }});
         client.stream.send(wire(TorchOp::validate) + wire<std::uint32_t>(0x3C85F7CE));
         client.awaited = {wire(TorchOp::ping) + wire(number), wire(number)};
         client.stream.send(client.awaited.request);
@@ -112,7 +113,7 @@ private:
     std::size_t hear(Client& client, std::string_view bytes) {
         if (bytes.size() < client.awaited.reply.size()) return 0;
         if (client.awaited.is_sum ? !is_new_sum(bytes) : bytes != client.awaited.reply)
-            reject_input("client ", client.number, " got a wrong reply at step ", client.step);
+            reject_input("client {} got a wrong reply at step {}", client.number, client.step);
         if (client.step == 0) connect_next();
         advance(client);
         return bytes.size();

@@ -21,6 +21,7 @@
 #include "common/os/random.hpp"
 #include "common/os/secret_file.hpp"
 #include "common/version.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -31,12 +32,12 @@ constexpr int most_probes = 256;
 /// One thread would otherwise keep the last callers waiting past their own deadline.
 constexpr int most_dialers = 1024;
 
-std::string address_of(int node) { return cat("10.1.", node / 250, '.', 1 + node % 250); }
+std::string address_of(int node) { return fmt::format("10.1.{}.{}", node / 250, 1 + node % 250); }
 
 Join join_of(int node, int agents) {
     const AgentSpec defaults;
     Join join{.agent = random_hex(16),
-              .host = cat("node", node),
+              .host = fmt::format("node{}", node),
               .pid = 4711,
               .members = agents,
               .node_rank = node,
@@ -127,15 +128,15 @@ private:
     }
 
     void dial(Node& node) {
-        if (node.link) reject_input("agent ", node.number, " gave up on its link");
+        if (node.link) reject_input("agent {} gave up on its link", node.number);
         DialPlan plan{{daemon_}, {.service = Service::membership, .job = job_}, key_};
         plan.source = Address::parse(address_of(node.number));
         node.dialer.emplace(loop_, std::move(plan), [this, &node](Dialed dialed) {
-            if (!dialed.link) reject_input("agent ", node.number, ": ", describe(dialed.errors));
+            if (!dialed.link) reject_input("agent {}: {}", node.number, describe(dialed.errors));
             node.link = std::move(dialed.link);
             node.link->start(job_frame_limit,
                              {.frame = [this, &node](std::string_view body) { hear(node, body); },
-                              .closed = [](const Transfer& why) { reject_input("lost the daemon: ", why.error); }});
+                              .closed = [](const Transfer& why) { reject_input("lost the daemon: {}", why.error); }});
             node.lifecycle.connected(dialed.welcome, Clock::now());
             act(node);
             start_next();
@@ -144,13 +145,13 @@ private:
 
     void hear(Node& node, std::string_view body) {
         const auto message = decode_job(body);
-        if (!message) reject_input("agent ", node.number, " got a message that it cannot read");
+        if (!message) reject_input("agent {} got a message that it cannot read", node.number);
         node.lifecycle.received(*message, Clock::now());
         act(node);
     }
 
     StoreOpened open_store(const OpenStore& order) {
-        const auto warn = [](const std::string& line) { reject_input(line); };
+        const auto warn = [](const std::string& line) { reject_input("{}", line); };
         return store_.emplace(loop_, AgentSpec{}, order, nullptr, warn).opened();
     }
 
@@ -171,7 +172,7 @@ private:
         if (!node.prober || placement.world_size != agents_ * ranks_per_agent ||
             placement.first_rank != node.number * ranks_per_agent ||
             ++holders_.at(static_cast<std::size_t>(node.number)) > 1) {
-            reject_input("agent ", node.number, " got a wrong round");
+            reject_input("agent {} got a wrong round", node.number);
         }
         if (++seated_ == agents_) loop_.stop();
     }

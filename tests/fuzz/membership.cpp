@@ -41,7 +41,7 @@ private:
         } else if (began_ || find_flaw(*join).empty()) {
             began_ = true;
             Member member{*join};
-            member.route.peer.address = Address::parse(cat("10.0.0.", agent / 2)).value_or(Address{});
+            member.route.peer.address = Address::parse(fmt::format("10.0.0.{}", agent / 2)).value_or(Address{});
             job_.join(links_.at(agent) = ++last_link_, std::move(member), now_);
         }
     }

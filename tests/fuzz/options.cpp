@@ -13,7 +13,7 @@ void fuzz(std::string_view input) {
         std::string_view rest = argument;
         const unsigned first = take_byte(rest);
         if (first >= 128)
-            argument = cat("--", option_table()[first % option_table().size()].name, rest.empty() ? "" : "=", rest);
+            argument = fmt::format("--{}{}{}", option_table()[first % option_table().size()].name, rest.empty() ? "" : "=", rest);
     }
     arguments.emplace_back("train");
     const Options options = interpret(read_command_line(arguments, {}), {});

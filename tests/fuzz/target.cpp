@@ -7,7 +7,7 @@
 namespace dlaunch {
 
 void expect(bool holds, std::string_view promise) {
-    if (!holds) throw std::logic_error{cat("it is not so that ", promise)};
+    if (!holds) throw std::logic_error{fmt::format("it is not so that {}", promise)};
 }
 
 unsigned take_byte(std::string_view& input) {
@@ -21,7 +21,7 @@ MemoryFile::MemoryFile(std::string_view content) : file_{::memfd_create("fuzz", 
     expect(write_all(file_.get(), content) == 0, "a file can be made in memory");
 }
 
-std::string MemoryFile::path() const { return cat("/proc/self/fd/", file_.get()); }
+std::string MemoryFile::path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
 
 }  // namespace dlaunch
 

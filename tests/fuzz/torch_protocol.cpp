@@ -15,7 +15,7 @@ std::vector<std::string> parse(std::string_view stream, std::size_t piece) {
         held += stream.substr(start, piece);
         std::string_view rest = held;
         while (const auto request = parser.next(rest)) {
-            parsed.push_back(cat(static_cast<int>(request->op), ' ', request->number));
+            parsed.push_back(fmt::format("{} {}", static_cast<int>(request->op), request->number));
             extend(parsed, request->strings);
         }
         held = std::string{rest};

@@ -6,6 +6,7 @@
 #include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
+#include "common/log.hpp"
 
 namespace {
 

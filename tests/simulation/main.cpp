@@ -2,6 +2,7 @@
 
 #include "common/failure.hpp"
 #include "tests/simulation/world.hpp"
+#include "common/log.hpp"
 
 namespace dlaunch::simulation {
 namespace {
@@ -26,7 +27,7 @@ int run(const std::vector<std::string>& arguments) {
     }
     std::cout << rounds << " rounds\n";
     for (const auto& [code, jobs] : outcomes)
-        std::cout << jobs << (code < 0 ? " jobs never gathered" : cat(" jobs exited ", code)) << '\n';
+        std::cout << jobs << (code < 0 ? " jobs never gathered" : fmt::format(" jobs exited {}", code)) << '\n';
     return 0;
 }
 

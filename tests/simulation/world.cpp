@@ -22,7 +22,7 @@ std::string name_of(const JobMessage& message) {
     std::string name = names.at(message.index());
     std::visit(
         [&](const auto& content) {
-            if constexpr (requires { content.attempt; }) name += cat(' ', content.attempt);
+            if constexpr (requires { content.attempt; }) name += fmt::format(" {}", content.attempt);
             if constexpr (requires { content.reason; }) name += ": " + content.reason;
             if constexpr (requires { content.text; }) name += ": " + content.text;
         },
@@ -46,12 +46,10 @@ void World::trace(const std::string& text) const {
 
 std::optional<Verdict> World::run() {
     const Join& terms = scenario_.terms;
-    trace(cat(nodes_.size(), " agents, --nnodes ", terms.recovery.least_members, ':', terms.members, ", --spares ",
-              terms.recovery.spares, ", --max-restarts ", terms.max_restarts,
-              scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
+    trace(fmt::format("{} agents, --nnodes {}:{}, --spares {}, --max-restarts {}{}", nodes_.size(), terms.recovery.least_members, terms.members, terms.recovery.spares, terms.max_restarts, scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
     for (int number = 0; number < std::ssize(nodes_); ++number) {
         Join join = terms;
-        join.agent = join.host = cat('n', number);
+        join.agent = join.host = fmt::format("n{}", number);
         join.ranks = scenario_.ranks[static_cast<std::size_t>(number)];
         if (scenario_.node_ranks_given && number < terms.members) join.node_rank = number;
         at(now_ + scenario_.starts[static_cast<std::size_t>(number)], [this, number, join] {
@@ -160,7 +158,7 @@ void World::in_daemon(const Event& event) {
 
 void World::daemon_hears(LinkId link, const JobMessage& message) {
     const int number = connections_.at(link).node;
-    trace(cat("n", number, " -> daemon: ", name_of(message)));
+    trace(fmt::format("n{} -> daemon: {}", number, name_of(message)));
     const auto* join = std::get_if<Join>(&message);
     if (join == nullptr) {
         job_.receive(link, message, now_);
@@ -168,7 +166,7 @@ void World::daemon_hears(LinkId link, const JobMessage& message) {
         to_agent(link, [this](Lifecycle& agent) { agent.received(Forgotten{}, now_); });
     } else {
         Member member{*join};
-        member.route.peer = {Address::parse(cat("10.0.0.", number + 1)).value_or(Address{}), 1};
+        member.route.peer = {Address::parse(fmt::format("10.0.0.{}", number + 1)).value_or(Address{}), 1};
         job_.join(link, std::move(member), now_);
     }
 }
@@ -185,7 +183,7 @@ void World::settle_daemon() {
             at(now_ + mishap.delay, [this, mishap] { happen(mishap); });
         }
         to_agent(envelope.link, [this, number, message = envelope.message](Lifecycle& agent) {
-            trace(cat("daemon -> n", number, ": ", name_of(message)));
+            trace(fmt::format("daemon -> n{}: {}", number, name_of(message)));
             agent.received(message, now_);
         });
     }
@@ -241,9 +239,9 @@ void World::perform(int number, const Action& action) {
                 at(now_ + dice_.up_to(scenario_.longest_delay),
                    [this, number, search = ++own.search] { dial(number, search); });
             },
-            [&](const action::Say& say) { trace(cat("n", number, " says: ", say.text)); },
+            [&](const action::Say& say) { trace(fmt::format("n{} says: {}", number, say.text)); },
             [&](const action::Exit& exit) {
-                trace(cat("n", number, " exits ", exit.verdict.exit_code, ": ", exit.verdict.reason));
+                trace(fmt::format("n{} exits {}: {}", number, exit.verdict.exit_code, exit.verdict.reason));
                 referee_.agent_exited(number, exit.verdict);
                 own.gone = true;
                 hang_up(number, true);
@@ -261,7 +259,7 @@ void World::perform(int number, const Action& action) {
 }
 
 void World::start_ranks(int number, const Round& round) {
-    trace(cat("n", number, " starts attempt ", round.attempt));
+    trace(fmt::format("n{} starts attempt {}", number, round.attempt));
     referee_.ranks_started(number, round);
     Node& own = node(number);
     own.round = round;
@@ -282,7 +280,7 @@ void World::end_ranks(int number, bool by_themselves) {
     Node& own = node(number);
     const auto round = std::exchange(own.round, std::nullopt);
     if (!round) return;
-    trace(cat("the ranks of n", number, by_themselves ? " finish" : " are ended"));
+    trace(fmt::format("the ranks of n{}{}", number, by_themselves ? " finish" : " are ended"));
     referee_.ranks_ended(number, by_themselves && !own.failed);
     own.lease_end = never;
     const int stopped = by_themselves ? 0 : scenario_.ranks[static_cast<std::size_t>(number)] - (own.failed ? 1 : 0);
@@ -323,8 +321,7 @@ void World::happen(const Mishap& mishap) {
     constexpr std::array names{"a rank fails",      "the agent is killed", "the host dies",
                                "the agent freezes", "a partition",         "the link resets",
                                "a stop signal",     "the daemon freezes",  "the daemon is killed"};
-    trace(cat("*** n", number, ": ", names.at(static_cast<std::size_t>(mishap.kind)), " (", describe(mishap.length),
-              ')'));
+    trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)), describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
     switch (mishap.kind) {
         case rank_fails:

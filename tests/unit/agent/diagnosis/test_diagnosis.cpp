@@ -60,16 +60,15 @@ TEST_CASE("last words") {
 }
 
 TEST_CASE("a traceback counts for as much as the rank's ending allows") {
-    std::string text = cat(traceback_heading, "\n  File \"a.py\"\nRuntimeError: cannot load:\n");
-    for (int layer = 0; layer < 200; ++layer) text += cat("\tsize mismatch for layer ", layer, '\n');
+    std::string text = fmt::format("{}\n  File \"a.py\"\nRuntimeError: cannot load:\n", traceback_heading);
+    for (int layer = 0; layer < 200; ++layer) text += fmt::format("\tsize mismatch for layer {}\n", layer);
     const ErrorExcerpt died = read_error_excerpt(text, Ending::like_exception);
     CHECK(died.exception == "RuntimeError: cannot load:");
     CHECK((died.text.starts_with(traceback_heading) &&
            died.text.ends_with("layer 1\n...\n size mismatch for layer 199")));
     CHECK(read_error_excerpt(text + "FATAL\n", Ending::other_code).exception.empty());
 
-    const std::string group = cat("  + Exception Group ", traceback_heading, "\n  | ExceptionGroup: two\n    | ",
-                                  traceback_heading, "\n    |   File\n    | KeyError: 1\n    +------\n");
+    const std::string group = fmt::format("  + Exception Group {}\n  | ExceptionGroup: two\n    | {}\n    |   File\n    | KeyError: 1\n    +------\n", traceback_heading, traceback_heading);
     CHECK(read_error_excerpt(group, Ending::like_exception).exception == "KeyError: 1");
     const std::string crash =
         "Fatal Python error: Segmentation fault\n\nThread 1\n  other\nCurrent thread 2\n  innermost\n";

@@ -7,6 +7,7 @@
 #include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
 #include "tests/unit/catch.hpp"
+#include "common/log.hpp"
 
 using namespace dlaunch;
 

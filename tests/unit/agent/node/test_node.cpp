@@ -40,9 +40,9 @@ TEST_CASE("an index names a device only where CUDA's order is known") {
 TEST_CASE("of the GPUs in /proc, only those with a device file count") {
     TemporaryFolder root;  // A stand-in for the driver's files.
     for (const int minor : {0, 1, 2}) {
-        root.write(cat("proc/driver/nvidia/gpus/0000:1", minor, ":00.0/information"),
-                   cat("Model: \t X\nGPU UUID: \t GPU-????\nDevice Minor: \t ", minor, '\n'));
-        if (minor > 0) root.write(cat("dev/nvidia", minor), "");
+        root.write(fmt::format("proc/driver/nvidia/gpus/0000:1{}:00.0/information", minor),
+                   fmt::format("Model: \t X\nGPU UUID: \t GPU-????\nDevice Minor: \t {}\n", minor));
+        if (minor > 0) root.write(fmt::format("dev/nvidia{}", minor), "");
     }
     const GpuGrant grant = find_grant({}, read_driver_files(root.path()));
     CHECK(entries_of(grant) == Strings{"0", "1"});

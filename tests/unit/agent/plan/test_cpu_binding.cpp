@@ -27,7 +27,7 @@ std::string bind_all(Mode mode, const Topology& topology, const std::vector<Gran
 /// hwloc's own descriptions of real machines are not part of this project.
 std::optional<Topology> load_recorded(const std::string& name) {
     const char* folder = std::getenv("DLAUNCH_TEST_TOPOLOGIES");
-    const std::string path = cat(folder != nullptr ? folder : "", '/', name);
+    const std::string path = fmt::format("{}/{}", folder != nullptr ? folder : "", name);
     if (!std::filesystem::exists(path)) {
         WARN("skipped: " << name << " is not in $DLAUNCH_TEST_TOPOLOGIES");
         return std::nullopt;

@@ -11,9 +11,7 @@ std::string summary(const std::vector<Host>& hosts) {
     std::vector<std::string> items;
     items.reserve(hosts.size());
     for (const Host& host : hosts) {
-        items.push_back(cat(host.user.empty() ? "" : host.user + '@', host.name,
-                            host.slots ? cat('*', *host.slots) : "", host.port ? cat(" port ", *host.port) : "",
-                            host.gpus.empty() ? "" : '/' + number_ranges(host.gpus)));
+        items.push_back(fmt::format("{}{}{}{}{}", host.user.empty() ? "" : host.user + '@', host.name, host.slots ? fmt::format("*{}", *host.slots) : "", host.port ? fmt::format(" port {}", *host.port) : "", host.gpus.empty() ? "" : '/' + number_ranges(host.gpus)));
     }
     return join(items, " ");
 }
@@ -25,7 +23,7 @@ std::string read(const std::string& bytes) {
 
 std::string as_utf16(const std::string& ascii, bool big_endian) {
     std::string bytes;
-    for (const char letter : ascii) bytes += big_endian ? cat('\0', letter) : cat(letter, '\0');
+    for (const char letter : ascii) bytes += big_endian ? fmt::format("\0{}", letter) : fmt::format("{}\0", letter);
     return bytes;
 }
 

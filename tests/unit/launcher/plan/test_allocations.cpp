@@ -27,25 +27,24 @@ std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
     Strings slots;
     Strings counts;
     for (const int size : sizes) {
-        slots.push_back(cat('n', slots.size() + 1, ':', size));
-        counts.push_back(cat(size));
+        slots.push_back(fmt::format("n{}:{}", slots.size() + 1, size));
+        counts.push_back(std::to_string(size));
     }
-    const std::string hosts = cat("n[1-", sizes.size(), ']');
-    const std::string batch = cat("SLURM_JOB_ID=7 SLURM_JOB_NODELIST=", hosts);
+    const std::string hosts = fmt::format("n[1-{}]", sizes.size());
+    const std::string batch = fmt::format("SLURM_JOB_ID=7 SLURM_JOB_NODELIST={}", hosts);
     const auto step = [&](const std::string& tasks, int node, int rank, int local_rank) {
-        return cat(batch, " SLURM_STEP_ID=0 SLURM_STEP_NODELIST=", hosts, " SLURM_STEP_TASKS_PER_NODE=", tasks,
-                   " SLURM_NODEID=", node, " SLURM_PROCID=", rank, " SLURM_LOCALID=", local_rank);
+        return fmt::format("{} SLURM_STEP_ID=0 SLURM_STEP_NODELIST={} SLURM_STEP_TASKS_PER_NODE={} SLURM_NODEID={} SLURM_PROCID={} SLURM_LOCALID={}", batch, hosts, tasks, node, rank, local_rank);
     };
 
     std::vector<Member> agents;
     for (int node = 0; node < std::ssize(sizes); ++node) {
-        const std::string host = cat('n', node + 1);
+        const std::string host = fmt::format("n{}", node + 1);
         const int size = sizes[static_cast<std::size_t>(node)];
         const auto start = [&](const AgentSpec& spec) { agents.push_back(member_of(spec, host, size)); };
         if (way == 0) start(spec_for_node(plan_for({"--hosts", join(slots, ","), "train"}, "", "login"), node));
         if (way == 1) start(spec_for_node(plan_for({"train"}, batch, "n1"), node));
-        if (way == 2) start(plan_for({"train"}, step(cat("1(x", sizes.size(), ')'), node, node, 0), host).spec);
-        if (way == 3) start(plan_for({cat("--nnodes=", sizes.size()), "--rdzv-endpoint=n1", "train"}, "", host).spec);
+        if (way == 2) start(plan_for({"train"}, step(fmt::format("1(x{})", sizes.size()), node, node, 0), host).spec);
+        if (way == 3) start(plan_for({fmt::format("--nnodes={}", sizes.size()), "--rdzv-endpoint=n1", "train"}, "", host).spec);
         for (int task = 0; way == 4 && task < size; ++task)
             start(plan_for({"train"}, step(join(counts, ","), node, static_cast<int>(agents.size()), task), host).spec);
     }
@@ -65,8 +64,7 @@ std::multimap<int, std::string> ranks_given_to(const std::vector<Member>& agents
         for (int index = 0; round != nullptr && index < agents[link].join.ranks; ++index) {
             const Placement& place = round->placement;
             ranks.emplace(place.first_rank + index,
-                          cat(agents[link].join.host, ' ', place.node_rank, ' ', place.first_local_rank + index, '/',
-                              place.local_world_size, " of ", place.world_size));
+                          fmt::format("{} {} {}/{} of {}", agents[link].join.host, place.node_rank, place.first_local_rank + index, place.local_world_size, place.world_size));
         }
     }
     return ranks;
@@ -84,7 +82,7 @@ TEST_CASE("any allocation gives each rank once, in the order of its nodes, whoev
         for (std::size_t node = 0; node < sizes.size(); ++node) {
             for (int local = 0; local < sizes[node]; ++local)
                 expected.emplace(expected.size(),
-                                 cat('n', node + 1, ' ', node, ' ', local, '/', sizes[node], " of ", world_size));
+                                 fmt::format("n{} {} {}/{} of {}", node + 1, node, local, sizes[node], world_size));
         }
 
         std::vector<Member> agents = agents_for(sizes, dice.below(5));

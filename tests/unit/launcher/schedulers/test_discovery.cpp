@@ -21,43 +21,42 @@ Plan plan_for(const std::string& flags, std::string_view variables, LaunchContex
 
 std::string outcome(const std::string& flags, std::string_view variables, const LaunchContext& context = {}) {
     const Plan plan = plan_for(flags, variables, context);
-    return cat(Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)), ' ', plan.source, ' ',
-               plan.nodes.size());
+    return fmt::format("{} {} {}", Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)), plan.source, plan.nodes.size());
 }
 
 }  // namespace
 
 TEST_CASE("where several environments are present, the first rule that matches decides") {
-    const std::string task = cat(batch, step);
+    const std::string task = fmt::format("{}{}", batch, step);
     CHECK(outcome("--standalone --hosts a,b", task) == "alone local 1");
     CHECK(outcome("--rdzv-endpoint localhost:0", task) == "alone local 1");
     CHECK(outcome("--hosts a,b,c --node-rank 0", task) == "fan-out hosts 3");
-    CHECK(outcome("", cat(batch, " PET_NNODES=3 PET_NODE_RANK=1 PET_MASTER_ADDR=m")) == "peer flags 3");
-    CHECK(outcome("", cat(task, " DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=7")) == "alone local 1");
-    CHECK(outcome("", cat(batch, " DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=6")) == "fan-out slurm 2");
-    CHECK(outcome("", cat(task, open_mpi)) == "peer mpi 2");
-    CHECK(outcome("", cat(task, " PMI_RANK=0 PMI_SIZE=2")) == "peer slurm 2");
-    CHECK(outcome("", cat(batch, " WORLD_SIZE=9 PBS_NODEFILE=/absent")) == "fan-out slurm 2");
+    CHECK(outcome("", fmt::format("{} PET_NNODES=3 PET_NODE_RANK=1 PET_MASTER_ADDR=m", batch)) == "peer flags 3");
+    CHECK(outcome("", fmt::format("{} DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=7", task)) == "alone local 1");
+    CHECK(outcome("", fmt::format("{} DLAUNCH_JOB_ID=x DLAUNCH_SCHEDULER_JOB=6", batch)) == "fan-out slurm 2");
+    CHECK(outcome("", fmt::format("{}{}", task, open_mpi)) == "peer mpi 2");
+    CHECK(outcome("", fmt::format("{} PMI_RANK=0 PMI_SIZE=2", task)) == "peer slurm 2");
+    CHECK(outcome("", fmt::format("{} WORLD_SIZE=9 PBS_NODEFILE=/absent", batch)) == "fan-out slurm 2");
     CHECK(outcome("", "WORLD_SIZE=1") == "alone local 1");
 }
 
 TEST_CASE("what peer flags leave out comes from the scheduler") {
-    const AgentSpec spec = plan_for("--master-addr n1", cat(batch, step, " SLURM_RESTART_COUNT=2")).spec;
+    const AgentSpec spec = plan_for("--master-addr n1", fmt::format("{}{} SLURM_RESTART_COUNT=2", batch, step)).spec;
     CHECK(spec.members == 2);
     CHECK(spec.node_rank == 0);
     CHECK(spec.job_id == "slurm-7.0.2");
 }
 
 TEST_CASE("a step that is only a part of the job lends it neither its id nor its node ranks") {
-    const AgentSpec spec = plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", cat(batch, step)).spec;
+    const AgentSpec spec = plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", fmt::format("{}{}", batch, step)).spec;
     CHECK_FALSE(spec.node_rank);
     CHECK(spec.job_id.empty());
-    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", cat(batch, step)); }), "one of 2 tasks on 2 nodes"));
+    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", fmt::format("{}{}", batch, step)); }), "one of 2 tasks on 2 nodes"));
     CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", batch); }), "only 2 hosts (n1, n2)"));
 }
 
 TEST_CASE("shells and scripts with a task's variables are not tasks") {
-    const std::string task = cat(batch, step);
+    const std::string task = fmt::format("{}{}", batch, step);
     CHECK(outcome("", task, {.slurm_step = "batch"}) == "fan-out slurm 2");
     CHECK(outcome("", task + " SLURM_PTY_PORT=1", {.slurm_step = "0", .has_terminal = true}) == "fan-out slurm 2");
     CHECK(outcome("", task + " SLURM_PTY_PORT=1", {.slurm_step = "0", .parent_is_slurm = true, .has_terminal = true}) ==

@@ -17,7 +17,7 @@ Member member_on(const std::string& host, int members, std::optional<int> node_r
                    .ranks = ranks,
                    .heartbeat_timeout = 30s,
                    .join_timeout = 10min}};
-    member.route.peer.address = *Address::parse(cat("10.0.0.", host.substr(1)));
+    member.route.peer.address = *Address::parse(fmt::format("10.0.0.{}", host.substr(1)));
     return member;
 }
 
@@ -57,7 +57,7 @@ struct Scene {
 
     void start_two(int max_restarts = 0) {
         for (const int rank : {0, 1}) {
-            Member member = member_on(cat('n', rank + 1), 2, rank);
+            Member member = member_on(fmt::format("n{}", rank + 1), 2, rank);
             member.join.max_restarts = max_restarts;
             add(member);
         }
@@ -92,8 +92,8 @@ TEST_CASE("hosts are ordered by their numbers, in whatever order they arrive") {
 TEST_CASE("tasks that are dealt round the nodes keep their ranks") {
     Scene scene;
     for (int rank = 0; rank < 5; ++rank) {
-        Member member = member_on(cat('n', rank % 2 + 1), 5);
-        member.join.agent = cat(rank);
+        Member member = member_on(fmt::format("n{}", rank % 2 + 1), 5);
+        member.join.agent = std::to_string(rank);
         member.join.task = Task{rank};
         scene.add(member);
     }

@@ -14,7 +14,7 @@ std::vector<JobFinding> with_odd_node(const Change& change, int gpus = 8) {
     members.reserve(64);
     for (int number = 1; number <= 64; ++number) {
         Member& node = nodes.emplace_back();
-        node.join.host = cat('n', number);
+        node.join.host = fmt::format("n{}", number);
         node.join.report = {.version = "1.2.0",
                             .clock_ms = 100000 + number,
                             .gpus = gpus,
@@ -31,7 +31,7 @@ std::string only_finding(const Change& change, int gpus = 8) {
     const std::vector<JobFinding> findings = with_odd_node(change, gpus);
     REQUIRE(findings.size() == 1);
     CHECK(findings[0].hosts == std::vector<std::string>{"n17"});
-    return cat(findings[0].is_error ? "error: " : "warning: ", findings[0].text);
+    return fmt::format("{}{}", findings[0].is_error ? "error: " : "warning: ", findings[0].text);
 }
 
 }  // namespace
