@@ -15,6 +15,7 @@
 #include "common/overloaded.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/version.hpp"
+#include "common/os/await.hpp"
 
 namespace dlaunch {
 namespace {
@@ -38,7 +39,7 @@ public:
                    },
                    [this](const SignalRanks& order) { signal_ranks(order); }},
           deadline_{loop_} {
-        call();
+        dialing_.start(call());
     }
 
     /// Returns for how long to call the launcher again, if the job may take this node back.
@@ -76,17 +77,20 @@ private:
         return plan;
     }
 
-    void call() {
-        dialer_.emplace(loop_, plan_call(), [this](Dialed dialed) { connected(std::move(dialed)); });
+    Async<> call() {
+        const auto is_final = [](const DialError& error) { return error.refused || error.nobody_listens(); };
+        while (true) {
+            DialPlan plan = plan_call();
+            Dialed dialed = co_await dial(loop_, std::move(plan));
+            if (dialed.link || !(Clock::now() < call_until_) || std::ranges::any_of(dialed.errors, is_final)) {
+                connected(std::move(dialed));
+                co_return;
+            }
+            co_await sleep_until(loop_, Clock::now() + pause_between_calls);
+        }
     }
 
     void connected(Dialed dialed) {
-        const auto is_final = [](const DialError& error) { return error.refused || error.nobody_listens(); };
-
-        if (!dialed.link && Clock::now() < call_until_ && std::ranges::none_of(dialed.errors, is_final)) {
-            deadline_.after(pause_between_calls, [this] { call(); });
-            return;
-        }
         if (!dialed.link) {
             failure_ = fmt::format("{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open", this_host(), ticket_.launcher_host, describe(dialed.errors));
             loop_.stop();
@@ -239,7 +243,7 @@ private:
     Key key_;
     std::optional<TimePoint> call_until_;
     JobSignals signals_;
-    std::optional<Dialer> dialer_;
+    Coroutine dialing_{loop_};
     Timer deadline_;
     LinkHeartbeat heartbeat_;
     std::unique_ptr<Link> link_;

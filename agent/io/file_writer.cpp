@@ -37,8 +37,8 @@ FileWriter::~FileWriter() {
 void FileWriter::write(const FileRef& file, std::optional<int> source, std::string_view bytes,
                        std::string_view prefix) {
     if (!thread_.joinable()) {
-        const Callback ring = doorbell_.emplace(loop_, progressed_).button();
-        thread_ = std::thread{[shared = shared_, ring] { write_until_closed(*shared, ring); }};
+        const Callback post = on_loop_.emplace(loop_, progressed_).poster();
+        thread_ = std::thread{[shared = shared_, post] { write_until_closed(*shared, post); }};
     }
     {
         const std::scoped_lock lock{shared_->mutex};
@@ -59,7 +59,7 @@ std::size_t FileWriter::unwritten() const {
     return shared_->unwritten;
 }
 
-void FileWriter::write_until_closed(Shared& shared, const Callback& ring) {
+void FileWriter::write_until_closed(Shared& shared, const Callback& post) {
     std::unique_lock lock{shared.mutex};
     while (true) {
         shared.changed.wait(lock, [&] { return shared.closed || !shared.files.empty(); });
@@ -74,7 +74,7 @@ void FileWriter::write_until_closed(Shared& shared, const Callback& ring) {
         file.reset();  // Closing can block too.
         lock.lock();
         shared.unwritten -= bytes;
-        ring();
+        post();
     }
 }
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "agent/io/line_merger.hpp"
-#include "common/os/doorbell.hpp"
+#include "common/os/thread_callback.hpp"
 
 namespace dlaunch {
 
@@ -49,12 +49,12 @@ public:
 
 private:
     struct Shared;
-    static void write_until_closed(Shared& shared, const Callback& ring);
+    static void write_until_closed(Shared& shared, const Callback& post);
 
     EventLoop& loop_;
     Callback progressed_;
     std::shared_ptr<Shared> shared_;
-    std::optional<Doorbell> doorbell_;
+    std::optional<ThreadCallback> on_loop_;
     std::thread thread_;
 };
 

@@ -65,25 +65,25 @@ void StdinReader::request() {
         deliver_({.end = true});
         return;
     }
-    if (!doorbell_) {
-        const Callback ring = doorbell_.emplace(loop_, [this] { collect(); }).button();
+    if (!on_loop_) {
+        const Callback post = on_loop_.emplace(loop_, [this] { collect(); }).poster();
         claim_terminal();
         // A read that blocks cannot be recalled; the process's exit ends it.
-        std::thread{[shared = shared_, ring] { read_on_request(*shared, ring); }}.detach();
+        std::thread{[shared = shared_, post] { read_on_request(*shared, post); }}.detach();
     }
     const std::scoped_lock lock{shared_->mutex};
     shared_->requested = true;
     shared_->changed.notify_one();
 }
 
-void StdinReader::read_on_request(Shared& shared, const Callback& ring) {
+void StdinReader::read_on_request(Shared& shared, const Callback& post) {
     block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
     while (shared.await_request()) {
         std::string piece = read_piece();
         const std::scoped_lock lock{shared.mutex};
         shared.piece = std::move(piece);
         shared.requested = false;
-        ring();
+        post();
     }
 }
 
@@ -99,7 +99,7 @@ void StdinReader::collect() {
 }
 
 void StdinReader::claim_terminal() {
-    if (terminal_signals_ && doorbell_ && !raw_ && is_in_foreground()) raw_.emplace();
+    if (terminal_signals_ && on_loop_ && !raw_ && is_in_foreground()) raw_.emplace();
 }
 
 void StdinReader::react(int signal) {
@@ -108,7 +108,7 @@ void StdinReader::react(int signal) {
         suspend_self();
     }
     claim_terminal();
-    if (doorbell_) deliver_({.resized = find_terminal()});
+    if (on_loop_) deliver_({.resized = find_terminal()});
 }
 
 bool has_input() {

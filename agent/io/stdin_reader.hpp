@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "agent/io/terminal.hpp"
-#include "common/os/doorbell.hpp"
+#include "common/os/thread_callback.hpp"
 #include "common/os/signals.hpp"
 
 namespace dlaunch {
@@ -24,7 +24,7 @@ public:
 
 private:
     struct Shared;
-    static void read_on_request(Shared& shared, const Callback& ring);
+    static void read_on_request(Shared& shared, const Callback& post);
     void collect();
     void claim_terminal();
     void react(int signal);
@@ -32,7 +32,7 @@ private:
     EventLoop& loop_;
     std::function<void(const Input&)> deliver_;
     std::shared_ptr<Shared> shared_;
-    std::optional<Doorbell> doorbell_;
+    std::optional<ThreadCallback> on_loop_;
     std::optional<SignalWatch> terminal_signals_;
     std::optional<RawTerminal> raw_;
     bool ended_ = false;

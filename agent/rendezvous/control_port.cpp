@@ -47,28 +47,20 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
     : loop_{loop},
       summary_{spec.job_id, std::move(identity), std::move(role),
             fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")).substr(0, 1000)},
-      handlers_{std::move(handlers)},
-      socket_{open_abstract(name_prefix() + random_hex(8), ::bind)},
-      pause_{loop} {
-    if (!socket_ || ::listen(socket_.get(), static_cast<int>(most_clients)) != 0) return;
-    watch_.emplace(loop, socket_.get());
-    listen();
+      handlers_{std::move(handlers)} {
+    UniqueFd socket = open_abstract(name_prefix() + random_hex(8), ::bind);
+    if (!socket || ::listen(socket.get(), static_cast<int>(most_clients)) != 0) return;
+    listener_.emplace(loop, std::move(socket), Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
 }
 
-void ControlPort::listen() {
-    if (!watch_) return;
-    watch_->when_readable([this] {
-        UniqueFd socket{::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-        // Out of descriptors, the socket stays readable.
-        pause_.after(socket ? 0ms : 100ms, [this] { listen(); });
-        if (!socket || !pid_of_own_peer(socket.get()) || clients_.size() == most_clients) return;
+void ControlPort::accept(UniqueFd socket) {
+    if (!pid_of_own_peer(socket.get()) || clients_.size() == most_clients) return;
         // A launcher's queries pass through an agent, beside that one's own.
         const int id = summary_.role == "launcher" ? --last_id_ : ++last_id_;
         Link& link = *(clients_[id] = std::make_unique<Link>(loop_, std::move(socket)));
         link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
                                      .closed = [this, id](const Transfer&) { clients_.erase(id); }});
         link.send(encode_control(summary()));
-    });
 }
 
 JobSummary ControlPort::summary() const {

@@ -6,6 +6,7 @@
 #include "agent/plan/spec.hpp"
 #include "common/protocol/control_messages.hpp"
 #include "common/net/link.hpp"
+#include "common/net/listener.hpp"
 
 namespace dlaunch {
 
@@ -27,7 +28,7 @@ public:
     bool pass_on(const RankStatus& status);
 
 private:
-    void listen();
+    void accept(UniqueFd socket);
     void receive(int id, std::string_view body);
     [[nodiscard]] JobSummary summary() const;
 
@@ -35,9 +36,7 @@ private:
     JobSummary summary_;
     TimePoint started_ = Clock::now();
     Handlers handlers_;
-    UniqueFd socket_;
-    std::optional<Watch> watch_;
-    Timer pause_;
+    std::optional<Listener> listener_;
     int last_id_ = 0;
     std::map<int, std::unique_ptr<Link>> clients_;
 };

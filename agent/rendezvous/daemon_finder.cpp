@@ -6,6 +6,8 @@
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/os/random.hpp"
+#include "common/net/name_lookup.hpp"
+#include "common/os/await.hpp"
 
 namespace dlaunch {
 namespace {
@@ -19,22 +21,19 @@ constexpr Duration longest_pause = 500ms;
 }  // namespace
 
 DaemonFinder::DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, Handlers handlers)
-    : loop_{loop}, spec_{spec}, key_{std::move(key)}, handlers_{std::move(handlers)}, next_step_{loop} {}
+    : loop_{loop}, spec_{spec}, key_{std::move(key)}, handlers_{std::move(handlers)}, search_{loop}, next_step_{loop} {}
 
 void DaemonFinder::find() {
-    searching_ = true;
-    pause_ = shortest_pause;
-    next_step_.soon([this] { begin_round(); });
+    next_step_.cancel();
+    search_.start(search());
 }
 
 void DaemonFinder::stop() {
-    searching_ = false;
-    lookups_.clear();
-    dialer_.reset();
+    search_.cancel();
     next_step_.cancel();
 }
 
-void DaemonFinder::begin_round() {
+Async<> DaemonFinder::search() {
     const Rendezvous& rendezvous = spec_.rendezvous;
     if (rendezvous.hosting == alone || rendezvous.hosting == here) {
         if (try_to_embed()) {
@@ -42,77 +41,60 @@ void DaemonFinder::begin_round() {
         } else {
             handlers_.failed(bind_error_, DialFailure::refused);
         }
-        return;
+        co_return;
     }
-    if (rendezvous.hosting == first_node) try_to_embed();
-
-    addresses_.clear();
-    lookups_.clear();
-    lookups_pending_ = rendezvous.hosts.size();
-    for (const std::string& host : rendezvous.hosts) {
-        lookups_.emplace_back(loop_, host, [this, host](const Resolution& found) { resolved(host, found); });
-    }
-}
-
-void DaemonFinder::resolved(const std::string& host, const Resolution& resolution) {
-    if (resolution.addresses.empty()) lookup_error_ = fmt::format("cannot resolve {}: {}", quote(host), resolution.error);
-    for (const Address& address : resolution.addresses) {
-        if (std::ranges::count(addresses_, address) == 0) addresses_.push_back(address);
-    }
-    // One name that a dead resolver sits on must not hold up addresses that are at hand.
-    if (--lookups_pending_ == 0) {
-        next_step_.soon([this] { dial(); });
-    } else if (!addresses_.empty() && !next_step_.pending()) {
-        next_step_.after(1s, [this] { dial(); });
-    }
-}
-
-void DaemonFinder::dial() {
-    lookups_.clear();
-    const Rendezvous& rendezvous = spec_.rendezvous;
-    if (rendezvous.hosting != elsewhere) {
-        const std::vector<Interface> interfaces = list_interfaces();
-        const auto is_own = [&](const Address& address) { return is_own_address(interfaces, address); };
-        if ((rendezvous.hosts.front() == this_host() || std::ranges::any_of(addresses_, is_own)) && try_to_embed()) {
+    for (Duration pause = shortest_pause;; pause = std::min(pause * 3 / 2, longest_pause)) {
+        if (rendezvous.hosting == first_node) try_to_embed();
+        const Resolution found = co_await look_up_all(loop_, rendezvous.hosts);
+        if (may_embed_at(found.addresses) && try_to_embed()) {
             use_embedded();
-            return;
+            co_return;
         }
-    }
-    if (addresses_.empty()) {
-        retry(lookup_error_, DialFailure::passing);
-        return;
-    }
-
-    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id}, .key = key_};
-    for (const std::uint16_t port : rendezvous.ports) {
-        for (const Address& address : addresses_) plan.targets.push_back({address, port});
-    }
-    dialer_.emplace(loop_, std::move(plan), [this](Dialed dialed) {
+        DialPlan plan = plan_dial(found.addresses);
+        Dialed dialed = co_await dial(loop_, std::move(plan));
         if (dialed.link) {
             stop();
             reached_ = dialed.route.peer.address;
             found_elsewhere_ = true;
             bind_error_.clear();
             handlers_.found(std::move(dialed.link), dialed.welcome);
-            return;
+            co_return;
         }
-        // Where there is a choice of ports, a refusal may come from another job that got there first.
-        const bool refused = spec_.rendezvous.ports.size() == 1 && std::ranges::any_of(dialed.errors, &DialError::refused);
-        const std::string why = describe(dialed.errors);
-        const DialFailure otherwise = std::ranges::all_of(dialed.errors, &DialError::nobody_listens)
-                                          ? DialFailure::nobody_listens
-                                          : DialFailure::passing;
-        retry(refused || bind_error_.empty() ? why : fmt::format("{}; {}", bind_error_, why),
-              refused ? DialFailure::refused : otherwise);
-    });
+        if (found.addresses.empty()) {
+            handlers_.failed(found.error, DialFailure::passing);
+        } else {
+            report_failure(dialed.errors);
+        }
+        // Jitter keeps thousands of agents from calling in step.
+        const Duration jitter{random_below(static_cast<std::uint32_t>(pause.count() / 2 + 1))};
+        co_await sleep_until(loop_, Clock::now() + pause + jitter);
+    }
 }
 
-void DaemonFinder::retry(const std::string& why, DialFailure failure) {
-    // Jitter keeps thousands of agents from calling in step.
-    next_step_.after(pause_ + Duration{random_below(static_cast<std::uint32_t>(pause_.count() / 2 + 1))},
-                     [this] { begin_round(); });
-    pause_ = std::min(pause_ * 3 / 2, longest_pause);
-    handlers_.failed(why, failure);
+bool DaemonFinder::may_embed_at(const std::vector<Address>& addresses) const {
+    if (spec_.rendezvous.hosting == elsewhere) return false;
+    const std::vector<Interface> interfaces = list_interfaces();
+    const auto is_own = [&](const Address& address) { return is_own_address(interfaces, address); };
+    return spec_.rendezvous.hosts.front() == this_host() || std::ranges::any_of(addresses, is_own);
+}
+
+DialPlan DaemonFinder::plan_dial(const std::vector<Address>& addresses) const {
+    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id}, .key = key_};
+    for (const std::uint16_t port : spec_.rendezvous.ports) {
+        for (const Address& address : addresses) plan.targets.push_back({address, port});
+    }
+    return plan;
+}
+
+void DaemonFinder::report_failure(const std::vector<DialError>& errors) const {
+    const std::string why = describe(errors);
+    // Where there is a choice of ports, a refusal may come from another job that got there first.
+    if (spec_.rendezvous.ports.size() == 1 && std::ranges::any_of(errors, &DialError::refused)) {
+        handlers_.failed(why, DialFailure::refused);
+        return;
+    }
+    handlers_.failed(bind_error_.empty() ? why : fmt::format("{}; {}", bind_error_, why),
+                     std::ranges::all_of(errors, &DialError::nobody_listens) ? DialFailure::nobody_listens : DialFailure::passing);
 }
 
 bool DaemonFinder::try_to_embed() {
@@ -130,7 +112,7 @@ bool DaemonFinder::try_to_embed() {
     bind_error_.clear();
     // A caller proves that the address leads here, whatever it looks like from inside.
     const auto on_client = [this] {
-        if (!searching_) return;
+        if (!search_.running()) return;
         stop();
         next_step_.soon([this] { use_embedded(); });
     };

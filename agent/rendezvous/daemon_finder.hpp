@@ -1,13 +1,11 @@
 #pragma once
 
-#include <list>
 #include <optional>
 
 #include "agent/rendezvous/embedded_daemon.hpp"
 #include "agent/rendezvous/dial_failure.hpp"
 #include "agent/plan/spec.hpp"
-#include "common/net/dialer.hpp"
-#include "common/net/name_lookup.hpp"
+#include "common/net/dial.hpp"
 
 namespace dlaunch {
 
@@ -31,10 +29,11 @@ public:
     [[nodiscard]] const Address& reached() const { return reached_; }
 
 private:
-    void begin_round();
-    void resolved(const std::string& host, const Resolution& resolution);
-    void dial();
-    void retry(const std::string& why, DialFailure failure);
+    Async<> search();
+    /// Whether this agent is on the daemon's host, and may be the one to embed it.
+    [[nodiscard]] bool may_embed_at(const std::vector<Address>& addresses) const;
+    [[nodiscard]] DialPlan plan_dial(const std::vector<Address>& addresses) const;
+    void report_failure(const std::vector<DialError>& errors) const;
     bool try_to_embed();
     void use_embedded();
 
@@ -43,18 +42,12 @@ private:
     std::optional<Key> key_;
     Handlers handlers_;
     std::optional<EmbeddedDaemon> embedded_;
-    bool searching_ = false;
     /// The job has a daemon in another process, so this one must never become a second.
     bool found_elsewhere_ = false;
     Address reached_ = Address::loopback();
 
-    std::list<NameLookup> lookups_;
-    std::size_t lookups_pending_ = 0;
-    std::vector<Address> addresses_;
-    std::string lookup_error_;
     std::string bind_error_;
-    std::optional<Dialer> dialer_;
-    Duration pause_{};
+    Coroutine search_;
     Timer next_step_;
 };
 

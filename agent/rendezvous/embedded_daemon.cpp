@@ -2,6 +2,8 @@
 
 #include <utility>
 #include "common/failure.hpp"
+#include "common/net/name_lookup.hpp"
+#include "common/os/await.hpp"
 
 namespace dlaunch {
 namespace {
@@ -26,7 +28,7 @@ void EmbeddedDaemon::screen(Client client) {
         client.refuse(fmt::format("the job on {} requires its key; give every node the same --secret-file", this_host()));
     } else if (!admitted_ || client.route.within_host() || admitted_->contains(client.route.peer.address)) {
         daemon_.serve(std::move(client));
-    } else if (lookups_pending_ > 0) {
+    } else if (hosts_awaited_ > 0) {
         // A caller that gives up meanwhile is noticed once the daemon has it.
         client.link->stream().pause();
         waiting_.push_back(std::move(client));
@@ -39,28 +41,24 @@ void EmbeddedDaemon::admit_only(std::vector<std::string> hosts) {
     std::erase(hosts, this_host());
     unresolved_hosts_ = std::move(hosts);
     admitted_.emplace();
-    for (std::size_t started = 0; started < parallel_lookups; ++started) resolve_next();
+    hosts_awaited_ = unresolved_hosts_.size();
+    while (lookups_.size() < std::min(parallel_lookups, hosts_awaited_)) lookups_.emplace_back(loop_).start(resolve_hosts());
 }
 
-void EmbeddedDaemon::resolve_next() {
-    if (unresolved_hosts_.empty()) return;
-    const std::string host = std::move(unresolved_hosts_.back());
-    unresolved_hosts_.pop_back();
-    ++lookups_pending_;
-    lookup_deadline_.after(lookup_timeout, [this] { admit_everybody("its resolver does not answer"); });
-
-    const auto slot = lookups_.emplace(lookups_.end());
-    slot->emplace(loop_, host, [this, slot, host](const Resolution& found) {
+Async<> EmbeddedDaemon::resolve_hosts() {
+    while (!unresolved_hosts_.empty()) {
+        const std::string host = std::move(unresolved_hosts_.back());
+        unresolved_hosts_.pop_back();
+        lookup_deadline_.after(lookup_timeout, [this] { admit_everybody("its resolver does not answer"); });
+        const Resolution found = co_await look_up(loop_, host);
         if (found.addresses.empty()) {
             admit_everybody(fmt::format("{} does not resolve", host));
-            return;
+            co_return;
         }
         if (admitted_) admitted_->insert(found.addresses.begin(), found.addresses.end());
-        lookups_.erase(slot);
-        resolve_next();
-        if (--lookups_pending_ == 0) lookup_deadline_.cancel();
+        if (--hosts_awaited_ == 0) lookup_deadline_.cancel();
         screen_waiting();
-    });
+    }
 }
 
 /// A cluster without a name service must still run its jobs.

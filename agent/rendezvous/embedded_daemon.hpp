@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "common/net/name_lookup.hpp"
+#include "common/os/coroutine.hpp"
 #include "rendezvousd/server/daemon.hpp"
 
 namespace dlaunch {
@@ -25,7 +25,8 @@ public:
 
 private:
     void screen(Client client);
-    void resolve_next();
+    /// Several of these share out the hosts.
+    Async<> resolve_hosts();
     void admit_everybody(const std::string& why);
     void screen_waiting();
 
@@ -36,8 +37,8 @@ private:
     std::optional<Server> server_;
 
     std::vector<std::string> unresolved_hosts_;
-    std::list<std::optional<NameLookup>> lookups_;
-    std::size_t lookups_pending_ = 0;
+    std::list<Coroutine> lookups_;
+    std::size_t hosts_awaited_ = 0;
     std::optional<std::set<Address>> admitted_;
     /// Callers whose address may yet turn out to be one of the hosts'.
     std::list<Client> waiting_;

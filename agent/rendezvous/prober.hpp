@@ -1,11 +1,9 @@
 #pragma once
 
-#include <list>
 #include <map>
 
 #include "agent/plan/survey.hpp"
-#include "common/net/dialer.hpp"
-#include "common/net/name_lookup.hpp"
+#include "common/net/dial.hpp"
 
 namespace dlaunch {
 
@@ -20,20 +18,14 @@ public:
     [[nodiscard]] std::optional<Address> source_towards(const std::string& address) const;
 
 private:
-    void try_address(std::size_t index, const std::vector<Address>& addresses);
-    void try_library(int library, const std::string& own_pick, const std::string& first_pick);
-    void finish_one();
+    Async<> probe(Probe order, std::vector<std::string> own_picks);
 
     EventLoop& loop_;
-    Probe order_;
+    Address daemon_address_;
     Hello hello_;
     std::function<void(const Probed&)> done_;
-    Probed result_;
     std::map<std::string, Address> sources_;
-    std::vector<std::string> own_picks_;
-    std::size_t pending_;
-    std::list<NameLookup> lookups_;
-    std::list<Dialer> dialers_;
+    Coroutine probing_;
 };
 
 }  // namespace dlaunch

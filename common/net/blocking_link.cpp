@@ -1,5 +1,7 @@
 #include "common/net/blocking_link.hpp"
 
+#include <netdb.h>
+
 #include <array>
 
 #include "common/failure.hpp"
@@ -12,11 +14,24 @@ namespace {
 
 using enum LinkError::Kind;
 
+/// Not Asio's resolver: libdlaunch goes into users' programs, which may have another version of Boost.
+std::vector<Address> addresses_of(const std::string& host) {
+    if (const auto numeric = Address::parse(host)) return {*numeric};
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* first = nullptr;
+    if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0)
+        throw LinkError{LinkError::Kind::refused, error == EAI_SYSTEM ? error_text(errno) : ::gai_strerror(error)};
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner{first, ::freeaddrinfo};
+    std::vector<Address> addresses;
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+        if (const auto found = SocketAddress::from(entry->ai_addr)) addresses.push_back(found->address);
+    }
+    return addresses;
+}
+
 UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadline) {
-    const Resolution found = resolve(host);
-    if (found.addresses.empty()) throw LinkError{refused, found.error};
     int cause = 0;
-    for (const Address& address : found.addresses) {
+    for (const Address& address : addresses_of(host)) {
         UniqueFd socket = begin_connect({address, port});
         cause = errno;
         if (socket) cause = becomes_ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;

@@ -1,13 +1,10 @@
 #include "common/net/socket.hpp"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <climits>
-#include <memory>
 
 #include "common/failure.hpp"
 
@@ -66,9 +63,15 @@ UniqueFd listen_on(const SocketAddress& address) {
     return socket;
 }
 
+UniqueFd open_socket(const Address& target, const std::optional<Address>& source) {
+    UniqueFd socket = tcp_socket(target);
+    if (socket && source && !call_with(::bind, socket, {*source, 0})) return {};
+    return socket;
+}
+
 UniqueFd begin_connect(const SocketAddress& target, const std::optional<Address>& source) {
-    UniqueFd socket = tcp_socket(target.address);
-    if (!socket || (source && !call_with(::bind, socket, {*source, 0}))) return {};
+    UniqueFd socket = open_socket(target.address, source);
+    if (!socket) return {};
     if (!call_with(::connect, socket, target) && errno != EINPROGRESS) return {};
     return socket;
 }
@@ -89,24 +92,5 @@ void reset_on_close(int socket) {
 }
 
 void accept_once_spoken(const UniqueFd& listener) { set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1); }
-
-Resolution resolve(const std::string& host) {
-    if (const auto numeric = Address::parse(host)) return {{*numeric}, {}};
-
-    const addrinfo hints{.ai_socktype = SOCK_STREAM};
-    addrinfo* first = nullptr;
-    if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
-        return {{}, error == EAI_SYSTEM ? error_text(errno) : ::gai_strerror(error)};
-    }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner{first, ::freeaddrinfo};
-    Resolution resolution;
-    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-        const auto found = SocketAddress::from(entry->ai_addr);
-        if (found && std::ranges::count(resolution.addresses, found->address) == 0) {
-            resolution.addresses.push_back(found->address);
-        }
-    }
-    return resolution;
-}
 
 }  // namespace dlaunch

@@ -19,10 +19,12 @@ struct Route {
 
 // Sockets made here are non-blocking and close on exec. On failure they are empty and errno says why.
 
+/// For a connection to that address, from `source` if there is one.
+[[nodiscard]] UniqueFd open_socket(const Address& target, const std::optional<Address>& source = {});
 /// "::" listens on IPv4 too, and on IPv4 alone where the host has no IPv6.
 [[nodiscard]] UniqueFd listen_on(const SocketAddress& address);
 
-/// The socket becomes writable when the attempt has ended; then ask `connect_error`.
+/// For code without an event loop. The socket becomes writable when the attempt has ended; then ask `connect_error`.
 [[nodiscard]] UniqueFd begin_connect(const SocketAddress& target, const std::optional<Address>& source = {});
 [[nodiscard]] int connect_error(int socket);
 
@@ -33,13 +35,5 @@ struct Route {
 void reset_on_close(int socket);
 /// Has the kernel hold a new connection back until its first bytes are there, or for a second.
 void accept_once_spoken(const UniqueFd& listener);
-
-struct Resolution {
-    std::vector<Address> addresses;
-    std::string error;
-};
-
-/// May block for as long as the resolver likes, unless the host is numeric.
-[[nodiscard]] Resolution resolve(const std::string& host);
 
 }  // namespace dlaunch

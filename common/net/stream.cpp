@@ -15,7 +15,11 @@ Stream::Stream(EventLoop& loop, UniqueFd socket, std::unique_ptr<Transport> tran
 
 void Stream::start(Handlers handlers) {
     handlers_ = std::make_shared<Handlers>(std::move(handlers));
-    await_input();
+    if (paused_) {
+ resume();
+ } else {
+ await_input();
+ }
 }
 
 void Stream::send(std::string_view bytes) {

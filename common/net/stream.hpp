@@ -26,6 +26,7 @@ public:
     /// Without a transport, bytes travel in the clear.
     Stream(EventLoop& loop, UniqueFd socket, std::unique_ptr<Transport> transport = nullptr);
 
+    /// Also resumes a stream that is paused.
     void start(Handlers handlers);
 
     /// A failure to send shows as `closed`, after everything that the peer had sent.

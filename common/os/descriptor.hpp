@@ -27,6 +27,8 @@ public:
     [[nodiscard]] int get() const { return fd_; }
     explicit operator bool() const { return fd_ >= 0; }
     void reset(int fd = -1) noexcept;
+    /// For when something else has taken the descriptor over.
+    void release() noexcept { fd_ = -1; }
 
 private:
     int fd_ = -1;

@@ -5,11 +5,15 @@
 
 #include "common/time.hpp"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace dlaunch {
 
 using Callback = std::function<void()>;
 
-/// Timers and readiness, on epoll itself: Asio would add a system call to each of the store's requests.
+/// Asio's io_context, with timers and watches that have owners, and without Asio's heavy headers.
 ///
 /// A loop belongs to one thread, and must outlive its timers and watches. Those may be destroyed at
 /// any moment, even inside their own callback; nothing of theirs runs afterwards.
@@ -24,11 +28,10 @@ public:
     void run();
     void stop();
 
+    [[nodiscard]] boost::asio::io_context& context() { return *context_; }
+
 private:
-    friend class Timer;
-    friend class Watch;
-    struct State;
-    std::unique_ptr<State> state_;
+    std::unique_ptr<boost::asio::io_context> context_;
 };
 
 /// Holds at most one pending call; setting another replaces it.
@@ -47,10 +50,9 @@ public:
     [[nodiscard]] bool pending() const;
 
 private:
-    friend class EventLoop;
     struct State;
     EventLoop& loop_;
-    std::unique_ptr<State> state_;
+    std::shared_ptr<State> state_;
 };
 
 /// Calls back once per request when a descriptor is ready. Makes the descriptor non-blocking, does not
@@ -66,9 +68,8 @@ public:
     void when_writable(Callback callback);
 
 private:
-    friend class EventLoop;
     struct State;
-    std::unique_ptr<State> state_;
+    std::shared_ptr<State> state_;
 };
 
 /// Lets a method find out that a callback has destroyed its object.

@@ -50,6 +50,14 @@ void SignalWatch::listen() {
     });
 }
 
+AllSignalsBlocked::AllSignalsBlocked() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+}
+
+AllSignalsBlocked::~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
 void block_signals(const std::vector<int>& signals) {
     const sigset_t set = set_of(signals);
     ::pthread_sigmask(SIG_BLOCK, &set, nullptr);

@@ -40,6 +40,19 @@ private:
     std::function<void(ReceivedSignal)> received_;
 };
 
+/// Blocks every signal in this thread for a while. A thread that is started meanwhile inherits that, and so never takes
+/// a signal that is meant for a SignalQueue.
+class AllSignalsBlocked {
+public:
+    AllSignalsBlocked();
+    ~AllSignalsBlocked();
+    AllSignalsBlocked(const AllSignalsBlocked&) = delete;
+    AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+
+private:
+    sigset_t before_{};
+};
+
 void block_signals(const std::vector<int>& signals);
 /// For a child that is about to exec: nothing blocked, nothing ignored.
 void reset_signals();

@@ -20,7 +20,7 @@ constexpr int most_turns_per_address = 64;
 std::optional<unsigned char> peek_byte(const UniqueFd& socket) {
     unsigned char first = 0;
     errno = 0;
-    return ::recv(socket.get(), &first, 1, MSG_PEEK) > 0 ? std::optional{first} : std::nullopt;
+    return ::recv(socket.get(), &first, 1, MSG_PEEK | MSG_DONTWAIT) > 0 ? std::optional{first} : std::nullopt;
 }
 
 }  // namespace
@@ -40,7 +40,13 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
     : loop_{loop},
       key_{std::move(key)},
       warn_{throttled(std::move(warn))},
-      listener_{loop, std::move(listening), warn_, [this](UniqueFd socket) { accept(std::move(socket)); }} {}
+      address_{local_address(listening.get())} {
+    accept_once_spoken(listening);  // Every client speaks first, and this saves waking twice for it.
+    const auto exhausted = [this](int error) {
+        warn_(fmt::format("port {} on {} accepts nobody until a connection closes: {} (the limit is {}); raise `ulimit -Hn`", address_.port, this_host(), error_text(error), descriptor_limit()));
+    };
+    listener_.emplace(loop, std::move(listening), Listener::Handlers{[this](UniqueFd socket) { accept(std::move(socket)); }, exhausted});
+}
 
 void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());

@@ -8,7 +8,8 @@
 #include "common/net/key.hpp"
 #include "common/net/link.hpp"
 #include "common/net/socket.hpp"
-#include "rendezvousd/server/listener.hpp"
+#include "common/net/listener.hpp"
+#include "common/warn.hpp"
 
 namespace dlaunch {
 
@@ -36,7 +37,7 @@ public:
 
     Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn);
 
-    [[nodiscard]] SocketAddress address() const { return listener_.address(); }
+    [[nodiscard]] SocketAddress address() const { return address_; }
 
     /// An empty handler withdraws the offer.
     void offer(Service service, std::function<void(Client)> handler) { services_[service] = std::move(handler); }
@@ -88,7 +89,8 @@ private:
     int handshakes_ = 0;
     int handshake_limit_ = INT32_MAX;
     std::map<Address, Source> sources_;
-    Listener listener_;
+    SocketAddress address_;
+    std::optional<Listener> listener_;
 };
 
 }  // namespace dlaunch

@@ -96,7 +96,7 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
                    batch_ = std::move(batch);
                    changed_.notify_one();
                }},
-      doorbell_{loop, [this] { collect(); }} {
+      on_loop_{loop, [this] { collect(); }} {
     // It holds every user's data. SQLite gives its other files the same mode.
     if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
         throw_errno("open {} on {}", quote(path_), this_host());
@@ -120,7 +120,7 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     if (!count_file_) throw_errno("open {} on {}", quote(count_path), this_host());
-    thread_ = std::thread{[this, ring = doorbell_.button()] { write_batches(ring); }};
+    thread_ = std::thread{[this, post = on_loop_.poster()] { write_batches(post); }};
 }
 
 Database::~Database() {
@@ -209,7 +209,7 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
     }
 }
 
-void Database::write_batches(const Callback& ring) {
+void Database::write_batches(const Callback& post) {
     std::unique_lock lock{mutex_};
     while (true) {
         changed_.wait(lock, [this] { return closing_ || batch_; });
@@ -222,7 +222,7 @@ void Database::write_batches(const Callback& ring) {
             lock.lock();
             written = error.empty();
             result_ = std::move(error);
-            ring();
+            post();
             if (!written && changed_.wait_for(lock, retry_pause, [this] { return closing_; })) return;
         }
     }

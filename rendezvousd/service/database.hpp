@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "common/os/doorbell.hpp"
+#include "common/os/thread_callback.hpp"
 #include "rendezvousd/store/journal.hpp"
 
 struct sqlite3;
@@ -31,7 +31,7 @@ public:
 
 private:
     void prepare_file(std::int64_t commits_before);
-    void write_batches(const Callback& ring);
+    void write_batches(const Callback& post);
     /// Returns why it failed, or nothing.
     [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch);
     void collect();
@@ -40,7 +40,7 @@ private:
     std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
     std::function<void(const std::string&)> troubled_;
     Journal journal_;
-    Doorbell doorbell_;
+    ThreadCallback on_loop_;
     /// SQLite takes a damaged log for one that a crash cut short. This count, kept beside it too, tells them apart.
     std::int64_t commits_ = 0;
     UniqueFd count_file_;

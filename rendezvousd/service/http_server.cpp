@@ -24,7 +24,7 @@ using boost::system::error_code;
 
 struct HttpServer::State {
     State(EventLoop& loop, std::function<HttpPages()> describe)
-        : doorbell{loop, [this, fresh = std::move(describe)] {
+        : on_loop{loop, [this, fresh = std::move(describe)] {
                        const std::scoped_lock lock{mutex};
                        pages = fresh();
                        described.notify_one();
@@ -33,7 +33,7 @@ struct HttpServer::State {
     HttpPages ask_loop() {
         std::unique_lock lock{mutex};
         pages.reset();
-        doorbell.button()();
+        on_loop.poster()();
         described.wait_for(lock, 2s, [this] { return pages.has_value(); });
         return pages.value_or(HttpPages{.trouble = "the daemon does not answer"});
     }
@@ -41,7 +41,7 @@ struct HttpServer::State {
     std::mutex mutex;
     std::condition_variable described;
     std::optional<HttpPages> pages;
-    Doorbell doorbell;
+    ThreadCallback on_loop;
 
     int exchanges = 0;
     asio::io_context context{1};

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "common/net/address.hpp"
-#include "common/os/doorbell.hpp"
+#include "common/os/thread_callback.hpp"
 
 namespace dlaunch {
 

@@ -12,6 +12,7 @@
 #include "rendezvousd/service/metrics.hpp"
 #include "rendezvousd/service/systemd.hpp"
 #include "common/log.hpp"
+#include "common/net/name_lookup.hpp"
 
 namespace dlaunch {
 namespace {

@@ -22,6 +22,7 @@
 #include "common/os/secret_file.hpp"
 #include "common/version.hpp"
 #include "common/log.hpp"
+#include "common/os/await.hpp"
 
 namespace dlaunch {
 namespace {
@@ -90,11 +91,11 @@ public:
 private:
     struct Node {
         Node(EventLoop& loop, int its_number, int agents)
-            : number{its_number}, lifecycle{join_of(number, agents), "the daemon", 1s, Clock::now()}, clock{loop} {}
+            : number{its_number}, lifecycle{join_of(number, agents), "the daemon", 1s, Clock::now()}, clock{loop}, dialing{loop} {}
         int number;
         Lifecycle lifecycle;
         Timer clock;
-        std::optional<Dialer> dialer;
+        Coroutine dialing;
         std::optional<Prober> prober;
         std::unique_ptr<Link> link;
     };
@@ -104,7 +105,7 @@ private:
     }
 
     void act(Node& node) {
-        const Overloaded perform{[&](const action::Dial&) { dial(node); },
+        const Overloaded perform{[&](const action::Dial&) { node.dialing.start(connect(node)); },
                                  [&](action::Send& send) {
                                      if (auto* join = std::get_if<Join>(&send.message))
                                          join->report.clock_ms = wall_clock_ms();
@@ -127,11 +128,12 @@ private:
         });
     }
 
-    void dial(Node& node) {
+    Async<> connect(Node& node) {
         if (node.link) reject_input("agent {} gave up on its link", node.number);
-        DialPlan plan{{daemon_}, {.service = Service::membership, .job = job_}, key_};
+        DialPlan plan{{}, {.service = Service::membership, .job = job_}, key_};
+plan.targets.push_back(daemon_);
         plan.source = Address::parse(address_of(node.number));
-        node.dialer.emplace(loop_, std::move(plan), [this, &node](Dialed dialed) {
+        Dialed dialed = co_await dial(loop_, std::move(plan));
             if (!dialed.link) reject_input("agent {}: {}", node.number, describe(dialed.errors));
             node.link = std::move(dialed.link);
             node.link->start(job_frame_limit,
@@ -140,7 +142,6 @@ private:
             node.lifecycle.connected(dialed.welcome, Clock::now());
             act(node);
             start_next();
-        });
     }
 
     void hear(Node& node, std::string_view body) {

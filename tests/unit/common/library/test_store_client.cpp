@@ -1,7 +1,7 @@
 #include <future>
 #include <thread>
 
-#include "common/os/doorbell.hpp"
+#include "common/os/thread_callback.hpp"
 #include "dlaunch/store.hpp"
 #include "rendezvousd/server/standing_service.hpp"
 #include "tests/unit/catch.hpp"
@@ -17,7 +17,7 @@ public:
     RunningDaemon() = default;
     RunningDaemon(const RunningDaemon&) = delete;
     RunningDaemon& operator=(const RunningDaemon&) = delete;
-    ~RunningDaemon() { stop_.button()(); }
+    ~RunningDaemon() { stop_.poster()(); }
 
     [[nodiscard]] StoreClient client() const { return {"127.0.0.1", port_}; }
 
@@ -26,7 +26,7 @@ private:
     StandingService service_{loop_, listen_on({Address::loopback(), 0}), nullptr,
                              {},    [](const std::string&) {},           nullptr};
     std::uint16_t port_ = service_.address().port;
-    Doorbell stop_{loop_, [this] { loop_.stop(); }};
+    ThreadCallback stop_{loop_, [this] { loop_.stop(); }};
     std::jthread thread_{[this] { loop_.run(); }};
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <optional>
 #include <vector>
 
@@ -8,6 +7,7 @@
 #include "common/net/key.hpp"
 #include "common/net/link.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/coroutine.hpp"
 
 namespace dlaunch {
 
@@ -37,36 +37,8 @@ struct Dialed {
 };
 
 /// Opens a link to the first target that welcomes it. Targets are tried in order, overlapping when one is slow.
-class Dialer {
-public:
-    /// `done` is called once, from the loop, and may destroy the dialer.
-    Dialer(EventLoop& loop, DialPlan plan, std::function<void(Dialed)> done);
-
-private:
-    struct Call {
-        SocketAddress target;
-        UniqueFd socket;
-        std::optional<Watch> connecting;
-        std::unique_ptr<Link> link;
-    };
-    using CallRef = std::list<Call>::iterator;
-
-    void call_next();
-    void greet(CallRef call);
-    void hear(CallRef call, std::string_view body);
-    void fail(CallRef call, std::string text, bool refused = false);
-    void time_out();
-    void finish();
-
-    EventLoop& loop_;
-    DialPlan plan_;
-    std::function<void(Dialed)> done_;
-    std::size_t next_target_ = 0;
-    std::list<Call> calls_;
-    Dialed result_;
-    Timer stagger_;
-    Timer deadline_;
-};
+/// The link comes paused, and starting it resumes it.
+Async<Dialed> dial(EventLoop& loop, DialPlan plan);
 
 /// "10.0.0.1:29500: Connection refused; ...", a few at most.
 [[nodiscard]] std::string describe(const std::vector<DialError>& errors);

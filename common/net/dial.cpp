@@ -1,0 +1,142 @@
+#include "common/net/dial.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <list>
+
+#include "common/failure.hpp"
+#include "common/os/await.hpp"
+
+namespace dlaunch {
+
+namespace {
+
+/// Many round trips on a cluster's network, yet little to lose when an address drops packets.
+constexpr Duration head_start = 50ms;
+
+std::string explain_connect_error(int error, Duration timeout) {
+    if (error == ECANCELED)
+        return fmt::format("no answer in {}, as when a firewall drops packets to that port", describe(timeout));
+    if (error == EHOSTUNREACH || error == EACCES || error == EPERM)
+        return fmt::format("{}, as when a firewall rejects the port or the host is down", error_text(error));
+    return error_text(error);
+}
+
+/// Connects the socket. Returns 0 or an errno, which is ECANCELED at the deadline.
+Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress target, TimePoint deadline) {
+    using Protocol = boost::asio::generic::stream_protocol;
+    sockaddr_storage raw{};
+    const unsigned length = target.store_in(raw);
+    const Protocol::endpoint endpoint{&raw, length};
+
+    boost::system::error_code error;
+    Protocol::socket connecting{loop.context()};
+    if (connecting.assign(endpoint.protocol(), socket.get(), error)) co_return error.value();
+    socket.release();
+    Timer timeout{loop};
+    timeout.at(deadline, [&connecting] { connecting.cancel(); });
+    co_await connecting.async_connect(endpoint, boost::asio::redirect_error(boost::asio::use_awaitable, error));
+    co_await stop_if_cancelled();
+    socket.reset(connecting.release());
+    co_return error.value();
+}
+
+/// Says hello, and leaves the link paused after the answer. Without a welcome, `error` says why.
+Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan& plan, TimePoint deadline, DialError& error) {
+    Notification answered{loop};
+    std::optional<Greeting> answer;
+    std::optional<Transfer> ending;
+    const auto hear = [&](std::string_view body) {
+        answer = decode_greeting(body);
+        link.stream().pause();
+        answered.notify();
+    };
+    const auto closed = [&](const Transfer& why) {
+        ending = why;
+        answered.notify();
+    };
+    link.start(greeting_frame_limit, {.frame = hear, .closed = closed});
+    link.send(fmt::format("{}{}", plan.key ? "" : plain_preamble, encode_greeting(plan.hello)));
+    const bool in_time = co_await answered.wait(deadline);
+
+    if (answer && std::holds_alternative<Welcome>(*answer)) co_return std::get<Welcome>(*answer);
+    if (answer && std::holds_alternative<Refusal>(*answer)) {
+        error.text = printable(std::get<Refusal>(*answer).reason, 1000);
+        error.refused = true;
+    } else if (ending && ending->status == Transfer::Status::key_refused) {
+        error.text = key_refused_advice;
+        error.refused = true;
+    } else if (ending) {
+        error.text = fmt::format("no greeting from dlaunch there ({})", ending->error);
+    } else if (in_time) {
+        error.text = "another kind of server answers there";
+    } else {
+        error.text = fmt::format("connected, but no greeting came in {}", describe(plan.timeout));
+    }
+    co_return std::nullopt;
+}
+
+/// Adds the link to `result`, unless another target was quicker; or else an error.
+Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target, Dialed& result) {
+    const TimePoint deadline = Clock::now() + plan.timeout;
+    UniqueFd socket = open_socket(target.address, plan.source);
+    int cause = errno;
+    if (socket) cause = co_await connect_socket(loop, socket, target, deadline);
+    if (cause != 0) {
+        result.errors.push_back({target, explain_connect_error(cause, plan.timeout)});
+        co_return;
+    }
+
+    std::unique_ptr<Transport> transport = plan.key ? plan.key->secure_client(socket.get()) : nullptr;
+    auto link = std::make_unique<Link>(loop, std::move(socket), std::move(transport));
+    DialError error{target};
+    const std::optional<Welcome> welcome = co_await greet(loop, *link, plan, deadline, error);
+    if (!welcome) {
+        result.errors.push_back(std::move(error));
+    } else if (!result.link) {
+        result.welcome = *welcome;
+        result.route = route_of(link->stream().socket());
+        result.link = std::move(link);
+    }
+}
+
+Async<> notify_after(Async<> body, Notification& ended) {
+    co_await std::move(body);
+    ended.notify();
+}
+
+}  // namespace
+
+Async<Dialed> dial(EventLoop& loop, DialPlan plan) {
+    Dialed result;
+    Notification one_ended{loop};
+    std::list<Coroutine> attempts;
+    for (const SocketAddress& target : plan.targets) {
+        attempts.emplace_back(loop).start(notify_after(dial_target(loop, plan, target, result), one_ended));
+        co_await one_ended.wait(Clock::now() + head_start);
+        if (result.link) break;
+    }
+    while (!result.link && result.errors.size() < attempts.size()) co_await one_ended.wait();
+    co_return result;
+}
+
+bool DialError::nobody_listens() const { return text == error_text(ECONNREFUSED); }
+
+std::string describe(const std::vector<DialError>& errors) {
+    // A refusal says the most, so it comes first.
+    std::vector<std::string> lines;
+    for (const bool refused : {true, false}) {
+        for (const DialError& error : errors) {
+            if (error.refused == refused) lines.push_back(fmt::format("{}: {}", error.target.text(), error.text));
+        }
+    }
+    lines.resize(std::min<std::size_t>(lines.size(), 3));
+    return join(lines, "; ");
+}
+
+}  // namespace dlaunch
