@@ -32,7 +32,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
                    act();
                },
            .warn = [this](const std::string& line) { sink_.say(line); }}},
-      ranks_{loop,    keeper,   sink,     spec_,
+      ranks_{loop,    keeper,   sink,       spec_,
              survey_, context_, lifecycle_, {[this] { act(); }, [this] { ranks_started(); }}},
       progress_{.phases = context_.phases},
       phase_began_{context_.started},
@@ -110,8 +110,7 @@ void Agent::end_phase(std::string_view name) {
 void Agent::ranks_started() {
     const bool first_time = std::ranges::count(progress_.phases, "spawn", &Phase::name) == 0;
     end_phase("spawn");
-    if (first_time && is_first_node_ && spec_.verbosity > 0)
-        sink_.say("the launch took " + describe(progress_.phases));
+    if (first_time && is_first_node_ && spec_.verbosity > 0) sink_.say("the launch took " + describe(progress_.phases));
     if (context_.on_progress) context_.on_progress(progress_);
 }
 
@@ -200,7 +199,8 @@ void Agent::perform(const Standby& standby) {
     store_.reset();
     if (standby.spare && !is_spare_)
         perform(action::Say{
-            fmt::format("{} waits as a spare{}", this_host(), spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
+            fmt::format("{} waits as a spare{}", this_host(),
+                        spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
     is_spare_ = standby.spare;
     progress_.between_rounds = true;
     if (has_run() && !is_spare_ && context_.on_progress) context_.on_progress(progress_);
@@ -249,23 +249,32 @@ void Agent::perform(const Inquire& question) {
 void Agent::introduce(const Placement& placement) {
     const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
     if (spec_.verbosity + (surprising ? 1 : 0) > 0) {
-        sink_.say(fmt::format("{} on {}; {} runs {}{}", count_of(placement.world_size, "rank"), count_of(placement.nodes, "node"), this_host(), placement.local_world_size, surprising ? fmt::format(" ({})", survey_.ranks_source) : ""));
+        sink_.say(fmt::format("{} on {}; {} runs {}{}", count_of(placement.world_size, "rank"),
+                              count_of(placement.nodes, "node"), this_host(), placement.local_world_size,
+                              surprising ? fmt::format(" ({})", survey_.ranks_source) : ""));
     }
     if (spec_.verbosity < 0) return;
     if (spec_.stdin_rank >= placement.world_size)
-        sink_.say(fmt::format("warning: the job has no rank {} for --stdin-rank, so none gets input", spec_.stdin_rank.value_or(0)));
+        sink_.say(fmt::format("warning: the job has no rank {} for --stdin-rank, so none gets input",
+                              spec_.stdin_rank.value_or(0)));
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
     if (placement.world_size > 1 && !one_rank_per_task && links_mpi(survey_.command.path)) {
-        sink_.say(fmt::format("{} links MPI, and its MPI_Init will find each rank alone. To give it one world, start one task per rank: mpirun -n {} dlaunch {}", quote(spec_.program.name), placement.world_size, printable(spec_.program.name)));
+        sink_.say(
+            fmt::format("{} links MPI, and its MPI_Init will find each rank alone. To give it one world, start one "
+                        "task per rank: mpirun -n {} dlaunch {}",
+                        quote(spec_.program.name), placement.world_size, printable(spec_.program.name)));
     }
 }
 
 Environment Agent::network_variables(const Round& round) {
     auto source = prober_ ? prober_->source_towards(round.master_address) : std::nullopt;
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
-    Environment variables = source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source) : Environment{};
+    Environment variables =
+        source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source)
+               : Environment{};
     if (spec_.verbosity > 0 && !variables.empty()) {
-        sink_.say(fmt::format("{} sets {}, since the default would not reach the other nodes", this_host(), join(to_assignments(variables), " ")));
+        sink_.say(fmt::format("{} sets {}, since the default would not reach the other nodes", this_host(),
+                              join(to_assignments(variables), " ")));
     }
     return variables;
 }

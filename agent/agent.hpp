@@ -3,11 +3,11 @@
 #include <functional>
 #include <optional>
 
-#include "agent/rendezvous/daemon_finder.hpp"
 #include "agent/lifecycle.hpp"
+#include "agent/rank_watch.hpp"
+#include "agent/rendezvous/daemon_finder.hpp"
 #include "agent/rendezvous/prober.hpp"
 #include "agent/rendezvous/rank_store.hpp"
-#include "agent/rank_watch.hpp"
 #include "common/protocol/control_messages.hpp"
 
 namespace dlaunch {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "agent/io/input.hpp"
+#include "common/net/key.hpp"
 #include "common/os/environment.hpp"
 #include "common/os/event_loop.hpp"
-#include "common/net/key.hpp"
 #include "common/protocol/progress.hpp"
 
 namespace dlaunch {

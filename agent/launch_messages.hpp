@@ -6,9 +6,9 @@
 #include <variant>
 
 #include "agent/io/input.hpp"
-#include "agent/process/keeper_messages.hpp"
 #include "agent/io/output_sink.hpp"
 #include "agent/plan/spec.hpp"
+#include "agent/process/keeper_messages.hpp"
 #include "common/protocol/progress.hpp"
 
 namespace dlaunch {

@@ -6,16 +6,16 @@
 #include <utility>
 
 #include "agent/agent.hpp"
-#include "agent/rendezvous/control_port.hpp"
-#include "agent/process/job_signals.hpp"
 #include "agent/launch_messages.hpp"
 #include "agent/link_heartbeat.hpp"
+#include "agent/process/job_signals.hpp"
+#include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
-#include "common/protocol/frame.hpp"
+#include "common/os/await.hpp"
 #include "common/overloaded.hpp"
+#include "common/protocol/frame.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/version.hpp"
-#include "common/os/await.hpp"
 
 namespace dlaunch {
 namespace {
@@ -92,7 +92,9 @@ private:
 
     void connected(Dialed dialed) {
         if (!dialed.link) {
-            failure_ = fmt::format("{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open", this_host(), ticket_.launcher_host, describe(dialed.errors));
+            failure_ = fmt::format(
+                "{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open",
+                this_host(), ticket_.launcher_host, describe(dialed.errors));
             loop_.stop();
             return;
         }
@@ -136,7 +138,9 @@ private:
         if (::chdir(launch.directory.c_str()) != 0) {
             const int cause = errno;
             finish({exit_code::cannot_run,
-                    fmt::format("cannot enter the working directory {} on {}: {}; start dlaunch from one that every node has", quote(launch.directory), this_host(), error_text(cause))});
+                    fmt::format(
+                        "cannot enter the working directory {} on {}: {}; start dlaunch from one that every node has",
+                        quote(launch.directory), this_host(), error_text(cause))});
             return;
         }
         AgentContext context{.environment = from_assignments(launch.environment),
@@ -168,9 +172,9 @@ private:
         const auto status = [this](const RankStatus& part) {
             if (!control_ || !control_->pass_on(part)) send(part);
         };
-        open_control_port(
-            agent_.emplace(loop_, keeper_, *this, std::move(launch.spec), std::move(context),
-                           Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .status = status}));
+        open_control_port(agent_.emplace(
+            loop_, keeper_, *this, std::move(launch.spec), std::move(context),
+            Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .status = status}));
     }
 
     void open_control_port(Agent& agent) {
@@ -217,7 +221,8 @@ private:
         link_.reset();
         notify_drained();
         if (finished_) loop_.stop();
-        abort({exit_code::cannot_run, fmt::format("{} lost the launcher on {}: {}", this_host(), ticket_.launcher_host, why)},
+        abort({exit_code::cannot_run,
+               fmt::format("{} lost the launcher on {}: {}", this_host(), ticket_.launcher_host, why)},
               std::min(orphan_grace, shutdown_timeout_));
     }
 
@@ -273,7 +278,8 @@ LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
     std::string_view rest = bytes;
     auto message = decode_launch(take_frame(rest).value_or(""));
     if (!message || !std::holds_alternative<LaunchTicket>(*message)) {
-        reject_input("the agent on {} got no ticket from a launcher; does a login script read standard input?", this_host());
+        reject_input("the agent on {} got no ticket from a launcher; does a login script read standard input?",
+                     this_host());
     }
     return std::get<LaunchTicket>(std::move(*message));
 }
@@ -293,7 +299,8 @@ int run_launched_agent(const std::vector<std::string>& arguments) {
     LaunchTicket ticket = read_ticket(arguments);
     hold_job_signals();
     std::optional<TimePoint> call_until;
-    while (const auto redial_for = LaunchedAgent{node, ticket, call_until}.run()) call_until = Clock::now() + *redial_for;
+    while (const auto redial_for = LaunchedAgent{node, ticket, call_until}.run())
+        call_until = Clock::now() + *redial_for;
     return 0;
 }
 

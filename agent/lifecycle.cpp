@@ -58,7 +58,8 @@ void Lifecycle::dial_failed(std::string why, DialFailure failure) {
     if (failure != DialFailure::passing && !standing_ && (step_.first >= 0 || join_.life > 0)) {
         conclude(stop_verdict_.value_or(daemon_lost(dial_error_)));  // An embedded daemon does not come back.
     } else if (failure == DialFailure::refused && !round_) {
-        conclude(join_.fault.value_or(Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, dial_error_)}));
+        conclude(join_.fault.value_or(
+            Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, dial_error_)}));
     }
 }
 
@@ -73,7 +74,8 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
     dial_error_ = why;
     actions_.emplace_back(action::Dial{});
     if (round_) {
-        actions_.emplace_back(action::Say{fmt::format("{} lost {} ({}); calling it again", join_.host, daemon_name_, why)});
+        actions_.emplace_back(
+            action::Say{fmt::format("{} lost {} ({}); calling it again", join_.host, daemon_name_, why)});
     }
     settle_alone(now);
 }
@@ -152,7 +154,8 @@ void Lifecycle::start_over(const std::string& why, TimePoint now) {
         conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
         return;
     }
-    actions_.emplace_back(action::Say{fmt::format("{} is out of the job ({}); asking to join again, for up to {}", join_.host, why, describe(join_.join_timeout))});
+    actions_.emplace_back(action::Say{fmt::format("{} is out of the job ({}); asking to join again, for up to {}",
+                                                  join_.host, why, describe(join_.join_timeout))});
     outcast_ = true;
     connected_ = false;
     next_heartbeat_ = link_deadline_ = lease_end_ = never;
@@ -182,7 +185,8 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
     dial_error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
     if (running_)
         actions_.emplace_back(
-            action::Say{fmt::format("{}: {}{}", daemon_name_, dial_error_, fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
+            action::Say{fmt::format("{}: {}{}", daemon_name_, dial_error_,
+                                    fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
     settle_alone(now);
 }
 
@@ -242,11 +246,18 @@ void Lifecycle::give_up() {
     } else if (succeeded_alone()) {
         conclude({});
     } else if (round_ && step_.second == running) {
-        conclude({exit_code::cannot_run, fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output", join_.host, daemon_name_, dial_error_)});
+        conclude(
+            {exit_code::cannot_run,
+             fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
+                         join_.host, daemon_name_, dial_error_)});
     } else if (forgotten_ || step_.first >= 0) {
         conclude(daemon_lost(dial_error_));
     } else {
-        conclude({exit_code::deadline, fmt::format("--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port", join_.host, daemon_name_, dial_error_)});
+        conclude(
+            {exit_code::deadline,
+             fmt::format(
+                 "--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port",
+                 join_.host, daemon_name_, dial_error_)});
     }
 }
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "agent/process/keeper_messages.hpp"
+#include "agent/rendezvous/dial_failure.hpp"
 #include "common/protocol/greeting.hpp"
 #include "common/protocol/job_messages.hpp"
-#include "agent/rendezvous/dial_failure.hpp"
 
 namespace dlaunch {
 

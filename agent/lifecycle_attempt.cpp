@@ -93,7 +93,9 @@ void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
 }
 
 void Lifecycle::rank_finished(int rank) {
-    const auto is_rank_finished = [](const JobMessage& message) { return std::holds_alternative<RankFinished>(message); };
+    const auto is_rank_finished = [](const JobMessage& message) {
+        return std::holds_alternative<RankFinished>(message);
+    };
     if (round_ && !stopping_ && std::ranges::none_of(journal_, is_rank_finished))
         answer(RankFinished{round_->attempt, rank});
 }

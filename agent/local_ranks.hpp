@@ -4,11 +4,11 @@
 
 #include "agent/agent_context.hpp"
 #include "agent/diagnosis/error_excerpt.hpp"
-#include "agent/lifecycle.hpp"
 #include "agent/diagnosis/memory_kills.hpp"
-#include "agent/process/preloader.hpp"
 #include "agent/io/rank_input.hpp"
 #include "agent/io/rank_output.hpp"
+#include "agent/lifecycle.hpp"
+#include "agent/process/preloader.hpp"
 #include "common/net/link.hpp"
 
 namespace dlaunch {

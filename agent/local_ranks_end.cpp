@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "agent/diagnosis/error_file.hpp"
 #include "agent/diagnosis/error_excerpt.hpp"
+#include "agent/diagnosis/error_file.hpp"
 #include "agent/local_ranks.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
@@ -44,9 +44,10 @@ void LocalRanks::hear_keeper(const KeeperMessage& message) {
                           },
                           [&](const RankExited& exit) { rank_exited(exit); },
                           [&](const SpawnFailed& failure) {
-                              lifecycle_.fault(
-                                  {exit_code::cannot_run, fmt::format("cannot start a rank on {}: {}; see `ulimit -a` there", this_host(), error_text(failure.error))},
-                                  now);
+                              lifecycle_.fault({exit_code::cannot_run,
+                                                fmt::format("cannot start a rank on {}: {}; see `ulimit -a` there",
+                                                            this_host(), error_text(failure.error))},
+                                               now);
                           },
                           [&](const LeaseRanOut&) { lifecycle_.lease_ran_out(now); },
                           [&](const Cleared& report) { cleared(report.unkillable); }, [](const auto&) {}},
@@ -65,8 +66,7 @@ RankFailed LocalRanks::examine(int number, Ending ending) {
 
     RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !is_recorded};
     if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
-    failure.evidence = {
-        .gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
+    failure.evidence = {.gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
     if (!log_folder_.empty()) failure.evidence.logs = fmt::format("{}/{}", log_folder_, rank.local_rank);
     return failure;
 }
@@ -104,7 +104,10 @@ void LocalRanks::rank_exited(const RankExited& exit) {
 
 void LocalRanks::cleared(const std::vector<int>& unkillable) {
     if (!unkillable.empty()) {
-        const Verdict stuck{exit_code::cannot_run, fmt::format("SIGKILL did not end pid {} on {}; look for a stuck driver or file system there", number_ranges(unkillable), this_host())};
+        const Verdict stuck{
+            exit_code::cannot_run,
+            fmt::format("SIGKILL did not end pid {} on {}; look for a stuck driver or file system there",
+                        number_ranges(unkillable), this_host())};
         sink_.say(stuck.reason);
         lifecycle_.fault(stuck, Clock::now());
     }
@@ -114,7 +117,8 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
 void LocalRanks::lose_keeper(const std::string& how) {
     if (std::exchange(keeper_lost_, true)) return;
     keeper_link_.stream().pause();
-    lifecycle_.fault({exit_code::cannot_run, fmt::format("the keeper of the ranks on {} {}", this_host(), how)}, Clock::now());
+    lifecycle_.fault({exit_code::cannot_run, fmt::format("the keeper of the ranks on {} {}", this_host(), how)},
+                     Clock::now());
     handlers_.act();  // The other nodes hear of it first, and so do not blame the ranks that now vanish.
     keeper_.kill();
     end();

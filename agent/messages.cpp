@@ -1,6 +1,6 @@
+#include "agent/launch_messages.hpp"
 #include "agent/node/gpu_inventory.hpp"
 #include "agent/process/keeper_messages.hpp"
-#include "agent/launch_messages.hpp"
 #include "common/protocol/codec.hpp"
 
 namespace dlaunch {

@@ -3,10 +3,10 @@
 #include <csignal>
 
 #include "agent/agent.hpp"
+#include "agent/io/stdin_reader.hpp"
+#include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/report/exit_sequence.hpp"
-#include "agent/process/job_signals.hpp"
-#include "agent/io/stdin_reader.hpp"
 #include "common/os/random.hpp"
 #include "common/text.hpp"
 
@@ -35,9 +35,9 @@ public:
           control_{loop_,
                    spec,
                    "agent",
-                   spec.rendezvous.hosts.empty()
-                       ? random_hex(8)
-                       : fmt::format("{} {} {}", spec.job_id, spec.rendezvous.hosts.front(), spec.rendezvous.ports.front()),
+                   spec.rendezvous.hosts.empty() ? random_hex(8)
+                                                 : fmt::format("{} {} {}", spec.job_id, spec.rendezvous.hosts.front(),
+                                                               spec.rendezvous.ports.front()),
                    {.describe = [this](JobSummary& summary) { agent_.fill_in(summary); },
                     .ask = [this](const Query& query) { return agent_.ask(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}} {}

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "agent/report/report_files.hpp"
 #include "agent/plan/spec.hpp"
+#include "agent/report/report_files.hpp"
 #include "common/os/environment.hpp"
 
 namespace dlaunch {

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "agent/local_ranks.hpp"
 #include "agent/diagnosis/stack_collection.hpp"
 #include "agent/diagnosis/symptom_tracker.hpp"
+#include "agent/local_ranks.hpp"
 #include "rendezvousd/store/store_service.hpp"
 
 namespace dlaunch {

@@ -1,9 +1,7 @@
 #include "common/failure.hpp"
 
-#include <unistd.h>
-
 #include <sys/utsname.h>
-
+#include <unistd.h>
 
 namespace dlaunch {
 

@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "common/text.hpp"
-#include <utility>
 
 namespace dlaunch {
 
@@ -44,7 +44,9 @@ template <class... Values>
 template <class... Values>
 [[noreturn]] void throw_errno(fmt::format_string<Values...> operation, Values&&... values) {
     const int cause = errno;  // Building the message may overwrite errno.
-    throw Failure{exit_code::cannot_run, fmt::format("cannot {}: {}", fmt::format(operation, std::forward<Values>(values)...), error_text(cause))};
+    throw Failure{
+        exit_code::cannot_run,
+        fmt::format("cannot {}: {}", fmt::format(operation, std::forward<Values>(values)...), error_text(cause))};
 }
 
 }  // namespace dlaunch

@@ -35,7 +35,8 @@ Log::Log(std::string program)
           [](std::string_view lines) { static_cast<void>(std::fwrite(lines.data(), 1, lines.size(), stderr)); }} {}
 
 Log::Log(std::string program, std::function<void(std::string_view)> write)
-    : logger_{std::make_shared<spdlog::logger>(std::move(program), std::make_shared<NamedLinesSink>(std::move(write)))} {}
+    : logger_{
+          std::make_shared<spdlog::logger>(std::move(program), std::make_shared<NamedLinesSink>(std::move(write)))} {}
 
 void Log::say(std::string_view text) const { logger_->log(spdlog::level::info, spdlog::string_view_t{text}); }
 

@@ -140,7 +140,9 @@ std::string prefix_lines(std::string_view prefix, std::string_view text) {
     return lines;
 }
 
-std::string count_of(std::int64_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+std::string count_of(std::int64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 std::string list_some(const std::vector<std::string>& names, std::size_t limit, std::string_view separator) {
     if (names.size() <= limit) return join(names, separator);
@@ -163,7 +165,8 @@ std::string number_ranges(const std::vector<int>& ascending) {
         }
         std::size_t last = first;
         while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
-        ranges.push_back(first == last ? std::to_string(ascending[first]) : fmt::format("{}-{}", ascending[first], ascending[last]));
+        ranges.push_back(first == last ? std::to_string(ascending[first])
+                                       : fmt::format("{}-{}", ascending[first], ascending[last]));
         first = last + 1;
     }
     return join(ranges, ",");

@@ -3,15 +3,15 @@
 #include "agent/launch_messages.hpp"
 #include "agent/launched_agent.hpp"
 #include "agent/peer_agent.hpp"
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/log.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/secret_file.hpp"
 #include "common/version.hpp"
-#include "launcher/schedulers/task_exchange.hpp"
-#include "launcher/plan/dry_run.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/option_table.hpp"
-#include "common/log.hpp"
+#include "launcher/plan/dry_run.hpp"
+#include "launcher/schedulers/task_exchange.hpp"
 
 namespace dlaunch {
 namespace {

@@ -62,7 +62,8 @@ ErrorExcerpt read_crash(std::span<const std::string> lines) {
     const auto thread =
         std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with("Current thread"); });
     const std::span frames{thread == lines.end() ? lines.begin() + 1 : thread, lines.end()};
-    return {lines.front(), fmt::format("{}\n{}", lines.front(), last_of(frames.first(std::min<std::size_t>(frames.size(), 9))))};
+    return {lines.front(),
+            fmt::format("{}\n{}", lines.front(), last_of(frames.first(std::min<std::size_t>(frames.size(), 9))))};
 }
 
 /// `lines` begin with the heading.

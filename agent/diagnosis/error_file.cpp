@@ -1,14 +1,14 @@
 #include "agent/diagnosis/error_file.hpp"
 
+#include "common/json.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
-#include "common/json.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
 
 std::optional<std::string> read_error_file(const std::string& path) {
-    if (!is_regular_file(path)) return std::nullopt;
+    if (!is_file(path)) return std::nullopt;
     // Not Json, whose objects copy their values as they grow: a deep one would overflow the stack.
     const auto json = nlohmann::json::parse(read_file(path).value_or(""), nullptr, false);
     const nlohmann::json::json_pointer place{"/message/extraInfo/py_callstack"};

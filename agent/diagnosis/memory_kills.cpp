@@ -49,7 +49,11 @@ void MemoryKills::explain(bool killed, RankEvidence& evidence) const {
     }
     const auto bytes = limit();
     evidence.out_of_memory = killed;
-    evidence.memory = fmt::format("{}the kernel killed {}{} in its cgroup{}; ask for more (Slurm: --mem), or use fewer data loader workers", killed ? "out of memory: " : "perhaps for lack of memory: ", *now - *before_, *now - *before_ == 1 ? " process" : " processes", bytes ? fmt::format(", whose limit is {} MiB", *bytes / (1 << 20)) : "");
+    evidence.memory = fmt::format(
+        "{}the kernel killed {}{} in its cgroup{}; ask for more (Slurm: --mem), or use fewer data loader workers",
+        killed ? "out of memory: " : "perhaps for lack of memory: ", *now - *before_,
+        *now - *before_ == 1 ? " process" : " processes",
+        bytes ? fmt::format(", whose limit is {} MiB", *bytes / (1 << 20)) : "");
 }
 
 }  // namespace dlaunch

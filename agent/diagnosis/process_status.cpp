@@ -34,6 +34,8 @@ bool process_ignores(pid_t pid, int signal) {
     return ((ignored >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
 }
 
-bool is_slurm_step_daemon(pid_t pid) { return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n"; }
+bool is_slurm_step_daemon(pid_t pid) {
+    return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n";
+}
 
 }  // namespace dlaunch

@@ -65,8 +65,8 @@ ProcessView view_process(pid_t rank) {
     if (state == 'D') view.life = in_kernel;
     const std::string channel = read_file(fmt::format("/proc/{}/wchan", view.pid), 100).value_or("");
     const std::string_view otherwise = state == 'R' ? "its own code" : "the kernel";
-    view.kernel_frame =
-        fmt::format("{} ({}, state {})", channel.size() > 1 && state != 'R' ? channel : otherwise, name_of(view.pid), state);
+    view.kernel_frame = fmt::format("{} ({}, state {})", channel.size() > 1 && state != 'R' ? channel : otherwise,
+                                    name_of(view.pid), state);
     return view;
 }
 

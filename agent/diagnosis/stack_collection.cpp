@@ -27,7 +27,11 @@ std::string advise(const ProcessView& process, const std::vector<StackReader>& r
 StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankStatus status,
                                  const std::vector<ProcessView>& views, bool may_pause,
                                  std::function<void(RankStatus)> done)
-    : loop_{loop}, environment_{survey.environment}, status_{std::move(status)}, done_{std::move(done)}, deadline_{loop} {
+    : loop_{loop},
+      environment_{survey.environment},
+      status_{std::move(status)},
+      done_{std::move(done)},
+      deadline_{loop} {
     // Fetching symbols from the network would use up the deadline.
     environment_.erase("DEBUGINFOD_URLS");
     for (std::size_t index = 0; index < views.size(); ++index) {
@@ -40,7 +44,8 @@ StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankStat
     }
     deadline_.after(stack_timeout, [this] {
         for (const Task& task : tasks_) {
-            status_.ranks[task.index].stack_advice = fmt::format("{} gave no stack within {} on {}", task.readers.front().name(), describe(stack_timeout), this_host());
+            status_.ranks[task.index].stack_advice = fmt::format(
+                "{} gave no stack within {} on {}", task.readers.front().name(), describe(stack_timeout), this_host());
         }
         finish();
     });
@@ -92,7 +97,9 @@ void StackCollection::reader_ended(TaskRef task) {
         if (reader.kind == StackReader::Kind::py_spy || task->process.python.empty()) rank.stack_advice.clear();
         task->readers.clear();
     } else if (rank.stack_advice.empty()) {
-        rank.stack_advice = fmt::format("{} failed on {}: {}", reader.name(), this_host(), printable(split(trim(output.substr(contains(output, "Error") ? output.find("Error") : 0)), '\n').front()));
+        rank.stack_advice = fmt::format(
+            "{} failed on {}: {}", reader.name(), this_host(),
+            printable(split(trim(output.substr(contains(output, "Error") ? output.find("Error") : 0)), '\n').front()));
     }
     proceed();
 }

@@ -16,7 +16,8 @@ constexpr std::size_t longest_frame = 160;
 std::vector<std::string> python_frames(const std::vector<std::string>& lines, pid_t pid) {
     const auto is_thread = [](const std::string& line) { return line.starts_with("Thread "); };
     auto thread = std::ranges::find_if(lines, [&](const std::string& line) {
-        return is_thread(line) && (contains(line, "\"MainThread\"") || line.starts_with(fmt::format("Thread {} ", pid)));
+        return is_thread(line) &&
+               (contains(line, "\"MainThread\"") || line.starts_with(fmt::format("Thread {} ", pid)));
     });
     if (thread == lines.end()) thread = std::ranges::find_if(lines, is_thread);
     std::vector<std::string> frames;
@@ -74,8 +75,9 @@ std::vector<StackReader> find_stack_readers(const ProcessView& process, bool may
     if (!may_pause || process.life == RankState::Life::in_kernel) return readers;
     if (is_python) consider({py_spy, {"dump", "--pid", pid}});
     consider({eu_stack, {"-1", "-n", std::to_string(most_frames), "-p", pid}});
-    consider(
-        {gdb, {"-nx", "-batch", "-readnever", "-iex", "set auto-load off", "-p", pid, "-ex", fmt::format("bt {}", most_frames)}});
+    consider({gdb,
+              {"-nx", "-batch", "-readnever", "-iex", "set auto-load off", "-p", pid, "-ex",
+               fmt::format("bt {}", most_frames)}});
     return readers;
 }
 

@@ -53,7 +53,7 @@ std::vector<std::string> connections_of(const std::vector<pid_t>& processes, con
     std::vector<std::string> own;
     for (const pid_t pid : processes) {
         for (const std::string& fd : list_folder(fmt::format("/proc/{}/fd", pid))) {
-            const auto found = connections.find(read_link(fmt::format("/proc/{}/fd/{}", pid, fd)));
+            const auto found = connections.find(read_link(fmt::format("/proc/{}/fd/{}", pid, fd)).native());
             if (found != connections.end() && own.size() < most_connections &&
                 std::ranges::count(own, found->second) == 0)
                 own.push_back(found->second);

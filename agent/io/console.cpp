@@ -8,8 +8,8 @@
 #include <csignal>
 #include <utility>
 
-#include "common/os/environment.hpp"
 #include "common/failure.hpp"
+#include "common/os/environment.hpp"
 
 namespace dlaunch {
 namespace {
@@ -30,7 +30,10 @@ struct stat status_of(int fd) {
 }  // namespace
 
 Console::Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone)
-    : reader_gone_{std::move(reader_gone)}, output_{loop, STDOUT_FILENO, [this] { review(); }}, review_{loop}, log_{"dlaunch", [this](std::string_view lines) { put(Channel::errors, own_source, lines); }} {
+    : reader_gone_{std::move(reader_gone)},
+      output_{loop, STDOUT_FILENO, [this] { review(); }},
+      review_{loop},
+      log_{"dlaunch", [this](std::string_view lines) { put(Channel::errors, own_source, lines); }} {
     const struct stat output = status_of(STDOUT_FILENO);
     const struct stat errors = status_of(STDERR_FILENO);
     if (output.st_dev != errors.st_dev || output.st_ino != errors.st_ino) {
@@ -62,8 +65,7 @@ void Console::write(int rank, Channel channel, std::string_view bytes, std::stri
 
 void Console::say(const std::string& text) {
     // Even notes must not pile up without bound behind a reader that has stalled for good.
-    if (stream(Channel::errors).writer.unwritten() < 256 * FileWriter::congestion_bytes)
-        log_.say(text);
+    if (stream(Channel::errors).writer.unwritten() < 256 * FileWriter::congestion_bytes) log_.say(text);
 }
 
 void Console::say_loudly(const std::string& text) {
@@ -85,7 +87,8 @@ void Console::show_count(const std::string& text, bool fleeting) {
     winsize size{};
     const std::size_t width = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 4 ? size.ws_col : 80;
     Stream& errors = stream(Channel::errors);
-    errors.writer.write(errors.file, std::nullopt, fmt::format("{}{}", erase_line, printable("dlaunch: " + text, width - 4)));
+    errors.writer.write(errors.file, std::nullopt,
+                        fmt::format("{}{}", erase_line, printable("dlaunch: " + text, width - 4)));
     count_shown_ = true;
 }
 
@@ -110,7 +113,8 @@ void Console::review() {
     if (error == EPIPE || (errors_ && errors_->file->error() == EPIPE)) {
         lose_reader();
     } else if (error != 0 && !std::exchange(warned_, true)) {
-        say(fmt::format("cannot write to standard output on {}: {}; the job goes on, but its output is being lost", this_host(), error_text(error)));
+        say(fmt::format("cannot write to standard output on {}: {}; the job goes on, but its output is being lost",
+                        this_host(), error_text(error)));
     }
     notify_drained();
     if (flushed_ && output_.writer.unwritten() == 0 && (!errors_ || errors_->writer.unwritten() == 0)) {

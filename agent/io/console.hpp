@@ -4,8 +4,8 @@
 
 #include "agent/io/file_writer.hpp"
 #include "agent/io/output_sink.hpp"
-#include "common/protocol/job_messages.hpp"
 #include "common/log.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 

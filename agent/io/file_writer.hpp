@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "agent/io/line_merger.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/thread_callback.hpp"
 
 namespace dlaunch {

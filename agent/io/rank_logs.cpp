@@ -8,9 +8,9 @@
 
 #include "agent/io/output_route.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/random.hpp"
-#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {
@@ -23,13 +23,14 @@ std::string_view file_name(Channel channel) { return channel == Channel::output 
 
 RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained)
     : spec_{spec}, sink_{sink}, drained_{std::move(drained)}, disk_deadline_{loop}, writer_{loop, [this] {
-                                                                                                 review();
-                                                                                             }} {}
+                                                                                                review();
+                                                                                            }} {}
 
 bool RankLogs::make_job_folder(const Environment& environment) {
     std::string root = spec_.output.log_dir;
     const bool temporary = root.empty();
-    if (temporary) root = fmt::format("{}/torchelastic_{}", lookup(environment, "TMPDIR").value_or("/tmp"), random_hex(4));
+    if (temporary)
+        root = fmt::format("{}/torchelastic_{}", lookup(environment, "TMPDIR").value_or("/tmp"), random_hex(4));
     std::string id = spec_.job_id.empty() ? "none" : spec_.job_id.substr(0, 200);
     std::ranges::replace(id, '/', '_');
 
@@ -62,14 +63,16 @@ std::string RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks
     }
     attempt_folder_ = folder;
     for (const Channel channel : {Channel::output, Channel::errors}) {
-        if (!filters(channel).empty()) filtered_[channel] = open_file(fmt::format("{}/filtered_{}", folder, file_name(channel)));
+        if (!filters(channel).empty())
+            filtered_[channel] = open_file(fmt::format("{}/filtered_{}", folder, file_name(channel)));
     }
     return folder;
 }
 
 FileWriter::FileRef RankLogs::open(int local_rank, Channel channel) {
-    return attempt_folder_.empty() ? nullptr
-                                   : open_file(fmt::format("{}/{}/{}", attempt_folder_, local_rank, file_name(channel)));
+    return attempt_folder_.empty()
+               ? nullptr
+               : open_file(fmt::format("{}/{}/{}", attempt_folder_, local_rank, file_name(channel)));
 }
 
 FileWriter::FileRef RankLogs::open_file(const std::string& path) {
@@ -114,14 +117,17 @@ void RankLogs::review() {
         return;
     }
     disk_deadline_.after(disk_timeout, [this] {
-        sink_.say(fmt::format("the disk of {} on {} has taken nothing for {}; the end of the logs is lost", quote(job_folder_), this_host(), describe(disk_timeout)));
+        sink_.say(fmt::format("the disk of {} on {} has taken nothing for {}; the end of the logs is lost",
+                              quote(job_folder_), this_host(), describe(disk_timeout)));
         std::exchange(written_, nullptr)();
     });
 }
 
 void RankLogs::warn(const std::string& path, int error) {
     if (std::exchange(warned_, true)) return;
-    sink_.say(fmt::format("warning: cannot write {} on {}: {}; the job goes on, and what the logs cannot take is shown here", quote(path), this_host(), error_text(error)));
+    sink_.say(
+        fmt::format("warning: cannot write {} on {}: {}; the job goes on, and what the logs cannot take is shown here",
+                    quote(path), this_host(), error_text(error)));
 }
 
 }  // namespace dlaunch

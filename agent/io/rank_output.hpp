@@ -5,8 +5,8 @@
 #include <string>
 
 #include "agent/io/line_buffer.hpp"
-#include "agent/io/output_sink.hpp"
 #include "agent/io/output_route.hpp"
+#include "agent/io/output_sink.hpp"
 #include "agent/io/rank_logs.hpp"
 #include "common/os/descriptor.hpp"
 

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "agent/io/terminal.hpp"
-#include "common/os/thread_callback.hpp"
 #include "common/os/signals.hpp"
+#include "common/os/thread_callback.hpp"
 
 namespace dlaunch {
 

@@ -18,7 +18,8 @@ void require_descriptors(const DescriptorNeeds& needs) {
     count(per_rank * needs.own_ranks, fmt::format("its {}", count_of(needs.own_ranks, "rank")));
     if (std::cmp_less_equal(total, descriptor_limit())) return;
     throw Failure{exit_code::cannot_run,
-                  fmt::format("{} needs {} open files ({}), but the hard limit is {}; raise `ulimit -Hn` there", this_host(), total, join(uses, ", "), descriptor_limit())};
+                  fmt::format("{} needs {} open files ({}), but the hard limit is {}; raise `ulimit -Hn` there",
+                              this_host(), total, join(uses, ", "), descriptor_limit())};
 }
 
 }  // namespace dlaunch

@@ -24,7 +24,9 @@ GpuInventory read_driver_files(const std::string& root) {
     for (const std::string& bus_id : list_folder(folder)) {
         const std::string information = read_file(fmt::format("{}/{}/information", folder, bus_id)).value_or("");
         // /proc lists all of the host's GPUs, also those that a container or a cgroup withholds.
-        if (::access(fmt::format("{}/dev/nvidia{}", root, field(information, "Device Minor:")).c_str(), R_OK | W_OK) != 0) continue;
+        if (::access(fmt::format("{}/dev/nvidia{}", root, field(information, "Device Minor:")).c_str(), R_OK | W_OK) !=
+            0)
+            continue;
         const std::string uuid = field(information, "GPU UUID:");  // Question marks until the GPU is initialised.
         inventory.gpus.push_back(
             {uuid.find('?') == std::string::npos ? uuid : "", bus_id, field(information, "Model:")});

@@ -124,10 +124,13 @@ GpuGrant take_share(GpuGrant grant, const GpuShare& share) {
     grant.narrowed = true;
     for (const int position : positions) {
         if (count > 0 && position >= count) {
-            reject_input("--include or --exclude leaves slot {} of {}, which has only {} for this job; name lower slots", position, this_host(), count_of(count, "GPU"));
+            reject_input(
+                "--include or --exclude leaves slot {} of {}, which has only {} for this job; name lower slots",
+                position, this_host(), count_of(count, "GPU"));
         }
         // Where no GPU can be seen, the positions are passed on as the indices that they would be.
-        grant.gpus.push_back(count > 0 ? all[static_cast<std::size_t>(position)] : GrantedGpu{std::to_string(position)});
+        grant.gpus.push_back(count > 0 ? all[static_cast<std::size_t>(position)]
+                                       : GrantedGpu{std::to_string(position)});
     }
     return grant;
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {
@@ -78,7 +78,8 @@ void name_interface(Library library, const std::string& interface, Environment& 
     if (library == gloo) environment["GLOO_SOCKET_IFNAME"] = interface;
 }
 
-Environment steer_libraries(const std::vector<int>& stranded, const std::vector<Interface>& interfaces, const std::vector<std::string>& library_addresses, const Address& source) {
+Environment steer_libraries(const std::vector<int>& stranded, const std::vector<Interface>& interfaces,
+                            const std::vector<std::string>& library_addresses, const Address& source) {
     Environment variables;
     const auto proven = std::ranges::find(interfaces, source, &Interface::address);
     if (proven == interfaces.end() || source.is_loopback()) return variables;
@@ -101,8 +102,11 @@ std::vector<Interface> select_network(const std::vector<Interface>& interfaces, 
         present.push_back(fmt::format("{} {}", interface.name, interface.address.text()));
     }
     if (chosen.empty()) {
-        throw Failure{exit_code::cannot_run,
-                      fmt::format("--network {} matches nothing on {}, which has {}; where names differ between hosts, give a CIDR", printable(network), this_host(), list_some(present))};
+        throw Failure{
+            exit_code::cannot_run,
+            fmt::format(
+                "--network {} matches nothing on {}, which has {}; where names differ between hosts, give a CIDR",
+                printable(network), this_host(), list_some(present))};
     }
     return chosen;
 }

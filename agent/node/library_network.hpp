@@ -3,10 +3,10 @@
 // Which network interface NCCL and Gloo would use, and how to tell them another.
 
 #include <vector>
+
 #include "common/net/interfaces.hpp"
 #include "common/os/environment.hpp"
 #include "common/protocol/job_messages.hpp"
-
 
 namespace dlaunch {
 
@@ -27,7 +27,8 @@ namespace dlaunch {
 void name_interface(Library library, const std::string& interface, Environment& environment);
 
 /// The variables that move stranded libraries to the interface that has `source`, unless the user has chosen.
-[[nodiscard]] Environment steer_libraries(const std::vector<int>& stranded, const std::vector<Interface>& interfaces, const std::vector<std::string>& library_addresses, const Address& source);
+[[nodiscard]] Environment steer_libraries(const std::vector<int>& stranded, const std::vector<Interface>& interfaces,
+                                          const std::vector<std::string>& library_addresses, const Address& source);
 
 /// The addresses that --network names on this node. Throws a Failure if there are none.
 [[nodiscard]] std::vector<Interface> select_network(const std::vector<Interface>& interfaces,

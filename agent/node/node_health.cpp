@@ -42,13 +42,14 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
     }
     const auto complain = [&](Severity severity, std::string_view variable, const std::string& value) {
         report.findings.push_back(
-            {severity, fmt::format("{}={} does not match the interfaces there: {}", variable, value, list_some(names, 16)),
+            {severity,
+             fmt::format("{}={} does not match the interfaces there: {}", variable, value, list_some(names, 16)),
              "unset it and let dlaunch choose, or use --network"});
     };
     const auto complain_of_loopback = [&](Severity severity, std::string_view variable, const std::string& value) {
-        report.findings.push_back({severity,
-                                   fmt::format("{}={} selects loopback, which other nodes cannot reach", variable, value),
-                                   "unset it and let dlaunch choose", true});
+        report.findings.push_back(
+            {severity, fmt::format("{}={} selects loopback, which other nodes cannot reach", variable, value),
+             "unset it and let dlaunch choose", true});
     };
     // With NCCL_COMM_ID, NCCL finds its interface by that address's subnet.
     if (for_nccl && !lookup(environment, "NCCL_COMM_ID")) {
@@ -96,8 +97,8 @@ void report_mtu(const std::vector<Interface>& interfaces, const Environment& env
 
 void report_program_hash(const std::string& name, const std::string& file, NodeReport& report) {
     if (const auto hash = hash_of_file(file)) {
-        report.facts.push_back(
-            {fmt::format("the hash of {}", printable(name)), std::to_string(*hash), "copy the same file to every node"});
+        report.facts.push_back({fmt::format("the hash of {}", printable(name)), std::to_string(*hash),
+                                "copy the same file to every node"});
     }
 }
 

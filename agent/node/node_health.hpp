@@ -6,7 +6,6 @@
 
 // What a node can find wrong with itself, GPUs aside.
 
-
 namespace dlaunch {
 
 /// NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that matches nothing.

@@ -111,7 +111,8 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
             return parse_integer(gpu.entry) >= seen && !gpu.device.lost;
         })) {
         report.findings.push_back({Severity::warning,
-                                   fmt::format("{} lists {}, but {} finds only {}", grant.source, list_entries(grant.gpus), inventory.source, count_of(seen, "GPU")),
+                                   fmt::format("{} lists {}, but {} finds only {}", grant.source,
+                                               list_entries(grant.gpus), inventory.source, count_of(seen, "GPU")),
                                    "check where that variable is set"});
     }
     if (policy.gpus == Bind::whole_node) return;
@@ -123,9 +124,12 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     if (policy.oversubscribe) return;
     const auto ranks = std::ssize(bindings);
     if (ranks * policy.gpus_per_rank > count) {
-        report.findings.push_back({Severity::error,
-                                   fmt::format("{}{}, but only {} granted ({})", count_of(ranks, "rank"), policy.gpus_per_rank > 1 ? fmt::format(" of {} GPUs each", policy.gpus_per_rank) : "", count_of(count, "GPU"), grant.source),
-                                   std::string{too_few_gpus_fix}});
+        report.findings.push_back(
+            {Severity::error,
+             fmt::format("{}{}, but only {} granted ({})", count_of(ranks, "rank"),
+                         policy.gpus_per_rank > 1 ? fmt::format(" of {} GPUs each", policy.gpus_per_rank) : "",
+                         count_of(count, "GPU"), grant.source),
+             std::string{too_few_gpus_fix}});
         return;
     }
     const bool hostwide = indices_are_hostwide(grant, spec, environment);

@@ -5,9 +5,9 @@
 #include <array>
 #include <climits>
 
+#include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
-#include "common/failure.hpp"
 
 namespace dlaunch {
 namespace {
@@ -17,15 +17,20 @@ bool has_slash(const std::string& name) { return name.find('/') != std::string::
 Command python_command(const Environment& environment, const std::vector<std::string>& rest) {
     std::optional<std::string> path;
     if (const auto chosen = lookup(environment, "PYTHON_EXEC")) {
-        path = has_slash(*chosen) ? chosen : find_in_path(*chosen, environment);
+        path = has_slash(*chosen) ? std::filesystem::path{*chosen} : find_in_path(*chosen, environment);
         if (!path || !is_executable_file(*path)) {
-            throw Failure{exit_code::not_found, fmt::format("PYTHON_EXEC is {}, but {} has no such program; correct or unset it", quote(*chosen), this_host())};
+            throw Failure{exit_code::not_found,
+                          fmt::format("PYTHON_EXEC is {}, but {} has no such program; correct or unset it",
+                                      quote(*chosen), this_host())};
         }
     }
     if (!path) path = find_in_path("python", environment);
     if (!path) path = find_in_path("python3", environment);
     if (!path) {
-        throw Failure{exit_code::not_found, fmt::format("neither python nor python3 is in PATH on {}; activate your environment, or set PYTHON_EXEC", this_host())};
+        throw Failure{
+            exit_code::not_found,
+            fmt::format("neither python nor python3 is in PATH on {}; activate your environment, or set PYTHON_EXEC",
+                        this_host())};
     }
     Command command{*path, {*path, "-u"}, true};
     extend(command.words, rest);
@@ -44,15 +49,19 @@ bool has_python_shebang(const std::string& path) {
 [[noreturn]] void explain_absence(const std::string& name, bool python_allowed) {
     if (::access(name.c_str(), F_OK) == 0) {
         throw Failure{exit_code::not_executable,
-                      fmt::format("{} on {}{}", quote(name), this_host(), is_regular_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
+                      fmt::format("{} on {}{}", quote(name), this_host(),
+                                  is_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
                                                 : " is not a program; to run a Python package, use -m")};
     }
     std::array<char, PATH_MAX> directory{};
     const std::string here = ::getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ".";
     const bool tried_py = python_allowed && !name.ends_with(".py");
-    throw Failure{
-        exit_code::not_found,
-        fmt::format("cannot find {}{} on {}{}; check the name, and that every node has the file", quote(name), tried_py ? fmt::format(" or {}", quote(name + ".py")) : "", this_host(), name.starts_with('/') ? "" : fmt::format(" in {}{}", printable(here), has_slash(name) ? "" : " or in PATH"))};
+    throw Failure{exit_code::not_found,
+                  fmt::format("cannot find {}{} on {}{}; check the name, and that every node has the file", quote(name),
+                              tried_py ? fmt::format(" or {}", quote(name + ".py")) : "", this_host(),
+                              name.starts_with('/')
+                                  ? ""
+                                  : fmt::format(" in {}{}", printable(here), has_slash(name) ? "" : " or in PATH"))};
 }
 
 }  // namespace
@@ -65,17 +74,17 @@ Command resolve_program(const Program& program, const Environment& environment) 
         return python_script(environment, name);
     const bool python_allowed = program.kind == Program::Kind::any;
     const bool python_file = python_allowed && name.ends_with(".py");
-    if (python_file && is_regular_file(name)) return python_script(environment, name);
+    if (python_file && is_file(name)) return python_script(environment, name);
     if (is_executable_file(name)) {
         const std::string path = has_slash(name) ? name : "./" + name;
         return {path, {path}};
     }
     // The working directory wins over PATH: `dlaunch test` means test.py, not /usr/bin/test.
-    if (python_allowed && is_regular_file(name + ".py")) return python_script(environment, name + ".py");
-    if (python_allowed && is_regular_file(name) && has_python_shebang(name)) return python_script(environment, name);
+    if (python_allowed && is_file(name + ".py")) return python_script(environment, name + ".py");
+    if (python_allowed && is_file(name) && has_python_shebang(name)) return python_script(environment, name);
 
     if (!has_slash(name)) {
-        if (const auto path = find_in_path(name, environment, python_file ? is_regular_file : is_executable_file)) {
+        if (const auto path = find_in_path(name, environment, python_file ? is_file : is_executable_file)) {
             return python_file ? python_script(environment, *path) : Command{*path, {name}};
         }
     }

@@ -89,7 +89,8 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
         plan.gpus = list_entries(binding.gpus);
         plan.environment.insert(shared.begin(), shared.end());
         if (spec.slurm_variables) plan.environment.merge(slurm_task_variables(round, index));
-        if (spec.program.pass_local_rank) plan.words.push_back(fmt::format("--local_rank={}", plan.environment.at("LOCAL_RANK")));
+        if (spec.program.pass_local_rank)
+            plan.words.push_back(fmt::format("--local_rank={}", plan.environment.at("LOCAL_RANK")));
         for (const std::string& argument : spec.program.arguments) {
             plan.words.push_back(substitute(argument, plan.environment));
         }

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/protocol/job_messages.hpp"
 #include "agent/node/gpu_share.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 

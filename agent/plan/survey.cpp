@@ -4,17 +4,17 @@
 
 #include <algorithm>
 
-#include "agent/plan/cpu_binding.hpp"
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/node/library_network.hpp"
-#include "agent/plan/mpi_programs.hpp"
 #include "agent/node/node_health.hpp"
+#include "agent/plan/cpu_binding.hpp"
+#include "agent/plan/mpi_programs.hpp"
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
-#include "common/os/random.hpp"
 #include "common/net/socket.hpp"
-#include "common/version.hpp"
 #include "common/os/exec.hpp"
+#include "common/os/random.hpp"
+#include "common/version.hpp"
 
 namespace dlaunch {
 namespace {
@@ -31,7 +31,8 @@ void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
         survey.ranks = std::max(granted / gpus_per_rank, 1);
         if (count.rule == gpus_else_one)
             survey.ranks_source =
-                fmt::format("one per {} in {}", gpus_per_rank > 1 ? fmt::format("{} GPUs", gpus_per_rank) : "GPU", survey.gpus.source);
+                fmt::format("one per {} in {}", gpus_per_rank > 1 ? fmt::format("{} GPUs", gpus_per_rank) : "GPU",
+                            survey.gpus.source);
     } else if (count.rule != gpus_else_one) {
         reject_input("--nproc-per-node gpu, but {} has no GPU for this job; give a number instead", this_host());
     }
@@ -100,7 +101,7 @@ void survey_network(const AgentSpec& spec, Survey& survey) {
 std::string program_file(const Program& program, const Command& command) {
     const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
     if (command.words.size() == 1)
-        return script_follows && is_regular_file(program.arguments.front()) ? program.arguments.front() : command.path;
+        return script_follows && is_file(program.arguments.front()) ? program.arguments.front() : command.path;
     return program.kind == Program::Kind::module ? "" : command.words.back();
 }
 
@@ -137,9 +138,9 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
         check_interface_choices(survey.environment, survey.report);
         if (survey.report.gpus > 0) check_limits("", survey.report);
         if (crosses_hosts(spec)) {
-report_mtu(survey.interfaces, survey.environment, survey.report);
-report_program_hash(spec.program.name, program_file(spec.program, survey.command), survey.report);
-}
+            report_mtu(survey.interfaces, survey.environment, survey.report);
+            report_program_hash(spec.program.name, program_file(spec.program, survey.command), survey.report);
+        }
     } catch (const Failure& failure) {
         survey.fault = {failure.code(), failure.what()};
     }

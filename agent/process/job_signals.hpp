@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "agent/process/keeper_messages.hpp"
-#include "common/protocol/job_messages.hpp"
 #include "common/os/signals.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 

@@ -10,13 +10,13 @@
 
 #include "agent/process/children.hpp"
 #include "agent/process/keeper_main.hpp"
-#include "common/os/environment.hpp"
 #include "common/failure.hpp"
+#include "common/log.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/environment.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/readiness.hpp"
 #include "common/os/signals.hpp"
-#include "common/os/descriptor.hpp"
-#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {

@@ -10,14 +10,14 @@
 #include <cstring>
 #include <deque>
 
-#include "agent/process/children.hpp"
 #include "agent/diagnosis/process_status.hpp"
+#include "agent/process/children.hpp"
 #include "agent/process/rank_processes.hpp"
 #include "agent/process/signal_relay.hpp"
-#include "common/protocol/frame.hpp"
-#include "common/overloaded.hpp"
-#include "common/os/signals.hpp"
 #include "common/net/transport.hpp"
+#include "common/os/signals.hpp"
+#include "common/overloaded.hpp"
+#include "common/protocol/frame.hpp"
 
 namespace dlaunch {
 namespace {
@@ -95,7 +95,9 @@ private:
                            ranks_.defer_stop(stop.deferred);
                            relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now());
                        },
-                       [&](SignalRanks& signal_ranks) { relay_.request({signal_ranks.signal}, signal_ranks.from_scheduler, Clock::now()); },
+                       [&](SignalRanks& signal_ranks) {
+                           relay_.request({signal_ranks.signal}, signal_ranks.from_scheduler, Clock::now());
+                       },
                        [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
             message);
     }

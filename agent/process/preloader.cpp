@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
-#include "common/protocol/frame.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/exec.hpp"
+#include "common/protocol/frame.hpp"
 
 namespace dlaunch {
 namespace {
@@ -26,7 +26,8 @@ std::string as_frame(const std::vector<std::string>& fields) {
 std::string encode_order(const RankPlan& plan, const Environment& of_template) {
     std::string cpus;
     for (const int cpu : plan.cpus) cpus += fmt::format("{} ", cpu);
-    std::vector<std::string> fields{std::to_string(::getpid()), cpus, std::to_string(std::ssize(plan.words) - interpreter_words)};
+    std::vector<std::string> fields{std::to_string(::getpid()), cpus,
+                                    std::to_string(std::ssize(plan.words) - interpreter_words)};
     fields.insert(fields.end(), plan.words.begin() + interpreter_words, plan.words.end());
     Environment changed;
     std::ranges::set_difference(plan.environment, of_template, std::inserter(changed, changed.end()));
@@ -39,11 +40,11 @@ std::string encode_order(const RankPlan& plan, const Environment& of_template) {
 
 }  // namespace
 
-Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
-                     SpawnRank start)
+Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec,
+                     const Survey& survey, SpawnRank start)
     : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, deadline_{loop} {
     const std::vector<std::string>& words = survey.command.words;
-    if (!survey.command.is_python || (words.size() == interpreter_words + 1 && !is_regular_file(words.back()))) {
+    if (!survey.command.is_python || (words.size() == interpreter_words + 1 && !is_file(words.back()))) {
         give_up(fmt::format("{} is not a Python file or module", quote(spec.program.name)));
         return;
     }
@@ -74,8 +75,8 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
         .start({.data = [this](std::string_view bytes) { return receive(bytes); },
                 .closed =
                     [this](const Transfer&) {
-                        give_up(
-                            fmt::format("the process that imports them died{}{}", last_line_.empty() ? "" : ": ", last_line_));
+                        give_up(fmt::format("the process that imports them died{}{}", last_line_.empty() ? "" : ": ",
+                                            last_line_));
                     }});
 }
 
@@ -141,7 +142,8 @@ std::string Preloader::find_misreading() const {
         for (const PreparedRank& rank : waiting_) {
             if (name == "sys.argv" ? rank.plan.words != words_
                                    : value(rank.plan.environment, name) != value(environment_, name))
-                return fmt::format("the imports read {}, which differs between ranks or attempts (in {})", printable(name), printable(reader));
+                return fmt::format("the imports read {}, which differs between ranks or attempts (in {})",
+                                   printable(name), printable(reader));
         }
     }
     return {};

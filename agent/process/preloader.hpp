@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "agent/process/keeper.hpp"
 #include "agent/io/output_sink.hpp"
 #include "agent/plan/rank_plan.hpp"
+#include "agent/process/keeper.hpp"
 #include "common/net/stream.hpp"
 
 namespace dlaunch {
@@ -15,8 +15,8 @@ struct PreparedRank {
     std::array<UniqueFd, 3> streams;
 };
 
-/// The agent's side of --preload. The template, python/dlaunch/preload.py, is a child of the keeper that has imported the
-/// modules. Whenever it cannot be used, that is said once and ranks start in the ordinary way from then on.
+/// The agent's side of --preload. The template, python/dlaunch/preload.py, is a child of the keeper that has imported
+/// the modules. Whenever it cannot be used, that is said once and ranks start in the ordinary way from then on.
 class Preloader {
 public:
     /// Gets the ranks back if they are still to be started, and none if the keeper has them.

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <utility>
 
-#include "agent/process/children.hpp"
 #include "agent/diagnosis/process_status.hpp"
+#include "agent/process/children.hpp"
 #include "common/os/exec.hpp"
 
 namespace dlaunch {

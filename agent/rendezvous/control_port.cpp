@@ -8,10 +8,10 @@
 #include <csignal>
 #include <set>
 
-#include "common/os/random.hpp"
-#include "common/text.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/random.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
@@ -46,21 +46,22 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
                          Handlers handlers)
     : loop_{loop},
       summary_{spec.job_id, std::move(identity), std::move(role),
-            fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")).substr(0, 1000)},
+               fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")).substr(0, 1000)},
       handlers_{std::move(handlers)} {
     UniqueFd socket = open_abstract(name_prefix() + random_hex(8), ::bind);
     if (!socket || ::listen(socket.get(), static_cast<int>(most_clients)) != 0) return;
-    listener_.emplace(loop, std::move(socket), Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
+    listener_.emplace(loop, std::move(socket),
+                      Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
 }
 
 void ControlPort::accept(UniqueFd socket) {
     if (!pid_of_own_peer(socket.get()) || clients_.size() == most_clients) return;
-        // A launcher's queries pass through an agent, beside that one's own.
-        const int id = summary_.role == "launcher" ? --last_id_ : ++last_id_;
-        Link& link = *(clients_[id] = std::make_unique<Link>(loop_, std::move(socket)));
-        link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
-                                     .closed = [this, id](const Transfer&) { clients_.erase(id); }});
-        link.send(encode_control(summary()));
+    // A launcher's queries pass through an agent, beside that one's own.
+    const int id = summary_.role == "launcher" ? --last_id_ : ++last_id_;
+    Link& link = *(clients_[id] = std::make_unique<Link>(loop_, std::move(socket)));
+    link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
+                                 .closed = [this, id](const Transfer&) { clients_.erase(id); }});
+    link.send(encode_control(summary()));
 }
 
 JobSummary ControlPort::summary() const {

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "agent/plan/spec.hpp"
-#include "common/protocol/control_messages.hpp"
 #include "common/net/link.hpp"
 #include "common/net/listener.hpp"
+#include "common/protocol/control_messages.hpp"
 
 namespace dlaunch {
 

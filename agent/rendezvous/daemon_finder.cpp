@@ -5,9 +5,9 @@
 #include "agent/node/descriptor_needs.hpp"
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
-#include "common/os/random.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/os/await.hpp"
+#include "common/os/random.hpp"
 
 namespace dlaunch {
 namespace {
@@ -93,8 +93,9 @@ void DaemonFinder::report_failure(const std::vector<DialError>& errors) const {
         handlers_.failed(why, DialFailure::refused);
         return;
     }
-    handlers_.failed(bind_error_.empty() ? why : fmt::format("{}; {}", bind_error_, why),
-                     std::ranges::all_of(errors, &DialError::nobody_listens) ? DialFailure::nobody_listens : DialFailure::passing);
+    handlers_.failed(
+        bind_error_.empty() ? why : fmt::format("{}; {}", bind_error_, why),
+        std::ranges::all_of(errors, &DialError::nobody_listens) ? DialFailure::nobody_listens : DialFailure::passing);
 }
 
 bool DaemonFinder::try_to_embed() {
@@ -120,7 +121,8 @@ bool DaemonFinder::try_to_embed() {
         loop_, std::move(socket), key_,
         Daemon::Options{.only_job = spec_.job_id, .expected_hosts = rendezvous.allocation, .on_client = on_client},
         handlers_.warn);
-    if (!key_ && rendezvous.hosting != alone && !rendezvous.allocation.empty()) embedded_->admit_only(rendezvous.allocation);
+    if (!key_ && rendezvous.hosting != alone && !rendezvous.allocation.empty())
+        embedded_->admit_only(rendezvous.allocation);
     return true;
 }
 
@@ -140,7 +142,8 @@ void DaemonFinder::use_embedded() {
 std::string describe_daemon(const Rendezvous& rendezvous) {
     if (rendezvous.hosting == alone || rendezvous.hosts.empty()) return "the job's daemon";
     const std::string& host = rendezvous.hosts.front();
-    return fmt::format("{} at {}", rendezvous.at_first_node ? "node rank 0" : "the job's daemon", printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));
+    return fmt::format("{} at {}", rendezvous.at_first_node ? "node rank 0" : "the job's daemon",
+                       printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));
 }
 
 }  // namespace dlaunch

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "agent/rendezvous/embedded_daemon.hpp"
-#include "agent/rendezvous/dial_failure.hpp"
 #include "agent/plan/spec.hpp"
+#include "agent/rendezvous/dial_failure.hpp"
+#include "agent/rendezvous/embedded_daemon.hpp"
 #include "common/net/dial.hpp"
 
 namespace dlaunch {

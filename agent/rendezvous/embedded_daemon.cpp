@@ -1,6 +1,7 @@
 #include "agent/rendezvous/embedded_daemon.hpp"
 
 #include <utility>
+
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/os/await.hpp"
@@ -25,7 +26,8 @@ EmbeddedDaemon::EmbeddedDaemon(EventLoop& loop, UniqueFd listening, const std::o
 
 void EmbeddedDaemon::screen(Client client) {
     if (has_key_ && !client.has_key) {
-        client.refuse(fmt::format("the job on {} requires its key; give every node the same --secret-file", this_host()));
+        client.refuse(
+            fmt::format("the job on {} requires its key; give every node the same --secret-file", this_host()));
     } else if (!admitted_ || client.route.within_host() || admitted_->contains(client.route.peer.address)) {
         daemon_.serve(std::move(client));
     } else if (hosts_awaited_ > 0) {
@@ -33,7 +35,10 @@ void EmbeddedDaemon::screen(Client client) {
         client.link->stream().pause();
         waiting_.push_back(std::move(client));
     } else {
-        client.refuse(fmt::format("{} is not the address of a host of the allocation, as {} resolves them; to join from there, give every node a --secret-file", client.route.peer.address.text(), this_host()));
+        client.refuse(
+            fmt::format("{} is not the address of a host of the allocation, as {} resolves them; to join from there, "
+                        "give every node a --secret-file",
+                        client.route.peer.address.text(), this_host()));
     }
 }
 
@@ -42,7 +47,8 @@ void EmbeddedDaemon::admit_only(std::vector<std::string> hosts) {
     unresolved_hosts_ = std::move(hosts);
     admitted_.emplace();
     hosts_awaited_ = unresolved_hosts_.size();
-    while (lookups_.size() < std::min(parallel_lookups, hosts_awaited_)) lookups_.emplace_back(loop_).start(resolve_hosts());
+    while (lookups_.size() < std::min(parallel_lookups, hosts_awaited_))
+        lookups_.emplace_back(loop_).start(resolve_hosts());
 }
 
 Async<> EmbeddedDaemon::resolve_hosts() {
@@ -63,7 +69,10 @@ Async<> EmbeddedDaemon::resolve_hosts() {
 
 /// A cluster without a name service must still run its jobs.
 void EmbeddedDaemon::admit_everybody(const std::string& why) {
-    warn_(fmt::format("{} cannot tell the allocation's hosts from others, because {}; any host that knows the job's id may join, unless you give --secret-file", this_host(), why));
+    warn_(
+        fmt::format("{} cannot tell the allocation's hosts from others, because {}; any host that knows the job's id "
+                    "may join, unless you give --secret-file",
+                    this_host(), why));
     admitted_.reset();
     lookups_.clear();
     lookup_deadline_.cancel();

@@ -12,7 +12,8 @@ namespace {
 constexpr Duration library_timeout = 2500ms;
 
 /// Sets either `source`, this node's address on the way, or `error`.
-Async<> try_host(EventLoop& loop, std::string host, std::uint16_t port, Hello hello, std::optional<Address>& source, std::string& error) {
+Async<> try_host(EventLoop& loop, std::string host, std::uint16_t port, Hello hello, std::optional<Address>& source,
+                 std::string& error) {
     const Resolution found = co_await look_up(loop, host);
     if (found.addresses.empty()) {
         error = fmt::format("{}, which does not resolve: {}", quote(host), found.error);
@@ -52,7 +53,8 @@ Async<> Prober::probe(Probe order, std::vector<std::string> own_picks) {
     std::vector<Async<>> hosts;
     for (std::size_t index = 0; index < order.addresses.size(); ++index) {
         // Only --local-addr can make this a name.
-        const std::string host = order.addresses[index] == address_as_given ? daemon_address_.text() : order.addresses[index];
+        const std::string host =
+            order.addresses[index] == address_as_given ? daemon_address_.text() : order.addresses[index];
         hosts.push_back(try_host(loop_, host, order.port, hello_, sources[index], result.errors[index]));
     }
     co_await run_all(loop_, std::move(hosts));

@@ -102,7 +102,8 @@ void RankStore::answer_probe(Client client) {
 bool RankStore::admits(const Route& route) {
     const std::string objection = gate_ ? gate_->objection_to(route) : "the store is not open";
     if (objection.empty()) return true;
-    warn_(fmt::format("the store on {} refused the client at {}: {}; if it is yours, add --store-allow {}", this_host(), route.peer.text(), objection, route.peer.address.text()));
+    warn_(fmt::format("the store on {} refused the client at {}: {}; if it is yours, add --store-allow {}", this_host(),
+                      route.peer.text(), objection, route.peer.address.text()));
     return false;
 }
 

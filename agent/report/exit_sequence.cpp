@@ -15,7 +15,8 @@ constexpr Duration last_chance = 1s;
 
 }  // namespace
 
-void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity) {
+void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
+                            Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
     if (verbosity == Verbosity::whole) {
         for (const std::string& complaint : files_.write(job_id, verdict, progress)) console_.say(complaint);

@@ -31,23 +31,27 @@ void add_others(const FailureEvidence& details, std::vector<std::string>& lines)
         if (index >= most_groups) {
             left_out += std::clamp(group.count, 0, 1 << 24);
         } else {
-            lines.push_back(fmt::format("{}{}{}", group.count == 1 ? "rank " : "ranks ", printable(group.ranks), group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
+            lines.push_back(fmt::format("{}{}{}", group.count == 1 ? "rank " : "ranks ", printable(group.ranks),
+                                        group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
         }
     }
     if (details.left_early)
-        lines.push_back(
-            fmt::format("rank {} had exited 0, and may be the peer that is gone; all ranks must run the same collectives", *details.left_early));
+        lines.push_back(fmt::format(
+            "rank {} had exited 0, and may be the peer that is gone; all ranks must run the same collectives",
+            *details.left_early));
     std::vector<std::string> counts;
     if (left_out > 0) counts.push_back(fmt::format("{} more failed in other ways", left_out));
     if (details.lost_peer > 0) counts.push_back(count_of(details.lost_peer, "rank") + " only lost a peer");
     if (details.stopped > 0)
-        counts.push_back(
-            fmt::format("{}{} stopped", count_of(details.stopped, "other rank"), details.stopped == 1 ? " was" : " were"));
+        counts.push_back(fmt::format("{}{} stopped", count_of(details.stopped, "other rank"),
+                                     details.stopped == 1 ? " was" : " were"));
     if (!counts.empty() && (details.culprit || left_out > 0 || details.lost_peer > 0))
         lines.push_back(join(counts, "; "));
 }
 
-std::string milliseconds(std::int64_t microseconds) { return fmt::format("{}.{}", microseconds / 1000, microseconds / 100 % 10); }
+std::string milliseconds(std::int64_t microseconds) {
+    return fmt::format("{}.{}", microseconds / 1000, microseconds / 100 % 10);
+}
 
 }  // namespace
 

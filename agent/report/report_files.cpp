@@ -8,8 +8,8 @@
 
 #include "agent/diagnosis/error_file.hpp"
 #include "agent/report/report.hpp"
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/random.hpp"
 
 namespace dlaunch {
@@ -44,7 +44,8 @@ void ReportFiles::check() const {
     const std::string place = is_replaceable(report) ? report.substr(0, report.rfind('/') + 1) + '.' : report;
     if (!is_folder && ::access(place.c_str(), W_OK) == 0) return;
     const int cause = is_folder ? EISDIR : errno;
-    reject_input("cannot write --report {} on {}: {}; name another file", quote(report), this_host(), error_text(cause));
+    reject_input("cannot write --report {} on {}: {}; name another file", quote(report), this_host(),
+                 error_text(cause));
 }
 
 std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,

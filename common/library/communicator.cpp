@@ -1,8 +1,8 @@
 #include <climits>
 #include <exception>
 
-#include "common/os/environment.hpp"
 #include "common/library/real_nccl.hpp"
+#include "common/os/environment.hpp"
 #include "dlaunch/nccl.hpp"
 
 namespace dlaunch {

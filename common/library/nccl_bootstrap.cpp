@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "common/text.hpp"
 #include "common/failure.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
@@ -23,7 +23,8 @@ std::vector<int> ranks_without_mark(StoreClient& store, const std::string& prefi
 std::string explain_timeout(StoreClient& store, const std::string& space, int world_size) {
     const std::vector<int> absent = ranks_without_mark(store, space + "began/", world_size);
     if (!absent.empty()) return fmt::format("{} never came; see what they are doing", name_ranks(absent));
-    return fmt::format("every rank came, but {} did not finish; try NCCL_DEBUG=INFO, and `dlaunchctl doctor`", name_ranks(ranks_without_mark(store, space + "ready/", world_size)));
+    return fmt::format("every rank came, but {} did not finish; try NCCL_DEBUG=INFO, and `dlaunchctl doctor`",
+                       name_ranks(ranks_without_mark(store, space + "ready/", world_size)));
 }
 
 /// Returns false at the deadline.
@@ -59,7 +60,8 @@ void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Durat
         nccl.select_device(*self.device);
 
         // An id serves one communicator only, so each call has keys of its own.
-        const std::string space = fmt::format("dlaunch/nccl/{}/", store.add(fmt::format("dlaunch/nccl/calls/{}", self.rank), 1));
+        const std::string space =
+            fmt::format("dlaunch/nccl/{}/", store.add(fmt::format("dlaunch/nccl/calls/{}", self.rank), 1));
         std::vector<std::string> id_keys;
         for (const int root : root_ranks(self.world_size, ranks_per_root)) {
             id_keys.push_back(fmt::format("{}id/{}", space, root));
@@ -71,8 +73,8 @@ void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Durat
         if (!ids) throw Error{"the ranks disagree on how many roots there are; give all the same options"};
 
         if (!initialise(nccl, store, self, space, *ids, deadline)) {
-            throw Error{
-                fmt::format("timed out after {}: {}", describe(timeout), explain_timeout(store, space, self.world_size))};
+            throw Error{fmt::format("timed out after {}: {}", describe(timeout),
+                                    explain_timeout(store, space, self.world_size))};
         }
     } catch (const Error& error) {
         nccl.abort();

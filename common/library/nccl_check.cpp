@@ -8,8 +8,8 @@
 
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
-#include "dlaunch/nccl.hpp"
 #include "common/log.hpp"
+#include "dlaunch/nccl.hpp"
 
 namespace dlaunch {
 namespace {
@@ -50,7 +50,8 @@ void await_stream(Communicator& communicator, Duration timeout) {
         communicator.check(ncclCommGetAsyncError(communicator.get(), &state));
         communicator.check(state);
         if (Clock::now() >= deadline)
-            throw Error{fmt::format("the all-reduce on {} did not finish in {}; try NCCL_DEBUG=INFO", this_host(), describe(timeout))};
+            throw Error{fmt::format("the all-reduce on {} did not finish in {}; try NCCL_DEBUG=INFO", this_host(),
+                                    describe(timeout))};
         std::this_thread::yield();
     }
     require_cuda(progress, "the all-reduce");
@@ -61,7 +62,10 @@ void verify(const std::vector<std::uint32_t>& sums, const Rank& self) {
     for (std::size_t index = 0; index < sums.size(); ++index) {
         const std::uint32_t expected = contribution(ranks * (ranks + 1) / 2, index);
         if (sums[index] == expected) continue;
-        throw Error{fmt::format("rank {} on {} got a wrong sum at element {}: {}, not {}; suspect a GPU or a link, and tell an administrator", self.rank, this_host(), index, sums[index], expected)};
+        throw Error{
+            fmt::format("rank {} on {} got a wrong sum at element {}: {}, not {}; suspect a GPU or a link, and tell an "
+                        "administrator",
+                        self.rank, this_host(), index, sums[index], expected)};
     }
 }
 

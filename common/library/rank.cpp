@@ -1,7 +1,7 @@
 #include "dlaunch/rank.hpp"
 
-#include "common/os/environment.hpp"
 #include "common/failure.hpp"
+#include "common/os/environment.hpp"
 
 namespace dlaunch {
 

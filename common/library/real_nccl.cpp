@@ -17,7 +17,9 @@ void RealNccl::require(ncclResult_t result, std::string_view call) const {
     throw Error{fmt::format("{} failed: {}{}{}", call, ncclGetErrorString(result), detail.empty() ? "" : ": ", detail)};
 }
 
-void RealNccl::select_device(int device) { require_cuda(cudaSetDevice(device), fmt::format("cudaSetDevice({})", device)); }
+void RealNccl::select_device(int device) {
+    require_cuda(cudaSetDevice(device), fmt::format("cudaSetDevice({})", device));
+}
 
 std::string RealNccl::make_id() {
     ncclUniqueId id{};
@@ -58,8 +60,8 @@ void RealNccl::complete(ncclResult_t result, Duration timeout) {
     const TimePoint deadline = Clock::now() + std::min(timeout, longest_duration);
     while (result == ncclInProgress && !is_ready()) {
         if (Clock::now() >= deadline)
-            throw Error{
-                fmt::format("an NCCL call was still in progress after {}; has another rank stopped?", describe(timeout))};
+            throw Error{fmt::format("an NCCL call was still in progress after {}; has another rank stopped?",
+                                    describe(timeout))};
         std::this_thread::yield();
     }
 }

@@ -1,10 +1,10 @@
 
 #include <algorithm>
 
-#include "common/net/blocking_link.hpp"
-#include "common/os/environment.hpp"
 #include "common/failure.hpp"
+#include "common/net/blocking_link.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/environment.hpp"
 #include "common/protocol/store_messages.hpp"
 #include "dlaunch/store.hpp"
 

@@ -141,7 +141,8 @@ std::optional<Endpoint> Endpoint::parse(std::string_view text) {
 }
 
 std::string host_and_port(std::string_view host, std::uint16_t port) {
-    return host.find(':') == std::string_view::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+    return host.find(':') == std::string_view::npos ? fmt::format("{}:{}", host, port)
+                                                    : fmt::format("[{}]:{}", host, port);
 }
 
 bool names_loopback(std::string_view host) {

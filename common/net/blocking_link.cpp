@@ -5,9 +5,9 @@
 #include <array>
 
 #include "common/failure.hpp"
-#include "common/protocol/frame.hpp"
-#include "common/os/readiness.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/readiness.hpp"
+#include "common/protocol/frame.hpp"
 
 namespace dlaunch {
 namespace {

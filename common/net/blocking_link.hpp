@@ -4,10 +4,10 @@
 #include <memory>
 #include <stdexcept>
 
+#include "common/net/transport.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/protocol/greeting.hpp"
 #include "common/protocol/store_messages.hpp"
-#include "common/net/transport.hpp"
 
 namespace dlaunch {
 

@@ -47,7 +47,8 @@ Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress targe
 }
 
 /// Says hello, and leaves the link paused after the answer. Without a welcome, `error` says why.
-Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan& plan, TimePoint deadline, DialError& error) {
+Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan& plan, TimePoint deadline,
+                                    DialError& error) {
     Notification answered{loop};
     std::optional<Greeting> answer;
     std::optional<Transfer> ending;

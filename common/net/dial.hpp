@@ -3,11 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "common/protocol/greeting.hpp"
 #include "common/net/key.hpp"
 #include "common/net/link.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/coroutine.hpp"
+#include "common/protocol/greeting.hpp"
 
 namespace dlaunch {
 

@@ -8,8 +8,8 @@
 #include <array>
 #include <memory>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {

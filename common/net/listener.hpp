@@ -5,7 +5,8 @@
 
 namespace dlaunch {
 
-/// Accepts connections, of TCP or of a Unix socket. Out of descriptors, it leaves them in the kernel's backlog for a while.
+/// Accepts connections, of TCP or of a Unix socket. Out of descriptors, it leaves them in the kernel's backlog for a
+/// while.
 class Listener {
 public:
     struct Handlers {

@@ -16,10 +16,10 @@ Stream::Stream(EventLoop& loop, UniqueFd socket, std::unique_ptr<Transport> tran
 void Stream::start(Handlers handlers) {
     handlers_ = std::make_shared<Handlers>(std::move(handlers));
     if (paused_) {
- resume();
- } else {
- await_input();
- }
+        resume();
+    } else {
+        await_input();
+    }
 }
 
 void Stream::send(std::string_view bytes) {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "common/net/transport.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/event_loop.hpp"
-#include "common/net/transport.hpp"
 
 namespace dlaunch {
 

@@ -48,7 +48,8 @@ Async<> run_all(EventLoop& loop, std::vector<Async<>> bodies) {
     if (unfinished <= 1) co_return;
     Notification all_ended{loop};
     std::list<Coroutine> coroutines;
-    for (Async<>& body : bodies) coroutines.emplace_back(loop).start(run_and_count(std::move(body), unfinished, all_ended));
+    for (Async<>& body : bodies)
+        coroutines.emplace_back(loop).start(run_and_count(std::move(body), unfinished, all_ended));
     co_await all_ended.wait();
 }
 

@@ -5,11 +5,11 @@
 
 #include <array>
 
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/exec.hpp"
 #include "common/os/readiness.hpp"
 #include "common/os/signals.hpp"
-#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 

@@ -94,7 +94,7 @@ std::optional<std::string> read_all(int fd, std::size_t limit) {
     return bytes;
 }
 
-std::optional<std::string> read_file(const std::string& path, std::size_t limit) {
+std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t limit) {
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     if (!file) return std::nullopt;
     return read_all(file.get(), limit);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -55,7 +56,7 @@ bool send_with_descriptors(int socket, std::string_view bytes, const std::vector
 
 /// Reads to the end, or until `limit` bytes. On failure errno says why.
 [[nodiscard]] std::optional<std::string> read_all(int fd, std::size_t limit);
-[[nodiscard]] std::optional<std::string> read_file(const std::string& path, std::size_t limit = 1U << 20U);
+[[nodiscard]] std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t limit = 1U << 20U);
 
 /// Opens /dev/null on any of 0, 1 and 2 that is closed, so that no socket is mistaken for one.
 void ensure_standard_streams();

@@ -40,7 +40,8 @@ std::optional<int> lookup_number(const Environment& environment, std::string_vie
     if (!text) return std::nullopt;
     const auto number = parse_integer(*text);
     if (!number || *number < 0 || *number > most) {
-        reject_input("the variable {} should be a number{} but is {}; correct or unset it", name, most < INT_MAX ? fmt::format(" from 0 to {}", most) : "", quote(*text));
+        reject_input("the variable {} should be a number{} but is {}; correct or unset it", name,
+                     most < INT_MAX ? fmt::format(" from 0 to {}", most) : "", quote(*text));
     }
     return static_cast<int>(*number);
 }

@@ -6,8 +6,8 @@
 
 #include <climits>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/signals.hpp"
 
@@ -52,7 +52,8 @@ std::string_view exec_advice(int error) {
         ::execve(order.path.c_str(), words, environment);
 
     const int error = errno;
-    write_all(STDERR_FILENO, fmt::format("dlaunch: cannot run {} on {}: {}{}\n", quote(order.path), this_host(), error_text(error), exec_advice(error)));
+    write_all(STDERR_FILENO, fmt::format("dlaunch: cannot run {} on {}: {}{}\n", quote(order.path.native()),
+                                         this_host(), error_text(error), exec_advice(error)));
     ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
 }
 
@@ -70,23 +71,25 @@ pid_t spawn(Spawn order) {
     return child;
 }
 
-std::string own_executable() {
-    std::string path = read_link("/proc/self/exe");
+std::filesystem::path own_executable() {
+    std::filesystem::path path = read_link("/proc/self/exe");
     if (path.empty()) throw_errno("read /proc/self/exe on {}", this_host());
     return path;
 }
 
-bool is_regular_file(const std::string& path) {
-    struct stat status{};
-    return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+bool is_file(const std::filesystem::path& path) {
+    std::error_code unreadable;
+    return std::filesystem::is_regular_file(path, unreadable);
 }
 
-bool is_executable_file(const std::string& path) { return is_regular_file(path) && ::access(path.c_str(), X_OK) == 0; }
+bool is_executable_file(const std::filesystem::path& path) {
+    return is_file(path) && ::access(path.c_str(), X_OK) == 0;
+}
 
-std::optional<std::string> find_in_path(const std::string& name, const Environment& environment,
-                                        bool (*test)(const std::string&)) {
+std::optional<std::filesystem::path> find_in_path(const std::string& name, const Environment& environment,
+                                                  bool (*test)(const std::filesystem::path&)) {
     for (const std::string& folder : split(lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin"), ':')) {
-        std::string path = fmt::format("{}/{}", folder.empty() ? "." : folder, name);
+        std::filesystem::path path = std::filesystem::path{folder.empty() ? "." : folder} / name;
         if (test(path)) return path;
     }
     return std::nullopt;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,14 +19,14 @@ using CpuMask = std::array<cpu_set_t, 8>;
 
 /// A program to start, and the state to start it in. It gets default signal handling.
 struct Spawn {
-    std::string path;
+    std::filesystem::path path;
     std::vector<std::string> words;
     /// NAME=VALUE.
     std::vector<std::string> environment;
     /// Its standard input, output and error.
     std::array<int, 3> streams{0, 1, 2};
     /// Empty for this process's.
-    std::string directory;
+    std::filesystem::path directory;
     std::optional<unsigned> umask;
     std::optional<std::uint64_t> descriptor_limit;
     /// Empty for this process's.
@@ -43,13 +44,14 @@ struct Spawn {
 [[nodiscard]] pid_t spawn(Spawn order);
 
 /// The absolute path of this program.
-[[nodiscard]] std::string own_executable();
+[[nodiscard]] std::filesystem::path own_executable();
 
-[[nodiscard]] bool is_regular_file(const std::string& path);
-[[nodiscard]] bool is_executable_file(const std::string& path);
+[[nodiscard]] bool is_file(const std::filesystem::path& path);
+[[nodiscard]] bool is_executable_file(const std::filesystem::path& path);
 
 /// The first file of that name in PATH that passes the test.
-[[nodiscard]] std::optional<std::string> find_in_path(const std::string& name, const Environment& environment,
-                                                      bool (*test)(const std::string&) = is_executable_file);
+[[nodiscard]] std::optional<std::filesystem::path> find_in_path(
+    const std::string& name, const Environment& environment,
+    bool (*test)(const std::filesystem::path&) = is_executable_file);
 
 }  // namespace dlaunch

@@ -1,42 +1,39 @@
 #include "common/os/folder.hpp"
 
-#include <dirent.h>
 #include <ftw.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
-#include <memory>
 
 namespace dlaunch {
 
-std::vector<std::string> list_folder(const std::string& path) {
+std::vector<std::string> list_folder(const std::filesystem::path& path) {
     std::vector<std::string> names;
-    const std::unique_ptr<DIR, int (*)(DIR*)> folder{::opendir(path.c_str()), ::closedir};
-    while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-        const std::string_view name{entry->d_name};
-        if (name != "." && name != "..") names.emplace_back(name);
-    }
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry{path, error}; entry != end(entry); entry.increment(error))
+        names.push_back(entry->path().filename());
     std::ranges::sort(names);
     return names;
 }
 
-std::string read_link(const std::string& path) {
-    std::array<char, PATH_MAX> target{};
-    return ::readlink(path.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
+std::filesystem::path read_link(const std::filesystem::path& path) {
+    std::error_code error;
+    std::filesystem::path target = std::filesystem::read_symlink(path, error);
+    errno = error.value();
+    return target;
 }
 
-bool make_folders(const std::string& path) {
-    if (::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return true;
-    const std::size_t slash = path.rfind('/');
-    if (errno != ENOENT || slash == std::string::npos || !make_folders(path.substr(0, slash))) return false;
-    return ::mkdir(path.c_str(), 0777) == 0 || errno == EEXIST;
+bool make_folders(const std::filesystem::path& path) {
+    std::error_code error;
+    std::filesystem::create_directories(path, error);
+    errno = error.value();
+    return !error;
 }
 
-void remove_tree(const std::string& path) {
+// std::filesystem::remove_all would enter whatever a rank has mounted there, and stop at the first error.
+void remove_tree(const std::filesystem::path& path) {
     if (::rmdir(path.c_str()) == 0 || errno == ENOENT) return;
     const auto remove_entry = [](const char* entry, const struct stat*, int, FTW*) {
         static_cast<void>(std::remove(entry));

@@ -8,10 +8,10 @@
 #include <csignal>
 
 #include "common/failure.hpp"
+#include "common/log.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/readiness.hpp"
-#include "common/os/descriptor.hpp"
-#include "common/log.hpp"
 
 namespace dlaunch {
 

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/random.hpp"
 
 namespace dlaunch {
@@ -37,21 +37,22 @@ std::string identity_of_secret(std::string_view secret) {
     return name.empty() ? "dlaunch" : fmt::format("{}/{}", name, words(secret)[2]);
 }
 
-std::string default_secret_file(const Environment& environment) {
-    if (const auto folder = lookup(environment, "XDG_CONFIG_HOME")) return *folder + "/dlaunch/key";
+std::filesystem::path default_secret_file(const Environment& environment) {
+    if (const auto folder = lookup(environment, "XDG_CONFIG_HOME"))
+        return std::filesystem::path{*folder} / "dlaunch/key";
     const auto home = lookup(environment, "HOME");
-    return home ? *home + "/.config/dlaunch/key" : "";
+    return home ? std::filesystem::path{*home} / ".config/dlaunch/key" : std::filesystem::path{};
 }
 
-std::string find_daemon_secret(const std::string& chosen, const Environment& environment) {
-    const std::string path = chosen.empty() ? default_secret_file(environment) : chosen;
+std::string find_daemon_secret(const std::filesystem::path& chosen, const Environment& environment) {
+    const std::filesystem::path path = chosen.empty() ? default_secret_file(environment) : chosen;
     return chosen == "none" || (chosen.empty() && ::access(path.c_str(), F_OK) != 0) ? "" : read_secret_file(path);
 }
 
-std::string read_secret_file(const std::string& path) {
+std::string read_secret_file(const std::filesystem::path& path) {
     constexpr std::size_t shortest = 16;
     constexpr std::size_t longest = 4096;
-    const std::string name = fmt::format("the secret file {} on {}", quote(path), this_host());
+    const std::string name = fmt::format("the secret file {} on {}", quote(path.native()), this_host());
     const std::string recipe = "make one with `dlaunchctl keygen NAME --output FILE`";
 
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};

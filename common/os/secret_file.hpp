@@ -2,6 +2,7 @@
 
 // Secrets as users keep them.
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -21,12 +22,12 @@ namespace dlaunch {
 [[nodiscard]] std::string identity_of_secret(std::string_view secret);
 
 /// Where a user keeps the key for a standing daemon. Empty if there is no home folder.
-[[nodiscard]] std::string default_secret_file(const Environment& environment);
+[[nodiscard]] std::filesystem::path default_secret_file(const Environment& environment);
 
 /// The secret in `chosen`; or, if that is empty, in the default file, if that exists. "none" chooses none.
-[[nodiscard]] std::string find_daemon_secret(const std::string& chosen, const Environment& environment);
+[[nodiscard]] std::string find_daemon_secret(const std::filesystem::path& chosen, const Environment& environment);
 
 /// Throws a Failure if the file is missing, too short, or open to other users.
-[[nodiscard]] std::string read_secret_file(const std::string& path);
+[[nodiscard]] std::string read_secret_file(const std::filesystem::path& path);
 
 }  // namespace dlaunch

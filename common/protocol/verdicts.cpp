@@ -6,17 +6,20 @@
 namespace dlaunch {
 
 std::string describe_end(int exit_code, int signal) {
-    return signal > 0 ? fmt::format("was killed by {}", signal_name(signal)) : fmt::format("failed with exit code {}", exit_code);
+    return signal > 0 ? fmt::format("was killed by {}", signal_name(signal))
+                      : fmt::format("failed with exit code {}", exit_code);
 }
 
 Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank) {
     const int signal = failure.signal > 0 && failure.signal < NSIG ? failure.signal : 0;
     const std::string& gpus = failure.evidence.gpus;
-    return sanitized_failure(
-        {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
-         fmt::format("rank {} on {} (node {}{}{}, pid {}) {}", failure.rank, host, node_rank, gpus.empty() ? "" : ", GPU ", printable(gpus), failure.pid, failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure.exit_code, signal)),
-         {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
-                  failure.evidence}}});
+    return sanitized_failure({signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
+                              fmt::format("rank {} on {} (node {}{}{}, pid {}) {}", failure.rank, host, node_rank,
+                                          gpus.empty() ? "" : ", GPU ", printable(gpus), failure.pid,
+                                          failure.lingered ? "printed a traceback, and had to be stopped"
+                                                           : describe_end(failure.exit_code, signal)),
+                              {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code,
+                                       signal, failure.evidence}}});
 }
 
 Verdict loss_verdict(std::string_view node, std::string_view how) {
@@ -27,8 +30,10 @@ Verdict loss_verdict(std::string_view node, std::string_view how) {
 Verdict stop_verdict(const StopRequest& request) {
     const int signal = request.signal;
     const std::string host = printable(request.host);
-    if (request.by_command) return {exit_code::of_signal(signal), fmt::format("stopped by `dlaunchctl stop` on {}", host)};
-    if (signal == SIGPIPE) return {exit_code::of_signal(signal), fmt::format("stopped: the output on {} was closed", host)};
+    if (request.by_command)
+        return {exit_code::of_signal(signal), fmt::format("stopped by `dlaunchctl stop` on {}", host)};
+    if (signal == SIGPIPE)
+        return {exit_code::of_signal(signal), fmt::format("stopped: the output on {} was closed", host)};
     return {exit_code::of_signal(signal), fmt::format("stopped by {} to dlaunch on {}", signal_name(signal), host)};
 }
 

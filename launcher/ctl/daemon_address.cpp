@@ -13,7 +13,8 @@ std::optional<DaemonAddress> DaemonAddress::find(const DaemonFlags& flags, const
     if (text.empty()) return std::nullopt;
     const auto endpoint = Endpoint::parse(trim(text));
     if (!endpoint)
-        reject_input("{} takes HOST, HOST:PORT or [IPV6]:PORT, not {}", flags.daemon.empty() ? "DLAUNCH_DAEMON" : "--daemon", quote(text));
+        reject_input("{} takes HOST, HOST:PORT or [IPV6]:PORT, not {}",
+                     flags.daemon.empty() ? "DLAUNCH_DAEMON" : "--daemon", quote(text));
     DaemonAddress address;
     address.endpoint_ = *endpoint;
     if (std::string secret = find_daemon_secret(setting(flags.secret_file, "DLAUNCH_SECRET_FILE"), environment);
@@ -31,7 +32,8 @@ BlockingLink DaemonAddress::connect(Service service, TimePoint deadline) const {
 }
 
 std::string DaemonAddress::name() const {
-    return fmt::format("rendezvousd at {}", printable(host_and_port(endpoint_.host, endpoint_.port.value_or(default_daemon_port))));
+    return fmt::format("rendezvousd at {}",
+                       printable(host_and_port(endpoint_.host, endpoint_.port.value_or(default_daemon_port))));
 }
 
 }  // namespace dlaunch

@@ -4,8 +4,8 @@
 
 #include "common/net/address.hpp"
 #include "common/net/blocking_link.hpp"
-#include "common/os/environment.hpp"
 #include "common/net/key.hpp"
+#include "common/os/environment.hpp"
 
 namespace dlaunch {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "common/failure.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/exec.hpp"
-#include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "launcher/ctl/diagnosis.hpp"
 #include "launcher/ctl/examination.hpp"

@@ -9,10 +9,11 @@
 
 #include "agent/node/library_network.hpp"
 #include "agent/node/node_health.hpp"
+#include "agent/plan/survey.hpp"
 #include "common/failure.hpp"
-#include "common/protocol/frame.hpp"
-#include "common/os/readiness.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/readiness.hpp"
+#include "common/protocol/frame.hpp"
 #include "dlaunch/rank.hpp"
 #include "dlaunch/store.hpp"
 
@@ -34,7 +35,8 @@ std::vector<std::string> share(StoreClient& store, const Rank& self, const std::
     store.set(fmt::format("doctor/{}/{}", topic, self.rank), value);
     store.barrier("doctor", self.world_size, self.rank, step_timeout);
     std::vector<std::string> keys;
-    for (int rank = 0; wanted && rank < self.world_size; ++rank) keys.push_back(fmt::format("doctor/{}/{}", topic, rank));
+    for (int rank = 0; wanted && rank < self.world_size; ++rank)
+        keys.push_back(fmt::format("doctor/{}/{}", topic, rank));
     return store.multi_get(keys).value_or(std::vector<std::string>{});
 }
 
@@ -60,7 +62,8 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
         if (sockets[index])
             errors[index] = becomes_ready(socket, POLLOUT, deadline) ? connect_error(socket) : ETIMEDOUT;
         if (errors[index] != 0) {
-            unreachable.push_back(fmt::format("{} ({}: {})", contacts[index].host, contacts[index].address.address.text(), error_text(errors[index])));
+            unreachable.push_back(fmt::format("{} ({}: {})", contacts[index].host,
+                                              contacts[index].address.address.text(), error_text(errors[index])));
         }
     }
     return unreachable;

@@ -43,7 +43,8 @@ std::string jobs_as_text(const std::vector<LiveJob>& jobs, bool at_daemon) {
         const JobSummary& summary = job.summary();
         rows.push_back({summary.job_id, job.handle(), summary.state.substr(0, summary.state.find(':')),
                         unless_zero(summary.progress.nodes), unless_zero(summary.progress.world_size),
-                        std::to_string(summary.progress.restarts), roughly(summary.age), printable(trim(summary.program), 60)});
+                        std::to_string(summary.progress.restarts), roughly(summary.age),
+                        printable(trim(summary.program), 60)});
         if (at_daemon) rows.back().insert(rows.back().begin() + 2, summary.user);
     }
     if (at_daemon) rows.front().insert(rows.front().begin() + 2, "USER");
@@ -58,18 +59,22 @@ std::string jobs_as_json(const std::vector<LiveJob>& jobs) {
 
 std::string status_as_text(const LiveJob& job, const RankStatus& status) {
     const JobSummary& summary = job.summary();
-    std::string text = fmt::format("job {}: {}{}\n", summary.job_id.empty() ? fmt::format("of pid {}", job.pid()) : printable(summary.job_id), printable(status.state, 1000), summary.progress.attempt > 0 ? fmt::format(", attempt {}", summary.progress.attempt) : "");
+    std::string text = fmt::format(
+        "job {}: {}{}\n", summary.job_id.empty() ? fmt::format("of pid {}", job.pid()) : printable(summary.job_id),
+        printable(status.state, 1000),
+        summary.progress.attempt > 0 ? fmt::format(", attempt {}", summary.progress.attempt) : "");
     if (summary.verdict && !summary.verdict->reason.empty()) text += printable(summary.verdict->reason, 1000) + '\n';
     if (!status.spares.empty())
-        text += fmt::format("{}{}\n", status.ranks.empty() ? "joined: " : "spares: ", printable(list_some(status.spares), 1000));
+        text += fmt::format("{}{}\n",
+                            status.ranks.empty() ? "joined: " : "spares: ", printable(list_some(status.spares), 1000));
     if (!summary.progress.logs.empty()) text += fmt::format("logs: {}\n", printable(summary.progress.logs, 1000));
     std::vector<Row> rows{{"RANK", "NODE", "HOST", "GPU", "PID", "STATE", "LAST OUTPUT"}};
     for (const RankState& rank : status.ranks) {
         std::string state{name_of(rank.life)};
         if (rank.life == RankState::Life::exited)
             state = rank.signal > 0 ? signal_name(rank.signal) : fmt::format("exited {}", rank.exit_code);
-        rows.push_back({std::to_string(rank.rank), std::to_string(rank.node_rank), rank.host, rank.gpus, unless_zero(rank.pid), state,
-                        rank.since_output ? roughly(*rank.since_output) + " ago" : ""});
+        rows.push_back({std::to_string(rank.rank), std::to_string(rank.node_rank), rank.host, rank.gpus,
+                        unless_zero(rank.pid), state, rank.since_output ? roughly(*rank.since_output) + " ago" : ""});
     }
     return status.ranks.empty() ? text : text + align(rows);
 }
@@ -95,7 +100,8 @@ std::string status_as_json(const LiveJob& job, const RankStatus& status) {
 }
 
 std::string stacks_as_text(const RankStatus& status) {
-    if (status.ranks.empty()) return fmt::format("no rank is running; the job's state: {}\n", printable(status.state, 1000));
+    if (status.ranks.empty())
+        return fmt::format("no rank is running; the job's state: {}\n", printable(status.state, 1000));
     return describe_stacks(status.ranks, SIZE_MAX, SIZE_MAX) + '\n';
 }
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/secret_file.hpp"
 
@@ -12,7 +12,8 @@ namespace dlaunch {
 
 std::string run_keygen(const std::string& name, std::string output) {
     if (!is_valid_key_name(name))
-        reject_input("a key's name is 1 to 32 letters, digits, '_' and, after the first, '.' or '-'; not {}", quote(name));
+        reject_input("a key's name is 1 to 32 letters, digits, '_' and, after the first, '.' or '-'; not {}",
+                     quote(name));
     if (output.empty()) {
         output = default_secret_file(current_environment());
         if (output.empty()) reject_input("HOME is not set; name the file with --output");
@@ -28,7 +29,8 @@ std::string run_keygen(const std::string& name, std::string output) {
         errno = cause;
         throw_errno("write {} on {}", quote(output), this_host());
     }
-    return fmt::format("Wrote {}. The daemon needs a copy in its key_dir, as {}.key, and a reload.\n", printable(output, 4096), name);
+    return fmt::format("Wrote {}. The daemon needs a copy in its key_dir, as {}.key, and a reload.\n",
+                       printable(output, 4096), name);
 }
 
 }  // namespace dlaunch

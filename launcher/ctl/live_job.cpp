@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/rendezvous/control_port.hpp"
 #include "agent/diagnosis/process_status.hpp"
+#include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
-#include "common/os/descriptor.hpp"
 #include "common/log.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {
@@ -31,9 +31,9 @@ std::vector<LiveJob> LiveJob::find_here() {
         const auto message = job.receive(suspended ? Clock::now() : deadline);
         if (job.closed_) continue;
         const auto* summary = message ? std::get_if<JobSummary>(&*message) : nullptr;
-        job.summary_ = summary != nullptr
-                        ? *summary
-                        : JobSummary{.identity = std::to_string(job.pid_), .state = suspended ? "suspended" : "not answering"};
+        job.summary_ = summary != nullptr ? *summary
+                                          : JobSummary{.identity = std::to_string(job.pid_),
+                                                       .state = suspended ? "suspended" : "not answering"};
         processes.push_back(std::move(job));
     }
 
@@ -67,7 +67,8 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
             jobs.back().summary_ = std::get<JobSummary>(*message);
         }
     } catch (const LinkError& error) {
-        throw Failure{exit_code::cannot_run, fmt::format("{} cannot use {}: {}", this_host(), daemon.name(), error.what())};
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("{} cannot use {}: {}", this_host(), daemon.name(), error.what())};
     }
 }
 
@@ -80,8 +81,9 @@ bool LiveJob::is_named(const std::string& name) const {
 
 void LiveJob::request(const ControlMessage& message) {
     try {
-        link_->send(fmt::format("{}{}", pid_ == 0 ? encode_control(ChooseJob{summary_.identity}) : "", encode_control(message)),
-                    Clock::now() + answer_timeout);
+        link_->send(
+            fmt::format("{}{}", pid_ == 0 ? encode_control(ChooseJob{summary_.identity}) : "", encode_control(message)),
+            Clock::now() + answer_timeout);
     } catch (const LinkError&) {
         closed_ = true;
     }
@@ -110,8 +112,9 @@ RankStatus LiveJob::ask(Depth depth) {
         if (last) return whole;
     }
     if (closed_) throw Failure{1, fmt::format("{} has just ended, or no longer has the job", holder_)};
-    throw Failure{exit_code::deadline,
-                  fmt::format("{} does not answer; is it or its launcher suspended, or is nothing reading its output?", holder_)};
+    throw Failure{
+        exit_code::deadline,
+        fmt::format("{} does not answer; is it or its launcher suspended, or is nothing reading its output?", holder_)};
 }
 
 void LiveJob::stop(bool kill) {
@@ -128,7 +131,8 @@ void LiveJob::stop(bool kill) {
         return closed_;
     };
     if (has_ended_within(2s)) return;
-    Log{"dlaunchctl"}.say(fmt::format("waiting for the ranks to end{}", kill ? "" : "; --kill skips their grace period"));
+    Log{"dlaunchctl"}.say(
+        fmt::format("waiting for the ranks to end{}", kill ? "" : "; --kill skips their grace period"));
     if (!has_ended_within(stop_timeout))
         throw Failure{exit_code::deadline, fmt::format("{} still has the job; see its output", holder_)};
 }

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "common/failure.hpp"
+#include "common/log.hpp"
 #include "common/os/signals.hpp"
 #include "common/version.hpp"
 #include "launcher/ctl/doctor.hpp"
@@ -11,7 +12,6 @@
 #include "launcher/ctl/job_commands.hpp"
 #include "launcher/ctl/keygen.hpp"
 #include "launcher/ctl/store_commands.hpp"
-#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "common/failure.hpp"
-#include "common/os/random.hpp"
-#include "common/net/socket.hpp"
 #include "common/log.hpp"
+#include "common/net/socket.hpp"
+#include "common/os/random.hpp"
 
 namespace dlaunch {
 namespace {
@@ -61,11 +61,14 @@ StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
         } catch (const LinkError& error) {
             if (error.kind == LinkError::Kind::refused || Clock::now() >= deadline) {
                 throw Failure{exit_code::cannot_run,
-                              fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), error.what(), sent && !request.token.empty() ? "; the change may yet have been made" : "")};
+                              fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), error.what(),
+                                          sent && !request.token.empty() ? "; the change may yet have been made" : "")};
             }
             const bool is_just_long = error.kind == LinkError::Kind::timed_out && waits(request) && sent;
             if (Clock::now() > start + 2s && !std::exchange(told, true)) {
-                Log{"dlaunchctl"}.say(fmt::format("waiting for {}", is_just_long ? quote(request.keys.front()) : fmt::format("{} ({})", daemon.name(), error.what())));
+                Log{"dlaunchctl"}.say(
+                    fmt::format("waiting for {}", is_just_long ? quote(request.keys.front())
+                                                               : fmt::format("{} ({})", daemon.name(), error.what())));
             }
             std::this_thread::sleep_for(pause / 2 + Duration{random_below(static_cast<std::uint32_t>(pause.count()))});
         }
@@ -84,7 +87,8 @@ StoreReply ask_own_job(const Environment& environment, StoreRequest request) {
         BlockingLink link{host, port, Hello{.service = Service::store}, nullptr, Clock::now() + 1min};
         return ask_store(link, request, Clock::now() + request.timeout + patience);
     } catch (const LinkError& error) {
-        throw Failure{exit_code::cannot_run, fmt::format("{} cannot use the store at {}: {}", this_host(), printable(host_and_port(host, port)), error.what())};
+        throw Failure{exit_code::cannot_run, fmt::format("{} cannot use the store at {}: {}", this_host(),
+                                                         printable(host_and_port(host, port)), error.what())};
     }
 }
 
@@ -101,7 +105,8 @@ StoreReply ask(const StoreRequest& request, const DaemonFlags& flags) {
 std::string run_store_command(const StoreCommand& command, const DaemonFlags& flags) {
     const StoreRequest request = make_request(command);
     const StoreReply reply = ask(request, flags);
-    if (reply.status == StoreStatus::missing) throw Failure{1, fmt::format("there is no key {}", quote(request.keys.front()))};
+    if (reply.status == StoreStatus::missing)
+        throw Failure{1, fmt::format("there is no key {}", quote(request.keys.front()))};
     if (reply.status != StoreStatus::ok)
         throw Failure{reply.status == StoreStatus::timed_out ? exit_code::deadline : exit_code::cannot_run,
                       printable(reply.reason, 1000)};

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "common/overloaded.hpp"
-#include "common/text.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 
@@ -40,22 +40,21 @@ void AgentLinks::receive(RemoteRef agent, std::string_view body) {
         lose(agent, "it sent a message that this version of dlaunch does not know");
         return;
     }
-    std::visit(
-        Overloaded{[&](const AgentArrival& present) { introduce(agent, present); },
-                   [&](const Output& output) {
-                       active_ = true;
-                       sink_.write(output.rank, output.channel, output.bytes, output.prefix);
-                       if (sink_.congested(output.channel)) agent->link->stream().pause();
-                   },
-                   [&](const Note& note) { sink_.say(printable_lines(note.text)); },
-                   [&](const Verdict& verdict) {
-                       end(agent,
-                           Ending{agent->node.value_or(0), verdict.exit_code == 0 ? Verdict{.of_job = verdict.of_job}
-                                                                                  : sanitized_failure(verdict)});
-                   },
-                   [&](const RollCall& count) { sink_.show_count(printable(count.text, 1000), count.fleeting); },
-                   [&](const auto&) { handlers_.message(agent->node.value_or(0), *message); }},
-        *message);
+    std::visit(Overloaded{[&](const AgentArrival& present) { introduce(agent, present); },
+                          [&](const Output& output) {
+                              active_ = true;
+                              sink_.write(output.rank, output.channel, output.bytes, output.prefix);
+                              if (sink_.congested(output.channel)) agent->link->stream().pause();
+                          },
+                          [&](const Note& note) { sink_.say(printable_lines(note.text)); },
+                          [&](const Verdict& verdict) {
+                              end(agent, Ending{agent->node.value_or(0), verdict.exit_code == 0
+                                                                             ? Verdict{.of_job = verdict.of_job}
+                                                                             : sanitized_failure(verdict)});
+                          },
+                          [&](const RollCall& count) { sink_.show_count(printable(count.text, 1000), count.fleeting); },
+                          [&](const auto&) { handlers_.message(agent->node.value_or(0), *message); }},
+               *message);
 }
 
 void AgentLinks::introduce(RemoteRef agent, const AgentArrival& present) {
@@ -90,7 +89,8 @@ void AgentLinks::lose(RemoteRef agent, const std::string& how) {
     const std::optional<int> node = agent->node;
     end(agent,
         node ? std::optional{Ending{
-                   *node, loss_verdict(fmt::format("node {}, {}", *node, hosts_[static_cast<std::size_t>(*node)]), how), true}}
+                   *node, loss_verdict(fmt::format("node {}, {}", *node, hosts_[static_cast<std::size_t>(*node)]), how),
+                   true}}
              : std::nullopt);
 }
 

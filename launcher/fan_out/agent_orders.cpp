@@ -7,11 +7,11 @@
 #include <climits>
 
 #include "agent/io/stdin_reader.hpp"
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
-#include "common/os/random.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/exec.hpp"
+#include "common/os/random.hpp"
 
 namespace dlaunch {
 namespace {

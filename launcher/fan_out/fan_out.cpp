@@ -4,19 +4,19 @@
 #include <set>
 #include <utility>
 
-#include "agent/rendezvous/control_port.hpp"
+#include "agent/io/stdin_reader.hpp"
 #include "agent/node/descriptor_needs.hpp"
+#include "agent/process/job_signals.hpp"
+#include "agent/rendezvous/control_port.hpp"
 #include "agent/rendezvous/embedded_daemon.hpp"
 #include "agent/report/exit_sequence.hpp"
-#include "agent/process/job_signals.hpp"
-#include "agent/io/stdin_reader.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/version.hpp"
 #include "launcher/fan_out/agent_links.hpp"
-#include "launcher/fan_out/agent_roll_call.hpp"
 #include "launcher/fan_out/agent_orders.hpp"
+#include "launcher/fan_out/agent_roll_call.hpp"
 #include "launcher/fan_out/starter_pool.hpp"
 #include "launcher/fan_out/ticket_file.hpp"
 
@@ -78,8 +78,7 @@ public:
 
         StarterInput input{plan, options.launcher_arguments, environment, orders_.executable()};
         if (needs_ticket_file(plan.starter)) {
-            input.ticket_file =
-                ticket_file_.emplace(orders_.ticket(false), environment, orders_.directory()).path();
+            input.ticket_file = ticket_file_.emplace(orders_.ticket(false), environment, orders_.directory()).path();
         }
         std::vector<StarterCommand> commands = starter_commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
@@ -101,22 +100,26 @@ private:
     void call_roll() {
         const TimePoint now = Clock::now();
         if (ending_ || !roll_call_.gathering() || (now >= join_deadline_ && roll_call_.enough_have_come())) {
-            roll_call_.cancel();
+            roll_call_timer_.cancel();
             console_.show_count("", true);
             return;
         }
         const bool too_early = now < std::min(next_count_, join_deadline_);
-        roll_call_.at(std::min({too_early ? next_count_ : now + 1s, next_roll_call_ > now ? next_roll_call_ : never,
-                                join_deadline_}),
-                      [this] { call_roll(); });
+        roll_call_timer_.at(std::min({too_early ? next_count_ : now + 1s,
+                                      next_roll_call_ > now ? next_roll_call_ : never, join_deadline_}),
+                            [this] { call_roll(); });
         if (too_early) return;
         next_count_ = now + count_interval;
 
         const std::set<int>& missing = roll_call_.missing();
         const std::string words = starters_.latest_words();
-        const std::string status = fmt::format("{} of {} nodes joined; missing: {}{}", roll_call_.present(), plan_.hosts.size(), list_some(names_of(plan_.hosts, missing)), words.empty() ? "" : fmt::format(" ({})", words));
+        const std::string status =
+            fmt::format("{} of {} nodes joined; missing: {}{}", roll_call_.present(), plan_.hosts.size(),
+                        list_some(names_of(plan_.hosts, missing)), words.empty() ? "" : fmt::format(" ({})", words));
         if (now >= join_deadline_) {
-            end_with({exit_code::deadline, fmt::format("--join-timeout passed: {}; check that {} can start a program there", status, name_of(plan_.starter))});
+            end_with(
+                {exit_code::deadline, fmt::format("--join-timeout passed: {}; check that {} can start a program there",
+                                                  status, name_of(plan_.starter))});
             return;
         }
         const bool fleeting = now < next_roll_call_;
@@ -132,8 +135,10 @@ private:
         call_roll();
         starters_.agent_called(node);
         if (!are_compatible(present.version, version)) {
-            end_with({exit_code::cannot_run,
-                      fmt::format("{} has dlaunch {} but {} has {}; install the same on every node", plan_.hosts[static_cast<std::size_t>(node)].name, printable(present.version), this_host(), version)});
+            end_with(
+                {exit_code::cannot_run, fmt::format("{} has dlaunch {} but {} has {}; install the same on every node",
+                                                    plan_.hosts[static_cast<std::size_t>(node)].name,
+                                                    printable(present.version), this_host(), version)});
             return std::nullopt;
         }
         // Just after the launcher's own deadline, which can name the hosts and quote the starter.
@@ -210,7 +215,10 @@ private:
     /// A job that has succeeded has no report that could tell of these nodes.
     void warn_of_lost_output(const std::set<int>& nodes) {
         if (nodes.empty() || !verdict_ || verdict_->exit_code != 0) return;
-        console_.say(fmt::format("warning: every rank succeeded, but then the agent on {} was lost; the end of its output may be missing, so check that host", list_some(names_of(plan_.hosts, nodes))));
+        console_.say(
+            fmt::format("warning: every rank succeeded, but then the agent on {} was lost; the end of its output may "
+                        "be missing, so check that host",
+                        list_some(names_of(plan_.hosts, nodes))));
     }
 
     /// The first verdict ends the job on every node, also on those that the daemon cannot tell.
@@ -219,7 +227,7 @@ private:
         if (!verdict_) verdict_ = verdict;
         // Before every agent has come, the daemon knows less than the launcher does.
         ended_here_ = roll_call_.gathering() && !decided_;
-        roll_call_.cancel();
+        roll_call_timer_.cancel();
         starters_.cancel_pending();
         links_.tell_all(verdict);
         wait_for_links(roll_call_.gathering() ? excerpt : grace());
@@ -249,7 +257,8 @@ private:
         if (!verdict_ || !links_.empty()) return;
         if (!std::exchange(announced_, true)) {
             const bool stop_wins = stopped_ && stopped_->exit_code != verdict_->exit_code;
-            exit_.announce(plan_.spec.job_id, stop_wins ? *stopped_ : *verdict_, progress_, ExitSequence::Verbosity::whole);
+            exit_.announce(plan_.spec.job_id, stop_wins ? *stopped_ : *verdict_, progress_,
+                           ExitSequence::Verbosity::whole);
             ticket_file_.reset();
             starters_.end_disposable();
             // Other starters are signalled last and only if they linger: TERM to srun kills its tasks without grace.
@@ -291,7 +300,7 @@ private:
     bool impatient_ = false;
     bool announced_ = false;
     std::int64_t extensions_ = 0;
-    Timer roll_call_{loop_};
+    Timer roll_call_timer_{loop_};
     Timer patience_{loop_};
     Timer soon_{loop_};
 };

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/exec.hpp"
 
 namespace dlaunch {
 namespace {
@@ -74,7 +74,9 @@ void StarterPool::start_one(StarterCommand command) {
     if (!command.direct) {
         const auto path = find_in_path(command.words.front(), environment_);
         if (!path) {
-            throw Failure{exit_code::cannot_run, fmt::format("{} is not in PATH on {}; install it, or choose another --launcher", command.words.front(), this_host())};
+            throw Failure{exit_code::cannot_run,
+                          fmt::format("{} is not in PATH on {}; install it, or choose another --launcher",
+                                      command.words.front(), this_host())};
         }
         options.words.front() = *path;
     }
@@ -128,7 +130,9 @@ void StarterPool::reap() {
 
 void StarterPool::report(Starter& starter, const std::string& how) {
     const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
-    std::string text = fmt::format("cannot start the agent on {}: {} {}", hosts_of_failed_task(starter.tail).value_or(list_some(hosts)), starter.command.direct ? "it" : starter.command.words.front(), how);
+    std::string text = fmt::format("cannot start the agent on {}: {} {}",
+                                   hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
+                                   starter.command.direct ? "it" : starter.command.words.front(), how);
     for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;
     // An agent that ran has given its own advice.
     const bool agent_spoke =

@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 
@@ -19,8 +19,9 @@ TicketFile::TicketFile(std::string_view content, const Environment& environment,
         if (error == 0) return;
         if (file) ::unlink(path_.c_str());
     }
-    throw Failure{exit_code::cannot_run,
-                  fmt::format("cannot write the job's key to the home or the working directory on {}: {}; make room, or use --launcher ssh", this_host(), error_text(error))};
+    throw Failure{exit_code::cannot_run, fmt::format("cannot write the job's key to the home or the working directory "
+                                                     "on {}: {}; make room, or use --launcher ssh",
+                                                     this_host(), error_text(error))};
 }
 
 TicketFile::~TicketFile() { ::unlink(path_.c_str()); }

@@ -21,7 +21,8 @@ Selection parse_selection(const std::vector<Host>& hosts, const std::string& tex
         const std::size_t colon = index.find(trim(item)) ? std::string::npos : item.rfind(':');
         const auto place = index.find(trim(item.substr(0, colon)));
         if (!place) {
-            reject_input("{} names {}, which is not among the hosts: {}", flag, quote(item.substr(0, colon)), list_some(names_of(hosts)));
+            reject_input("{} names {}, which is not among the hosts: {}", flag, quote(item.substr(0, colon)),
+                         list_some(names_of(hosts)));
         }
         const auto [entry, is_new] = selection.try_emplace(*place);
         if (colon == std::string::npos) entry->second.clear();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/net/address.hpp"
 #include "common/failure.hpp"
+#include "common/net/address.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "launcher/hosts/host_range.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace dlaunch {
 namespace {

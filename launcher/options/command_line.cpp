@@ -30,7 +30,8 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
     const auto distance = [&](const OptionInfo& option) { return edit_distance(name, option.name); };
     const OptionInfo& nearest = *std::ranges::min_element(option_table(), {}, distance);
     const bool is_near = name.size() > 2 && distance(nearest) <= std::max<std::size_t>(name.size() / 3, 2);
-    reject_input("unknown option {}; {} dlaunch --help. Options for your program go after its name", quote(typed), is_near ? fmt::format("did you mean --{}? See", nearest.name) : "see");
+    reject_input("unknown option {}; {} dlaunch --help. Options for your program go after its name", quote(typed),
+                 is_near ? fmt::format("did you mean --{}? See", nearest.name) : "see");
 }
 
 /// torchrun knows two spellings of each name, so a prefix is unique to it only from the first dash on.

@@ -115,8 +115,8 @@ std::string help_text() {
     std::string text{introduction};
     for (const OptionInfo& option : table) {
         if (!option.heading.empty()) text += fmt::format("\n{}:\n", option.heading);
-        std::string usage =
-            fmt::format("  {}--{} {}", option.letter != 0 ? fmt::format("-{}, ", option.letter) : "", option.name, option.value);
+        std::string usage = fmt::format("  {}--{} {}", option.letter != 0 ? fmt::format("-{}, ", option.letter) : "",
+                                        option.name, option.value);
         usage.resize(std::max(usage.size() + 1, help_column), ' ');
         text += fmt::format("{}{}\n", usage, option.help);
     }
@@ -126,13 +126,20 @@ std::string help_text() {
 std::string completion_script(std::string_view shell) {
     std::vector<std::string> names;
     names.reserve(table.size());
-    for (const OptionInfo& option : table) names.push_back(fmt::format("{}{}", shell == "tcsh" ? "" : "--", option.name));
+    for (const OptionInfo& option : table)
+        names.push_back(fmt::format("{}{}", shell == "tcsh" ? "" : "--", option.name));
     const std::string list = join(names, " ");
     if (shell == "bash") {
-        return fmt::format("_dlaunch() {{ [[ $2 != -* ]] || mapfile -t COMPREPLY < <(compgen -W '{}' -- \"$2\"); }}\ncomplete -o default -F _dlaunch dlaunch\n", list);
+        return fmt::format(
+            "_dlaunch() {{ [[ $2 != -* ]] || mapfile -t COMPREPLY < <(compgen -W '{}' -- \"$2\"); }}\ncomplete -o "
+            "default -F _dlaunch dlaunch\n",
+            list);
     }
     if (shell == "zsh") {
-        return fmt::format("#compdef dlaunch\n_dlaunch() {{ if [[ $PREFIX == -* ]]; then compadd -- {}; else _files; fi }}\nif [[ $funcstack[1] == _dlaunch ]]; then _dlaunch; else compdef _dlaunch dlaunch; fi\n", list);
+        return fmt::format(
+            "#compdef dlaunch\n_dlaunch() {{ if [[ $PREFIX == -* ]]; then compadd -- {}; else _files; fi }}\nif [[ "
+            "$funcstack[1] == _dlaunch ]]; then _dlaunch; else compdef _dlaunch dlaunch; fi\n",
+            list);
     }
     if (shell == "tcsh") return fmt::format("complete dlaunch 'c/--/({})/'\n", list);
     reject_input("--print-completion takes bash, zsh or tcsh, not {}", quote(shell));

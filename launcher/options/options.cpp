@@ -6,8 +6,8 @@
 #include <set>
 
 #include "common/failure.hpp"
-#include "launcher/options/setting_reader.hpp"
 #include "launcher/hosts/text_file.hpp"
+#include "launcher/options/setting_reader.hpp"
 #include "launcher/options/torchrun_options.hpp"
 
 namespace dlaunch {
@@ -81,7 +81,8 @@ void add_variable(const Setting& setting, const Environment& environment, Enviro
     } else if (const auto inherited = environment.find(name); inherited != environment.end()) {
         extra[name] = inherited->second;
     } else {
-        reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name), printable(name));
+        reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name),
+                     printable(name));
     }
 }
 
@@ -197,7 +198,10 @@ void read_way_to_start(const SettingReader& reader, Options& options) {
     options.master_addr = reader.host("master-addr");
     if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
     if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
-        reject_input("dlaunch has no {} back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or --daemon", printable(backend));
+        reject_input(
+            "dlaunch has no {} back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or "
+            "--daemon",
+            printable(backend));
     options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
     options.daemon = reader.endpoint("daemon");
     options.secret_file = reader.text("secret-file");

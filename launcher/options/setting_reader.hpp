@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/net/address.hpp"
 #include "common/failure.hpp"
+#include "common/net/address.hpp"
 #include "common/time.hpp"
 #include "launcher/options/command_line.hpp"
 
@@ -23,7 +23,8 @@ inline int to_number(const Setting& setting, int least, int most, std::string_vi
 inline Duration to_duration(const Setting& setting, Duration least) {
     const auto duration = parse_duration(setting.value);
     if (!duration || *duration < least) {
-        reject(setting, fmt::format("a time such as 30, 500ms or 5m{}", least > 0ms ? fmt::format(", at least {}", describe(least)) : ""));
+        reject(setting, fmt::format("a time such as 30, 500ms or 5m{}",
+                                    least > 0ms ? fmt::format(", at least {}", describe(least)) : ""));
     }
     return *duration;
 }

@@ -45,7 +45,7 @@ std::vector<std::string> read_filters(const Setting* setting) {
 
 void read_logs(const SettingReader& reader, const Environment& environment, OutputPolicy& policy) {
     if (const Setting* folder = reader.unless_empty("log-dir")) {
-        if (is_regular_file(folder->value)) reject(*folder, "a folder");
+        if (is_file(folder->value)) reject(*folder, "a folder");
         policy.log_dir = folder->value;
     }
     policy.redirects = read_stream_choice(reader.unless_empty("redirects"));
@@ -72,7 +72,8 @@ void read_rdzv_conf(const Setting& setting, Options& options) {
         const std::size_t equals = entry.find('=');
         const std::string key{trim(entry.substr(0, equals))};
         if (key.empty() || equals == std::string::npos) reject(setting, "KEY=VALUE, or several with commas");
-        const Setting value{std::string{trim(entry.substr(equals + 1))}, fmt::format("{} {}", setting.origin, printable(key))};
+        const Setting value{std::string{trim(entry.substr(equals + 1))},
+                            fmt::format("{} {}", setting.origin, printable(key))};
         if (key == "join_timeout" || key == "timeout") {
             spec.join_timeout = to_duration(value, 100ms);
         } else if (key == "last_call_timeout") {
@@ -87,7 +88,8 @@ void read_rdzv_conf(const Setting& setting, Options& options) {
             if (answer == answers.end()) reject(value, "true or false");
             options.is_host = answer - answers.begin() >= std::ssize(answers) / 2;
         } else if (key == "store_type" && value.value != "tcp") {
-            reject_input("dlaunch's nodes meet over TCP, not with {}={}; make the endpoint a host", value.origin, printable(value.value));
+            reject_input("dlaunch's nodes meet over TCP, not with {}={}; make the endpoint a host", value.origin,
+                         printable(value.value));
         } else if (std::ranges::count(needless, key) == 0) {
             options.warnings.push_back(value.origin + " is unknown, and has no effect");
         }
@@ -115,7 +117,8 @@ void read_torchrun_options(const SettingReader& reader, const Environment& envir
 
     static_cast<void>(reader.choice("start-method", {"spawn", "fork", "forkserver"}));
     if (const Setting* specs = reader.unless_empty("logs-specs"); specs != nullptr && specs->value != "default") {
-        reject_input("{} {} is a Python plug-in, which dlaunch cannot load; use --log-dir, --redirects and --tee", specs->origin, quote(specs->value));
+        reject_input("{} {} is a Python plug-in, which dlaunch cannot load; use --log-dir, --redirects and --tee",
+                     specs->origin, quote(specs->value));
     }
     if (const Setting* handler = reader.unless_empty("event-log-handler");
         handler != nullptr && handler->value != "null")

@@ -27,12 +27,15 @@ std::string plan_as_text(const Plan& plan) {
         fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan), plan.why, plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
     if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
-        text += fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())), rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
+        text +=
+            fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
+                        rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
     for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
     text += fmt::format("nodes:   {}\n", plan.nodes.size());
     for (const PlannedNode& node : plan.nodes) {
-        text += fmt::format("  {}: {}\n", node.host.empty() ? "(another peer)" : printable(node.host), node.ranks ? count_of(*node.ranks, "rank") : "the node counts its own ranks");
+        text += fmt::format("  {}: {}\n", node.host.empty() ? "(another peer)" : printable(node.host),
+                            node.ranks ? count_of(*node.ranks, "rank") : "the node counts its own ranks");
     }
     return text;
 }
@@ -46,7 +49,8 @@ std::string plan_as_json(const Plan& plan) {
     if (plan.mode == Plan::Mode::fan_out) json["launcher"] = name_of(plan.starter);
     if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
-    if (!spec.rendezvous.hosts.empty()) json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
+    if (!spec.rendezvous.hosts.empty())
+        json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
     return as_document(json);
 }
 

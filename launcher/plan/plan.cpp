@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
-#include "common/protocol/greeting.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
 #include "rendezvousd/job/job_size.hpp"
 
@@ -29,7 +29,8 @@ void check_multiple(const AgentSpec& spec) {
     const Recovery& recovery = spec.recovery;
     const int least = recovery.elastic() ? recovery.least_members : spec.members;
     if (JobSize{least, spec.members, recovery.member_multiple}.usable(spec.members) > 0) return;
-    reject_input("--node-multiple is {}, but the job can have only {}{} nodes; change one of the two", recovery.member_multiple, least, least < spec.members ? fmt::format(" to {}", spec.members) : "");
+    reject_input("--node-multiple is {}, but the job can have only {}{} nodes; change one of the two",
+                 recovery.member_multiple, least, least < spec.members ? fmt::format(" to {}", spec.members) : "");
 }
 
 bool is_nested(const Environment& environment) {
@@ -74,8 +75,9 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
     }
     if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(context.environment)) {
         if (const auto tasks = find_tasks(context); tasks && tasks->size > 1 && tasks->rank == 0) {
-            plan.warnings.push_back(
-                fmt::format("each of the {} tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint", tasks->size));
+            plan.warnings.push_back(fmt::format(
+                "each of the {} tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint",
+                tasks->size));
         }
     }
 }
@@ -93,7 +95,13 @@ Plan make_plan(const Options& options, const LaunchContext& context, const Consu
 
 Plan plan_alone(const Options& options, const LaunchContext& context, std::string why) {
     if (needs_other_nodes(options)) {
-        reject_input("{}, but nothing says where the other nodes are. Use one of:\n  --hosts a,b or --hostfile FILE       start them over ssh\n  --launcher local                     run them all on this machine\n  --node-rank N --master-addr HOST     with one dlaunch on each node\n  --rdzv-endpoint HOST --rdzv-id ID    likewise, with nodes in the order of their names\n  --daemon HOST --rdzv-id ID           likewise, meeting at a standing rendezvousd\nor run dlaunch inside a Slurm, PBS, LSF or Grid Engine job, or under mpirun", options.nnodes > 1 ? fmt::format("--nnodes {}", options.nnodes.value_or(1)) : "--spares");
+        reject_input(
+            "{}, but nothing says where the other nodes are. Use one of:\n  --hosts a,b or --hostfile FILE       start "
+            "them over ssh\n  --launcher local                     run them all on this machine\n  --node-rank N "
+            "--master-addr HOST     with one dlaunch on each node\n  --rdzv-endpoint HOST --rdzv-id ID    likewise, "
+            "with nodes in the order of their names\n  --daemon HOST --rdzv-id ID           likewise, meeting at a "
+            "standing rendezvousd\nor run dlaunch inside a Slurm, PBS, LSF or Grid Engine job, or under mpirun",
+            options.nnodes > 1 ? fmt::format("--nnodes {}", options.nnodes.value_or(1)) : "--spares");
     }
     Plan plan{.source = "local", .why = std::move(why), .spec = options.spec};
     AgentSpec& spec = plan.spec;
@@ -131,7 +139,11 @@ bool use_standing_daemon(const Options& options, AgentSpec& spec) {
 void refuse_to_train_alone(const Environment& environment) {
     const auto world_size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
     if (!world_size || *world_size <= 1) return;
-    reject_input("WORLD_SIZE is {}, so this looks like one of several nodes, but nothing says how to meet the others.\nIf it counts nodes, use: --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR --master-port $MASTER_PORT\nTo run on this node alone, use: --standalone", *world_size);
+    reject_input(
+        "WORLD_SIZE is {}, so this looks like one of several nodes, but nothing says how to meet the others.\nIf it "
+        "counts nodes, use: --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR --master-port "
+        "$MASTER_PORT\nTo run on this node alone, use: --standalone",
+        *world_size);
 }
 
 }  // namespace dlaunch

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/schedulers/discovery.hpp"
 #include "launcher/options/options.hpp"
+#include "launcher/schedulers/discovery.hpp"
 
 namespace dlaunch {
 

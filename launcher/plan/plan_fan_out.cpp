@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
+#include "common/os/exec.hpp"
 #include "common/os/random.hpp"
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/hosts/hostfile.hpp"
-#include "launcher/plan/plan.hpp"
 #include "launcher/hosts/text_file.hpp"
+#include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
 namespace {
@@ -20,13 +20,17 @@ StarterKind starter_of(const Allocation& allocation) {
 /// A scheduler's starter addresses nodes by their place in the allocation, so a user's list must be within it.
 void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
     if (!allocation || starter_of(*allocation) != plan.starter) {
-        reject_input("--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, or use --launcher ssh", name_of(plan.starter));
+        reject_input(
+            "--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, "
+            "or use --launcher ssh",
+            name_of(plan.starter));
     }
     const HostIndex index{allocation->hosts};
     for (Host& host : plan.hosts) {
         const auto place = index.find_same(host.name);
         if (!place) {
-            reject_input("{} is not in the allocation ({}); leave it out", host.name, list_some(names_of(allocation->hosts)));
+            reject_input("{} is not in the allocation ({}); leave it out", host.name,
+                         list_some(names_of(allocation->hosts)));
         }
         host.name = allocation->hosts[*place].name;
         host.scheduler_index = allocation->hosts[*place].scheduler_index;
@@ -63,7 +67,11 @@ int keep_nnodes(const Options& options, Plan& plan) {
     const int available = static_cast<int>(plan.hosts.size()) - recovery.spares;
     const int least = recovery.elastic() ? recovery.least_members : options.nnodes.value_or(1);
     if (least > available) {
-        reject_input("--nnodes is {}{}{}, but there {}{} ({}); ask for more, or lower it", recovery.elastic() ? "at least " : "", least, recovery.spares > 0 ? fmt::format(" and --spares {}", recovery.spares) : "", plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"), list_some(names_of(plan.hosts)));
+        reject_input("--nnodes is {}{}{}, but there {}{} ({}); ask for more, or lower it",
+                     recovery.elastic() ? "at least " : "", least,
+                     recovery.spares > 0 ? fmt::format(" and --spares {}", recovery.spares) : "",
+                     plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"),
+                     list_some(names_of(plan.hosts)));
     }
     const int members = std::min(options.nnodes.value_or(available), available);
     plan.hosts.resize(static_cast<std::size_t>(members) + static_cast<std::size_t>(recovery.spares));

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
-#include "common/protocol/greeting.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/greeting.hpp"
 #include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
@@ -37,7 +37,9 @@ public:
 
     Plan plan(const ConsultTasks& consult) {
         if (!options_.include.empty() || !options_.exclude.empty()) {
-            reject_input("--include and --exclude choose among hosts that dlaunch starts itself; here, set CUDA_VISIBLE_DEVICES");
+            reject_input(
+                "--include and --exclude choose among hosts that dlaunch starts itself; here, set "
+                "CUDA_VISIBLE_DEVICES");
         }
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
         auto tasks = find_tasks(context_);
@@ -49,7 +51,8 @@ public:
             take_from_flags();
         }
         if (spec_.node_rank.value_or(0) >= spec_.members) {
-            reject_input("--node-rank is {}, but the job has {} and they count from 0; give the right --nnodes", spec_.node_rank.value_or(0), count_of(spec_.members, "node"));
+            reject_input("--node-rank is {}, but the job has {} and they count from 0; give the right --nnodes",
+                         spec_.node_rank.value_or(0), count_of(spec_.members, "node"));
         }
         if (is_only_agent() && spec_.job_id.empty()) spec_.job_id = random_hex(8);
         choose_rendezvous(static_cast<bool>(consult));
@@ -64,12 +67,16 @@ private:
     /// Several runs of srun may make up one job, each of which then knows only its own part.
     [[nodiscard]] bool is_the_job(const TaskGroup& tasks) const {
         if (tasks.size == 0 && !options_.nnodes) {
-            reject_input("this is a task ({}) whose variables do not give the job's size; add --nnodes", tasks.evidence);
+            reject_input("this is a task ({}) whose variables do not give the job's size; add --nnodes",
+                         tasks.evidence);
         }
         const int nodes = tasks.crowded ? static_cast<int>(tasks.hosts.size()) : tasks.size;
         const Recovery& recovery = spec_.recovery;
         if (tasks.crowded && recovery.expects_losses()) {
-            reject_input("--spares and --nnodes MIN:MAX need one dlaunch per node, but this is one of several tasks on one ({}); start one task per node", tasks.evidence);
+            reject_input(
+                "--spares and --nnodes MIN:MAX need one dlaunch per node, but this is one of several tasks on one "
+                "({}); start one task per node",
+                tasks.evidence);
         }
         if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
         if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) return false;
@@ -77,7 +84,9 @@ private:
         if (!tasks.crowded &&
             nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)
             return true;
-        reject_input("--nnodes is {}{}, but this is one of {} on {} ({}); leave --nnodes out, or start as many nodes", *options_.nnodes, recovery.spares > 0 ? " beside the spares" : "", count_of(tasks.size, "task"), count_of(nodes, "node"), tasks.evidence);
+        reject_input("--nnodes is {}{}, but this is one of {} on {} ({}); leave --nnodes out, or start as many nodes",
+                     *options_.nnodes, recovery.spares > 0 ? " beside the spares" : "", count_of(tasks.size, "task"),
+                     count_of(nodes, "node"), tasks.evidence);
     }
 
     void take_from_tasks(const TaskGroup& tasks) {
@@ -117,7 +126,8 @@ private:
     void set_spares_aside(int agents) {
         Recovery& recovery = spec_.recovery;
         if (recovery.spares >= agents)
-            reject_input("--spares is {}, which leaves none of the {} to run the job", recovery.spares, count_of(agents, "node"));
+            reject_input("--spares is {}, which leaves none of the {} to run the job", recovery.spares,
+                         count_of(agents, "node"));
         spec_.members = std::min(options_.nnodes.value_or(agents), agents - recovery.spares);
         recovery.spares = agents - spec_.members;
     }
@@ -128,7 +138,12 @@ private:
         if (spec_.ranks.given == 1 && !options_.per_node) return;
         const bool slurm = tasks.source == "slurm";
         const std::string count = std::to_string(spec_.ranks.given > 1 ? spec_.ranks.given : 8);
-        reject_input("{} needs one dlaunch per node, but {} started several on one. Use one of:\n  {} dlaunch --nproc-per-node {} PROGRAM    dlaunch starts the ranks\n  {} dlaunch PROGRAM                       each task is one rank", options_.per_node ? "--per-node" : "--nproc-per-node " + count, slurm ? "srun" : "mpirun", slurm ? "srun --ntasks-per-node=1" : "mpirun (one task per node)", count, slurm ? "srun --ntasks-per-node=" + count : fmt::format("mpirun ({} tasks per node)", count));
+        reject_input(
+            "{} needs one dlaunch per node, but {} started several on one. Use one of:\n  {} dlaunch --nproc-per-node "
+            "{} PROGRAM    dlaunch starts the ranks\n  {} dlaunch PROGRAM                       each task is one rank",
+            options_.per_node ? "--per-node" : "--nproc-per-node " + count, slurm ? "srun" : "mpirun",
+            slurm ? "srun --ntasks-per-node=1" : "mpirun (one task per node)", count,
+            slurm ? "srun --ntasks-per-node=" + count : fmt::format("mpirun ({} tasks per node)", count));
     }
 
     void take_from_flags() {
@@ -195,7 +210,8 @@ private:
             reject_input("--rdzv-endpoint has port 0, where the other nodes cannot find this one; name a port");
         // Any peer on that host may come to hold the endpoint's port, so the store cannot count on it.
         if (spec_.master_port == port) spec_.master_port.reset();
-        spec_.rendezvous.hosting = !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
+        spec_.rendezvous.hosting =
+            !options_.c10d && options_.node_rank == 0 && own_place() == 0 ? first_node : if_local;
         if (options_.is_host) spec_.rendezvous.hosting = *options_.is_host ? first_node : elsewhere;
         spec_.rendezvous.hosts = {endpoint.host};
         spec_.rendezvous.ports = {port};
@@ -223,7 +239,10 @@ private:
 
     void meet_at_first_task(bool for_real) {
         if (first_node_at_.empty() && for_real) {
-            reject_input("the task on {} cannot tell where the first one is{}; add --master-addr HOST, or run dlaunch once, outside the command that starts tasks", context_.host, exchange_error_.empty() ? "" : fmt::format(" ({})", exchange_error_));
+            reject_input(
+                "the task on {} cannot tell where the first one is{}; add --master-addr HOST, or run dlaunch once, "
+                "outside the command that starts tasks",
+                context_.host, exchange_error_.empty() ? "" : fmt::format(" ({})", exchange_error_));
         }
         spec_.rendezvous.hosting = own_place() == 0 ? here : elsewhere;
         spec_.rendezvous.hosts = first_node_at_;

@@ -12,7 +12,8 @@ StarterCommand command_of(const StarterInput& input, int node, const std::vector
     extend(command.words, input.user_arguments);
     extend(command.words, options);
     extend(command.words, agent);
-    command.advice = fmt::format("every node must see {} and the folder of {}; the job's own output files may say more", input.executable, input.ticket_file);
+    command.advice = fmt::format("every node must see {} and the folder of {}; the job's own output files may say more",
+                                 input.executable, input.ticket_file);
     return command;
 }
 

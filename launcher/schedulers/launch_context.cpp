@@ -1,10 +1,10 @@
 #include <unistd.h>
 
 #include "agent/diagnosis/process_status.hpp"
+#include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/text.hpp"
 #include "launcher/schedulers/discovery.hpp"
-#include "common/failure.hpp"
 
 namespace dlaunch {
 namespace {

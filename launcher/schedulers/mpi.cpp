@@ -31,8 +31,10 @@ std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
         const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);
         if (!rank || !local_rank) continue;
 
-        TaskGroup tasks{
-            .source = "mpi", .evidence = fmt::format("{}={}", dialect.rank, *rank), .rank = *rank, .local_rank = local_rank};
+        TaskGroup tasks{.source = "mpi",
+                        .evidence = fmt::format("{}={}", dialect.rank, *rank),
+                        .rank = *rank,
+                        .local_rank = local_rank};
         const int local_size =
             lookup_number(environment, dialect.local_size, most_ranks_per_member).value_or(*local_rank + 1);
         tasks.size = lookup_number(environment, dialect.size, most_members).value_or(0);

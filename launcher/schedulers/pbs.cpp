@@ -1,6 +1,6 @@
+#include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
-#include "common/failure.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "launcher/schedulers/discovery.hpp"
 
@@ -21,7 +21,7 @@ std::optional<std::string> find_spooled_nodefile(const Environment& environment)
         if (line.starts_with(key)) home = trim(std::string_view{line}.substr(key.size()));
     }
     const std::string path = fmt::format("{}/aux/{}", home, lookup(environment, "PBS_JOBID").value_or(""));
-    return is_regular_file(path) ? std::optional{path} : std::nullopt;
+    return is_file(path) ? std::optional{path} : std::nullopt;
 }
 
 }  // namespace
@@ -31,7 +31,8 @@ std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
     if (!path && is_task_of_pbsdsh(context.environment)) path = find_spooled_nodefile(context.environment);
     if (!path) return std::nullopt;
 
-    Allocation allocation = allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
+    Allocation allocation =
+        allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
     // The number is only a fallback: it also counts hosts with no CPUs, which the file leaves out.
     const auto number = lookup_number(context.environment, "PBS_NODENUM");
     if (!allocation.own_node && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
@@ -43,7 +44,8 @@ std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
 
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
-    TaskGroup tasks{.source = "pbs", .evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
+    TaskGroup tasks{.source = "pbs",
+                    .evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = fmt::format("pbs-{}", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
     if (const auto allocation = pbs_allocation(context)) {

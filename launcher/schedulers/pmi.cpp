@@ -1,7 +1,7 @@
 #include <sys/socket.h>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/readiness.hpp"
 #include "common/time.hpp"
 #include "launcher/schedulers/process_manager.hpp"

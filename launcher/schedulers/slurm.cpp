@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/net/address.hpp"
 #include "common/failure.hpp"
+#include "common/net/address.hpp"
 #include "common/protocol/job_messages.hpp"
-#include "launcher/schedulers/discovery.hpp"
 #include "launcher/hosts/host_range.hpp"
 #include "launcher/hosts/hostfile.hpp"
+#include "launcher/schedulers/discovery.hpp"
 
 namespace dlaunch {
 namespace {
@@ -98,7 +98,10 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     tasks.size = std::accumulate(tasks.tasks_per_node.begin(), tasks.tasks_per_node.end(), 0);
     if (tasks.tasks_per_node.size() != tasks.hosts.size() || tasks.rank >= tasks.size ||
         *tasks.node >= std::ssize(tasks.hosts)) {
-        reject_input("SLURM_STEP_NODELIST, {}, SLURM_NODEID and SLURM_PROCID disagree on {}; do not change them in the script, or use --standalone", counts, context.host);
+        reject_input(
+            "SLURM_STEP_NODELIST, {}, SLURM_NODEID and SLURM_PROCID disagree on {}; do not change them in the script, "
+            "or use --standalone",
+            counts, context.host);
     }
     tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];
     tasks.crowded = tasks.size > std::ssize(tasks.hosts);

@@ -66,11 +66,14 @@ std::vector<std::string> gpu_options(const StarterInput& input, const std::vecto
         total += gpus;
         fewest = std::min(fewest, gpus);
     }
-    if (!is_beside_a_step(input)) return total == 0 ? std::vector<std::string>{} : std::vector{fmt::format("--gpus={}", total)};
+    if (!is_beside_a_step(input))
+        return total == 0 ? std::vector<std::string>{} : std::vector{fmt::format("--gpus={}", total)};
 
     // With --overlap, --gpus quietly gives the first node a single GPU.
     if (total != fewest * nodes) {
-        reject_input("the nodes hold different numbers of GPUs, and Slurm cannot give those to a step that overlaps another; run dlaunch from sbatch or salloc, or ask for --gpus-per-node");
+        reject_input(
+            "the nodes hold different numbers of GPUs, and Slurm cannot give those to a step that overlaps another; "
+            "run dlaunch from sbatch or salloc, or ask for --gpus-per-node");
     }
     return total == 0 ? std::vector<std::string>{"--overlap"}
                       : std::vector<std::string>{"--overlap", fmt::format("--gpus-per-node={}", fewest)};
@@ -107,7 +110,8 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
                          "--no-kill"};
         extend(command.words, gpu_options(input, hosts, gpus));
         if (!input.plan.whole_allocation) command.words.push_back("--nodelist=" + join(hosts, ","));
-        if (lookup(input.environment, "SLURM_HET_SIZE")) command.words.push_back(fmt::format("--het-group={}", component));
+        if (lookup(input.environment, "SLURM_HET_SIZE"))
+            command.words.push_back(fmt::format("--het-group={}", component));
         extend(command.words, input.user_arguments);
         extend(command.words, agent_words(input, "SLURMD_NODENAME"));
 

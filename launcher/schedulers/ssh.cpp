@@ -14,7 +14,8 @@ StarterCommand ssh_command(const StarterInput& input, int node) {
     if (!host.user.empty()) extend(command.words, {"-l", host.user});
     if (host.port) extend(command.words, {"-p", std::to_string(*host.port)});
     extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
-    command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt", host.user.empty() ? "" : host.user + '@', host.name, input.executable);
+    command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt",
+                                 host.user.empty() ? "" : host.user + '@', host.name, input.executable);
     return command;
 }
 

@@ -1,11 +1,11 @@
 #include "launcher/schedulers/starter.hpp"
 
 #include "agent/launch_messages.hpp"
-#include "common/os/child_process.hpp"
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/net/socket.hpp"
+#include "common/os/child_process.hpp"
+#include "common/os/exec.hpp"
 
 namespace dlaunch {
 namespace {

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
-#include "common/net/interfaces.hpp"
-#include "common/os/random.hpp"
-#include "common/net/socket.hpp"
 #include "common/log.hpp"
+#include "common/net/interfaces.hpp"
+#include "common/net/socket.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/random.hpp"
 
 namespace dlaunch {
 namespace {
@@ -95,8 +95,7 @@ std::string TaskExchange::await_answer(HelperProcess& helper, const TaskGroup& t
         if (Clock::now() >= deadline)
             throw Failure{exit_code::deadline,
                           fmt::format("--join-timeout passed waiting for {}; see the others' output", awaited)};
-        if (tasks.local_rank == 0)
-            Log{"dlaunch"}.say(fmt::format("{} is waiting for {}", this_host(), awaited));
+        if (tasks.local_rank == 0) Log{"dlaunch"}.say(fmt::format("{} is waiting for {}", this_host(), awaited));
     }
 }
 

@@ -31,8 +31,8 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
     } else {
         cause.signature = signature_of(failure);
         const std::string& exception = failure.evidence.exception;
-        const std::string how =
-            fmt::format("{}{}{}", describe_end(failure.exit_code, failure.signal), exception.empty() ? "" : ": ", printable(exception));
+        const std::string how = fmt::format("{}{}{}", describe_end(failure.exit_code, failure.signal),
+                                            exception.empty() ? "" : ": ", printable(exception));
         groups_.try_emplace(cause.signature, Group{how}).first->second.ranks.push_back(failure.rank);
     }
     consider(std::move(cause));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/text.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
@@ -24,7 +24,8 @@ std::string summarize(const StackGroup& group) {
         group.ranks.size() <= 3 ? name_ranks(group.ranks) : count_of(std::ssize(group.ranks), "rank");
     const std::string& top = group.frames.front();
     if (!group.has_stack) return fmt::format("{} {}", who, top);
-    return fmt::format("{}{} in {}", who, group.example.life == Life::stopped ? " stopped" : "", top.starts_with('<') ? top : top.substr(0, top.find(" (")));
+    return fmt::format("{}{} in {}", who, group.example.life == Life::stopped ? " stopped" : "",
+                       top.starts_with('<') ? top : top.substr(0, top.find(" (")));
 }
 
 /// Libraries fill the top of a stack, and the program's own frames are at the bottom.
@@ -80,12 +81,14 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
 }
 
 std::string identify(const RankState& rank) {
-    return fmt::format("rank {} ({}{})", rank.rank, printable(rank.host), rank.pid > 0 ? fmt::format(", pid {}", rank.pid) : "");
+    return fmt::format("rank {} ({}{})", rank.rank, printable(rank.host),
+                       rank.pid > 0 ? fmt::format(", pid {}", rank.pid) : "");
 }
 
 std::string whereabouts(const RankState& rank) {
     if (std::string text = condition(rank); !text.empty()) return text;
-    return fmt::format("{}{}", rank.life == Life::stopped ? "is stopped in " : "is in ", printable(split(rank.stack, '\n').front()));
+    return fmt::format("{}{}", rank.life == Life::stopped ? "is stopped in " : "is in ",
+                       printable(split(rank.stack, '\n').front()));
 }
 
 std::string stack_advice(const std::vector<RankState>& ranks) {

@@ -59,7 +59,8 @@ std::string locate(const std::vector<RankState>& ranks, std::string_view one, st
         } else if (!group.has_stack) {
             text += fmt::format("\n{} {}", who, whereabouts(first));
         } else {
-            text += fmt::format("\n{} {}; {} {}", who, alone ? one : several, alone ? "it" : identify(first), whereabouts(first));
+            text += fmt::format("\n{} {}; {} {}", who, alone ? one : several, alone ? "it" : identify(first),
+                                whereabouts(first));
         }
     }
     const std::string advice = stack_advice(ranks);
@@ -96,13 +97,18 @@ std::string explain_waits(const RankStatus& status, Duration waited) {
     const Standing standing{status};
     const std::string start = fmt::format("stalled for {}: ", describe(waited));
     // Address translation between the nodes, or a client from outside the job, hides whose a connection is.
-    const std::string waiters = standing.waiting.empty() ? fmt::format("{}{}", count_of(std::ssize(status.waits), "client"), status.waits.size() == 1 ? " is" : " are")
-                                                         : subject(standing.waiting, "is", "are");
+    const std::string waiters = standing.waiting.empty()
+                                    ? fmt::format("{}{}", count_of(std::ssize(status.waits), "client"),
+                                                  status.waits.size() == 1 ? " is" : " are")
+                                    : subject(standing.waiting, "is", "are");
     const std::string head = fmt::format("{}{} waiting in the store for ", start, waiters);
 
     const StoreWait& widest = *std::ranges::max_element(status.waits, {}, members_implied);
     if (members_implied(widest) > std::ssize(status.ranks)) {
-        return fmt::format("{}more ranks than the {} that were launched ({} needs at least {})\nhave the program take its size from WORLD_SIZE, or raise --nnodes or --nproc-per-node", head, status.ranks.size(), quote(widest.key), members_implied(widest));
+        return fmt::format(
+            "{}more ranks than the {} that were launched ({} needs at least {})\nhave the program take its size from "
+            "WORLD_SIZE, or raise --nnodes or --nproc-per-node",
+            head, status.ranks.size(), quote(widest.key), members_implied(widest));
     }
     if (!standing.absent.empty())
         return fmt::format("{}{}{}", head, name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
@@ -114,7 +120,8 @@ std::string explain_waits(const RankStatus& status, Duration waited) {
     if (std::ranges::any_of(standing.by_key, [&](const auto& entry) {
             return group_of(entry.first) != group_of(standing.by_key.begin()->first);
         }))
-        return fmt::format("{}different keys; every rank must create the same groups, in the same order{}{}", head, list_keys(standing), stacks);
+        return fmt::format("{}different keys; every rank must create the same groups, in the same order{}{}", head,
+                           list_keys(standing), stacks);
     if (busy.empty() || standing.waiting.empty())
         return fmt::format("{}{}, which no rank has set; do two claim one number?{}", head, quote(widest.key), stacks);
     return fmt::format("{}{}{}{}", head, name_ranks(numbers_of(standing.connected)), list_keys(standing), busy);
@@ -132,7 +139,8 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
         std::vector<int> present = numbers_of(standing.connected);
         present.insert(present.end(), standing.waiting.begin(), standing.waiting.end());
         std::ranges::sort(present);
-        return fmt::format("{}: {} come to the store, but not {}{}", start, subject(present, "has", "have"), name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
+        return fmt::format("{}: {} come to the store, but not {}{}", start, subject(present, "has", "have"),
+                           name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     }
 
     // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
@@ -140,9 +148,11 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
     const bool may_dial_elsewhere = std::ranges::any_of(status.ranks, [](const RankState& rank) {
         return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
     });
-    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}", start, stacks, may_dial_elsewhere ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
-                                    "serve it; for an older PyTorch to do that, add --store rank0"
-                                  : "");
+    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}", start, stacks,
+                       may_dial_elsewhere
+                           ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
+                             "serve it; for an older PyTorch to do that, add --store rank0"
+                           : "");
 }
 
 }  // namespace dlaunch

@@ -14,7 +14,9 @@ namespace {
 constexpr Duration roll_call_interval = 5s;
 
 std::string describe_slow_stop(const Verdict& cause, const std::string& hosts, bool was_told_to_stop) {
-    return fmt::format("{}{}{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout{}", cause.reason, cause.details.stacks.empty() ? "" : "\n", cause.details.stacks, hosts, was_told_to_stop ? ", or at a second Ctrl-C" : "");
+    return fmt::format("{}{}{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout{}",
+                       cause.reason, cause.details.stacks.empty() ? "" : "\n", cause.details.stacks, hosts,
+                       was_told_to_stop ? ", or at a second Ctrl-C" : "");
 }
 
 }  // namespace
@@ -99,7 +101,8 @@ void Job::advance_to(TimePoint now) {
     if (forming() && (now >= next_note_ || now >= next_count_)) {
         const Duration waited = std::chrono::round<std::chrono::seconds>(now - phase_began_);
         if (round_members().empty() || phase_ == Phase::gathering)
-            tell_all(RollCall{fmt::format("waiting for {}: {}", describe(waited), describe_shortage()), now < next_note_});
+            tell_all(
+                RollCall{fmt::format("waiting for {}: {}", describe(waited), describe_shortage()), now < next_note_});
         if (now >= next_note_) next_note_ = now + roll_call_interval;
         next_count_ = never;
     } else if (phase_ == Phase::running && now >= culprit_deadline_) {

@@ -7,14 +7,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rendezvousd/job/back_off.hpp"
 #include "rendezvousd/diagnosis/blame.hpp"
+#include "rendezvousd/diagnosis/job_symptoms.hpp"
+#include "rendezvousd/job/back_off.hpp"
 #include "rendezvousd/job/library_check.hpp"
 #include "rendezvousd/job/liveness.hpp"
 #include "rendezvousd/job/master_search.hpp"
 #include "rendezvousd/job/records.hpp"
 #include "rendezvousd/job/roster.hpp"
-#include "rendezvousd/diagnosis/job_symptoms.hpp"
 
 namespace dlaunch {
 

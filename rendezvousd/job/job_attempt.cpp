@@ -161,9 +161,9 @@ void Job::on(MemberId /*id*/, const RankFinished& finished, TimePoint /*now*/) {
 void Job::on(MemberId id, const Ended& ended, TimePoint now) {
     if (!ranks_run() || ended.attempt != attempt_ || awaited_.erase(id) == 0) return;
     if (ended.stopped > 0 && phase_ == Phase::running) {
-        blame_.other_cause(
-            {exit_code::cannot_run, fmt::format("the agent on {} had to stop its ranks; see its output", seats_.at(id).host)},
-            now);
+        blame_.other_cause({exit_code::cannot_run,
+                            fmt::format("the agent on {} had to stop its ranks; see its output", seats_.at(id).host)},
+                           now);
         stop_ranks(SIGTERM, false, now);
     }
     blame_.ranks_stopped(ended.stopped);

@@ -4,9 +4,9 @@
 #include <csignal>
 
 #include "common/failure.hpp"
-#include "rendezvousd/job/job.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 #include "rendezvousd/diagnosis/stall.hpp"
+#include "rendezvousd/job/job.hpp"
 
 namespace dlaunch {
 namespace {
@@ -103,9 +103,14 @@ void Job::conclude(const Inquiry& inquiry, TimePoint now) {
 void Job::declare_hang(const RankStatus& status, TimePoint now) {
     const std::string time = describe(terms().hang_timeout);
     const std::optional<int> rank = symptoms_.stopped_beating();
-    Verdict verdict{exit_code::deadline,
-                    fmt::format("--hang-timeout passed: {}", rank ? fmt::format("a heartbeat file was not touched for {} (rank {}'s, which may only be waiting for another)", time, *rank)
-                                                        : fmt::format("no rank has written output for {}", time))};
+    Verdict verdict{
+        exit_code::deadline,
+        fmt::format(
+            "--hang-timeout passed: {}",
+            rank ? fmt::format(
+                       "a heartbeat file was not touched for {} (rank {}'s, which may only be waiting for another)",
+                       time, *rank)
+                 : fmt::format("no rank has written output for {}", time))};
     // What fits a report.
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
     verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
@@ -135,9 +140,9 @@ RankStatus Job::compile(const Inquiry& inquiry) const {
             rank.same_stack = false;
         }
         merge_status({.ranks = std::move(answer.ranks),
-                    .waits = std::move(answer.waits),
-                    .departed_clients = answer.departed_clients},
-                   status);
+                      .waits = std::move(answer.waits),
+                      .departed_clients = answer.departed_clients},
+                     status);
     }
     return status;
 }

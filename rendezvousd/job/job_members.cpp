@@ -75,7 +75,9 @@ std::optional<Verdict> Job::objection_to(const Member& newcomer) const {
         return file(other->join.program) == file(newcomer.join.program);
     };
     if (!members.empty() && std::ranges::none_of(members, runs_the_same)) {
-        return Verdict{exit_code::bad_input, fmt::format("{} is to run {}, but the job of this id runs {}; give each job its own --rdzv-id", newcomer.name(), quote(newcomer.join.program), quote(terms().program))};
+        return Verdict{exit_code::bad_input,
+                       fmt::format("{} is to run {}, but the job of this id runs {}; give each job its own --rdzv-id",
+                                   newcomer.name(), quote(newcomer.join.program), quote(terms().program))};
     }
     members.push_back(&newcomer);
     const std::string errors = describe_fatal(check_nodes(members), members);
@@ -194,7 +196,8 @@ bool Job::can_do_without_one() const {
 void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now) {
     const Seat seat = seats_.at(id);
     const std::string name = roster_.at(id).name();
-    const Verdict loss = loss_verdict(seat.placement ? fmt::format("node {}, {}", seat.placement->node_rank, name) : name, how);
+    const Verdict loss =
+        loss_verdict(seat.placement ? fmt::format("node {}, {}", seat.placement->node_rank, name) : name, how);
     if (!seat.placement) {
         remove(id, loss, resilient_ ? JobMessage{Dismissed{loss.reason}} : loss);
         if (phase_ != Phase::gathering) announce("a spare is gone: " + loss.reason);

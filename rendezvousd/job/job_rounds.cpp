@@ -43,8 +43,9 @@ void Job::form_or_wait(TimePoint now) {
         form(round_members());
     } else if (!enough && now >= join_deadline_) {
         finish({exit_code::deadline,
-                fmt::format("--join-timeout passed: {}{}", describe_shortage(), phase_ == Phase::gathering ? "; check that dlaunch was started there and can reach this job"
-                                               : "; " + change_)});
+                fmt::format("--join-timeout passed: {}{}", describe_shortage(),
+                            phase_ == Phase::gathering ? "; check that dlaunch was started there and can reach this job"
+                                                       : "; " + change_)});
     }
 }
 
@@ -67,7 +68,9 @@ void Job::form(const std::vector<MemberId>& round_members) {
     if (first && !passes_checks()) return;
 
     if (!change_.empty()) {
-        announce(fmt::format("{}\ngoing on with {}{}", change_, count_of(std::ssize(order_), "node"), order_.size() == nodes_before ? ", as before" : fmt::format(" in place of {}", nodes_before)));
+        announce(
+            fmt::format("{}\ngoing on with {}{}", change_, count_of(std::ssize(order_), "node"),
+                        order_.size() == nodes_before ? ", as before" : fmt::format(" in place of {}", nodes_before)));
     }
     begin_attempt();
     for (const auto& [id, seat] : seats_) {
@@ -114,7 +117,8 @@ void Job::regroup(Duration pause, TimePoint now) {
     join_deadline_ = std::max(pause_end_, now) + terms().join_timeout;
     next_note_ = now + 5s;
     if (roster_.job_size().usable(roster_.size()) == 0)
-        announce(fmt::format("{}\n{}; waiting {} for more", change_, describe_shortage(), describe(terms().join_timeout)));
+        announce(
+            fmt::format("{}\n{}; waiting {} for more", change_, describe_shortage(), describe(terms().join_timeout)));
     form_or_wait(now);
 }
 
@@ -144,7 +148,8 @@ void Job::end_attempt_if_over(TimePoint now) {
         remove(id, *leaving, *leaving);
     }
     const std::string exception = verdict.details.culprit.value_or(Culprit{}).evidence.exception;
-    const std::string failure = fmt::format("{}{}", verdict.reason, exception.empty() ? "" : ": " + printable(exception));
+    const std::string failure =
+        fmt::format("{}{}", verdict.reason, exception.empty() ? "" : ": " + printable(exception));
     if (is_free) {
         if (of_program && blame_.knows_cause())
             announce(failure + "; no restart is spent, since a node went in the same attempt");
@@ -155,7 +160,8 @@ void Job::end_attempt_if_over(TimePoint now) {
     const Duration lasted = std::chrono::floor<Duration>(now - phase_began_);
     const Duration pause =
         back_off_.after(lasted, blame_.signature(), blame_.ranks_alike(), round_.placement.world_size);
-    announce(fmt::format("{}; restart {} of {}{}", failure, ++restarts_, terms().max_restarts, pause > 0ms ? fmt::format(" in {}, since it keeps failing at once", describe(pause)) : ""));
+    announce(fmt::format("{}; restart {} of {}{}", failure, ++restarts_, terms().max_restarts,
+                         pause > 0ms ? fmt::format(" in {}, since it keeps failing at once", describe(pause)) : ""));
     regroup(pause, now);
 }
 

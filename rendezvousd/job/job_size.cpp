@@ -10,7 +10,7 @@ int JobSize::usable(int available) const {
 }
 
 std::vector<int> choose_round_members(const std::vector<std::optional<int>>& places, const std::vector<int>& spares,
-                             const JobSize& size) {
+                                      const JobSize& size) {
     std::vector<int> round_members;
     auto spare = spares.begin();
     for (const std::optional<int>& place : places) {

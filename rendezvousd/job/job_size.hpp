@@ -18,6 +18,6 @@ struct JobSize {
 /// The members of the next round, in order; none if there are too few. `places` are the last round's, empty where
 /// a member has gone. Spares fill those first, and so survivors keep their node ranks where that is possible.
 [[nodiscard]] std::vector<int> choose_round_members(const std::vector<std::optional<int>>& places,
-                                           const std::vector<int>& spares, const JobSize& size);
+                                                    const std::vector<int>& spares, const JobSize& size);
 
 }  // namespace dlaunch

@@ -73,7 +73,9 @@ std::string MasterSearch::explain_failure(std::uint16_t port) const {
     std::string text = fmt::format("not every node can reach the store on {}, port {}:", master_host_, port);
     for (std::size_t index = 0; index < std::min(candidates_.size(), most_lines); ++index) {
         const Candidate& candidate = candidates_[index];
-        text += fmt::format("\n  from {}{} to {}", candidate.first_failed_host, candidate.failures > 1 ? fmt::format(" and {} more", candidate.failures - 1) : "", candidate.first_error);
+        text += fmt::format("\n  from {}{} to {}", candidate.first_failed_host,
+                            candidate.failures > 1 ? fmt::format(" and {} more", candidate.failures - 1) : "",
+                            candidate.first_error);
     }
     return text + "\nname a port that the firewall lets through with --master-port, or a network with --network";
 }

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "common/protocol/job_messages.hpp"
 #include "common/net/socket.hpp"
+#include "common/protocol/job_messages.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {

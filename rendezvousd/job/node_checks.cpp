@@ -50,7 +50,8 @@ void name_odd_ones(const std::string& subject, const Groups& groups, bool is_err
     for (const auto& odd : groups.all()) {
         if (&odd == &usual) continue;
         findings.push_back({is_error, odd.hosts,
-                            fmt::format("{}: {}; {}{}{})", printable(subject), agreement, list_some(odd.hosts), odd.hosts.size() == 1 ? " differs (" : " differ (", printable(odd.value)),
+                            fmt::format("{}: {}; {}{}{})", printable(subject), agreement, list_some(odd.hosts),
+                                        odd.hosts.size() == 1 ? " differs (" : " differ (", printable(odd.value)),
                             printable(fix)});
     }
 }
@@ -96,7 +97,8 @@ bool check_gpu_presence(const Members& members, Findings& findings) {
     const auto& without = presence.all()[none_first ? 0 : 1].hosts;
     const auto& with = presence.all()[none_first ? 1 : 0].hosts;
     findings.push_back({true, without,
-                        fmt::format("{}{} no GPU, but {}{}", list_some(without), without.size() == 1 ? " has" : " have", list_some(with, 4), with.size() == 1 ? " has" : " have"),
+                        fmt::format("{}{} no GPU, but {}{}", list_some(without), without.size() == 1 ? " has" : " have",
+                                    list_some(with, 4), with.size() == 1 ? " has" : " have"),
                         "ask for GPUs on every node, or use --gpu-bind none for a CPU job"});
     return false;
 }
@@ -120,7 +122,8 @@ void check_gpu_claims(const Members& members, Findings& findings) {
         findings.push_back(
             {true,
              {host.first},
-             fmt::format("{}: {} on {}, so GPU {} is given to {} ranks", host.first, count_of(claims.ranks, "rank"), count_of(std::ssize(claims.by_gpu), "GPU"), printable(shared->first), shared->second),
+             fmt::format("{}: {} on {}, so GPU {} is given to {} ranks", host.first, count_of(claims.ranks, "rank"),
+                         count_of(std::ssize(claims.by_gpu), "GPU"), printable(shared->first), shared->second),
              std::string{too_few_gpus_fix}});
     }
 }
@@ -155,7 +158,8 @@ void compare_clocks(const Members& members, Findings& findings) {
         const double offset = std::clamp(clock_of(member) - clock_of(*median), -1e15, 1e15);
         const auto distance = Duration{static_cast<Duration::rep>(std::abs(offset))};
         const std::string shown = describe(std::chrono::round<std::chrono::seconds>(distance));
-        offsets.add(distance <= tolerated_clock_offset ? "the time" : fmt::format("{}{}", shown, offset > 0 ? " ahead" : " behind"),
+        offsets.add(distance <= tolerated_clock_offset ? "the time"
+                                                       : fmt::format("{}{}", shown, offset > 0 ? " ahead" : " behind"),
                     member->join.host);
     }
     name_odd_ones("clock", offsets, false, "ask an administrator to check NTP; logs and file times will mislead",

@@ -9,7 +9,9 @@ namespace {
 
 std::string describe_size(const Join& join) {
     const Recovery& recovery = join.recovery;
-    return fmt::format("--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", join.members, recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
+    return fmt::format(
+        "--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", join.members,
+        recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
 }
 
 }  // namespace
@@ -38,16 +40,22 @@ std::string Roster::find_conflict(const Member& newcomer) const {
     if (members_.empty() && !settled_) return {};
     const Join& join = newcomer.join;
     if (join.task.has_value() != terms().task.has_value()) {
-        return fmt::format("of {} and {}, one is a single task and the other a whole node; start every agent the same way", first_comer_.name(), newcomer.name());
+        return fmt::format(
+            "of {} and {}, one is a single task and the other a whole node; start every agent the same way",
+            first_comer_.name(), newcomer.name());
     }
     if (describe_size(join) != describe_size(terms())) {
-        return fmt::format("{} has {} but {} has {}; give every node the same", first_comer_.name(), describe_size(terms()), newcomer.name(), describe_size(join));
+        return fmt::format("{} has {} but {} has {}; give every node the same", first_comer_.name(),
+                           describe_size(terms()), newcomer.name(), describe_size(join));
     }
     const auto claim = newcomer.claim();
     if (claim && by_claim_.contains(*claim)) {
-        return fmt::format("{} and {} both claim {}{}; give each node its own --node-rank, and each job its own --rdzv-id or port", at(by_claim_.at(*claim)).name(), newcomer.name(), join.task ? "rank " : "node rank ", *claim);
+        return fmt::format(
+            "{} and {} both claim {}{}; give each node its own --node-rank, and each job its own --rdzv-id or port",
+            at(by_claim_.at(*claim)).name(), newcomer.name(), join.task ? "rank " : "node rank ", *claim);
     }
-    if (size() == 2 * most_members) return fmt::format("the job of {} has no room for another spare", first_comer_.name());
+    if (size() == 2 * most_members)
+        return fmt::format("the job of {} has no room for another spare", first_comer_.name());
     return {};
 }
 
@@ -92,7 +100,9 @@ std::string Roster::roll_call() const {
     if (members_.empty()) return "no node has joined";
     const bool tasks = terms().task.has_value();
     const int awaited = expected() + terms().recovery.spares;
-    const std::string count = fmt::format("{} of {}{} joined{}", size(), awaited, tasks ? " tasks" : " nodes", job_size().least < awaited ? fmt::format(", and {} will do", job_size().least) : "");
+    const std::string count =
+        fmt::format("{} of {}{} joined{}", size(), awaited, tasks ? " tasks" : " nodes",
+                    job_size().least < awaited ? fmt::format(", and {} will do", job_size().least) : "");
 
     if (by_claim_.size() < members_.size() || std::ssize(by_claim_) == expected()) {
         // Without node ranks, nobody knows whom to expect.
@@ -111,7 +121,8 @@ std::string Roster::roll_call() const {
         if (std::ssize(expected_hosts_) >= expected())
             hosts.push_back(expected_hosts_[static_cast<std::size_t>(claim)]);
     }
-    return fmt::format("{}; missing: {}{}{}{}", count, tasks ? "rank" : "node rank", missing.size() == 1 ? " " : "s ", number_ranges(missing), hosts.empty() ? "" : fmt::format(" ({})", list_some(hosts)));
+    return fmt::format("{}; missing: {}{}{}{}", count, tasks ? "rank" : "node rank", missing.size() == 1 ? " " : "s ",
+                       number_ranges(missing), hosts.empty() ? "" : fmt::format(" ({})", list_some(hosts)));
 }
 
 std::vector<MemberId> Roster::in_order() const {

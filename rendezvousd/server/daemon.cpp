@@ -1,7 +1,7 @@
 #include "rendezvousd/server/daemon.hpp"
 
-#include "common/protocol/control_messages.hpp"
 #include "common/failure.hpp"
+#include "common/protocol/control_messages.hpp"
 
 namespace dlaunch {
 namespace {
@@ -18,7 +18,9 @@ bool promises_nothing(const JobMessage& message) {
            std::holds_alternative<RankStatus>(message);
 }
 
-std::string describe_job(const std::string& id) { return id.empty() ? "a job with no id" : fmt::format("job {}", quote(id)); }
+std::string describe_job(const std::string& id) {
+    return id.empty() ? "a job with no id" : fmt::format("job {}", quote(id));
+}
 
 }  // namespace
 
@@ -30,9 +32,13 @@ void Daemon::serve(Client client, const User& user) {
         if (job.verdict() && !job.expects_latecomers()) return;
     }
     if (!standing() && job_id != options_.only_job) {
-        client.refuse(fmt::format("this port of {} belongs to another job, not to {}; give each job its own port, and all of a job's nodes one --rdzv-id", this_host(), describe_job(job_id)));
+        client.refuse(
+            fmt::format("this port of {} belongs to another job, not to {}; give each job its own port, and all of a "
+                        "job's nodes one --rdzv-id",
+                        this_host(), describe_job(job_id)));
     } else if (standing() && (job_id.empty() || job_id.size() > longest_job_id)) {
-        client.refuse(fmt::format("rendezvousd on {} serves many jobs, so yours needs an --rdzv-id of 1 to {} bytes", this_host(), longest_job_id));
+        client.refuse(fmt::format("rendezvousd on {} serves many jobs, so yours needs an --rdzv-id of 1 to {} bytes",
+                                  this_host(), longest_job_id));
     } else {
         adopt(client.welcome(welcome()), user, job_id, client.route);
         if (options_.on_client) options_.on_client();
@@ -121,7 +127,8 @@ void Daemon::join(LinkId id, Join join) {
 std::string Daemon::objection_to_new_job(const std::string& user) const {
     if (options_.journal != nullptr && !options_.journal->trouble().empty()) return options_.journal->trouble();
     if (live_jobs(user) < most_jobs_) return {};
-    return fmt::format("you are at the limit of {} jobs of rendezvousd on {}; see `dlaunchctl jobs --daemon`", most_jobs_, this_host());
+    return fmt::format("you are at the limit of {} jobs of rendezvousd on {}; see `dlaunchctl jobs --daemon`",
+                       most_jobs_, this_host());
 }
 
 std::size_t Daemon::live_jobs(const std::string& user) const {

@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "rendezvousd/job/job.hpp"
-#include "rendezvousd/store/journal.hpp"
 #include "rendezvousd/server/server.hpp"
+#include "rendezvousd/store/journal.hpp"
 
 namespace dlaunch {
 

@@ -15,9 +15,10 @@ void Daemon::serve_control(Client client, const User& user) {
         if (hosted->user != user.name && !user.is_administrator) continue;
         const Job& job = hosted->job;
         const Duration age{std::max<std::int64_t>(now - hosted->started_ms, 0)};
-        JobSummary summary{hosted->id,           std::to_string(serial), "daemon",       job.terms().program,
-                     job.describe_state(), age,         job.progress(), hosted->user};
-        if (const auto& verdict = job.verdict()) summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
+        JobSummary summary{hosted->id, std::to_string(serial), "daemon",    job.terms().program, job.describe_state(),
+                           age,        job.progress(),         hosted->user};
+        if (const auto& verdict = job.verdict())
+            summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
         connection.link->send(encode_control(summary));
     }
     connection.link->send(encode_control(EndOfSummaries{}));
@@ -46,7 +47,8 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
         std::erase_if(hosted->stoppers, [&](LinkId other) { return other == id || !connections_.contains(other); });
         hosted->stoppers.push_back(id);
         const std::string& name = connection.user.name;
-        const std::string from = fmt::format("{}{}{}", connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
+        const std::string from =
+            fmt::format("{}{}{}", connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
         hosted->job.stop({.signal = SIGTERM, .kill = request->kill, .host = from, .by_command = true}, Clock::now());
     } else {
         close(id, false);

@@ -86,7 +86,8 @@ void Daemon::forget(Serial serial) {
     if (const auto latest = own.by_id.find(hosted->id); latest != own.by_id.end() && latest->second == serial)
         own.by_id.erase(latest);
     if (options_.journal == nullptr) return;
-    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(serial)}, [] { return std::nullopt; });
+    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(serial)},
+                           [] { return std::nullopt; });
     // Or its number could be given again.
     options_.journal->mark({JournalEntry::Kind::last_job}, [this] { return std::to_string(last_serial_); });
 }

@@ -37,27 +37,29 @@ void Client::refuse(std::string reason) {
 }
 
 Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn)
-    : loop_{loop},
-      key_{std::move(key)},
-      warn_{throttled(std::move(warn))},
-      address_{local_address(listening.get())} {
+    : loop_{loop}, key_{std::move(key)}, warn_{throttled(std::move(warn))}, address_{local_address(listening.get())} {
     accept_once_spoken(listening);  // Every client speaks first, and this saves waking twice for it.
     const auto exhausted = [this](int error) {
-        warn_(fmt::format("port {} on {} accepts nobody until a connection closes: {} (the limit is {}); raise `ulimit -Hn`", address_.port, this_host(), error_text(error), descriptor_limit()));
+        warn_(fmt::format(
+            "port {} on {} accepts nobody until a connection closes: {} (the limit is {}); raise `ulimit -Hn`",
+            address_.port, this_host(), error_text(error), descriptor_limit()));
     };
-    listener_.emplace(loop, std::move(listening), Listener::Handlers{[this](UniqueFd socket) { accept(std::move(socket)); }, exhausted});
+    listener_.emplace(loop, std::move(listening),
+                      Listener::Handlers{[this](UniqueFd socket) { accept(std::move(socket)); }, exhausted});
 }
 
 void Server::accept(UniqueFd socket) {
     const Route route = route_of(socket.get());
-    // The first byte is nearly always there, and PyTorch's clients need none of the bookkeeping of a pending connection.
+    // The first byte is nearly always there, and PyTorch's clients need none of the bookkeeping of a pending
+    // connection.
     if (const auto first = peek_byte(socket); first && TorchParser::may_start_with(*first)) {
         if (admits_torch(route)) torch_.serve(std::move(socket));
         return;
     }
     int& unfinished = sources_[route.peer.address].pending_count;
     if (unfinished >= handshake_limit_) {
-        warn_(fmt::format("dropped {}: that address is at the limit of {} unfinished_handshakes", route.peer.text(), handshake_limit_));
+        warn_(fmt::format("dropped {}: that address is at the limit of {} unfinished_handshakes", route.peer.text(),
+                          handshake_limit_));
         reset_on_close(socket.get());
         return;
     }
@@ -131,14 +133,15 @@ void Server::start_handshakes() {
 
 void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transport) {
     pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(transport));
-    pending->link->start(greeting_frame_limit,
-                          {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
-                           .closed =
-                               [this, pending](const Transfer& why) {
-                                   if (why.status == Transfer::Status::key_refused)
-                                       warn_(fmt::format("{} refused the key of {}", this_host(), pending->route.peer.text()));
-                                   forget(pending);
-                               }});
+    pending->link->start(
+        greeting_frame_limit,
+        {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
+         .closed =
+             [this, pending](const Transfer& why) {
+                 if (why.status == Transfer::Status::key_refused)
+                     warn_(fmt::format("{} refused the key of {}", this_host(), pending->route.peer.text()));
+                 forget(pending);
+             }});
 }
 
 void Server::dispatch(PendingRef pending, std::string_view body) {
@@ -152,9 +155,11 @@ void Server::dispatch(PendingRef pending, std::string_view body) {
     // A later client names its newest version, and falls back to the one in the welcome.
     const auto service = services_.find(client.hello.service);
     if (client.hello.version < protocol_version) {
-        client.refuse(fmt::format("dlaunch on {} does not speak protocol version {}", this_host(), client.hello.version));
+        client.refuse(
+            fmt::format("dlaunch on {} does not speak protocol version {}", this_host(), client.hello.version));
     } else if (service == services_.end() || !service->second) {
-        client.refuse(fmt::format("this port of {} belongs to another job, or to another part of dlaunch", this_host()));
+        client.refuse(
+            fmt::format("this port of {} belongs to another job, or to another part of dlaunch", this_host()));
     } else {
         std::function{service->second}(std::move(client));
     }

@@ -4,11 +4,11 @@
 #include <map>
 #include <optional>
 
-#include "common/protocol/greeting.hpp"
 #include "common/net/key.hpp"
 #include "common/net/link.hpp"
-#include "common/net/socket.hpp"
 #include "common/net/listener.hpp"
+#include "common/net/socket.hpp"
+#include "common/protocol/greeting.hpp"
 #include "common/warn.hpp"
 
 namespace dlaunch {

@@ -92,8 +92,8 @@ bool StandingService::admits_torch(const Route& route) const {
     const Address& peer = route.peer.address;
     if (std::ranges::any_of(rules_.torch_clients, [&](const Cidr& network) { return network.contains(peer); }))
         return true;
-    warn_(
-        fmt::format("dropped {}; if it is a PyTorch client, allow it with --torch-clients {}", route.peer.text(), peer.text()));
+    warn_(fmt::format("dropped {}; if it is a PyTorch client, allow it with --torch-clients {}", route.peer.text(),
+                      peer.text()));
     return false;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "rendezvousd/server/daemon.hpp"
-#include "rendezvousd/store/store_service.hpp"
 #include "rendezvousd/server/users.hpp"
+#include "rendezvousd/store/store_service.hpp"
 
 namespace dlaunch {
 

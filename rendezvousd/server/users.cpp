@@ -1,7 +1,7 @@
 #include "rendezvousd/server/users.hpp"
 
-#include "common/os/secret_file.hpp"
 #include "common/failure.hpp"
+#include "common/os/secret_file.hpp"
 
 namespace dlaunch {
 
@@ -14,8 +14,8 @@ void Users::configure(Access access) {
     }
     for (const Admission& admission : admissions_) {
         const bool allowed = objection_to(admission).empty();
-        const bool replaced =
-            allowed && !admission.identity.empty() && before[admission.identity] != secrets_by_identity_.at(admission.identity);
+        const bool replaced = allowed && !admission.identity.empty() &&
+                              before[admission.identity] != secrets_by_identity_.at(admission.identity);
         const bool demoted = admission.user.is_administrator && !access_.administrators.contains(admission.user.name);
         if (!allowed || replaced || demoted) admission.link->stream().sever("its key was revoked");
     }
@@ -36,7 +36,8 @@ std::optional<User> Users::admit(Client& client) {
         admission.user.name = name_in_secret(secrets_by_identity_.at(admission.identity));
     admission.user.is_administrator = access_.administrators.contains(admission.user.name);
     if (objection.empty() && counts_[admission.user.name] >= access_.most_connections)
-        objection = fmt::format(" has a limit of {} connections for each user, and you are at it", access_.most_connections);
+        objection =
+            fmt::format(" has a limit of {} connections for each user, and you are at it", access_.most_connections);
     if (!objection.empty()) {
         ++refusals_;
         client.refuse(fmt::format("rendezvousd on {}{}", this_host(), objection));

@@ -3,8 +3,8 @@
 #include <list>
 #include <set>
 
-#include "rendezvousd/server/daemon.hpp"
 #include "common/failure.hpp"
+#include "rendezvousd/server/daemon.hpp"
 
 namespace dlaunch {
 

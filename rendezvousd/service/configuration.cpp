@@ -6,8 +6,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "common/os/exec.hpp"
 #include "common/failure.hpp"
+#include "common/os/exec.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/secret_file.hpp"
 
@@ -24,7 +24,8 @@ struct Value {
     std::string origin;
 
     [[noreturn]] void reject(std::string_view wanted) const {
-        reject_input("{} takes {}, not {}", origin, wanted, printable(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
+        reject_input("{} takes {}, not {}", origin, wanted,
+                     printable(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
     }
 
     [[nodiscard]] std::string text(std::string_view wanted = "a string") const {
@@ -33,7 +34,8 @@ struct Value {
     }
 
     [[nodiscard]] std::size_t count(std::size_t most) const {
-        if (!json.is_number_unsigned() || json < 1 || json > most) reject(fmt::format("a whole number from 1 to {}", most));
+        if (!json.is_number_unsigned() || json < 1 || json > most)
+            reject(fmt::format("a whole number from 1 to {}", most));
         return json.get<std::size_t>();
     }
 
@@ -54,8 +56,7 @@ struct Value {
 
 Json read_json(const std::string& path) {
     const auto text = read_file(path, longest_file + 1);
-    if (!text)
-        reject_input("cannot read the configuration {} on {}: {}", quote(path), this_host(), error_text(errno));
+    if (!text) reject_input("cannot read the configuration {} on {}: {}", quote(path), this_host(), error_text(errno));
     if (text->size() > longest_file) reject_input("{} is over 1 MiB; is it the configuration?", quote(path));
     // The parser would let the later of two equal keys win in silence.
     std::vector<std::set<std::string>> seen;
@@ -118,12 +119,14 @@ Settings gather_settings(const Flags& flags) {
 
 std::string read_named_key(const std::string& folder, const std::string& file) {
     const std::string path = fmt::format("{}/{}", folder, file);
-    if (!is_regular_file(path)) reject_input("{} is not a file", quote(path));
+    if (!is_file(path)) reject_input("{} is not a file", quote(path));
     std::string secret = read_secret_file(path);
     // Whoever made the key chose the name in it, but the administrator names the file.
     const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
     if (expected.empty() || name_in_secret(secret) != expected) {
-        reject_input("{} does not hold a key named {}; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key", quote(path), quote(expected));
+        reject_input(
+            "{} does not hold a key named {}; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key",
+            quote(path), quote(expected));
     }
     return secret;
 }
@@ -199,7 +202,7 @@ Configuration load_configuration(const Flags& flags) {
             if (!configuration.metrics_listen.emplace(value.endpoint()).port) value.reject("HOST:PORT");
         } else if (name == "state_dir") {
             configuration.state_dir = value.text();
-            if (is_regular_file(configuration.state_dir)) value.reject("a folder");
+            if (is_file(configuration.state_dir)) value.reject("a folder");
         } else if (name == "log_format") {
             constexpr std::array<std::string_view, 4> names{"auto", "text", "journal", "json"};
             const auto* found = std::ranges::find(names, value.text());

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "rendezvousd/service/logging.hpp"
 #include "rendezvousd/server/standing_service.hpp"
+#include "rendezvousd/service/logging.hpp"
 
 namespace dlaunch {
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/failure.hpp"
-#include "common/os/folder.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/folder.hpp"
 
 namespace dlaunch {
 namespace {
@@ -114,9 +114,11 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
     } catch (const SqlError& error) {
         if (error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB)
             refuse(fmt::format("it is damaged ({})", error.what()));
-        throw Failure{exit_code::cannot_run,
-                      fmt::format("cannot use {} on {}: {}", quote(path_), this_host(), error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
-                                                    : fmt::format("{}; check the disk", error.what()))};
+        throw Failure{
+            exit_code::cannot_run,
+            fmt::format("cannot use {} on {}: {}", quote(path_), this_host(),
+                        error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
+                                                  : fmt::format("{}; check the disk", error.what()))};
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     if (!count_file_) throw_errno("open {} on {}", quote(count_path), this_host());
@@ -135,7 +137,10 @@ Database::~Database() {
 void Database::refuse(const std::string& why) const {
     if (connection_)
         ::sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
-    throw Failure{exit_code::cannot_run, fmt::format("cannot use {} on {}: {}. It has not been changed. To start without it, move its folder aside", quote(path_), this_host(), why)};
+    throw Failure{
+        exit_code::cannot_run,
+        fmt::format("cannot use {} on {}: {}. It has not been changed. To start without it, move its folder aside",
+                    quote(path_), this_host(), why)};
 }
 
 void Database::prepare_file(std::int64_t commits_before) {
@@ -149,13 +154,17 @@ void Database::prepare_file(std::int64_t commits_before) {
     if (!is_new && run(connection, "PRAGMA application_id") != std::to_string(application_id))
         refuse("it is another program's database");
     if (version > schema_version)
-        refuse(fmt::format("a later rendezvousd wrote it, in format {}, and this one knows only {}; upgrade again", version, schema_version));
+        refuse(fmt::format("a later rendezvousd wrote it, in format {}, and this one knows only {}; upgrade again",
+                           version, schema_version));
     if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
         refuse(fmt::format("it is damaged ({})", printable(finding)));
 
     if (!is_new) commits_ = parse_integer(run(connection, "SELECT count FROM commits")).value_or(0);
     if (commits_ < commits_before) {
-        refuse(fmt::format("it is damaged (its last {} commits are gone from state.db-wal; to go on with the rest, remove state.count)", commits_before - commits_));
+        refuse(
+            fmt::format("it is damaged (its last {} commits are gone from state.db-wal; to go on with the rest, remove "
+                        "state.count)",
+                        commits_before - commits_));
     }
 
     run(connection, "PRAGMA journal_mode = WAL");
@@ -205,7 +214,8 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
         ::sqlite3_exec(connection, "ROLLBACK", nullptr, nullptr, nullptr);
         // The log's own space can then be used again.
         ::sqlite3_wal_checkpoint(connection, nullptr);
-        return fmt::format("rendezvousd on {} cannot write {}: {}; it goes on once its administrator has made room", this_host(), quote(path_), error.what());
+        return fmt::format("rendezvousd on {} cannot write {}: {}; it goes on once its administrator has made room",
+                           this_host(), quote(path_), error.what());
     }
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "common/os/descriptor.hpp"
 #include "common/os/thread_callback.hpp"
 #include "rendezvousd/store/journal.hpp"
 

@@ -25,10 +25,10 @@ using boost::system::error_code;
 struct HttpServer::State {
     State(EventLoop& loop, std::function<HttpPages()> describe)
         : on_loop{loop, [this, fresh = std::move(describe)] {
-                       const std::scoped_lock lock{mutex};
-                       pages = fresh();
-                       described.notify_one();
-                   }} {}
+                      const std::scoped_lock lock{mutex};
+                      pages = fresh();
+                      described.notify_one();
+                  }} {}
 
     HttpPages ask_loop() {
         std::unique_lock lock{mutex};

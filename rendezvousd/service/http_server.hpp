@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "common/net/address.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/thread_callback.hpp"
 
 namespace dlaunch {

@@ -4,6 +4,8 @@
 #include <csignal>
 
 #include "common/failure.hpp"
+#include "common/log.hpp"
+#include "common/net/name_lookup.hpp"
 #include "common/os/signals.hpp"
 #include "common/version.hpp"
 #include "rendezvousd/service/configuration.hpp"
@@ -11,8 +13,6 @@
 #include "rendezvousd/service/http_server.hpp"
 #include "rendezvousd/service/metrics.hpp"
 #include "rendezvousd/service/systemd.hpp"
-#include "common/log.hpp"
-#include "common/net/name_lookup.hpp"
 
 namespace dlaunch {
 namespace {
@@ -51,7 +51,9 @@ UniqueFd open_port(const Endpoint& endpoint, std::string_view flag) {
 }
 
 void log_verdict(const std::string& user, const std::string& job, const Verdict& verdict) {
-    log(LogLevel::info, fmt::format("job {}{}{} ended with code {}{}", quote(job), user.empty() ? "" : " of ", user, verdict.exit_code, verdict.reason.empty() ? "" : ": " + printable(verdict.reason, 1000)));
+    log(LogLevel::info,
+        fmt::format("job {}{}{} ended with code {}{}", quote(job), user.empty() ? "" : " of ", user, verdict.exit_code,
+                    verdict.reason.empty() ? "" : ": " + printable(verdict.reason, 1000)));
 }
 
 /// The process around a StandingService.
@@ -122,10 +124,12 @@ private:
             if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
                 fresh.state_dir != started_with_.state_dir)
                 log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
-            log(LogLevel::info, fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
+            log(LogLevel::info,
+                fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
             Supervisor::ready(status());
         } catch (const Failure& failure) {
-            const std::string text = fmt::format("the reload failed, and the old settings and keys stay: {}", failure.what());
+            const std::string text =
+                fmt::format("the reload failed, and the old settings and keys stay: {}", failure.what());
             log(LogLevel::error, text);
             Supervisor::ready(text);
         }
@@ -158,7 +162,8 @@ int run(int argc, char** argv) {
     if (check_only) {
         const std::vector<std::string>& refused = configuration.rules.access.refused_keys;
         if (!refused.empty()) reject_input("{}", join(refused, "\n"));
-        write_all(STDOUT_FILENO, fmt::format("the configuration is valid, with {}\n", count_of(std::ssize(configuration.rules.access.secrets), "key")));
+        write_all(STDOUT_FILENO, fmt::format("the configuration is valid, with {}\n",
+                                             count_of(std::ssize(configuration.rules.access.secrets), "key")));
         return 0;
     }
     raise_descriptor_limit();

@@ -8,7 +8,8 @@ namespace dlaunch {
 std::string describe_metrics(StandingService& service, const Journal* journal) {
     std::string text;
     const auto begin = [&](std::string_view name, std::string_view help) {
-        text += fmt::format("# HELP rendezvousd_{} {}\n# TYPE rendezvousd_{}{}", name, help, name, name.ends_with("_total") ? " counter\n" : " gauge\n");
+        text += fmt::format("# HELP rendezvousd_{} {}\n# TYPE rendezvousd_{}{}", name, help, name,
+                            name.ends_with("_total") ? " counter\n" : " gauge\n");
     };
     const auto single = [&](std::string_view name, std::string_view help, std::int64_t value,
                             std::string_view labels = "") {

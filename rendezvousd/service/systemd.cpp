@@ -13,7 +13,8 @@ UniqueFd activated_socket() {
     const int count = ::sd_listen_fds(1);
     if (count <= 0) return {};
     if (count > 1 || ::sd_is_socket_inet(SD_LISTEN_FDS_START, AF_UNSPEC, SOCK_STREAM, 1, 0) <= 0)
-        reject_input("systemd must pass one listening TCP socket; give the socket unit a single ListenStream= and Accept=no");
+        reject_input(
+            "systemd must pass one listening TCP socket; give the socket unit a single ListenStream= and Accept=no");
     // Accepted sockets inherit this, as they do from a port that the daemon opens itself.
     const int on = 1;
     ::setsockopt(SD_LISTEN_FDS_START, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -37,7 +38,9 @@ void Supervisor::feed_watchdog(Duration interval) {
 void Supervisor::ready(const std::string& status) {
     ::sd_notify(0, fmt::format("READY=1\nSTATUS={}", printable(status, 1000)).c_str());
 }
-void Supervisor::status(const std::string& status) { ::sd_notify(0, fmt::format("STATUS={}", printable(status, 1000)).c_str()); }
+void Supervisor::status(const std::string& status) {
+    ::sd_notify(0, fmt::format("STATUS={}", printable(status, 1000)).c_str());
+}
 void Supervisor::reloading() {
     ::sd_notify(0, fmt::format("RELOADING=1\nMONOTONIC_USEC={}", Clock::now().time_since_epoch() / 1us).c_str());
 }

@@ -1,14 +1,16 @@
 // In place of systemd.cpp where there is no libsystemd, as in most builds by users without root.
 
-#include "common/os/environment.hpp"
 #include "common/failure.hpp"
+#include "common/os/environment.hpp"
 #include "rendezvousd/service/systemd.hpp"
 
 namespace dlaunch {
 
 UniqueFd activated_socket() {
     if (lookup(current_environment(), "LISTEN_FDS"))
-        reject_input("this rendezvousd was built without libsystemd, and cannot take systemd's socket; install that and build again");
+        reject_input(
+            "this rendezvousd was built without libsystemd, and cannot take systemd's socket; install that and build "
+            "again");
     return {};
 }
 

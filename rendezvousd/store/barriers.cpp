@@ -7,7 +7,9 @@ namespace dlaunch {
 
 Barriers::Release Barriers::arrive(Ticket ticket, const std::string& name, std::int64_t size,
                                    std::optional<int> member) {
-    const auto refuse = [&](const auto&... why) { return Release{{ticket}, fmt::format("barrier {}{}", quote(name), why...)}; };
+    const auto refuse = [&](const auto&... why) {
+        return Release{{ticket}, fmt::format("barrier {}{}", quote(name), why...)};
+    };
     if (size < 1 || size > store_limit::barrier_members) {
         return refuse(" must have 1 to ", store_limit::barrier_members, " members, not ", size);
     }
@@ -35,7 +37,8 @@ Barriers::Release Barriers::time_out(Ticket ticket) {
         for (int member = 0; member < barrier.size; ++member) {
             if (!barrier.members.contains(member)) missing.push_back(member);
         }
-        failure += fmt::format("{}{} never came", missing.size() == 1 ? "; member " : "; members ", number_ranges(missing));
+        failure +=
+            fmt::format("{}{} never came", missing.size() == 1 ? "; member " : "; members ", number_ranges(missing));
     }
     return release(found->second, std::move(failure));
 }

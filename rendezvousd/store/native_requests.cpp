@@ -79,7 +79,8 @@ StoreReply refusal(std::string_view reason) { return {.status = StoreStatus::ref
 std::string find_flaw(const StoreRequest& request) {
     const auto longer_than = [](std::size_t limit) { return [limit](auto& text) { return text.size() > limit; }; };
     if (!has_right_shape(request)) {
-        return fmt::format("operation {} is unknown or does not take {} and {}", static_cast<int>(request.op), count_of(std::ssize(request.keys), "key"), count_of(std::ssize(request.values), "value"));
+        return fmt::format("operation {} is unknown or does not take {} and {}", static_cast<int>(request.op),
+                           count_of(std::ssize(request.keys), "key"), count_of(std::ssize(request.values), "value"));
     }
     if (request.token.size() > store_limit::token_bytes)
         return fmt::format("a token may have at most {} bytes", store_limit::token_bytes);

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "common/failure.hpp"
 #include "common/net/socket.hpp"
 #include "common/text.hpp"
-#include "rendezvousd/store/native_session.hpp"
 #include "rendezvousd/job/records.hpp"
+#include "rendezvousd/store/native_session.hpp"
 #include "rendezvousd/store/torch_session.hpp"
-#include "common/failure.hpp"
 
 namespace dlaunch {
 
@@ -96,7 +96,8 @@ void StoreService::release_one(Ticket ticket, StoreStatus status, const std::str
 
 void StoreService::close(StoreSession& session, std::string_view reason) {
     if (!reason.empty()) {
-        warn_(fmt::format("the store on {} dropped the client at {}: {}", this_host(), route_of(session.socket()).peer.text(), reason));
+        warn_(fmt::format("the store on {} dropped the client at {}: {}", this_host(),
+                          route_of(session.socket()).peer.text(), reason));
     }
     sessions_.erase(&session);
     departed_clients_ = std::min(departed_clients_ + 1, INT32_MAX / 2);

@@ -7,11 +7,11 @@
 #include "common/net/link.hpp"
 #include "common/protocol/rank_status.hpp"
 #include "common/protocol/store_messages.hpp"
+#include "common/warn.hpp"
 #include "rendezvousd/store/barriers.hpp"
 #include "rendezvousd/store/journal.hpp"
 #include "rendezvousd/store/reply_cache.hpp"
 #include "rendezvousd/store/store.hpp"
-#include "common/warn.hpp"
 
 namespace dlaunch {
 

@@ -99,7 +99,8 @@ bool TorchParser::read_opcode(std::string_view& bytes) {
     }
     if (!op) {
         if (error_.empty()) {
-            error_ = fmt::format("it sent the unknown opcode {}; if it is a newer PyTorch, run the job with --store rank0", int{opcode});
+            error_ = fmt::format(
+                "it sent the unknown opcode {}; if it is a newer PyTorch, run the job with --store rank0", int{opcode});
         }
         return false;
     }
@@ -113,7 +114,10 @@ std::optional<TorchOp> TorchParser::translate_old(unsigned char opcode) {
     if (opcode > 11) return std::nullopt;
     if (opcode >= 9) dialect_ = Dialect::v2_1;
     if ((opcode == 7 || opcode == 8) && dialect_ != Dialect::v2_1) {
-        error_ = fmt::format("opcode {} means one thing to PyTorch 1.13 and 2.0 and another to 2.1 (delete_key, append or watch_key); run the job with --store rank0", int{opcode});
+        error_ = fmt::format(
+            "opcode {} means one thing to PyTorch 1.13 and 2.0 and another to 2.1 (delete_key, append or watch_key); "
+            "run the job with --store rank0",
+            int{opcode});
         return std::nullopt;
     }
     return static_cast<TorchOp>(opcode + 1);  // VALIDATE later took 0 and moved the rest up.
@@ -126,7 +130,8 @@ bool TorchParser::read_count(std::string_view& bytes) {
         const auto count = peek<std::uint64_t>(bytes);
         if (!count) return false;
         if (*count > store_limit::keys_per_request) {
-            error_ = fmt::format("it named {} keys in one request; the limit is {}", *count, store_limit::keys_per_request);
+            error_ =
+                fmt::format("it named {} keys in one request; the limit is {}", *count, store_limit::keys_per_request);
             return false;
         }
         bytes.remove_prefix(sizeof *count);

@@ -7,12 +7,12 @@
 #include <iostream>
 
 #include "common/failure.hpp"
-#include "common/os/random.hpp"
+#include "common/log.hpp"
 #include "common/net/socket.hpp"
 #include "common/net/stream.hpp"
+#include "common/os/random.hpp"
 #include "rendezvousd/store/torch_parser.hpp"
 #include "tests/support/torch_wire.hpp"
-#include "common/log.hpp"
 
 namespace dlaunch {
 namespace {
@@ -35,7 +35,9 @@ struct Workload {
 Workload workload_named(const std::string& name) {
     const std::string fresh = random_hex(8);
     const auto key = [fresh](const auto& suffix) { return wire_text(fmt::format("/default_pg/{}/{}", fresh, suffix)); };
-    const auto value = [](int client) { return wire_text(fmt::format("{}{}", std::string(56, 'v'), 10'000'000 + client)); };
+    const auto value = [](int client) {
+        return wire_text(fmt::format("{}{}", std::string(56, 'v'), 10'000'000 + client));
+    };
     const auto publish = [=](int client) { return Exchange{wire(TorchOp::set) + key(client) + value(client)}; };
     const std::string ready(1, '\0');
     const Exchange add{wire(TorchOp::add) + key("counter") + wire<std::int64_t>(1), wire<std::int64_t>(0), true};
@@ -100,7 +102,8 @@ private:
     void connect_next() {
         const int number = static_cast<int>(clients_.size());
         if (number == workload_.clients) return;
-        UniqueFd socket = begin_connect({Address::loopback(), port_}, Address::parse(fmt::format("127.0.1.{}", 1 + number % 64)));
+        UniqueFd socket =
+            begin_connect({Address::loopback(), port_}, Address::parse(fmt::format("127.0.1.{}", 1 + number % 64)));
         if (!socket) throw_errno("connect client {}", number);
         Client& client = clients_.emplace_back(loop_, std::move(socket), number);
         client.stream.start({.data = [this, &client](std::string_view bytes) { return hear(client, bytes); },

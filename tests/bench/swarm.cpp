@@ -17,12 +17,12 @@
 #include "agent/rendezvous/prober.hpp"
 #include "agent/rendezvous/rank_store.hpp"
 #include "common/failure.hpp"
-#include "common/overloaded.hpp"
-#include "common/os/random.hpp"
-#include "common/os/secret_file.hpp"
-#include "common/version.hpp"
 #include "common/log.hpp"
 #include "common/os/await.hpp"
+#include "common/os/random.hpp"
+#include "common/os/secret_file.hpp"
+#include "common/overloaded.hpp"
+#include "common/version.hpp"
 
 namespace dlaunch {
 namespace {
@@ -91,7 +91,10 @@ public:
 private:
     struct Node {
         Node(EventLoop& loop, int its_number, int agents)
-            : number{its_number}, lifecycle{join_of(number, agents), "the daemon", 1s, Clock::now()}, clock{loop}, dialing{loop} {}
+            : number{its_number},
+              lifecycle{join_of(number, agents), "the daemon", 1s, Clock::now()},
+              clock{loop},
+              dialing{loop} {}
         int number;
         Lifecycle lifecycle;
         Timer clock;
@@ -131,17 +134,17 @@ private:
     Async<> connect(Node& node) {
         if (node.link) reject_input("agent {} gave up on its link", node.number);
         DialPlan plan{{}, {.service = Service::membership, .job = job_}, key_};
-plan.targets.push_back(daemon_);
+        plan.targets.push_back(daemon_);
         plan.source = Address::parse(address_of(node.number));
         Dialed dialed = co_await dial(loop_, std::move(plan));
-            if (!dialed.link) reject_input("agent {}: {}", node.number, describe(dialed.errors));
-            node.link = std::move(dialed.link);
-            node.link->start(job_frame_limit,
-                             {.frame = [this, &node](std::string_view body) { hear(node, body); },
-                              .closed = [](const Transfer& why) { reject_input("lost the daemon: {}", why.error); }});
-            node.lifecycle.connected(dialed.welcome, Clock::now());
-            act(node);
-            start_next();
+        if (!dialed.link) reject_input("agent {}: {}", node.number, describe(dialed.errors));
+        node.link = std::move(dialed.link);
+        node.link->start(job_frame_limit,
+                         {.frame = [this, &node](std::string_view body) { hear(node, body); },
+                          .closed = [](const Transfer& why) { reject_input("lost the daemon: {}", why.error); }});
+        node.lifecycle.connected(dialed.welcome, Clock::now());
+        act(node);
+        start_next();
     }
 
     void hear(Node& node, std::string_view body) {

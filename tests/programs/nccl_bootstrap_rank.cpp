@@ -3,10 +3,10 @@
 
 #include <unistd.h>
 
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
 #include "common/log.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace {
 

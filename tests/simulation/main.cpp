@@ -1,8 +1,8 @@
 #include <iostream>
 
 #include "common/failure.hpp"
-#include "tests/simulation/world.hpp"
 #include "common/log.hpp"
+#include "tests/simulation/world.hpp"
 
 namespace dlaunch::simulation {
 namespace {

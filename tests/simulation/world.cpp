@@ -46,7 +46,9 @@ void World::trace(const std::string& text) const {
 
 std::optional<Verdict> World::run() {
     const Join& terms = scenario_.terms;
-    trace(fmt::format("{} agents, --nnodes {}:{}, --spares {}, --max-restarts {}{}", nodes_.size(), terms.recovery.least_members, terms.members, terms.recovery.spares, terms.max_restarts, scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
+    trace(fmt::format("{} agents, --nnodes {}:{}, --spares {}, --max-restarts {}{}", nodes_.size(),
+                      terms.recovery.least_members, terms.members, terms.recovery.spares, terms.max_restarts,
+                      scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
     for (int number = 0; number < std::ssize(nodes_); ++number) {
         Join join = terms;
         join.agent = join.host = fmt::format("n{}", number);
@@ -104,8 +106,7 @@ void World::dial(int number, int search) {
         const bool reachable = now_ >= std::max(node(number).cut_until, daemon_frozen_until_);
         const bool daemon_gone = decided_ && !scenario_.standing_daemon;
         if (!reachable || daemon_gone || daemon_down_) {
-            agent.dial_failed("no answer",
-                              reachable ? DialFailure::nobody_listens : DialFailure::passing);
+            agent.dial_failed("no answer", reachable ? DialFailure::nobody_listens : DialFailure::passing);
             at(now_ + dice_.up_to(2s), [this, number, search] { dial(number, search); });
             return;
         }
@@ -321,7 +322,8 @@ void World::happen(const Mishap& mishap) {
     constexpr std::array names{"a rank fails",      "the agent is killed", "the host dies",
                                "the agent freezes", "a partition",         "the link resets",
                                "a stop signal",     "the daemon freezes",  "the daemon is killed"};
-    trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)), describe(mishap.length)));
+    trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)),
+                      describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
     switch (mishap.kind) {
         case rank_fails:

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "agent/diagnosis/error_excerpt.hpp"
-#include "agent/launch_messages.hpp"
-#include "agent/io/line_merger.hpp"
 #include "agent/diagnosis/memory_kills.hpp"
-#include "agent/report/report.hpp"
 #include "agent/diagnosis/symptom_tracker.hpp"
+#include "agent/io/line_merger.hpp"
+#include "agent/launch_messages.hpp"
+#include "agent/report/report.hpp"
 #include "common/protocol/frame.hpp"
 #include "rendezvousd/diagnosis/blame.hpp"
 #include "rendezvousd/diagnosis/stall.hpp"
@@ -68,7 +68,9 @@ TEST_CASE("a traceback counts for as much as the rank's ending allows") {
            died.text.ends_with("layer 1\n...\n size mismatch for layer 199")));
     CHECK(read_error_excerpt(text + "FATAL\n", Ending::other_code).exception.empty());
 
-    const std::string group = fmt::format("  + Exception Group {}\n  | ExceptionGroup: two\n    | {}\n    |   File\n    | KeyError: 1\n    +------\n", traceback_heading, traceback_heading);
+    const std::string group = fmt::format(
+        "  + Exception Group {}\n  | ExceptionGroup: two\n    | {}\n    |   File\n    | KeyError: 1\n    +------\n",
+        traceback_heading, traceback_heading);
     CHECK(read_error_excerpt(group, Ending::like_exception).exception == "KeyError: 1");
     const std::string crash =
         "Fatal Python error: Segmentation fault\n\nThread 1\n  other\nCurrent thread 2\n  innermost\n";
@@ -76,9 +78,9 @@ TEST_CASE("a traceback counts for as much as the rank's ending allows") {
           "Fatal Python error: Segmentation fault\nCurrent thread 2\n  innermost");
 
     CHECK_FALSE(read_error_excerpt("download failed: Connection reset by peer", Ending::like_exception).lost_peer);
-    CHECK(
-        read_error_excerpt("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer", Ending::like_exception)
-            .lost_peer);
+    CHECK(read_error_excerpt("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer",
+                             Ending::like_exception)
+              .lost_peer);
 }
 
 TEST_CASE("the worst report is under 25 lines, and fits a frame") {

@@ -4,10 +4,10 @@
 
 #include "agent/io/line_buffer.hpp"
 #include "agent/io/line_merger.hpp"
-#include "common/os/descriptor.hpp"
 #include "common/failure.hpp"
-#include "tests/unit/catch.hpp"
 #include "common/log.hpp"
+#include "common/os/descriptor.hpp"
+#include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
 

@@ -1,8 +1,8 @@
 #include <sys/resource.h>
 
-#include "agent/plan/gpu_binding.hpp"
 #include "agent/node/library_network.hpp"
 #include "agent/node/node_health.hpp"
+#include "agent/plan/gpu_binding.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;

@@ -11,7 +11,10 @@ std::string summary(const std::vector<Host>& hosts) {
     std::vector<std::string> items;
     items.reserve(hosts.size());
     for (const Host& host : hosts) {
-        items.push_back(fmt::format("{}{}{}{}{}", host.user.empty() ? "" : host.user + '@', host.name, host.slots ? fmt::format("*{}", *host.slots) : "", host.port ? fmt::format(" port {}", *host.port) : "", host.gpus.empty() ? "" : '/' + number_ranges(host.gpus)));
+        items.push_back(fmt::format("{}{}{}{}{}", host.user.empty() ? "" : host.user + '@', host.name,
+                                    host.slots ? fmt::format("*{}", *host.slots) : "",
+                                    host.port ? fmt::format(" port {}", *host.port) : "",
+                                    host.gpus.empty() ? "" : '/' + number_ranges(host.gpus)));
     }
     return join(items, " ");
 }

@@ -13,7 +13,8 @@ namespace {
 
 Plan plan_for(const Strings& arguments, const std::string& variables, const std::string& host) {
     const LaunchContext context{from_assignments(words(variables)), host};
-    return make_plan(interpret(read_command_line(arguments, context.environment), context.environment), context, nullptr);
+    return make_plan(interpret(read_command_line(arguments, context.environment), context.environment), context,
+                     nullptr);
 }
 
 Member member_of(const AgentSpec& spec, const std::string& host, int gpus) {
@@ -33,7 +34,10 @@ std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
     const std::string hosts = fmt::format("n[1-{}]", sizes.size());
     const std::string batch = fmt::format("SLURM_JOB_ID=7 SLURM_JOB_NODELIST={}", hosts);
     const auto step = [&](const std::string& tasks, int node, int rank, int local_rank) {
-        return fmt::format("{} SLURM_STEP_ID=0 SLURM_STEP_NODELIST={} SLURM_STEP_TASKS_PER_NODE={} SLURM_NODEID={} SLURM_PROCID={} SLURM_LOCALID={}", batch, hosts, tasks, node, rank, local_rank);
+        return fmt::format(
+            "{} SLURM_STEP_ID=0 SLURM_STEP_NODELIST={} SLURM_STEP_TASKS_PER_NODE={} SLURM_NODEID={} SLURM_PROCID={} "
+            "SLURM_LOCALID={}",
+            batch, hosts, tasks, node, rank, local_rank);
     };
 
     std::vector<Member> agents;
@@ -44,7 +48,8 @@ std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
         if (way == 0) start(spec_for_node(plan_for({"--hosts", join(slots, ","), "train"}, "", "login"), node));
         if (way == 1) start(spec_for_node(plan_for({"train"}, batch, "n1"), node));
         if (way == 2) start(plan_for({"train"}, step(fmt::format("1(x{})", sizes.size()), node, node, 0), host).spec);
-        if (way == 3) start(plan_for({fmt::format("--nnodes={}", sizes.size()), "--rdzv-endpoint=n1", "train"}, "", host).spec);
+        if (way == 3)
+            start(plan_for({fmt::format("--nnodes={}", sizes.size()), "--rdzv-endpoint=n1", "train"}, "", host).spec);
         for (int task = 0; way == 4 && task < size; ++task)
             start(plan_for({"train"}, step(join(counts, ","), node, static_cast<int>(agents.size()), task), host).spec);
     }
@@ -64,7 +69,8 @@ std::multimap<int, std::string> ranks_given_to(const std::vector<Member>& agents
         for (int index = 0; round != nullptr && index < agents[link].join.ranks; ++index) {
             const Placement& place = round->placement;
             ranks.emplace(place.first_rank + index,
-                          fmt::format("{} {} {}/{} of {}", agents[link].join.host, place.node_rank, place.first_local_rank + index, place.local_world_size, place.world_size));
+                          fmt::format("{} {} {}/{} of {}", agents[link].join.host, place.node_rank,
+                                      place.first_local_rank + index, place.local_world_size, place.world_size));
         }
     }
     return ranks;

@@ -21,7 +21,8 @@ Plan plan_for(const std::string& flags, std::string_view variables, LaunchContex
 
 std::string outcome(const std::string& flags, std::string_view variables, const LaunchContext& context = {}) {
     const Plan plan = plan_for(flags, variables, context);
-    return fmt::format("{} {} {}", Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)), plan.source, plan.nodes.size());
+    return fmt::format("{} {} {}", Strings{"alone", "fan-out", "peer"}.at(static_cast<std::size_t>(plan.mode)),
+                       plan.source, plan.nodes.size());
 }
 
 }  // namespace
@@ -48,10 +49,12 @@ TEST_CASE("what peer flags leave out comes from the scheduler") {
 }
 
 TEST_CASE("a step that is only a part of the job lends it neither its id nor its node ranks") {
-    const AgentSpec spec = plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", fmt::format("{}{}", batch, step)).spec;
+    const AgentSpec spec =
+        plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", fmt::format("{}{}", batch, step)).spec;
     CHECK_FALSE(spec.node_rank);
     CHECK(spec.job_id.empty());
-    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", fmt::format("{}{}", batch, step)); }), "one of 2 tasks on 2 nodes"));
+    CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", fmt::format("{}{}", batch, step)); }),
+                   "one of 2 tasks on 2 nodes"));
     CHECK(mentions(failure_of([] { return plan_for("--nnodes 4", batch); }), "only 2 hosts (n1, n2)"));
 }
 
