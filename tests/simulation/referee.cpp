@@ -7,11 +7,6 @@ namespace {
 
 using enum Mishap::Kind;
 
-template <class... Parts>
-void require(bool holds, const Parts&... parts) {
-    if (!holds) throw Violation{cat(parts...)};
-}
-
 JobSize size_of(const Join& terms) {
     const Recovery& recovery = terms.recovery;
     return {recovery.elastic() ? recovery.least_members : terms.members, terms.members, recovery.member_multiple};
@@ -23,14 +18,14 @@ void Referee::round_ordered(int node, const Round& round) {
     const Placement& placement = round.placement;
     RoundRecord& record = rounds_.try_emplace(round.attempt, RoundRecord{round}).first->second;
     require(placement.world_size == record.first.placement.world_size && round.restarts == record.first.restarts,
-            "nodes differ about attempt ", round.attempt);
+            "nodes differ about attempt {}", round.attempt);
     for (int index = 0; index < scenario_.ranks.at(static_cast<std::size_t>(node)); ++index) {
         const int rank = placement.first_rank + index;
-        require(record.holders.try_emplace(rank, node).first->second == node, "rank ", rank, " is held twice");
+        require(record.holders.try_emplace(rank, node).first->second == node, "rank {} is held twice", rank);
     }
     const JobSize size = size_of(scenario_.terms);
     require(placement.nodes >= size.least && placement.nodes <= size.most && placement.nodes % size.multiple == 0,
-            "a round has ", placement.nodes, " nodes");
+            "a round has {} nodes", placement.nodes);
 
     require(round.restarts <= scenario_.terms.max_restarts, "the budget of restarts is exceeded");
     require(round.restarts == 0 || mishaps_.contains(rank_fails) || !disturbed_.empty(),
@@ -41,14 +36,15 @@ void Referee::round_ordered(int node, const Round& round) {
 
 void Referee::ranks_started(int node, const Round& round) {
     for (const auto& [other, attempt] : running_) {
-        require(attempt == round.attempt && other != node, "two rounds run at once: node ", node, " starts attempt ",
-                round.attempt, " while node ", other, " runs attempt ", attempt);
+        require(attempt == round.attempt && other != node,
+                "two rounds run at once: node {} starts attempt {} while node {} runs attempt {}", node, round.attempt,
+                other, attempt);
     }
     const auto record = rounds_.find(round.attempt);
-    require(record->second.started.insert(node).second, "node ", node, " starts attempt ", round.attempt, " twice");
+    require(record->second.started.insert(node).second, "node {} starts attempt {} twice", node, round.attempt);
     require(
         std::all_of(std::next(record), rounds_.end(), [](const auto& later) { return later.second.started.empty(); }),
-        "attempt ", round.attempt, " starts after a later one");
+        "attempt {} starts after a later one", round.attempt);
     running_[node] = round.attempt;
 }
 
@@ -75,7 +71,7 @@ void Referee::job_ended(const Verdict& verdict) {
 }
 
 void Referee::agent_exited(int node, const Verdict& verdict) {
-    require(!running_.contains(node), "node ", node, " exits and leaves its ranks");
+    require(!running_.contains(node), "node {} exits and leaves its ranks", node);
     exits_[node] = verdict;
 }
 
@@ -86,7 +82,7 @@ void Referee::check_whole(const RoundRecord& round) {
     const Placement& placement = round.first.placement;
     require(round.holders.rbegin()->first < placement.world_size &&
                 (std::ssize(nodes) < placement.nodes || std::ssize(round.holders) == placement.world_size),
-            "the ranks of attempt ", round.first.attempt, " are not 0 to ", placement.world_size - 1);
+            "the ranks of attempt {} are not 0 to {}", round.first.attempt, placement.world_size - 1);
 }
 
 void Referee::check_order(const RoundRecord& before, const RoundRecord& after) const {
@@ -115,7 +111,7 @@ bool Referee::should_succeed() const {
 
 void Referee::world_ended(const std::vector<int>& agents_left) const {
     require(agents_left.empty() && running_.empty(),
-            "long after the last mishap, the job neither runs nor ends on nodes ", number_ranges(agents_left));
+            "long after the last mishap, the job neither runs nor ends on nodes {}", number_ranges(agents_left));
     for (auto round = rounds_.begin(); round != rounds_.end(); ++round) {
         check_whole(round->second);
         if (round != rounds_.begin()) check_order(std::prev(round)->second, round->second);
@@ -127,7 +123,7 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
     };
     const bool witnessed = std::ranges::any_of(exits_, [&](const auto& exit) { return is_sole_witness(exit.first); });
     require(!should_succeed() || witnessed || (verdict_ && verdict_->exit_code == 0),
-            "the job could have succeeded, but: ", verdict_ ? verdict_->reason : "it has no verdict");
+            "the job could have succeeded, but: {}", verdict_ ? verdict_->reason : "it has no verdict");
 
     for (const auto& [node, exit] : exits_) {
         const bool agrees = verdict_ && exit.exit_code == verdict_->exit_code;
@@ -136,8 +132,8 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         const bool heard_all = took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon);
         const bool must_agree = exit.of_job || heard_all || exit.exit_code == 0;
 
-        require(agrees || !must_agree || is_sole_witness(node), "node ", node, " exits ", exit.exit_code, " (",
-                exit.reason, "), which is not the job's outcome");
+        require(agrees || !must_agree || is_sole_witness(node), "node {} exits {} ({}), which is not the job's outcome",
+                node, exit.exit_code, exit.reason);
     }
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "common/text.hpp"
 #include "rendezvousd/job/job.hpp"
 #include "tests/simulation/scenario.hpp"
 
@@ -12,6 +13,11 @@ namespace dlaunch::simulation {
 struct Violation : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
+
+template <class... Values>
+void require(bool holds, fmt::format_string<Values...> violation, Values&&... values) {
+    if (!holds) throw Violation{fmt::format(violation, std::forward<Values>(values)...)};
+}
 
 /// Watches what really happens in a world, and throws a Violation when one of the protocol's promises is broken.
 class Referee {
