@@ -1,5 +1,3 @@
-// An agent's link to the daemon, its lease, and its verdict. lifecycle_attempt.cpp has the rest.
-
 #include "agent/lifecycle.hpp"
 
 #include <algorithm>
@@ -12,8 +10,14 @@
 namespace dlaunch {
 namespace {
 
+using StepKind = AttemptStep::Kind;
+
 constexpr Duration first_note = 2s;
 constexpr Duration note_interval = 5s;
+/// How long a node whose ranks have succeeded waits for the others before it says so.
+constexpr Duration long_wait = 60s;
+/// How long an agent that already knows its exit code waits for the daemon to hear of it.
+constexpr Duration exit_notice_timeout = 2s;
 
 std::int64_t ticks(TimePoint time) { return time.time_since_epoch().count(); }
 
@@ -21,92 +25,61 @@ std::int64_t ticks(TimePoint time) { return time.time_since_epoch().count(); }
 
 Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now)
     : join_{std::move(join)},
-      daemon_name_{std::move(daemon_name)},
       shutdown_timeout_{shutdown_timeout},
+      daemon_{std::move(daemon_name), join_.heartbeat_timeout},
+      node_loss_{join_.recovery.expects_losses() ? NodeLoss::tolerated : NodeLoss::ends_job},
+      attempt_{.likely_verdict = join_.fault},
       started_{now},
-      resilient_{join_.recovery.expects_losses()},
-      likely_{join_.fault},
       give_up_at_{now + (join_.fault ? exit_notice_timeout : join_.join_timeout)},
       next_note_{join_.fault ? never : now + first_note} {
     actions_.emplace_back(action::Dial{});
 }
 
+// The link to the daemon.
+
 void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
-    if (outcast_ || verdict_) return;
-    if (round_) actions_.emplace_back(action::Say{fmt::format("reached {} again", daemon_name_)});
-    connected_ = true;
-    standing_ = welcome.standing;
-    durable_ = welcome.durable;
+    if (verdict_ || state_.is(State::dismissed)) return;
+    if (round_) actions_.emplace_back(action::Say{fmt::format("reached {} again", daemon_.name())});
+    daemon_.connected(welcome, ranks_run(), now);
     next_note_ = never;
-    if (!join_.fault && !stop_verdict_) give_up_at_ = never;
+    if (!join_.fault && !stop_) give_up_at_ = never;
 
     Join join = join_;
-    join.resuming = step_.first >= 0 || join_.life > 0;
+    join.resuming = has_been_member();
     if (!join.resuming) join.join_timeout = time_until(started_ + join_.join_timeout, now);
-    actions_.emplace_back(action::Send{std::move(join)});
-    for (const JobMessage& message : journal_) actions_.emplace_back(action::Send{message});
-    if (symptoms_) send(*symptoms_);
-    if (!has_lease()) return;
-    link_deadline_ = now + join_.heartbeat_timeout;
-    // The daemon's first word acknowledges the Join. A lease already under way needs a heartbeat, at once.
-    next_heartbeat_ = running_ ? now : now + join_.heartbeat_timeout / 4;
-    if (!running_) lease_end_ = link_deadline_;
+    send(std::move(join));
+    for (const JobMessage& message : attempt_.journal) send(message);
+    if (attempt_.symptoms) send(*attempt_.symptoms);
 }
 
 void Lifecycle::dial_failed(std::string why, DialFailure failure) {
-    dial_error_ = std::move(why);
-    if (failure != DialFailure::passing && !standing_ && (step_.first >= 0 || join_.life > 0)) {
-        conclude(stop_verdict_.value_or(daemon_lost(dial_error_)));  // An embedded daemon does not come back.
+    daemon_.set_error(std::move(why));
+    if (failure != DialFailure::passing && !daemon_.is_standing() && has_been_member()) {
+        conclude(stop_ ? stop_->verdict : daemon_lost(daemon_.error()));  // An embedded daemon does not come back.
     } else if (failure == DialFailure::refused && !round_) {
         conclude(join_.fault.value_or(
-            Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, dial_error_)}));
+            Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, daemon_.error())}));
     }
 }
 
 void Lifecycle::disconnected(const std::string& why, TimePoint now) {
-    connected_ = false;
-    next_heartbeat_ = link_deadline_ = never;
-    if (verdict_ || forgotten_ || outcast_) return;
-    if (!standing_ && (!resilient_ || step_.first < 0)) {
-        conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
+    daemon_.disconnected();
+    if (verdict_ || daemon_.has_forgotten_job() || state_.is(State::dismissed)) return;
+    if (!daemon_.is_standing() && (node_loss_ == NodeLoss::ends_job || !attempt_.exists())) {
+        conclude(own_verdict().value_or(daemon_lost(why)));
         return;
     }
-    dial_error_ = why;
+    daemon_.set_error(why);
     actions_.emplace_back(action::Dial{});
     if (round_) {
         actions_.emplace_back(
-            action::Say{fmt::format("{} lost {} ({}); calling it again", join_.host, daemon_name_, why)});
+            action::Say{fmt::format("{} lost {} ({}); calling it again", join_.host, daemon_.name(), why)});
     }
-    settle_alone(now);
-}
-
-/// Decides what a node without a daemon does next.
-void Lifecycle::settle_alone(TimePoint now) {
-    // A daemon that comes back can restart the job, or at least tell the other nodes the cause.
-    const bool worth_waiting = !forgotten_ && (fenced_ || (durable_ && round_));
-    if (running_) {
-        // Ranks that run into the end of their lease would take the news of the failure with them.
-        const auto is_own_failure = [](const JobMessage& message) {
-            const auto* failure = std::get_if<RankFailed>(&message);
-            return failure != nullptr && !failure->lost_peer;
-        };
-        if (likely_ && !stopping_ && (!fenced_ || std::ranges::any_of(journal_, is_own_failure)))
-            stop_ranks({SIGTERM, shutdown_timeout_, false, true});
-    } else if (stop_verdict_ || (likely_ && !worth_waiting)) {
-        conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
-    } else if (succeeded_alone()) {
-        // Only the daemon's history is at stake, and that is not worth a long wait.
-        give_up_at_ = durable_ && !forgotten_ ? now + join_.heartbeat_timeout : now;
-    } else if (forgotten_) {
-        give_up();
-    } else {
-        give_up_at_ = (step_.first >= 0 ? now : started_) + join_.join_timeout;
-        next_note_ = now + first_note;
-    }
+    go_on_without_daemon(now);
 }
 
 void Lifecycle::received(const JobMessage& message, TimePoint now) {
-    if (verdict_ || !connected_) return;
+    if (verdict_ || !daemon_.is_connected()) return;
     std::visit(
         [&](const auto& content) {
             // What only an agent may say has no handler.
@@ -115,172 +88,308 @@ void Lifecycle::received(const JobMessage& message, TimePoint now) {
         message);
 }
 
-void Lifecycle::on(const HeartbeatAck& ack, TimePoint now) {
-    if (!has_lease()) return;
-    const TimePoint sent = std::min(now, TimePoint{Clock::duration{ack.sent_at}});
-    link_deadline_ = sent + join_.heartbeat_timeout;
-    lease_end_ = link_deadline_;
-    resilient_ |= ack.resilient;
-    fenced_ |= ack.resilient && running_;
-    pass_on_lease();
+void Lifecycle::answer(JobMessage message) {
+    send(message);
+    attempt_.journal.push_back(std::move(message));
 }
 
-void Lifecycle::pass_on_lease() {
-    if (running_ && fenced_) actions_.emplace_back(Lease{ticks(lease_end_)});
+bool Lifecycle::send(JobMessage message) {
+    if (daemon_.is_connected()) actions_.emplace_back(action::Send{std::move(message)});
+    return daemon_.is_connected();
+}
+
+void Lifecycle::observe(const Symptoms& symptoms) {
+    if (symptoms == attempt_.symptoms.value_or(Symptoms{symptoms.attempt})) return;
+    attempt_.symptoms = symptoms;
+    send(symptoms);
+}
+
+// The daemon's messages.
+
+void Lifecycle::on(const HeartbeatAck& ack, TimePoint now) {
+    if (!daemon_.gives_leases()) return;
+    daemon_.renew_lease(ack, now);
+    note_resilience(ack.resilient);
+    attempt_.fenced |= ack.resilient && ranks_run();
+    pass_on_lease();
 }
 
 void Lifecycle::on(const RollCall& roll_call, TimePoint /*now*/) { actions_.emplace_back(roll_call); }
 void Lifecycle::on(const Note& note, TimePoint /*now*/) { actions_.emplace_back(note); }
-
-void Lifecycle::on(const Verdict& verdict, TimePoint /*now*/) {
-    // A stop that crossed the news of success on the way still counts: this node was told to stop.
-    connected_ = false;
-    conclude(verdict.exit_code == 0 ? stop_verdict_.value_or(Verdict{.of_job = verdict.of_job, .lead = verdict.lead})
-                                    : sanitized_failure(verdict));
-}
-
-void Lifecycle::on(const Dismissed& dismissed, TimePoint now) {
-    resilient_ = true;
-    start_over(printable(dismissed.reason, 1000), now);
-}
-
 void Lifecycle::on(const Inquire& question, TimePoint /*now*/) { actions_.emplace_back(question); }
 void Lifecycle::on(const RankStatus& status, TimePoint /*now*/) { actions_.emplace_back(status); }
 
-void Lifecycle::start_over(const std::string& why, TimePoint now) {
-    if (outcast_) return;
+void Lifecycle::on(const OpenStore& order, TimePoint /*now*/) {
+    if (reach_step({order.attempt, StepKind::open_store}, Event::step_ordered)) actions_.emplace_back(order);
+}
+
+void Lifecycle::on(const Probe& order, TimePoint /*now*/) {
+    if (reach_step({order.attempt, StepKind::probe, order.stage}, Event::step_ordered)) actions_.emplace_back(order);
+}
+
+void Lifecycle::on(const FreePort& order, TimePoint /*now*/) {
+    if (reach_step({order.attempt, StepKind::free_port}, Event::step_ordered)) actions_.emplace_back(order);
+}
+
+void Lifecycle::on(const Round& round, TimePoint now) {
+    const bool fenced = round.fenced && daemon_.gives_leases();
+    // This agent may have been frozen for a long time with the order unread.
+    const bool too_late = fenced && now >= daemon_.lease_end();
+    if (!reach_step({round.attempt, StepKind::run}, too_late ? Event::round_missed : Event::round_began)) return;
+    note_resilience(round.resilient);
+    attempt_.fenced = fenced;
+    round_ = round;
+    if (too_late) {
+        lose_membership(daemon_.describe_silence(), now);
+        return;
+    }
+    pass_on_lease();
+    actions_.emplace_back(round);
+}
+
+void Lifecycle::on(const Stop& stop, TimePoint /*now*/) {
+    if (stop.attempt < attempt_.step.attempt) return;
+    if (!round_ || round_->attempt != stop.attempt || attempt_.step.kind == StepKind::standby) {
+        // This agent missed the round, had been told to stop, or has joined again since.
+        reach_step({stop.attempt, StepKind::run}, Event::round_missed);
+        answer(Ended{stop.attempt, join_.ranks});
+    }
+    attempt_.likely_verdict = sanitized_failure(stop.likely);
+    stop_ranks({stop.signal, shutdown_timeout_, stop.from_scheduler, stop.after_failure});
+}
+
+void Lifecycle::on(const Standby& standby, TimePoint /*now*/) {
+    note_resilience(standby.resilient);
+    if (reach_step({standby.attempt, StepKind::standby}, standby.spare ? Event::made_spare : Event::standby_ordered))
+        actions_.emplace_back(standby);
+}
+
+void Lifecycle::on(const Verdict& verdict, TimePoint /*now*/) {
+    daemon_.concluded();
+    if (verdict.exit_code != 0) {
+        conclude(sanitized_failure(verdict));
+    } else {
+        // A stop that crossed the news of success on the way still counts: this node was told to stop.
+        conclude(stop_ ? stop_->verdict : Verdict{.of_job = verdict.of_job, .lead = verdict.lead});
+    }
+}
+
+void Lifecycle::on(const Dismissed& dismissed, TimePoint now) {
+    node_loss_ = NodeLoss::tolerated;
+    lose_membership(printable(dismissed.reason, 1000), now);
+}
+
+void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
+    daemon_.forgotten();
+    if (ranks_run()) {
+        actions_.emplace_back(
+            action::Say{fmt::format("{}: {}; the ranks {}", daemon_.name(), daemon_.error(),
+                                    attempt_.fenced ? "are killed when their lease ends" : "run on")});
+    }
+    go_on_without_daemon(now);
+}
+
+bool Lifecycle::reach_step(AttemptStep step, Event event) {
+    if (stop_ || step <= attempt_.step || !state_.take(event)) return false;
+    if (step.attempt != attempt_.step.attempt || step.kind == StepKind::standby) {
+        attempt_ = {};
+        next_note_ = never;
+    }
+    attempt_.step = step;
+    return true;
+}
+
+void Lifecycle::note_resilience(bool resilient) {
+    if (resilient) node_loss_ = NodeLoss::tolerated;
+}
+
+// The ranks.
+
+void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
+    if (!round_ || state_.is(State::dismissed)) return;
+    failure.attempt = round_->attempt;
+    if (!attempt_.likely_verdict && (!failure.lost_peer || daemon_.is_standing()))
+        attempt_.likely_verdict = rank_failure_verdict(failure, join_.host, round_->placement.node_rank);
+    answer(std::move(failure));
+    if (!daemon_.is_connected() && !verdict_) go_on_without_daemon(now);
+}
+
+void Lifecycle::rank_finished(int rank) {
+    if (round_ && !state_.is_in(lifecycle::told_to_stop) && !attempt_.has_finished_rank())
+        answer(RankFinished{round_->attempt, rank});
+}
+
+void Lifecycle::ranks_ended(int stopped, TimePoint now) {
+    const bool was_dismissed = state_.is(State::dismissed);
+    if (!state_.take(Event::ranks_ended)) return;
+    answer(Ended{attempt_.step.attempt, stopped});
+    if (verdict_) {
+        conclude(*verdict_);
+    } else if (was_dismissed) {
+        join_again(now);
+    } else if (!daemon_.is_connected()) {
+        go_on_without_daemon(now);
+    } else if (stop_ && stop_->kill) {
+        give_up_at_ = now + exit_notice_timeout;
+    } else if (!own_verdict()) {
+        next_note_ = now + long_wait;
+    }
+}
+
+void Lifecycle::lease_ran_out(TimePoint now) {
+    daemon_.drop_lease();
+    if (ranks_run()) lose_membership(daemon_.describe_silence(), now);
+}
+
+void Lifecycle::stop_ranks(action::StopRanks order) {
+    if (!state_.take(Event::stop_ordered)) return;
+    order.from_scheduler &= order.signal != SIGKILL;
+    actions_.emplace_back(order);
+}
+
+void Lifecycle::pass_on_lease() {
+    if (holds_lease()) actions_.emplace_back(Lease{ticks(daemon_.lease_end())});
+}
+
+// Without the daemon.
+
+void Lifecycle::lose_membership(const std::string& why, TimePoint now) {
+    if (state_.is(State::dismissed)) return;
     stop_ranks({SIGKILL});
-    if ((!resilient_ && !standing_) || forgotten_ || stop_verdict_ || verdict_) {
-        conclude(stop_verdict_.value_or(likely_.value_or(daemon_lost(why))));
+    const bool may_return = node_loss_ == NodeLoss::tolerated || daemon_.is_standing();
+    if (!may_return || daemon_.has_forgotten_job() || stop_ || verdict_) {
+        conclude(own_verdict().value_or(daemon_lost(why)));
         return;
     }
     actions_.emplace_back(action::Say{fmt::format("{} is out of the job ({}); asking to join again, for up to {}",
                                                   join_.host, why, describe(join_.join_timeout))});
-    outcast_ = true;
-    connected_ = false;
-    next_heartbeat_ = link_deadline_ = lease_end_ = never;
-    if (!running_) begin_new_life(now);
+    state_.take(Event::membership_lost);
+    daemon_.disconnected();
+    daemon_.drop_lease();
+    if (!ranks_run()) join_again(now);
 }
 
-void Lifecycle::begin_new_life(TimePoint now) {
-    outcast_ = false;
-    if (stop_verdict_) {
-        conclude(*stop_verdict_);
+void Lifecycle::join_again(TimePoint now) {
+    if (stop_) {
+        conclude(stop_->verdict);
         return;
     }
-    forget_attempt();
+    attempt_ = {.step = {attempt_.step.attempt, StepKind::standby}};
     ++join_.life;
     join_.node_rank.reset();
-    step_.second = idle;
     started_ = now;
-    actions_.emplace_back(Standby{step_.first});
+    actions_.emplace_back(Standby{attempt_.step.attempt});
     actions_.emplace_back(action::Dial{});
-    settle_alone(now);
+    go_on_without_daemon(now);
 }
 
-void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
-    forgotten_ = true;
-    connected_ = false;
-    next_heartbeat_ = link_deadline_ = never;
-    dial_error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
-    if (running_)
-        actions_.emplace_back(
-            action::Say{fmt::format("{}: {}{}", daemon_name_, dial_error_,
-                                    fenced_ ? "; the ranks are killed when their lease ends" : "; the ranks run on")});
-    settle_alone(now);
+void Lifecycle::go_on_without_daemon(TimePoint now) {
+    // A daemon that comes back can restart the job, or at least tell the other nodes the cause.
+    const bool worth_waiting = (attempt_.fenced && !daemon_.has_forgotten_job()) || (daemon_.keeps_job() && round_);
+    if (ranks_run()) {
+        // Ranks that run into the end of their lease would take the news of the failure with them.
+        if (attempt_.likely_verdict && state_.is(State::running) && (!attempt_.fenced || attempt_.has_own_failure()))
+            stop_ranks({SIGTERM, shutdown_timeout_, false, true});
+    } else if (succeeded_alone() && !stop_) {
+        // Only the daemon's history is at stake, and that is not worth a long wait.
+        give_up_at_ = daemon_.keeps_job() ? now + join_.heartbeat_timeout : now;
+    } else if (stop_ || (attempt_.likely_verdict && !worth_waiting) || daemon_.has_forgotten_job()) {
+        conclude(verdict_without_daemon());
+    } else {
+        give_up_at_ = (attempt_.exists() ? now : started_) + join_.join_timeout;
+        next_note_ = now + first_note;
+    }
 }
 
-void Lifecycle::answer(JobMessage message) {
-    send(message);
-    journal_.push_back(std::move(message));
+// The end.
+
+void Lifecycle::fault(const Verdict& verdict, TimePoint now) {
+    if (!attempt_.likely_verdict) attempt_.likely_verdict = verdict;
+    answer(Fault{verdict});
+    if (!daemon_.is_connected() && !verdict_) go_on_without_daemon(now);
 }
 
-bool Lifecycle::send(JobMessage message) {
-    if (connected_) actions_.emplace_back(action::Send{std::move(message)});
-    return connected_;
-}
-
-void Lifecycle::lease_ran_out(TimePoint now) {
-    lease_end_ = never;
-    if (running_) start_over(silence(), now);
+void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
+    OwnStop& stop = stop_ ? *stop_ : stop_.emplace(OwnStop{stop_verdict(request)});
+    stop.kill |= request.kill;
+    // The ranks here need not wait for the daemon's echo.
+    stop_ranks({signal_for_ranks(request), shutdown_timeout_, request.from_scheduler});
+    if (verdict_) return;
+    answer(request);
+    if (!daemon_.is_connected()) {
+        go_on_without_daemon(now);
+    } else if (!ranks_run() && (stop.kill || !round_)) {
+        give_up_at_ = std::min(give_up_at_, now + exit_notice_timeout);
+    }
 }
 
 void Lifecycle::abort(const Verdict& verdict, Duration grace) {
     if (!verdict_) {
         verdict_ = verdict;
-        // Or the daemon would only see the ranks end.
-        if (running_ && !stop_verdict_ && verdict.exit_code != 0) send(Fault{verdict});
+        // Without this the daemon would only see the ranks end.
+        if (ranks_run() && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
     }
     give_up_at_ = next_note_ = never;
-    if (running_) {
-        if (!stopping_ || grace < shutdown_timeout_) stop_ranks({SIGTERM, grace});
-    } else if (!std::exchange(exited_, true)) {
+    if (state_.take(Event::verdict_reached)) {
         actions_.emplace_back(action::Exit{*verdict_});
+    } else if (state_.is(State::running) || grace < shutdown_timeout_) {
+        stop_ranks({SIGTERM, grace});
     }
 }
 
-void Lifecycle::advance_to(TimePoint now) {
-    if (exited_) return;
-    if (running_ && fenced_ && now >= lease_end_) lease_ran_out(now);
-    if (now >= link_deadline_) disconnected(silence(), now);
-    if (now >= next_heartbeat_) {
-        next_heartbeat_ = now + join_.heartbeat_timeout / 4;
-        actions_.emplace_back(action::Send{Heartbeat{ticks(now), running_ && fenced_}});
-    }
-    if (now >= give_up_at_) give_up();
-    if (now >= next_note_) {
-        next_note_ = connected_ ? never : now + note_interval;
-        actions_.emplace_back(action::Say{
-            connected_ ? fmt::format("the ranks on {} have finished; waiting for those of the other nodes", join_.host)
-                       : fmt::format("{} is waiting for {} ({})", join_.host, daemon_name_, dial_error_)});
-    }
-}
+std::optional<Verdict> Lifecycle::own_verdict() const { return stop_ ? stop_->verdict : attempt_.likely_verdict; }
 
 bool Lifecycle::succeeded_alone() const {
-    return round_ && step_.second == running && join_.members == 1 && !likely_ && !resilient_;
+    return round_ && attempt_.step.kind == StepKind::run && join_.members == 1 && !attempt_.likely_verdict &&
+           node_loss_ == NodeLoss::ends_job;
 }
 
-void Lifecycle::give_up() {
-    if (stop_verdict_ || likely_) {
-        conclude(stop_verdict_ ? *stop_verdict_ : *likely_);
-    } else if (succeeded_alone()) {
-        conclude({});
-    } else if (round_ && step_.second == running) {
-        conclude(
-            {exit_code::cannot_run,
-             fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
-                         join_.host, daemon_name_, dial_error_)});
-    } else if (forgotten_ || step_.first >= 0) {
-        conclude(daemon_lost(dial_error_));
-    } else {
-        conclude(
-            {exit_code::deadline,
-             fmt::format(
-                 "--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port",
-                 join_.host, daemon_name_, dial_error_)});
+Verdict Lifecycle::verdict_without_daemon() const {
+    if (auto verdict = own_verdict()) return std::move(*verdict);
+    if (succeeded_alone()) return {};
+    if (round_ && attempt_.step.kind == StepKind::run) {
+        return {exit_code::cannot_run,
+                fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
+                            join_.host, daemon_.name(), daemon_.error())};
     }
+    if (daemon_.has_forgotten_job() || attempt_.exists()) return daemon_lost(daemon_.error());
+    return {exit_code::deadline,
+            fmt::format(
+                "--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port",
+                join_.host, daemon_.name(), daemon_.error())};
 }
 
 Verdict Lifecycle::daemon_lost(const std::string& why) const {
     return {exit_code::cannot_run,
-            fmt::format("{} lost {}: {}; check both hosts and their network", join_.host, daemon_name_, why)};
+            fmt::format("{} lost {}: {}; check both hosts and their network", join_.host, daemon_.name(), why)};
 }
 
-std::string Lifecycle::silence() const {
-    return fmt::format("no heartbeat was answered for {}", describe(join_.heartbeat_timeout));
+// Time.
+
+void Lifecycle::advance_to(TimePoint now) {
+    if (state_.is(State::exited)) return;
+    if (holds_lease() && now >= daemon_.lease_end()) lease_ran_out(now);
+    if (daemon_.is_silent(now)) disconnected(daemon_.describe_silence(), now);
+    if (daemon_.take_due_heartbeat(now)) actions_.emplace_back(action::Send{Heartbeat{ticks(now), holds_lease()}});
+    if (now >= give_up_at_) conclude(verdict_without_daemon());
+    if (now < next_note_) return;
+    next_note_ = daemon_.is_connected() ? never : now + note_interval;
+    actions_.emplace_back(
+        action::Say{daemon_.is_connected()
+                        ? fmt::format("the ranks on {} have finished; waiting for those of the other nodes", join_.host)
+                        : fmt::format("{} is waiting for {} ({})", join_.host, daemon_.name(), daemon_.error())});
 }
 
 TimePoint Lifecycle::next_deadline() const {
-    if (exited_) return never;
-    const TimePoint lease = running_ && fenced_ ? lease_end_ : never;
-    return std::min({lease, link_deadline_, next_heartbeat_, give_up_at_, next_note_});
+    if (state_.is(State::exited)) return never;
+    return std::min({holds_lease() ? daemon_.lease_end() : never, daemon_.next_deadline(), give_up_at_, next_note_});
 }
 
 std::string_view Lifecycle::state() const {
-    if (verdict_ || stopping_) return "stopping";
-    if (step_.second == running) return "running";
-    if (spare_) return "spare";
-    return step_.first < 0 || step_.second == idle ? "waiting" : "starting";
+    if (state_.is_in(lifecycle::told_to_stop)) return "stopping";
+    if (state_.is_in({State::running, State::finished})) return "running";
+    if (state_.is(State::spare)) return "spare";
+    return state_.is(State::starting) ? "starting" : "waiting";
 }
 
 std::vector<Action> Lifecycle::take_actions() { return std::exchange(actions_, {}); }

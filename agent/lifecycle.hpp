@@ -4,9 +4,11 @@
 #include <variant>
 #include <vector>
 
+#include "agent/daemon_session.hpp"
+#include "agent/lifecycle_states.hpp"
+#include "agent/node_attempt.hpp"
 #include "agent/process/keeper_messages.hpp"
 #include "agent/rendezvous/dial_failure.hpp"
-#include "common/protocol/greeting.hpp"
 #include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
@@ -24,7 +26,7 @@ struct StopRanks {
     bool after_failure = false;
 };
 
-/// Something that this node alone knows.
+/// A line for the user, about something that this node alone knows.
 struct Say {
     std::string text;
 };
@@ -34,7 +36,7 @@ struct Exit {
 };
 }  // namespace action
 
-/// The daemon's orders and news appear as themselves, once each.
+/// What a Lifecycle asks its agent to do. The daemon's orders and news appear as themselves, once each.
 using Action = std::variant<action::Send, action::Dial, action::Say, action::Exit, RollCall, Note, OpenStore, Probe,
                             FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankStatus>;
 
@@ -53,7 +55,7 @@ public:
 
     /// The outcome of an OpenStore, a Probe or a FreePort.
     void answer(JobMessage message);
-    /// For what is not worth repeating on a new link. False if there is no link now.
+    /// Sends a message that is not worth repeating on a new link. False if there is no link now.
     bool send(JobMessage message);
     void observe(const Symptoms& symptoms);
 
@@ -75,20 +77,23 @@ public:
     [[nodiscard]] std::vector<Action> take_actions();
 
     [[nodiscard]] bool has_run() const { return round_.has_value(); }
-    [[nodiscard]] bool ranks_run() const { return running_; }
+    [[nodiscard]] bool ranks_run() const { return state_.is_in(lifecycle::with_ranks); }
     /// "running", "spare" and the like.
     [[nodiscard]] std::string_view state() const;
 
 private:
-    /// How long an agent that already knows its exit code waits for the daemon to hear of it.
-    static constexpr Duration exit_notice_timeout = 2s;
+    using State = lifecycle::State;
+    using Event = lifecycle::Event;
 
-    // The steps of an attempt, in order. Each stage of probing is a step of its own.
-    static constexpr int opening = 0;
-    static constexpr int probing = 1;
-    static constexpr int freeing = 1000;
-    static constexpr int running = 1001;
-    static constexpr int idle = 1002;
+    /// Whether the job can outlive this node, and may take it back.
+    enum class NodeLoss { ends_job, tolerated };
+
+    /// A request to stop that this node has had.
+    struct OwnStop {
+        Verdict verdict;
+        /// It skips the grace period, and the wait for the daemon's verdict.
+        bool kill = false;
+    };
 
     void on(const HeartbeatAck& ack, TimePoint now);
     void on(const RollCall& roll_call, TimePoint now);
@@ -105,65 +110,46 @@ private:
     void on(const Inquire& question, TimePoint now);
     void on(const RankStatus& status, TimePoint now);
 
-    /// Kills the ranks, and then joins again as a newcomer.
-    void start_over(const std::string& why, TimePoint now);
-    void begin_new_life(TimePoint now);
-    void forget_attempt();
-    void pass_on_lease();
-
-    /// False for an order that has been seen before.
-    bool reach_step(int attempt, int step);
+    /// Goes on to a step that the daemon has ordered. False for an order that has been seen before, or comes too late.
+    bool reach_step(AttemptStep step, Event event);
     void stop_ranks(action::StopRanks order);
-    void settle_alone(TimePoint now);
+    void pass_on_lease();
+    void note_resilience(bool resilient);
+
+    /// Kills the ranks, and then joins again as a newcomer.
+    void lose_membership(const std::string& why, TimePoint now);
+    void join_again(TimePoint now);
+    /// Decides what a node that has no daemon does next.
+    void go_on_without_daemon(TimePoint now);
+
     void conclude(const Verdict& verdict) { abort(verdict, shutdown_timeout_); }
-    void give_up();
-    /// For when its ranks have ended.
-    [[nodiscard]] bool succeeded_alone() const;
+    /// The verdict of a request to stop, or else the likely one.
+    [[nodiscard]] std::optional<Verdict> own_verdict() const;
+    /// The verdict of a node that has waited for the daemon long enough.
+    [[nodiscard]] Verdict verdict_without_daemon() const;
     [[nodiscard]] Verdict daemon_lost(const std::string& why) const;
-    [[nodiscard]] std::string silence() const;
-    [[nodiscard]] bool has_lease() const { return join_.heartbeat_timeout > Duration::zero(); }
+    /// Once its ranks have ended: this node is the whole job, and needs nobody to tell it that it succeeded.
+    [[nodiscard]] bool succeeded_alone() const;
+    /// The daemon has given this agent an order, or has dismissed it.
+    [[nodiscard]] bool has_been_member() const { return attempt_.exists() || join_.life > 0; }
+    [[nodiscard]] bool holds_lease() const { return ranks_run() && attempt_.fenced; }
 
     Join join_;
-    std::string daemon_name_;
     Duration shutdown_timeout_;
-    /// When the wait for the present round began.
-    TimePoint started_;
-
-    bool connected_ = false;
-    bool standing_ = false;
-    bool durable_ = false;
-    /// The daemon came back without any record of this job.
-    bool forgotten_ = false;
-    std::string dial_error_ = "no answer yet";
-
-    /// The job can outlive this node, and may take it back.
-    bool resilient_ = false;
-    /// The job has moved on, and the ranks here are being killed.
-    bool outcast_ = false;
-    bool spare_ = false;
-
-    std::pair<int, int> step_{-1, 0};
+    StateMachine<State, Event> state_{lifecycle::table};
+    DaemonSession daemon_;
+    NodeLoss node_loss_;
+    NodeAttempt attempt_;
+    /// The latest one, which may be of an earlier attempt.
     std::optional<Round> round_;
-    bool running_ = false;
-    bool fenced_ = false;
-    bool stopping_ = false;
-    /// What the daemon has been told in this attempt, to tell it again on a new link.
-    std::vector<JobMessage> journal_;
-    std::optional<Symptoms> symptoms_;
-
-    std::optional<Verdict> stop_verdict_;
-    bool impatient_ = false;
-    /// The best guess, for when the daemon cannot be asked.
-    std::optional<Verdict> likely_;
+    std::optional<OwnStop> stop_;
+    /// What the agent exits with, as soon as it has no ranks.
     std::optional<Verdict> verdict_;
 
-    bool exited_ = false;
-
-    TimePoint next_heartbeat_ = never;
-    TimePoint link_deadline_ = never;
-    TimePoint lease_end_ = never;
-    TimePoint give_up_at_ = never;
-    TimePoint next_note_ = never;
+    /// When the wait for the present round began.
+    TimePoint started_;
+    TimePoint give_up_at_;
+    TimePoint next_note_;
 
     std::vector<Action> actions_;
 };

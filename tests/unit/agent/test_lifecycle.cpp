@@ -2,7 +2,7 @@
 
 #include "agent/lifecycle.hpp"
 #include "agent/process/signal_relay.hpp"
-#include "tests/unit/catch.hpp"
+#include "tests/unit/agent/state_table_checks.hpp"
 
 using namespace dlaunch;
 
@@ -15,7 +15,7 @@ struct Scene {
         agent.received(Round{.fenced = fenced}, now);
     }
 
-    void admission(Duration time) {
+    void let_pass(Duration time) {
         const TimePoint end = now + time;
         while (agent.next_deadline() <= end) agent.advance_to(now = agent.next_deadline());
         now = end;
@@ -49,16 +49,47 @@ struct Scene {
 
 }  // namespace
 
+TEST_CASE("an agent's table of transitions has no pair twice, no state out of reach and no dead end") {
+    check_state_table(lifecycle::table);
+}
+
+TEST_CASE("an event that a table ignores changes nothing, and one that it lacks is an error that names both") {
+    using lifecycle::Event;
+    StateMachine machine{lifecycle::table};
+    CHECK(machine.take(Event::round_began));
+    CHECK_FALSE(machine.take(Event::step_ordered));
+    CHECK(machine.is(lifecycle::State::running));
+    CHECK_THROWS_WITH(machine.take(Event::membership_lost),
+                      "internal error: the event membership_lost came in the state running; please report it");
+}
+
+TEST_CASE("an agent tells dlaunchctl what it is doing") {
+    Scene scene{true, true};
+    CHECK(scene.agent.state() == "running");
+    scene.agent.received(Stop{0, SIGTERM}, scene.now);
+    scene.agent.ranks_ended(1, scene.now);
+    CHECK(scene.agent.state() == "stopping");
+    scene.agent.received(Standby{.spare = true}, scene.now);
+    CHECK(scene.agent.state() == "spare");
+    scene.agent.received(OpenStore{1}, scene.now);
+    CHECK(scene.agent.state() == "starting");
+    scene.agent.received(Round{1}, scene.now);
+    scene.agent.received(Dismissed{"it was silent"}, scene.now);
+    CHECK(scene.agent.state() == "stopping");
+    scene.agent.ranks_ended(1, scene.now);
+    CHECK(scene.agent.state() == "waiting");
+}
+
 TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     Scene scene{false, true};
     const TimePoint start = scene.now;
-    scene.admission(19s);
+    scene.let_pass(19s);
     scene.agent.received(HeartbeatAck{scene.sent<Heartbeat>().at(0).sent_at}, scene.now);
     CHECK(scene.did<Lease>().back().end == (start + 50s).time_since_epoch().count());
 
-    scene.admission(30999ms);
+    scene.let_pass(30999ms);
     CHECK(scene.did<action::StopRanks>().empty());
-    scene.admission(1ms);
+    scene.let_pass(1ms);
     CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
     CHECK(scene.did<action::Exit>().empty());
     scene.agent.ranks_ended(0, scene.now);
@@ -67,7 +98,7 @@ TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
 
 TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards what it missed") {
     Scene scene{true, false};
-    scene.admission(24h);
+    scene.let_pass(24h);
     CHECK(scene.did<Lease>().empty());
     CHECK(scene.did<action::StopRanks>().empty());
     scene.agent.ranks_ended(0, scene.now);
@@ -83,7 +114,7 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
         CHECK(scene.exit_code() == 0);
     }
     SECTION("it never does") {
-        scene.admission(10min);
+        scene.let_pass(10min);
         CHECK(scene.exit_code() == 125);
     }
 }

@@ -1,0 +1,45 @@
+#include "agent/daemon_session.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+void DaemonSession::connected(const Welcome& welcome, bool ranks_run, TimePoint now) {
+    status_ = Status::connected;
+    welcome_ = welcome;
+    if (!gives_leases()) return;
+    silent_at_ = now + timeout_;
+    // The daemon's first word acknowledges the Join. A lease already under way needs a heartbeat, at once.
+    next_heartbeat_ = ranks_run ? now : now + timeout_ / 4;
+    if (!ranks_run) lease_end_ = silent_at_;
+}
+
+void DaemonSession::disconnected() {
+    if (!has_forgotten_job()) status_ = Status::disconnected;
+    next_heartbeat_ = silent_at_ = never;
+}
+
+void DaemonSession::forgotten() {
+    disconnected();
+    status_ = Status::forgotten;
+    error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
+}
+
+void DaemonSession::renew_lease(const HeartbeatAck& ack, TimePoint now) {
+    const TimePoint sent = std::min(now, TimePoint{Clock::duration{ack.sent_at}});
+    lease_end_ = silent_at_ = sent + timeout_;
+}
+
+bool DaemonSession::take_due_heartbeat(TimePoint now) {
+    if (now < next_heartbeat_) return false;
+    next_heartbeat_ = now + timeout_ / 4;
+    return true;
+}
+
+std::string DaemonSession::describe_silence() const {
+    return fmt::format("no heartbeat was answered for {}", describe(timeout_));
+}
+
+}  // namespace dlaunch
