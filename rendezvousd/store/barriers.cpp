@@ -7,18 +7,20 @@ namespace dlaunch {
 
 Barriers::Release Barriers::arrive(Ticket ticket, const std::string& name, std::int64_t size,
                                    std::optional<int> member) {
-    const auto refuse = [&](const auto&... why) {
-        return Release{{ticket}, fmt::format("barrier {}{}", quote(name), why...)};
+    const auto refuse = [&](const std::string& why) {
+        return Release{{ticket}, fmt::format("barrier {}{}", quote(name), why)};
     };
     if (size < 1 || size > store_limit::barrier_members) {
-        return refuse(" must have 1 to ", store_limit::barrier_members, " members, not ", size);
+        return refuse(fmt::format(" must have 1 to {} members, not {}", store_limit::barrier_members, size));
     }
-    if (member && (*member < 0 || *member >= size)) return refuse(" of ", size, " has no member ", *member);
+    if (member && (*member < 0 || *member >= size))
+        return refuse(fmt::format(" of {} has no member {}", size, *member));
 
     const auto entry = barriers_.try_emplace(name, Barrier{static_cast<int>(size)}).first;
     Barrier& barrier = entry->second;
-    if (barrier.size != size) return refuse(" is waiting for ", barrier.size, " members, not ", size);
-    if (member && !barrier.members.insert(*member).second) return refuse(" already has member ", *member);
+    if (barrier.size != size) return refuse(fmt::format(" is waiting for {} members, not {}", barrier.size, size));
+    if (member && !barrier.members.insert(*member).second)
+        return refuse(fmt::format(" already has member {}", *member));
 
     barrier.arrivals.emplace(ticket, member);
     by_ticket_.emplace(ticket, entry);

@@ -3,5 +3,5 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/for-tests")
 add_executable(store-load store_load.cpp)
 target_link_libraries(store-load PRIVATE dlaunch_daemon)
 
-add_executable(swarm swarm.cpp)
+add_executable(swarm swarm.cpp tcp_bytes.cpp)
 target_link_libraries(swarm PRIVATE dlaunch_agent)

@@ -4,7 +4,6 @@
 // the first node's store. Their GPUs and ranks are made up. Once every agent holds a Round, and those give each rank
 // out once, prints the seconds that it took and the bytes that the links carried; ends the job when its input ends.
 
-#include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -23,6 +22,7 @@
 #include "common/os/secret_file.hpp"
 #include "common/overloaded.hpp"
 #include "common/version.hpp"
+#include "tests/bench/tcp_bytes.hpp"
 
 namespace dlaunch {
 namespace {
@@ -70,13 +70,7 @@ public:
 
     [[nodiscard]] std::uint64_t bytes_carried() const {
         std::uint64_t bytes = 0;
-        for (const Node& node : nodes_) {
-            tcp_info info{};
-            socklen_t length = sizeof info;
-            if (::getsockopt(node.link->stream().socket(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0)
-                throw_errno("count a link's bytes");
-            bytes += info.tcpi_bytes_acked + info.tcpi_bytes_received;
-        }
+        for (const Node& node : nodes_) bytes += tcp_bytes_carried(node.link->stream().socket());
         return bytes;
     }
 

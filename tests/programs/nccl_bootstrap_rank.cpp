@@ -16,11 +16,11 @@ class WithoutGpu final : public RealNccl {
 public:
     WithoutGpu(int rank, std::string misbehaviour) : rank_{rank}, misbehaviour_{std::move(misbehaviour)} {}
 
-    void select_device(int device) override { report("device ", device); }
+    void select_device(int device) override { report(fmt::format("device {}", device)); }
 
     std::string make_id() override {
         std::string id = RealNccl::make_id();
-        report("made ", to_hex(id));
+        report("made " + to_hex(id));
         return id;
     }
 
@@ -28,17 +28,14 @@ public:
         if (misbehaviour_ == "frozen" && rank_ == 1) ::pause();
         std::string all;
         for (const std::string& id : ids) all += ' ' + to_hex(id);
-        report("init ", world_size, all);
+        report(fmt::format("init {}{}", world_size, all));
     }
 
     bool is_ready() override { return misbehaviour_.empty() || (misbehaviour_ == "slow" && rank_ != 1); }
     void abort() noexcept override { write_all(STDOUT_FILENO, "aborted\n"); }
 
 private:
-    template <class... Parts>
-    void report(const Parts&... parts) const {
-        write_all(STDOUT_FILENO, cat(rank_, ' ', parts..., '\n'));
-    }
+    void report(const std::string& call) const { write_all(STDOUT_FILENO, fmt::format("{} {}\n", rank_, call)); }
 
     int rank_;
     std::string misbehaviour_;

@@ -26,7 +26,7 @@ std::string read(const std::string& bytes) {
 
 std::string as_utf16(const std::string& ascii, bool big_endian) {
     std::string bytes;
-    for (const char letter : ascii) bytes += big_endian ? fmt::format("\0{}", letter) : fmt::format("{}\0", letter);
+    for (const char letter : ascii) bytes += big_endian ? std::string{'\0', letter} : std::string{letter, '\0'};
     return bytes;
 }
 
