@@ -79,12 +79,16 @@ void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
         lifecycle_.disconnected(why.error, Clock::now());
         act();
     };
-    const auto frame = [this, closed](std::string_view body) {
+    const auto frame = [this](std::string_view body) {
         if (const auto message = decode_job(body)) {
             lifecycle_.received(*message, Clock::now());
             act();
         } else if (!is_later_job_message(body)) {
-            closed({.error = "it sent a message that this version of dlaunch does not know"});
+            // Connecting again would only bring the same message.
+            abort({exit_code::cannot_run,
+                   fmt::format("{} sent a message that dlaunch on {} does not know; upgrade dlaunch there",
+                               describe_daemon(spec_.rendezvous), this_host())},
+                  spec_.shutdown_timeout);
         }
     };
     daemon_link_ = std::move(link);

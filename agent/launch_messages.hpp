@@ -71,5 +71,7 @@ using LaunchMessage = std::variant<LaunchTicket, AgentArrival, Launch, StopReque
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);
+/// Whether the body is an optional message that a later release added, which is to be skipped.
+[[nodiscard]] bool is_later_launch_message(std::string_view body);
 
 }  // namespace dlaunch

@@ -110,6 +110,7 @@ private:
 
     void receive(std::string_view body) {
         heartbeat_.heard();
+        if (is_later_launch_message(body)) return;
         auto message = decode_launch(body);
         if (!message) {
             lose_launcher("it sent a message that this version of dlaunch does not know");

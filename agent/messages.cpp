@@ -10,6 +10,7 @@ std::optional<KeeperMessage> decode_keeper(std::string_view body) { return codec
 
 std::string encode_launch(const LaunchMessage& message) { return codec::encode(message); }
 std::optional<LaunchMessage> decode_launch(std::string_view body) { return codec::decode<LaunchMessage>(body); }
+bool is_later_launch_message(std::string_view body) { return codec::is_skippable<LaunchMessage>(body); }
 
 std::string encode_inventory(const GpuInventory& inventory) {
     return codec::encode(std::variant<GpuInventory>{inventory});

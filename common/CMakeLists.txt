@@ -11,6 +11,7 @@ set(library_sources
   net/transport.cpp
   os/descriptor.cpp
   os/environment.cpp
+  protocol/greeting.cpp
   protocol/messages.cpp
   text.cpp
   time.cpp

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/node/gpu_share.hpp"
+#include "common/protocol/greeting.hpp"
 #include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
@@ -135,6 +136,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     std::vector<int> stop_signals;
     /// srun or mpirun merges this agent's output with the others'.
     bool shares_output = false;
+    /// The features that the options in use need of the daemon, and of a launcher's agents.
+    Features needs;
 };
 
 }  // namespace dlaunch

@@ -72,10 +72,13 @@ JobSummary ControlPort::summary() const {
 }
 
 void ControlPort::receive(int id, std::string_view body) {
-    const auto message = decode_control(body).value_or(JobSummary{});
-    if (const auto* query = std::get_if<Query>(&message)) {
+    if (is_later_control_message(body)) return;
+    const auto message = decode_control(body);
+    if (!message) {
+        clients_.erase(id);
+    } else if (const auto* query = std::get_if<Query>(&*message)) {
         if (!handlers_.ask({id, query->depth})) pass_on({.id = id, .state = summary().state});
-    } else if (const auto* request = std::get_if<StopRequest>(&message)) {
+    } else if (const auto* request = std::get_if<StopRequest>(&*message)) {
         handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
     }
 }

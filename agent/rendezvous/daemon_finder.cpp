@@ -79,7 +79,7 @@ bool DaemonFinder::may_embed_at(const std::vector<Address>& addresses) const {
 }
 
 DialPlan DaemonFinder::plan_dial(const std::vector<Address>& addresses) const {
-    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id}, .key = key_};
+    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id, .needs = spec_.needs}, .key = key_};
     for (const std::uint16_t port : spec_.rendezvous.ports) {
         for (const Address& address : addresses) plan.targets.push_back({address, port});
     }

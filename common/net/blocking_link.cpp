@@ -49,8 +49,8 @@ BlockingLink::BlockingLink(const std::string& host, std::uint16_t port, const He
                            TimePoint deadline)
     : BlockingLink{connect_to(host, port, deadline)} {
     if (secure) transport_ = secure(socket_.get());
-    send(fmt::format("{}{}", secure ? "" : plain_preamble, encode_greeting(hello)), deadline);
-    const auto answer = decode_greeting(receive(deadline));
+    send(fmt::format("{}{}", secure ? "" : plain_preamble, encode_own_hello(hello)), deadline);
+    const auto answer = decode_answer(receive(deadline), hello, host);
     if (answer && std::holds_alternative<Refusal>(*answer))
         throw LinkError{refused, printable(std::get<Refusal>(*answer).reason, 1000)};
     if (!answer || !std::holds_alternative<Welcome>(*answer))
@@ -93,7 +93,9 @@ std::string BlockingLink::receive(TimePoint deadline) {
 
 StoreReply ask_store(BlockingLink& link, const StoreRequest& request, TimePoint deadline) {
     link.send(encode_store(request), deadline);
-    auto message = decode_store(link.receive(deadline));
+    std::string body = link.receive(deadline);
+    while (is_later_store_message(body)) body = link.receive(deadline);
+    auto message = decode_store(body);
     auto* reply = message ? std::get_if<StoreReply>(&*message) : nullptr;
     if (reply == nullptr || reply->id != request.id) throw LinkError{refused, "its reply is malformed"};
     return std::move(*reply);

@@ -53,7 +53,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
     std::optional<Greeting> answer;
     std::optional<Transfer> ending;
     const auto hear = [&](std::string_view body) {
-        answer = decode_greeting(body);
+        answer = decode_answer(body, plan.hello, error.target.address.text());
         link.stream().pause();
         answered.notify();
     };
@@ -62,7 +62,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
         answered.notify();
     };
     link.start(greeting_frame_limit, {.frame = hear, .closed = closed});
-    link.send(fmt::format("{}{}", plan.key ? "" : plain_preamble, encode_greeting(plan.hello)));
+    link.send(fmt::format("{}{}", plan.key ? "" : plain_preamble, encode_own_hello(plan.hello)));
     const bool in_time = co_await answered.wait(deadline);
 
     if (answer && std::holds_alternative<Welcome>(*answer)) co_return std::get<Welcome>(*answer);

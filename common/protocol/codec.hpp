@@ -148,12 +148,29 @@ private:
     std::size_t& items_left_;
 };
 
-/// A whole frame. The message's type is its position in the variant.
+/// A reader skips a message that it does not know if its type is below this, and else gives up the link.
+inline constexpr std::size_t first_required_type = 64;
+
+/// A message that an older reader must not skip. It says so with `static constexpr bool required = true;`.
+template <class Message>
+concept Required = Message::required;
+
+/// A message's type: its position in the variant, counted from first_required_type if it is required.
+template <class Message>
+constexpr std::size_t type_of(std::size_t position) {
+    return Required<Message> ? first_required_type + position : position;
+}
+
+/// A whole frame.
 template <class Variant>
 std::string encode(const Variant& message) {
+    static_assert(std::variant_size_v<Variant> <= first_required_type);
     Writer writer{std::string(frame_header_bytes, '\0')};
-    writer.put(message.index());
-    std::visit([&](const auto& record) { writer.put_fields(record); }, message);
+    const auto put = [&]<class Message>(const Message& record) {
+        writer.put(type_of<Message>(message.index()));
+        writer.put_fields(record);
+    };
+    std::visit(put, message);
     seal_frame(writer.bytes);
     return std::move(writer.bytes);
 }
@@ -163,8 +180,9 @@ std::optional<Variant> decode_as(std::size_t type, Reader& reader) {
     if constexpr (Index == std::variant_size_v<Variant>) {
         return std::nullopt;
     } else {
-        if (type != Index) return decode_as<Variant, Index + 1>(type, reader);
-        std::variant_alternative_t<Index, Variant> record{};
+        using Message = std::variant_alternative_t<Index, Variant>;
+        if (type != type_of<Message>(Index)) return decode_as<Variant, Index + 1>(type, reader);
+        Message record{};
         if (!reader.get_fields(record)) return std::nullopt;
         return Variant{std::in_place_index<Index>, std::move(record)};
     }
@@ -176,6 +194,14 @@ std::optional<Variant> decode(std::string_view body, std::size_t items_left = 1U
     Reader reader{body, items_left};
     std::size_t type = 0;
     return reader.get(type) ? decode_as<Variant>(type, reader) : std::nullopt;
+}
+
+/// Whether a frame's body is an optional message that a later release added to the set.
+template <class Variant>
+bool is_skippable(std::string_view body) {
+    std::size_t no_items = 0;
+    std::size_t type = 0;
+    return Reader{body, no_items}.get(type) && type >= std::variant_size_v<Variant> && type < first_required_type;
 }
 
 }  // namespace dlaunch::codec

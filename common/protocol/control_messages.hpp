@@ -37,5 +37,7 @@ using ControlMessage = std::variant<JobSummary, Query, RankStatus, StopRequest, 
 
 [[nodiscard]] std::string encode_control(const ControlMessage& message);
 [[nodiscard]] std::optional<ControlMessage> decode_control(std::string_view body);
+/// Whether the body is an optional message that a later release added, which is to be skipped.
+[[nodiscard]] bool is_later_control_message(std::string_view body);
 
 }  // namespace dlaunch

@@ -309,7 +309,7 @@ using JobMessage = std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed,
 
 [[nodiscard]] std::string encode_job(const JobMessage& message);
 [[nodiscard]] std::optional<JobMessage> decode_job(std::string_view body);
-/// For a body that did not decode: it is of a type that a later release added, and is to be skipped.
+/// Whether the body is an optional message that a later release added, which is to be skipped.
 [[nodiscard]] bool is_later_job_message(std::string_view body);
 
 }  // namespace dlaunch

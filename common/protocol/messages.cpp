@@ -11,17 +11,14 @@ std::optional<Greeting> decode_greeting(std::string_view body) { return codec::d
 
 std::string encode_store(const StoreMessage& message) { return codec::encode(message); }
 std::optional<StoreMessage> decode_store(std::string_view body) { return codec::decode<StoreMessage>(body); }
+bool is_later_store_message(std::string_view body) { return codec::is_skippable<StoreMessage>(body); }
 
 std::string encode_job(const JobMessage& message) { return codec::encode(message); }
 std::optional<JobMessage> decode_job(std::string_view body) { return codec::decode<JobMessage>(body); }
+bool is_later_job_message(std::string_view body) { return codec::is_skippable<JobMessage>(body); }
 
 std::string encode_control(const ControlMessage& message) { return codec::encode(message); }
 std::optional<ControlMessage> decode_control(std::string_view body) { return codec::decode<ControlMessage>(body); }
-
-bool is_later_job_message(std::string_view body) {
-    std::size_t no_items = 0;
-    std::size_t type = 0;
-    return codec::Reader{body, no_items}.get(type) && type >= std::variant_size_v<JobMessage> && type < 64;
-}
+bool is_later_control_message(std::string_view body) { return codec::is_skippable<ControlMessage>(body); }
 
 }  // namespace dlaunch

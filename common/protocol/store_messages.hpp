@@ -70,5 +70,7 @@ using StoreMessage = std::variant<StoreRequest, StoreReply>;
 
 [[nodiscard]] std::string encode_store(const StoreMessage& message);
 [[nodiscard]] std::optional<StoreMessage> decode_store(std::string_view body);
+/// Whether the body is an optional message that a later release added, which is to be skipped.
+[[nodiscard]] bool is_later_store_message(std::string_view body);
 
 }  // namespace dlaunch

@@ -18,6 +18,17 @@ constexpr Duration greeting_wait = 3s;
 constexpr Duration answer_timeout = 8s;
 constexpr Duration stop_timeout = 10min;
 
+/// The next message from `sender` that is not to be skipped. Throws a LinkError, or a Failure if it cannot be read.
+ControlMessage receive_known(BlockingLink& link, const std::string& sender, TimePoint deadline) {
+    std::string body = link.receive(deadline);
+    while (is_later_control_message(body)) body = link.receive(deadline);
+    if (auto message = decode_control(body)) return std::move(*message);
+    throw Failure{
+        exit_code::cannot_run,
+        fmt::format("{} sent a message that dlaunchctl on {} does not know; use the dlaunchctl of its release", sender,
+                    this_host())};
+}
+
 }  // namespace
 
 std::vector<LiveJob> LiveJob::find_here() {
@@ -60,11 +71,11 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
             std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_timeout));
         std::vector<LiveJob> jobs;
         while (true) {
-            const auto message = decode_control(link->receive(Clock::now() + answer_timeout));
-            if (message && std::holds_alternative<EndOfSummaries>(*message)) return jobs;
-            if (!message || !std::holds_alternative<JobSummary>(*message)) continue;
+            const ControlMessage message = receive_known(*link, daemon.name(), Clock::now() + answer_timeout);
+            if (std::holds_alternative<EndOfSummaries>(message)) return jobs;
+            if (!std::holds_alternative<JobSummary>(message)) continue;
             jobs.push_back({link, daemon.name()});
-            jobs.back().summary_ = std::get<JobSummary>(*message);
+            jobs.back().summary_ = std::get<JobSummary>(message);
         }
     } catch (const LinkError& error) {
         throw Failure{exit_code::cannot_run,
@@ -91,9 +102,7 @@ void LiveJob::request(const ControlMessage& message) {
 
 std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
     try {
-        while (true) {
-            if (auto message = decode_control(link_->receive(deadline))) return message;
-        }
+        return receive_known(*link_, holder_, deadline);
     } catch (const LinkError& error) {
         closed_ = error.kind != LinkError::Kind::timed_out;
         return std::nullopt;

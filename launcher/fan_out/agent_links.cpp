@@ -35,6 +35,7 @@ void AgentLinks::adopt(std::unique_ptr<Link> link) {
 void AgentLinks::receive(RemoteRef agent, std::string_view body) {
     agent->heartbeat.heard();
     last_heard_ = agent->node;
+    if (is_later_launch_message(body)) return;
     const auto message = decode_launch(body);
     if (!message || agent->node.has_value() == std::holds_alternative<AgentArrival>(*message)) {
         lose(agent, "it sent a message that this version of dlaunch does not know");

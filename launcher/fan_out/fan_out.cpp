@@ -72,8 +72,8 @@ public:
                     .ask = [this](const Query& query) { return links_.tell_any(query); },
                     .stop = [this](const StopRequest& request) { stop(request); }}},
           roll_call_{static_cast<int>(plan.hosts.size()), plan.spec.members, plan.spec.recovery} {
-        daemon_.server()->offer(Service::launcher, [this](Client client) {
-            if (client.has_key) links_.adopt(client.welcome());
+        daemon_.server()->offer(Service::launcher, [this, needs = plan.spec.needs](Client client) {
+            if (client.has_key && client.require(needs)) links_.adopt(client.welcome());
         });
 
         StarterInput input{plan, options.launcher_arguments, environment, orders_.executable()};

@@ -25,6 +25,7 @@ void Daemon::serve_control(Client client, const User& user) {
 }
 
 void Daemon::receive_control(LinkId id, std::string_view body) {
+    if (is_later_control_message(body)) return;
     Connection& connection = connections_.at(id);
     const ControlMessage message = decode_control(body).value_or(EndOfSummaries{});
     if (const auto* choice = std::get_if<ChooseJob>(&message)) {

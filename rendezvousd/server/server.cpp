@@ -26,7 +26,7 @@ std::optional<unsigned char> peek_byte(const UniqueFd& socket) {
 }  // namespace
 
 std::unique_ptr<Link> Client::welcome(const Welcome& answer) {
-    link->send(encode_greeting(answer));
+    link->send(encode_own_welcome(answer));
     return std::move(link);
 }
 
@@ -34,6 +34,12 @@ void Client::refuse(std::string reason) {
     link->send(encode_greeting(Refusal{std::move(reason)}));
     link->stream().flush();
     link.reset();
+}
+
+bool Client::require(const Features& needs) {
+    const std::string unmet = describe_unmet_needs(needs, hello.features, route.peer.address.text());
+    if (!unmet.empty()) refuse(unmet);
+    return unmet.empty();
 }
 
 Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn)
@@ -160,6 +166,9 @@ void Server::dispatch(PendingRef pending, std::string_view body) {
     } else if (service == services_.end() || !service->second) {
         client.refuse(
             fmt::format("this port of {} belongs to another job, or to another part of dlaunch", this_host()));
+    } else if (std::string unmet = describe_unmet_needs(client.hello.needs, own_features(), this_host());
+               !unmet.empty()) {
+        client.refuse(std::move(unmet));
     } else {
         std::function{service->second}(std::move(client));
     }

@@ -25,6 +25,8 @@ struct Client {
     /// The new owner must start the link before it returns to the loop.
     [[nodiscard]] std::unique_ptr<Link> welcome(const Welcome& answer = {});
     void refuse(std::string reason);
+    /// Refuses the client and returns false, unless it has each of these features.
+    [[nodiscard]] bool require(const Features& needs);
 };
 
 /// One port for every protocol: a connection's first byte tells PyTorch's from TLS and from the native one.

@@ -19,6 +19,7 @@ NativeSession::~NativeSession() {
 }
 
 void NativeSession::receive(std::string_view body) {
+    if (is_later_store_message(body)) return;
     auto message = decode_store(body);
     auto* request = message ? std::get_if<StoreRequest>(&*message) : nullptr;
     if (request == nullptr) {

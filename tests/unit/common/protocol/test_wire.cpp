@@ -15,7 +15,7 @@ std::string hex(const std::string& frame) { return to_hex(frame.substr(frame_hea
 // Worked out from docs/protocol.md. Agents and daemons of different releases meet, so these never change
 // except by growing at the end.
 TEST_CASE("messages keep their bytes") {
-    CHECK(hex(encode_greeting(Hello{1, Service::membership, "j", {"a"}})) == "000202026a020261");
+    CHECK(hex(encode_greeting(Hello{1, Service::membership, "j", {"a"}})) == "000202026a0202610000");
     CHECK(hex(encode_job(Join{
               "a", "h", 64, 2, 1, Task{1, 0}, 1, "r", 3, true, 1ms, 2ms, false, {}, false, true, Verdict{2, "x"}})) ==
           "00"
