@@ -47,13 +47,13 @@ AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
                .umask = current_umask(),
                .has_input = has_input(),
                .terminal = find_terminal()};
-    if (plan.starter != StarterKind::local) ticket_.addresses = outward_addresses(list_interfaces());
+    if (plan.starter != &local_starter) ticket_.addresses = outward_addresses(list_interfaces());
 }
 
 UniqueFd AgentOrders::open_port() {
     // A user who pins the store's port has a firewall to get through, and needs to know this port too.
     const auto& pinned = plan_.spec.master_port;
-    const bool local = plan_.starter == StarterKind::local;
+    const bool local = plan_.starter == &local_starter;
     const Address address = local ? Address::loopback() : Address{};
     UniqueFd socket = pinned && !local ? listen_on({address, static_cast<std::uint16_t>(*pinned + 1)}) : UniqueFd{};
     if (!socket) socket = listen_on({address, 0});

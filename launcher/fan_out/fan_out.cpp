@@ -76,15 +76,15 @@ public:
             if (client.has_key && client.require(needs)) links_.adopt(client.welcome());
         });
 
-        StarterInput input{plan, options.launcher_arguments, environment, orders_.executable()};
-        if (needs_ticket_file(plan.starter)) {
+        StarterInput input = starter_input(plan, options, environment, orders_.executable());
+        if (plan.starter->needs_ticket_file) {
             input.ticket_file = ticket_file_.emplace(orders_.ticket(false), environment, orders_.directory()).path();
         }
-        std::vector<StarterCommand> commands = starter_commands(input);
+        std::vector<StarterCommand> commands = plan.starter->commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
         require_descriptors({.for_agents = links_per_agent * std::ssize(plan.hosts) + std::ssize(commands)});
         starters_.start(std::move(commands), [this](const StarterCommand& command) {
-            return command.direct || !needs_ticket_file(plan_.starter) ? orders_.ticket(command.direct) : "";
+            return command.direct || !plan_.starter->needs_ticket_file ? orders_.ticket(command.direct) : "";
         });
         key_.prepare();  // While the starters are busy.
         if (!verdict_) call_roll();
@@ -119,7 +119,7 @@ private:
         if (now >= join_deadline_) {
             end_with(
                 {exit_code::deadline, fmt::format("--join-timeout passed: {}; check that {} can start a program there",
-                                                  status, name_of(plan_.starter))});
+                                                  status, plan_.starter->name)});
             return;
         }
         const bool fleeting = now < next_roll_call_;

@@ -7,7 +7,7 @@
 #include "agent/launch_messages.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/signals.hpp"
-#include "launcher/schedulers/starter.hpp"
+#include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
 

@@ -47,8 +47,8 @@ std::string to_utf8(std::string bytes) {
 
 }  // namespace
 
-std::vector<std::string> read_lines(const std::string& path, std::string_view what) {
-    const std::string name = fmt::format("the {} {} on {}", what, quote(path), this_host());
+std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view what) {
+    const std::string name = fmt::format("the {} {} on {}", what, quote(path.string()), this_host());
     auto bytes = read_file(path, most_bytes + 1);
     if (!bytes) {
         const int cause = errno;

@@ -1,7 +1,6 @@
 #include "launcher/options/options.hpp"
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <set>
 
@@ -12,8 +11,6 @@
 
 namespace dlaunch {
 namespace {
-
-constexpr std::array<std::string_view, 7> starter_names{"auto", "local", "ssh", "srun", "pbsdsh", "blaunch", "qrsh"};
 
 void read_size(const SettingReader& reader, Options& options) {
     if (const Setting* nnodes = reader.last("nnodes")) {
@@ -187,10 +184,8 @@ void read_way_to_start(const SettingReader& reader, Options& options) {
     options.hosts = reader.text("hosts");
     options.include = reader.text("include");
     options.exclude = reader.text("exclude");
-    if (const auto index = reader.choice("launcher", {starter_names.begin(), starter_names.end()});
-        index && *index > 0) {
-        options.launcher = static_cast<StarterKind>(*index);
-    }
+    if (const Setting* launcher = reader.last("launcher"); launcher != nullptr && launcher->value != "auto")
+        options.launcher = *launcher;
     for (const Setting& setting : reader.all("launcher-arg")) options.launcher_arguments.push_back(setting.value);
     options.standalone = reader.is_on("standalone");
 
@@ -209,8 +204,6 @@ void read_way_to_start(const SettingReader& reader, Options& options) {
 }
 
 }  // namespace
-
-std::string_view name_of(StarterKind kind) { return starter_names.at(static_cast<std::size_t>(kind)); }
 
 Options interpret(const CommandLine& line, const Environment& environment) {
     const SettingReader reader{line};

@@ -10,9 +10,6 @@
 
 namespace dlaunch {
 
-enum class StarterKind { automatic, local, ssh, srun, pbsdsh, blaunch, qrsh };
-[[nodiscard]] std::string_view name_of(StarterKind kind);
-
 /// What the user asked for, checked one option at a time. How the options combine is the planner's concern.
 struct Options {
     /// The part that reaches every agent as it stands.
@@ -26,7 +23,8 @@ struct Options {
     std::string hosts;
     std::string include;
     std::string exclude;
-    std::optional<StarterKind> launcher;
+    /// --launcher, unless it is "auto". The planner looks the name up among the starters.
+    std::optional<Setting> launcher;
     std::vector<std::string> launcher_arguments;
     bool standalone = false;
 

@@ -14,7 +14,7 @@ std::string_view name_of(Plan::Mode mode) {
 std::string describe_start(const Plan& plan) {
     const AgentSpec& spec = plan.spec;
     if (plan.mode == Plan::Mode::alone) return "this node only";
-    if (plan.mode == Plan::Mode::fan_out) return fmt::format("fan-out, with --launcher {}", name_of(plan.starter));
+    if (plan.mode == Plan::Mode::fan_out) return fmt::format("fan-out, with --launcher {}", plan.starter->name);
     if (spec.task) return fmt::format("peer, as rank {} of {}", spec.task->rank, spec.members);
     return spec.node_rank ? fmt::format("peer, as node rank {} of {}", *spec.node_rank, spec.members)
                           : fmt::format("peer, one of {}", spec.members);
@@ -46,7 +46,7 @@ std::string plan_as_json(const Plan& plan) {
     for (const PlannedNode& node : plan.nodes)
         json["nodes"].push_back({{"host", or_null(node.host)}, {"ranks", or_null(node.ranks)}});
     json["job_id"] = or_null(spec.job_id);
-    if (plan.mode == Plan::Mode::fan_out) json["launcher"] = name_of(plan.starter);
+    if (plan.mode == Plan::Mode::fan_out) json["launcher"] = plan.starter->name;
     if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
     if (!spec.rendezvous.hosts.empty())

@@ -66,7 +66,7 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
     const auto passes_gpus = [](const std::string& assignment) {
         return assignment.starts_with("CUDA_VISIBLE_DEVICES=");
     };
-    if (plan.mode == Plan::Mode::fan_out && plan.starter == StarterKind::ssh &&
+    if (plan.mode == Plan::Mode::fan_out && plan.starter == &ssh_starter &&
         lookup(context.environment, "CUDA_VISIBLE_DEVICES") &&
         std::ranges::none_of(plan.spec.extra_environment, passes_gpus)) {
         plan.warnings.emplace_back(
@@ -85,6 +85,7 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
 }  // namespace
 
 Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
+    static_cast<void>(chosen_starter(options));  // An unknown name is an error also where no starter is needed.
     Plan plan = follow_rules(options, context, consult);
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);

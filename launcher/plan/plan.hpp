@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "launcher/options/options.hpp"
-#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
 
@@ -33,7 +33,7 @@ struct Plan {
 
     // For a fan-out.
     bool nproc_given = false;
-    StarterKind starter = StarterKind::local;
+    const Starter* starter = &local_starter;
     std::vector<Host> hosts;
     bool whole_allocation = false;
     /// The scheduler's name for this host.
@@ -48,6 +48,13 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 
 /// What the agent of one host of a fan-out is told.
 [[nodiscard]] AgentSpec spec_for_node(const Plan& plan, int node);
+
+/// What the plan's starter makes its commands from, but for the ticket file.
+[[nodiscard]] StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
+                                         const std::filesystem::path& executable);
+
+/// The starter that --launcher names, or null if it names none. Throws a Failure if the name is unknown.
+[[nodiscard]] const Starter* chosen_starter(const Options& options);
 
 // One for each way to start.
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);

@@ -6,25 +6,21 @@
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/hosts/hostfile.hpp"
 #include "launcher/hosts/text_file.hpp"
+#include "launcher/options/setting_reader.hpp"
 #include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
 namespace {
 
-StarterKind starter_of(const Allocation& allocation) {
-    if (allocation.scheduler == "slurm") return StarterKind::srun;
-    if (allocation.scheduler == "pbs") return StarterKind::pbsdsh;
-    return allocation.scheduler == "lsf" ? StarterKind::blaunch : StarterKind::qrsh;
-}
-
-/// A scheduler's starter addresses nodes by their place in the allocation, so a user's list must be within it.
+/// Gives each host its name and place in the allocation, by which a scheduler's starter addresses it.
 void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
-    if (!allocation || starter_of(*allocation) != plan.starter) {
+    if (!allocation || allocation->scheduler->starter != plan.starter) {
         reject_input(
             "--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, "
             "or use --launcher ssh",
-            name_of(plan.starter));
+            plan.starter->name);
     }
+    plan.spec.slurm_variables = allocation->scheduler->sets_slurm_variables;
     const HostIndex index{allocation->hosts};
     for (Host& host : plan.hosts) {
         const auto place = index.find_same(host.name);
@@ -45,20 +41,20 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
     plan.why = fmt::format("--{} was given", plan.source);
     plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
                            : parse_host_list(options.hosts);
-    plan.starter = options.launcher.value_or(StarterKind::ssh);
+    plan.starter = options.launcher ? chosen_starter(options) : &ssh_starter;
 }
 
 void choose_allocated_hosts(const Options& options, const LaunchContext& context, const Allocation& allocation,
                             Plan& plan) {
-    plan.source = allocation.scheduler;
+    plan.source = allocation.scheduler->name;
     plan.why = fmt::format("this is inside an allocation ({}), and not one of its tasks", allocation.evidence);
     plan.hosts = allocation.hosts;
-    plan.starter = options.launcher.value_or(starter_of(allocation));
-    if (!options.launcher && !find_in_path(std::string{name_of(plan.starter)}, context.environment)) {
-        plan.why += fmt::format("; {} is not in PATH", name_of(plan.starter));
-        plan.starter = StarterKind::ssh;
+    plan.starter = options.launcher ? chosen_starter(options) : allocation.scheduler->starter;
+    if (!options.launcher && !find_in_path(std::string{plan.starter->name}, context.environment)) {
+        plan.why += fmt::format("; {} is not in PATH", plan.starter->name);
+        plan.starter = &ssh_starter;
     }
-    plan.spec.slurm_variables = allocation.scheduler == "slurm";
+    plan.spec.slurm_variables = allocation.scheduler->sets_slurm_variables;
 }
 
 /// Keeps the hosts that the job and its spares need, and returns how many of them are not spares.
@@ -86,9 +82,8 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     std::optional<Allocation> allocation;
     if (listed) {
         choose_listed_hosts(options, plan);
-        if (plan.starter != StarterKind::ssh && plan.starter != StarterKind::local)
-            locate_in_allocation(plan, find_allocation(context));
-    } else if (options.launcher == StarterKind::local) {
+        if (plan.starter->reach == Starter::Reach::allocation) locate_in_allocation(plan, find_allocation(context));
+    } else if (chosen_starter(options) == &local_starter) {
         plan.source = "local";
         plan.why = "--launcher local was given";
         plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
@@ -99,7 +94,7 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
         if (!allocation)
             reject_input("--launcher needs hosts; give --hosts or --hostfile, or run it inside a scheduler's job");
         choose_allocated_hosts(options, context, *allocation, plan);
-        if (plan.starter != StarterKind::ssh && plan.starter != starter_of(*allocation))
+        if (plan.starter != &ssh_starter && plan.starter != allocation->scheduler->starter)
             locate_in_allocation(plan, allocation);
     }
     plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
@@ -108,7 +103,6 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     spec.members = keep_nnodes(options, plan);
     spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
-    if (plan.starter == StarterKind::srun) spec.slurm_variables = true;
     for (int node = 0; node < std::ssize(plan.hosts); ++node) {
         plan.nodes.push_back(
             {plan.hosts[static_cast<std::size_t>(node)].name, fixed_count(spec_for_node(plan, node).ranks)});
@@ -117,8 +111,8 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     if (allocation && allocation->own_node)
         plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
 
-    // A script that already holds its one node's CPUs and GPUs has nothing to start. salloc's shell may not.
-    const bool holds_node = plan.source != "slurm" || lookup(context.environment, "SLURMD_NODENAME");
+    // A script that already holds its one node's CPUs and GPUs has nothing to start.
+    const bool holds_node = allocation && allocation->holds_own_node;
     if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
         spec = spec_for_node(plan, 0);
         spec.rendezvous.hosting = Rendezvous::Hosting::alone;
@@ -135,10 +129,30 @@ AgentSpec spec_for_node(const Plan& plan, int node) {
     if (node < spec.members) spec.node_rank = node;
     spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
     apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
-    if (plan.starter == StarterKind::local && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
+    if (plan.starter == &local_starter && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
         spec.gpu_share = {node, static_cast<int>(plan.hosts.size())};
     }
     return spec;
+}
+
+StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
+                           const std::filesystem::path& executable) {
+    return {.hosts = plan.hosts,
+            .whole_allocation = plan.whole_allocation,
+            .own_host = plan.own_host,
+            .user_arguments = options.launcher_arguments,
+            .environment = environment,
+            .executable = executable};
+}
+
+const Starter* chosen_starter(const Options& options) {
+    if (!options.launcher) return nullptr;
+    std::vector<std::string> names{"auto"};
+    for (const Starter* starter : all_starters()) {
+        if (starter->name == options.launcher->value) return starter;
+        names.emplace_back(starter->name);
+    }
+    reject(*options.launcher, fmt::format("one of {}", join(names, ", ")));
 }
 
 }  // namespace dlaunch

@@ -27,6 +27,15 @@ std::vector<std::uint16_t> ports_for(const std::string& job_id) {
     return ports;
 }
 
+/// The command that starts this many tasks on each node, for advice.
+std::string task_example(const Scheduler& scheduler, int per_node) {
+    if (!scheduler.tasks_per_node_option.empty())
+        return fmt::format("{} {}={}", scheduler.task_command, scheduler.tasks_per_node_option, per_node);
+    return fmt::format("{} ({} per node)", scheduler.task_command,
+                       per_node == 1 ? "one task" : count_of(per_node, "task"));
+}
+
+/// Plans the part of one dlaunch among several that somebody else has started.
 class PeerPlanner {
 public:
     PeerPlanner(const Options& options, const LaunchContext& context)
@@ -43,7 +52,7 @@ public:
         }
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
         auto tasks = find_tasks(context_);
-        if (tasks && tasks->source == "mpi" && tasks->size > 1 && consult) consult(*tasks);
+        if (tasks && tasks->needs_exchange && tasks->size > 1 && consult) consult(*tasks);
         spec_.shares_output = tasks && tasks->size > 1;
         if (tasks && is_the_job(*tasks)) {
             take_from_tasks(*tasks);
@@ -90,7 +99,7 @@ private:
     }
 
     void take_from_tasks(const TaskGroup& tasks) {
-        plan_.source = tasks.source;
+        plan_.source = tasks.scheduler->name;
         plan_.why = fmt::format("this is a task that was started with the others ({})", tasks.evidence);
         spec_.members =
             tasks.size > 0 ? tasks.size : options_.nnodes.value_or(1) * (tasks.crowded ? tasks.tasks_here : 1);
@@ -99,8 +108,7 @@ private:
         if (spec_.job_id.empty()) spec_.job_id = tasks.job_id;
         spec_.rendezvous.secret = tasks.secret;
         spec_.rendezvous.allocation = tasks.hosts;
-        first_node_at_ =
-            tasks.one_host && tasks.source == "mpi" ? std::vector{Address::loopback().text()} : tasks.first_task_at;
+        first_node_at_ = tasks.first_task_at;
         from_scheduler_ = true;
         exchange_error_ = tasks.exchange_error;
 
@@ -136,14 +144,12 @@ private:
 
     void refuse_several_ranks(const TaskGroup& tasks) const {
         if (spec_.ranks.given == 1 && !options_.per_node) return;
-        const bool slurm = tasks.source == "slurm";
-        const std::string count = std::to_string(spec_.ranks.given > 1 ? spec_.ranks.given : 8);
+        const int count = spec_.ranks.given > 1 ? spec_.ranks.given : 8;
         reject_input(
             "{} needs one dlaunch per node, but {} started several on one. Use one of:\n  {} dlaunch --nproc-per-node "
             "{} PROGRAM    dlaunch starts the ranks\n  {} dlaunch PROGRAM                       each task is one rank",
-            options_.per_node ? "--per-node" : "--nproc-per-node " + count, slurm ? "srun" : "mpirun",
-            slurm ? "srun --ntasks-per-node=1" : "mpirun (one task per node)", count,
-            slurm ? "srun --ntasks-per-node=" + count : fmt::format("mpirun ({} tasks per node)", count));
+            options_.per_node ? "--per-node" : fmt::format("--nproc-per-node {}", count), tasks.scheduler->task_command,
+            task_example(*tasks.scheduler, 1), count, task_example(*tasks.scheduler, count));
     }
 
     void take_from_flags() {

@@ -1,15 +1,16 @@
+#include "launcher/schedulers/launch_context.hpp"
+
 #include <unistd.h>
 
 #include "agent/diagnosis/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/text.hpp"
-#include "launcher/schedulers/discovery.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// Slurm's step daemon calls itself "slurmstepd: [22.batch]".
+/// The step that a slurmstepd serves, from its process title: "slurmstepd: [22.batch]".
 std::string step_of(pid_t step_daemon) {
     const std::string title = read_file(fmt::format("/proc/{}/cmdline", step_daemon)).value_or("");
     const std::size_t dot = title.find('.', title.find('['));

@@ -1,18 +1,18 @@
+// IBM Spectrum LSF.
+
 #include <map>
 
 #include "common/failure.hpp"
-#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// On systems like Summit the script runs on a launch node, which comes first with one slot and computes
-/// nothing. Elsewhere a first host with one slot does compute, so the name must say so too.
+/// Whether the first host is a launch node, which runs the script and computes nothing, as on Summit.
+/// It has one slot. Elsewhere a first host with one slot does compute, so the name must say so too.
 bool is_launch_node(const std::string& name, std::int64_t slots) {
     return slots == 1 && (name.starts_with("batch") || name.starts_with("launch") || name.starts_with("login"));
 }
-
-}  // namespace
 
 std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
     std::string evidence;
@@ -36,7 +36,26 @@ std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
         return std::nullopt;
     }
     if (slots.size() > 1 && is_launch_node(names.front(), slots[names.front()])) names.erase(names.begin());
-    return allocation_of("lsf", evidence, names, context.host);
+    return allocation_of(evidence, names, context.host);
 }
+
+StarterCommand blaunch_command(const StarterInput& input, int node) {
+    return batch_command(input, node, "blaunch", {"-n", input.host(node).name}, quoted_agent_words(input, node));
+}
+
+constexpr Starter blaunch{
+    .name = "blaunch",
+    .needs_ticket_file = true,
+    .commands = [](const StarterInput& input) { return command_per_node(input, blaunch_command); },
+};
+
+}  // namespace
+
+constexpr Scheduler lsf_scheduler{
+    .name = "lsf",
+    .job_id = [](const Environment& environment) { return lookup(environment, "LSB_JOBID"); },
+    .allocation = lsf_allocation,
+    .starter = &blaunch,
+};
 
 }  // namespace dlaunch

@@ -1,12 +1,16 @@
+// The mpirun of Open MPI, MPICH, Intel MPI and Cray PALS. It starts tasks, and grants no nodes.
+
 #include <array>
 
 #include "common/failure.hpp"
+#include "common/net/address.hpp"
 #include "common/protocol/job_messages.hpp"
-#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
 namespace {
 
+/// The names of the variables in which one kind of mpirun numbers its tasks.
 struct Dialect {
     const char* rank;
     const char* size;
@@ -22,8 +26,6 @@ constexpr std::array<Dialect, 4> dialects{{
     {"PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
 }};
 
-}  // namespace
-
 std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
     const Environment& environment = context.environment;
     for (const Dialect& dialect : dialects) {
@@ -31,10 +33,10 @@ std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
         const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);
         if (!rank || !local_rank) continue;
 
-        TaskGroup tasks{.source = "mpi",
-                        .evidence = fmt::format("{}={}", dialect.rank, *rank),
+        TaskGroup tasks{.evidence = fmt::format("{}={}", dialect.rank, *rank),
                         .rank = *rank,
-                        .local_rank = local_rank};
+                        .local_rank = local_rank,
+                        .needs_exchange = true};
         const int local_size =
             lookup_number(environment, dialect.local_size, most_ranks_per_member).value_or(*local_rank + 1);
         tasks.size = lookup_number(environment, dialect.size, most_members).value_or(0);
@@ -47,9 +49,14 @@ std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
         if (const auto application = lookup(environment, "PALS_APID")) tasks.job_id = "mpi-" + *application;
         // Scripts for plain mpirun already export this.
         if (const auto master = lookup(environment, "MASTER_ADDR")) tasks.first_task_at = {*master};
+        if (tasks.one_host) tasks.first_task_at = {Address::loopback().text()};
         return tasks;
     }
     return std::nullopt;
 }
+
+}  // namespace
+
+constexpr Scheduler mpi_scheduler{.name = "mpi", .tasks = mpi_tasks, .task_command = "mpirun"};
 
 }  // namespace dlaunch

@@ -1,38 +1,38 @@
+// OpenPBS, PBS Professional and Torque.
+
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
 #include "common/protocol/job_messages.hpp"
-#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
 namespace {
 
+/// Whether pbsdsh started this process, going by PBS_TASKNUM.
 /// A script's number is 1. A task's is eight hex digits in OpenPBS, and a larger number in Torque.
 bool is_task_of_pbsdsh(const Environment& environment) {
     return lookup(environment, "PBS_JOBID") && lookup(environment, "PBS_TASKNUM").value_or("1") != "1";
 }
 
-/// OpenPBS does not tell the tasks on the first host where the nodefile is, though it is there.
-std::optional<std::string> find_spooled_nodefile(const Environment& environment) {
+/// The nodefile in PBS's spool folder. OpenPBS does not tell the tasks on the first host where it is.
+std::optional<std::filesystem::path> find_spooled_nodefile(const Environment& environment) {
     constexpr std::string_view key = "PBS_HOME=";
-    std::string home = "/var/spool/pbs";
+    std::filesystem::path home = "/var/spool/pbs";
     const std::string settings = read_file(lookup(environment, "PBS_CONF_FILE").value_or("/etc/pbs.conf")).value_or("");
     for (const std::string& line : split(settings, '\n')) {
         if (line.starts_with(key)) home = trim(std::string_view{line}.substr(key.size()));
     }
-    const std::string path = fmt::format("{}/aux/{}", home, lookup(environment, "PBS_JOBID").value_or(""));
+    const std::filesystem::path path = home / "aux" / lookup(environment, "PBS_JOBID").value_or("");
     return is_file(path) ? std::optional{path} : std::nullopt;
 }
 
-}  // namespace
-
 std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
-    auto path = lookup(context.environment, "PBS_NODEFILE");
+    std::optional<std::filesystem::path> path = lookup(context.environment, "PBS_NODEFILE");
     if (!path && is_task_of_pbsdsh(context.environment)) path = find_spooled_nodefile(context.environment);
     if (!path) return std::nullopt;
 
-    Allocation allocation =
-        allocation_of("pbs", "PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
+    Allocation allocation = allocation_of("PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
     // The number is only a fallback: it also counts hosts with no CPUs, which the file leaves out.
     const auto number = lookup_number(context.environment, "PBS_NODENUM");
     if (!allocation.own_node && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
@@ -44,8 +44,7 @@ std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
 
     // One agent per host: OpenPBS does not tell a task which line of the nodefile it stands for.
-    TaskGroup tasks{.source = "pbs",
-                    .evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
+    TaskGroup tasks{.evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = fmt::format("pbs-{}", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
     if (const auto allocation = pbs_allocation(context)) {
@@ -62,5 +61,28 @@ std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     tasks.one_host = tasks.size == 1;
     return tasks;
 }
+
+StarterCommand pbsdsh_command(const StarterInput& input, int node) {
+    // -n takes a line of the nodefile, and no shell is involved.
+    return batch_command(input, node, "pbsdsh", {"-n", std::to_string(input.host(node).scheduler_index), "--"},
+                         agent_words(input, std::to_string(node)));
+}
+
+constexpr Starter pbsdsh{
+    .name = "pbsdsh",
+    .needs_ticket_file = true,
+    .commands = [](const StarterInput& input) { return command_per_node(input, pbsdsh_command); },
+};
+
+}  // namespace
+
+constexpr Scheduler pbs_scheduler{
+    .name = "pbs",
+    .job_id = [](const Environment& environment) { return lookup(environment, "PBS_JOBID"); },
+    .allocation = pbs_allocation,
+    .starter = &pbsdsh,
+    .tasks = pbs_tasks,
+    .task_command = "pbsdsh",
+};
 
 }  // namespace dlaunch

@@ -22,12 +22,13 @@ public:
     [[nodiscard]] virtual std::string get(int rank, const std::string& key) = 0;
 };
 
-/// MPICH's and Intel MPI's, over an inherited descriptor. The session stays open for the rank's MPI_Init.
+/// Connects to the service of MPICH or Intel MPI, over an inherited descriptor. The session stays open for the
+/// rank's MPI_Init.
 [[nodiscard]] std::unique_ptr<ProcessManager> connect_pmi(int descriptor, int rank);
-/// Hydra takes a task that has spoken PMI and exits without this for a crash.
+/// Ends that session. Hydra takes a task that has spoken PMI and exits without this for a crash.
 void finalize_pmi(int descriptor);
 
-/// Open MPI's, through the site's libpmix. Null if there is none. It starts threads.
+/// Connects to Open MPI's service, through the site's libpmix. Null if there is no libpmix. It starts threads.
 [[nodiscard]] std::unique_ptr<ProcessManager> connect_pmix(const Environment& environment);
 
 }  // namespace dlaunch

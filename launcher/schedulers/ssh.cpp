@@ -2,9 +2,10 @@
 #include "launcher/schedulers/starter.hpp"
 
 namespace dlaunch {
+namespace {
 
 StarterCommand ssh_command(const StarterInput& input, int node) {
-    const Host& host = input.plan.hosts.at(static_cast<std::size_t>(node));
+    const Host& host = input.host(node);
     StarterCommand command{.nodes = {node}, .words = {"ssh"}, .disposable = true};
     // ssh keeps the first value that it is given for an option, so the user's come first.
     extend(command.words, input.user_arguments);
@@ -15,8 +16,16 @@ StarterCommand ssh_command(const StarterInput& input, int node) {
     if (host.port) extend(command.words, {"-p", std::to_string(*host.port)});
     extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
     command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt",
-                                 host.user.empty() ? "" : host.user + '@', host.name, input.executable);
+                                 host.user.empty() ? "" : host.user + '@', host.name, input.executable.string());
     return command;
 }
+
+}  // namespace
+
+constexpr Starter ssh_starter{
+    .name = "ssh",
+    .reach = Starter::Reach::any_host,
+    .commands = [](const StarterInput& input) { return command_per_node(input, ssh_command); },
+};
 
 }  // namespace dlaunch

@@ -4,8 +4,6 @@
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/net/socket.hpp"
-#include "common/os/child_process.hpp"
-#include "common/os/exec.hpp"
 
 namespace dlaunch {
 namespace {
@@ -16,57 +14,52 @@ std::string shell_quote(const std::string& word) {
     return fmt::format("'{}'", join(split(word, '\''), "'\\''"));
 }
 
-bool is_this_host(const Host& host, const Plan& plan, const std::vector<Interface>& interfaces) {
+bool is_this_host(const Host& host, const std::string& own_host, const std::vector<Interface>& interfaces) {
     if (!host.user.empty() || host.port) return false;
     const auto address = Address::parse(host.name);
     // Not is_same_host: n1.east and n1.west may both be called n1.
-    return names_loopback(host.name) || host.name == plan.own_host ||
-           lower_case(host.name) == lower_case(this_host()) || (address && is_own_address(interfaces, *address));
+    return names_loopback(host.name) || host.name == own_host || lower_case(host.name) == lower_case(this_host()) ||
+           (address && is_own_address(interfaces, *address));
 }
 
-std::string ask_slurm_for_job(const Environment& environment) {
-    const auto job = lookup(environment, "SLURM_JOB_ID");
-    const auto scontrol = find_in_path("scontrol", environment);
-    return job && scontrol ? run_for_output({*scontrol, "-d", "show", "job", *job}, environment, 20s) : "";
+StarterCommand direct_command(const StarterInput& input, int node) {
+    return {.nodes = {node},
+            .words = {input.executable, std::string{agent_flag}, std::to_string(node)},
+            .direct = true,
+            .tied = false};
 }
 
-StarterCommand remote_command(const StarterInput& input, int node) {
-    switch (input.plan.starter) {
-        case StarterKind::pbsdsh:
-            return pbsdsh_command(input, node);
-        case StarterKind::blaunch:
-            return blaunch_command(input, node);
-        case StarterKind::qrsh:
-            return qrsh_command(input, node);
-        default:
-            return ssh_command(input, node);
-    }
+std::vector<StarterCommand> local_commands(const StarterInput& input) {
+    std::vector<StarterCommand> commands;
+    commands.reserve(input.hosts.size());
+    for (int node = 0; node < std::ssize(input.hosts); ++node) commands.push_back(direct_command(input, node));
+    return commands;
 }
 
 }  // namespace
 
-bool needs_ticket_file(StarterKind kind) {
-    return kind == StarterKind::pbsdsh || kind == StarterKind::blaunch || kind == StarterKind::qrsh;
-}
+constexpr Starter local_starter{.name = "local", .reach = Starter::Reach::this_host, .commands = local_commands};
 
-std::vector<StarterCommand> starter_commands(const StarterInput& input) {
-    const Plan& plan = input.plan;
-    if (plan.starter == StarterKind::srun) return srun_commands(input, ask_slurm_for_job(input.environment));
-
-    const bool all_local = plan.starter == StarterKind::local;
-    const std::vector<Interface> interfaces = all_local ? std::vector<Interface>{} : list_interfaces();
+std::vector<StarterCommand> command_per_node(const StarterInput& input,
+                                             StarterCommand (*remote_command)(const StarterInput&, int)) {
+    const std::vector<Interface> interfaces = list_interfaces();
     std::vector<StarterCommand> commands;
-    for (int node = 0; node < std::ssize(plan.hosts); ++node) {
-        if (all_local || is_this_host(plan.hosts[static_cast<std::size_t>(node)], plan, interfaces)) {
-            commands.push_back({.nodes = {node},
-                                .words = {input.executable, std::string{agent_flag}, std::to_string(node)},
-                                .direct = true,
-                                .tied = false});
-        } else {
-            commands.push_back(remote_command(input, node));
-        }
+    for (int node = 0; node < std::ssize(input.hosts); ++node) {
+        const bool here = is_this_host(input.host(node), input.own_host, interfaces);
+        commands.push_back(here ? direct_command(input, node) : remote_command(input, node));
     }
     return commands;
+}
+
+StarterCommand batch_command(const StarterInput& input, int node, const std::string& program,
+                             const std::vector<std::string>& options, const std::vector<std::string>& agent) {
+    StarterCommand command{.nodes = {node}, .words = {program}};
+    extend(command.words, input.user_arguments);
+    extend(command.words, options);
+    extend(command.words, agent);
+    command.advice = fmt::format("every node must see {} and the folder of {}; the job's own output files may say more",
+                                 input.executable.string(), input.ticket_file.string());
+    return command;
 }
 
 std::vector<std::string> agent_words(const StarterInput& input, const std::string& node) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "launcher/plan/plan.hpp"
+#include "common/os/environment.hpp"
+#include "launcher/hosts/host.hpp"
 
 namespace dlaunch {
 
@@ -24,28 +26,52 @@ struct StarterCommand {
     std::string advice;
 };
 
+/// What a starter's commands are made from.
 struct StarterInput {
-    const Plan& plan;
-    const std::vector<std::string>& user_arguments;
-    const Environment& environment;
+    /// The job's hosts, by node number.
+    std::vector<Host> hosts;
+    /// The hosts are all that the scheduler has granted.
+    bool whole_allocation = false;
+    /// The scheduler's name for this host.
+    std::string own_host;
+    /// The values of --launcher-arg.
+    std::vector<std::string> user_arguments;
+    Environment environment;
     /// dlaunch's own path, which must be the same on every node.
-    std::string executable;
-    /// Where the ticket is, for starters that have no standard input.
-    std::string ticket_file;
+    std::filesystem::path executable;
+    /// Where the ticket is, for a starter that `needs_ticket_file`.
+    std::filesystem::path ticket_file;
+
+    [[nodiscard]] const Host& host(int node) const { return hosts.at(static_cast<std::size_t>(node)); }
 };
 
-[[nodiscard]] bool needs_ticket_file(StarterKind kind);
+/// A way to start agents, which --launcher chooses.
+struct Starter {
+    /// The hosts on which a starter can start an agent.
+    enum class Reach { this_host, any_host, allocation };
 
-/// Throws a Failure.
-[[nodiscard]] std::vector<StarterCommand> starter_commands(const StarterInput& input);
+    /// The value of --launcher, which is also the program that it runs.
+    std::string_view name;
+    Reach reach = Reach::allocation;
+    /// It passes no standard input on, so agents read their ticket from a file.
+    bool needs_ticket_file = false;
+    /// The commands that between them start every node's agent. Throws a Failure.
+    std::vector<StarterCommand> (*commands)(const StarterInput&) = nullptr;
+};
 
-// One for each starter.
-[[nodiscard]] StarterCommand ssh_command(const StarterInput& input, int node);
-[[nodiscard]] StarterCommand pbsdsh_command(const StarterInput& input, int node);
-[[nodiscard]] StarterCommand blaunch_command(const StarterInput& input, int node);
-[[nodiscard]] StarterCommand qrsh_command(const StarterInput& input, int node);
-/// `job_details` is the output of `scontrol -d show job`.
-[[nodiscard]] std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::string& job_details);
+/// The starters that belong to no scheduler.
+extern const Starter local_starter, ssh_starter;
+
+// The parts from which starters build their commands.
+
+/// One command for each node: `remote_command`, or on this host the agent itself.
+[[nodiscard]] std::vector<StarterCommand> command_per_node(const StarterInput& input,
+                                                           StarterCommand (*remote_command)(const StarterInput&, int));
+
+/// `PROGRAM USER_ARGUMENTS... OPTIONS... AGENT...` for one node, for a starter that `needs_ticket_file`.
+[[nodiscard]] StarterCommand batch_command(const StarterInput& input, int node, const std::string& program,
+                                           const std::vector<std::string>& options,
+                                           const std::vector<std::string>& agent);
 
 /// `dlaunch --agent NODE [TICKET_FILE]`.
 [[nodiscard]] std::vector<std::string> agent_words(const StarterInput& input, const std::string& node);

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view failed_mark = "!";
 
-/// "crowded,job id,key,address,address...", from the first task.
+/// What the first task tells the others: "crowded,job id,key,address,address...".
 std::string make_announcement(ProcessManager& manager, const TaskGroup& tasks) {
     bool crowded = tasks.crowded;
     for (int rank = 1; rank < tasks.size && !crowded; ++rank) crowded = manager.get(rank, "dlaunch-crowded") == "1";
@@ -64,7 +64,7 @@ void TaskExchange::consult(TaskGroup& tasks) {
     tasks.crowded = fields[0] == "1";
     tasks.job_id = fields[1];
     tasks.secret = fields[2];
-    tasks.first_task_at = {fields.begin() + 3, fields.end()};
+    if (!tasks.one_host) tasks.first_task_at = {fields.begin() + 3, fields.end()};
 }
 
 std::string TaskExchange::converse(const TaskGroup& tasks) {

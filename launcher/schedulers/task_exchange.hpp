@@ -4,18 +4,18 @@
 #include <optional>
 
 #include "common/os/helper_process.hpp"
-#include "launcher/schedulers/discovery.hpp"
 #include "launcher/schedulers/process_manager.hpp"
+#include "launcher/schedulers/task_group.hpp"
 
 namespace dlaunch {
 
-/// mpirun's variables say neither where the first task is nor whether some other node has several, so the
-/// tasks tell each other through mpirun itself. They agree on a job id and a key on the way.
+/// Lets mpirun's tasks tell each other, through mpirun itself, what their variables do not say: where the first
+/// task is, and whether some other node has several. They agree on a job id and a key on the way.
 class TaskExchange {
 public:
     /// `environment` is the one that ranks will inherit, and may have to be amended.
     TaskExchange(Environment& environment, Duration timeout) : environment_{environment}, timeout_{timeout} {}
-    /// Takes leave of mpirun, so keep this object until the ranks have ended.
+    /// Ends the session with mpirun, so keep this object until the ranks have ended.
     ~TaskExchange();
     TaskExchange(const TaskExchange&) = delete;
     TaskExchange& operator=(const TaskExchange&) = delete;

@@ -1,5 +1,5 @@
 #include "launcher/plan/plan.hpp"
-#include "launcher/schedulers/starter.hpp"
+#include "launcher/schedulers/slurm.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
@@ -68,9 +68,9 @@ TEST_CASE("shells and scripts with a task's variables are not tasks") {
 }
 
 TEST_CASE("a launch node of LSF is dropped, and a small first node is not") {
-    CHECK(names_of(lsf_allocation({{{"LSB_MCPU_HOSTS", "batch3 1 a 42 b 42"}}})->hosts) == Strings{"a", "b"});
-    CHECK(names_of(lsf_allocation({{{"LSB_MCPU_HOSTS", "a 1 b 42 a 3"}}})->hosts) == Strings{"a", "b"});
-    CHECK(mentions(failure_of([] { return lsf_allocation({{{"LSB_MCPU_HOSTS", "a 1 b"}}}); }), "LSB_MCPU_HOSTS"));
+    CHECK(names_of(find_allocation({{{"LSB_MCPU_HOSTS", "batch3 1 a 42 b 42"}}})->hosts) == Strings{"a", "b"});
+    CHECK(names_of(find_allocation({{{"LSB_MCPU_HOSTS", "a 1 b 42 a 3"}}})->hosts) == Strings{"a", "b"});
+    CHECK(mentions(failure_of([] { return find_allocation({{{"LSB_MCPU_HOSTS", "a 1 b"}}}); }), "LSB_MCPU_HOSTS"));
 }
 
 TEST_CASE("Torque's line for each core is no count of ranks") {
@@ -86,11 +86,38 @@ TEST_CASE("srun is asked for every GPU that the chosen nodes hold") {
         "   JOB_GRES=gpu:11\n     Nodes=n1 CPU_IDs=0 Mem=1 GRES=gpu:a100:2(IDX:0,3),gpu:v100:6(IDX:1-2,4-7),nic:1\n"
         "     Nodes=n[2-3] CPU_IDs=0 Mem=1 GRES=gpu:3(IDX:0-2)\n";
     const auto command = [&](const char* flags, const Strings& extra) {
-        Plan plan = plan_for(flags, batch);
-        plan.starter = StarterKind::srun;
-        return join(srun_commands({plan, extra, {}, "dlaunch"}, details).at(0).words, " ");
+        const StarterInput input = starter_input(plan_for(flags, batch), {.launcher_arguments = extra}, {}, "dlaunch");
+        return join(srun_commands(input, details).at(0).words, " ");
     };
     CHECK(mentions(command("", {}), " --gpus=11 dlaunch"));
     CHECK(mentions(command("--exclude n1", {"--overlap"}), "--overlap --gpus-per-node=3 --nodelist=n2"));
     CHECK(mentions(failure_of([&] { return command("", {"--overlap"}); }), "different numbers of GPUs"));
+}
+
+TEST_CASE("each scheduler is known by its own variables, and has its own job id and starter") {
+    TemporaryFolder folder;
+    const std::string nodes = folder.write("nodes", "n1\nn2\n");
+    const auto found = [](const std::string& variables) {
+        const LaunchContext context{from_assignments(words(variables)), "n1"};
+        const Scheduler& scheduler = *find_allocation(context).value().scheduler;
+        return fmt::format("{} {} {}", scheduler.name, scheduler_job(context.environment), scheduler.starter->name);
+    };
+    CHECK(found(std::string{batch}) == "slurm 7 srun");
+    CHECK(found("PBS_JOBID=8 PBS_NODEFILE=" + nodes) == "pbs 8 pbsdsh");
+    CHECK(found("LSB_JOBID=9 LSB_DJOB_HOSTFILE=" + nodes) == "lsf 9 blaunch");
+    CHECK(found("SGE_ROOT=/sge JOB_ID=10 PE_HOSTFILE=" + nodes) == "sge 10 qrsh");
+    CHECK(scheduler_job({{"JOB_ID", "10"}}).empty());
+}
+
+TEST_CASE("an unknown starter is an error, also where none is needed") {
+    const std::string known = "takes one of auto, local, ssh, srun, pbsdsh, blaunch, qrsh, not";
+    CHECK(mentions(failure_of([] { return plan_for("--launcher flux --hosts a", ""); }), "--launcher " + known));
+    CHECK(mentions(failure_of([] { return plan_for("--standalone", "DLAUNCH_LAUNCHER=flux"); }),
+                   "DLAUNCH_LAUNCHER " + known));
+}
+
+TEST_CASE("a scheduler's starter is refused in another scheduler's job") {
+    CHECK(mentions(failure_of([] { return plan_for("--launcher qrsh", batch); }), "works only inside a job of its"));
+    CHECK(plan_for("--launcher srun --hosts n2", batch).spec.slurm_variables);
+    CHECK_FALSE(plan_for("--launcher ssh --hosts n2", batch).spec.slurm_variables);
 }

@@ -1,4 +1,4 @@
-#include "launcher/schedulers/discovery.hpp"
+#include "launcher/schedulers/allocation.hpp"
 
 #include <algorithm>
 #include <set>
@@ -10,32 +10,8 @@
 
 namespace dlaunch {
 
-std::optional<Allocation> find_allocation(const LaunchContext& context) {
-    // Slurm comes first because its PBS emulation sets PBS variables too.
-    for (const auto find : {slurm_allocation, pbs_allocation, lsf_allocation, sge_allocation}) {
-        if (auto allocation = find(context)) return allocation;
-    }
-    return std::nullopt;
-}
-
-std::optional<TaskGroup> find_tasks(const LaunchContext& context) {
-    // mpirun starts its own daemons as the scheduler's tasks, and its ranks inherit their variables.
-    for (const auto find : {mpi_tasks, slurm_tasks, pbs_tasks}) {
-        if (auto tasks = find(context)) return tasks;
-    }
-    return std::nullopt;
-}
-
-std::string scheduler_job(const Environment& environment) {
-    for (const char* variable : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
-        if (const auto id = lookup(environment, variable)) return *id;
-    }
-    return lookup(environment, "SGE_ROOT") ? lookup(environment, "JOB_ID").value_or("") : "";
-}
-
-Allocation allocation_of(std::string scheduler, std::string evidence, const std::vector<std::string>& names,
-                         const std::string& own_host) {
-    Allocation allocation{std::move(scheduler), std::move(evidence)};
+Allocation allocation_of(std::string evidence, const std::vector<std::string>& names, const std::string& own_host) {
+    Allocation allocation{.evidence = std::move(evidence)};
     std::set<std::string> seen;
     for (std::size_t index = 0; index < names.size(); ++index) {
         if (!seen.insert(lower_case(names[index])).second) continue;
@@ -55,7 +31,7 @@ Allocation allocation_of(std::string scheduler, std::string evidence, const std:
     return allocation;
 }
 
-std::vector<std::string> read_first_column(const std::string& path, std::string_view variable) {
+std::vector<std::string> read_first_column(const std::filesystem::path& path, std::string_view variable) {
     std::vector<std::string> names;
     for (const std::string& line : read_lines(path, variable)) {
         if (std::vector<std::string> columns = words(line); !columns.empty())

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "common/os/environment.hpp"
+
+namespace dlaunch {
+
+/// Where this process was started: all that a scheduler's code may look at, besides files that the variables name.
+struct LaunchContext {
+    Environment environment;
+    std::string host;
+    /// The step of the nearest slurmstepd above this process, if one can be seen: "batch", "interactive", "0"...
+    std::string slurm_step;
+    bool parent_is_slurm = false;
+    bool has_terminal = false;
+};
+
+[[nodiscard]] LaunchContext read_launch_context();
+
+}  // namespace dlaunch

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/schedulers/allocation.hpp"
+#include "launcher/schedulers/launch_context.hpp"
+#include "launcher/schedulers/starter.hpp"
+#include "launcher/schedulers/task_group.hpp"
+
+namespace dlaunch {
+
+/// All that dlaunch knows of one scheduler. Each is defined in a file of its own and listed in scheduler.cpp.
+///
+/// A function returns nothing outside its scheduler, and throws a Failure if the variables contradict each other.
+/// It is null if the scheduler has no such thing.
+struct Scheduler {
+    /// The `source` of a plan.
+    std::string_view name;
+    std::optional<std::string> (*job_id)(const Environment&) = nullptr;
+
+    std::optional<Allocation> (*allocation)(const LaunchContext&) = nullptr;
+    /// How to start agents on the nodes of an allocation. Required with `allocation`.
+    const Starter* starter = nullptr;
+    /// Ranks in an allocation get SLURM_PROCID and the like, as if srun had started each.
+    bool sets_slurm_variables = false;
+
+    std::optional<TaskGroup> (*tasks)(const LaunchContext&) = nullptr;
+    /// For advice: the command that starts tasks, and its option for their number on each node, if it has just one.
+    std::string_view task_command;
+    std::string_view tasks_per_node_option;
+};
+
+extern const Scheduler mpi_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;
+
+// Each of these three gives the answer of the first scheduler that has one.
+
+[[nodiscard]] std::optional<Allocation> find_allocation(const LaunchContext& context);
+[[nodiscard]] std::optional<TaskGroup> find_tasks(const LaunchContext& context);
+/// The scheduler's id for the job that this process is in. Empty outside a job.
+[[nodiscard]] std::string scheduler_job(const Environment& environment);
+
+/// Every starter that --launcher can name.
+[[nodiscard]] std::vector<const Starter*> all_starters();
+
+}  // namespace dlaunch
