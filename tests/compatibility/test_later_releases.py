@@ -1,17 +1,20 @@
 """This build beside stand-ins for a later release, which has more features and more messages."""
 
 import contextlib
+import hashlib
 import os
 import re
 import socket
 import struct
+import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 
-from support.peers import LISTEN
-from support.processes import PATIENCE
+from compatibility.recorded_agent import Record, decode_fields
+from support.peers import LISTEN, require
+from support.processes import PATIENCE, await_condition, free_port
 from support.wire import Fields, connect, frame, is_closed, read_exactly
 
 OPTIONAL, REQUIRED = frame(63, b"from a later release"), frame(127, b"from a later release")
@@ -130,3 +133,42 @@ def test_a_running_dlaunch_skips_an_optional_message_and_hangs_up_at_a_required_
         connection.sendall(REQUIRED)
         assert is_closed(connection)
     assert job.running()
+
+
+def start_tls(run, secret, *words):
+    """Links between a launcher and its agents are always under TLS. openssl carries one on its standard streams."""
+    require("openssl")
+    key = ["-psk_identity", "dlaunch", "-psk", hashlib.sha256(secret.encode()).hexdigest()]
+    options = ["-quiet", "-tls1_3", "-ciphersuites", "TLS_AES_128_GCM_SHA256", *key]
+    return run.spawn("openssl", *words, *options, stdin=subprocess.PIPE, bufsize=0)
+
+
+def test_a_launcher_skips_an_optional_message_and_loses_the_agent_at_a_required_one(run):
+    stand_in = run.script("path/ssh", "#!/bin/sh\ncat > ticket\nexec sleep 600\n")
+    path, env = run.script("ticket", ""), {"PATH": f"{stand_in.parent}:{os.environ['PATH']}"}
+    job = run.start("--hosts", "someone@127.0.0.1", "--network", "lo", "true", env=env)
+    layout = {"type": int, "job": str, "secret": str, "host": str, "addresses": [str], "port": int}
+    ticket = decode_fields(Record(await_condition(path.read_bytes, "the ticket")[4:]), layout)
+    version = run.run("--version").out.split()[1].encode()
+
+    agent = start_tls(run, ticket["secret"], "s_client", "-connect", f"127.0.0.1:{ticket['port']}").popen.stdin
+    hello, arrival, output = frame(0, 1, 2, ticket["job"].encode()), frame(1, b"0", version), frame(5, 0, 1, b"text\n")
+    agent.write(hello + OPTIONAL + arrival + OPTIONAL + output)
+    job.wait_for("^text$")
+    agent.write(REQUIRED)
+    job.wait_for("it sent a message that this version of dlaunch does not know")
+
+
+def test_an_agent_skips_an_optional_message_and_loses_the_launcher_at_a_required_one(run):
+    port, secret = free_port(), "a secret of ample length"
+    launcher = start_tls(run, secret, "s_server", "-nocert", "-naccept", 1, "-accept", f"127.0.0.1:{port}")
+    await_condition(lambda: f":{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text(), "openssl to listen")
+    (run.folder / "ticket").write_bytes(frame(0, b"run7", secret.encode(), b"localhost", [b"127.0.0.1"], port))
+    agent = run.start("--agent", 0, "ticket")
+
+    launcher.wait_for("optional-messages")  # Its Hello.
+    welcome, query = frame(1, 1), frame(13, 1, 0)
+    launcher.popen.stdin.write(welcome + OPTIONAL + query)
+    launcher.wait_for("cut off from its daemon")
+    launcher.popen.stdin.write(REQUIRED)
+    assert "it sent a message that this version of dlaunch does not know" in agent.finish(125).err
