@@ -72,6 +72,11 @@ def test_the_key_file_is_private_and_gone_after_a_stop(run, hosts, in_job):
     assert tickets(hosts) == []
 
 
+def test_without_a_home_the_key_file_is_in_the_working_directory(run, hosts, in_job):
+    job = in_job(pbs(run, "node01", "node02"), "env", "HOME=/absent", "dlaunch", hosts.hello).finish()
+    assert len(job.lines) == 2 and list(run.folder.glob(".dlaunch-ticket-*")) == []
+
+
 def test_pytorch_in_tasks_of_pbsdsh(run, hosts, in_job, project, torch):
     variables = pbs(run, "node01", "node02")
     settings = run.script("pbs.conf", f"PBS_HOME={run.folder}\n")

@@ -1,6 +1,8 @@
 """The checks before launch and the doctor, across hosts. GPUs come from a stand-in for NVML."""
 
 import json
+import re
+import sys
 
 import pytest
 
@@ -72,6 +74,13 @@ def test_an_interface_that_one_node_lacks_stops_the_job(site, launch):
 def test_an_interface_setting_that_selects_loopback_stops_the_job(site, launch):
     give_gpus(site, "ok", "ok")
     assert "^docker selects loopback" in launch("-x", "NCCL_SOCKET_IFNAME=^docker", "true").finish(125).err
+    assert "GLOO_SOCKET_IFNAME=lo selects loopback" in launch("-x", "GLOO_SOCKET_IFNAME=lo", "true").finish().err
+
+
+def test_the_script_behind_an_interpreter_is_compared(site, launch):
+    for host, text in (("node01", "# new"), ("node02", "# old"), ("node03", "# new")):
+        site.shell(host, f"echo '{text}' >/run/train.py")
+    assert re.search("the hash of .*; node02 differs", launch(sys.executable, "/run/train.py").finish().err)
 
 
 def test_a_small_dev_shm_is_a_warning(run, site):

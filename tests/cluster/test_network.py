@@ -1,5 +1,7 @@
 """Networks that defeat the defaults of NCCL, Gloo and launch scripts."""
 
+import sys
+
 import pytest
 
 from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, built_with_nccl, column, described
@@ -112,6 +114,26 @@ def test_a_node_that_is_cut_off_is_declared_lost_and_fences_itself(fresh, launch
     await_exit(ranks[1])
     assert "node02" in job.finish(125).err.splitlines()[-1]
     fresh.await_no_agents()
+
+
+def test_the_store_admits_a_node_from_any_of_its_addresses(run, fresh, launch):
+    fresh.shell("node02", "ip address add 10.77.0.102/24 dev eth0")
+    client = """
+import os, socket
+source = ("10.77.0.102" if os.environ["RANK"] == "1" else "", 0)
+store = socket.create_connection((os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]), source_address=source)
+store.sendall(bytes.fromhex("00cef7853c0d") + b"ping")
+print(store.recv(4))
+"""
+    assert launch(*BOTH, sys.executable, "-c", client).finish().lines == ["b'ping'"] * 2
+
+
+@pytest.mark.heavy
+def test_two_hundred_jobs_on_one_host_each_leave_another_port_to_their_program(run, hosts):
+    # Chance alone would give two of them the same one, 49 times in 50.
+    job = f"{hosts.dlaunch} --store rank0 sh -c 'echo port $MASTER_PORT; exec sleep 600'"
+    jobs = run.spawn(*hosts.on("node01"), "sh", "-c", f"for i in $(seq 200); do {job} & done; wait")
+    assert len(set(jobs.wait_for(r"port \d+\n", 200))) == 200
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ def test_arguments_directory_and_environment_arrive_as_data(run, launch):
     folder = run.folder / awkward
     folder.mkdir()
     node_bound = {"CUDA_VISIBLE_DEVICES": "5", "SSH_AUTH_SOCK": "/mine", "HOSTNAME": "login", "DISPLAY": ":0"}
+    node_bound |= dict.fromkeys(["CUDA_MPS_PIPE_DIRECTORY", "XDG_SESSION_ID", "KRB5CCNAME", "PMIX_SERVER_URI"], "mine")
     env = {"MINE": awkward, "BYTES": os.fsdecode(b"\xff"), "VIRTUAL_ENV": "/venv", **node_bound}
     [rank] = described(
         launch("--hosts", "node01", *DESCRIBE, awkward, "", b"\xfe", cwd=folder, env=env, umask=0o27).finish()
@@ -45,7 +46,7 @@ def test_arguments_directory_and_environment_arrive_as_data(run, launch):
     assert (rank["argv"], rank["cwd"], rank["umask"]) == ([awkward, "", os.fsdecode(b"\xfe")], str(folder), 0o27)
     assert column([rank], "MINE", "BYTES", "VIRTUAL_ENV") == [(awkward, env["BYTES"], "/venv")]
     assert rank["env"]["PATH"].startswith(run.env["PATH"])
-    assert column([rank], *node_bound) == [(None,) * 4]
+    assert column([rank], *node_bound) == [(None,) * len(node_bound)]
     assert list(run.folder.rglob("injected")) == []
 
 
@@ -82,6 +83,18 @@ def test_a_nodes_own_gpu_grant_is_narrowed_but_never_replaced(hosts, launch):
 def test_user_at_host(hosts, launch):
     job = launch("--hosts", "researcher@node01,node02", "sh", "-c", "echo $RANK $(id -u) $HOME", cwd="/tmp").finish()
     assert job.lines == [f"0 {RESEARCHER} {hosts.home}", f"1 0 {hosts.folder}/home"]
+
+
+def test_a_hosts_own_port_is_used_and_the_users_terminal_and_master_settings_are_not(run, fresh):
+    fresh.shell("node01", "/usr/sbin/sshd -p 2222 -o PidFile=none")
+    fresh.firewall("node01", "tcp dport 22 reject")
+    with open(fresh.folder / "etc/ssh/ssh_config", "a") as settings:
+        settings.write(f"RequestTTY force\nControlMaster auto\nControlPath {fresh.folder}/master\n")
+    # sshd sets this variable for a login that has a terminal.
+    rank = f"echo terminal=$SSH_TTY; test ! -e {fresh.folder}/master"
+    hostfile = run.script("hostfile", "node01 port=2222\n")
+    job = run.spawn(*fresh.on("login"), fresh.dlaunch, "--hostfile", hostfile, "sh", "-c", rank)
+    assert job.finish().out == "terminal=\n"
 
 
 def test_an_ordinary_user_can_do_it_all(run, hosts):

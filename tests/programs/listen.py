@@ -9,7 +9,7 @@ import sys
 
 rank = os.environ["RANK"]
 exits = dict(argument.split("=") for argument in sys.argv[1:])
-signals = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
+signals = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")}
 signal.pthread_sigmask(signal.SIG_BLOCK, signals)
 os.write(1, f"ready {rank} {os.getpid()}\n".encode())
 while True:

@@ -85,7 +85,7 @@ def test_a_killed_agent_ends_the_job_everywhere(run, killed):
 def test_a_frozen_agent_is_declared_lost_and_its_keeper_fences_it(run, frozen):
     peers, ranks = start_listening_peers(run, 2, *QUICK, *LISTEN, "TERM=0")
     peers[frozen].signal(signal.SIGSTOP)
-    assert "no heartbeat" in peers[1 - frozen].finish(125).err
+    assert re.search(f"no heartbeat .*{SHORT_TIMEOUT} s", peers[1 - frozen].finish(125).err)
     await_exit(ranks[frozen])
     peers[frozen].signal(signal.SIGCONT)
     peers[frozen].finish(125)

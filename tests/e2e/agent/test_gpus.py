@@ -152,6 +152,8 @@ def test_an_interface_that_is_not_there(run):
     error = run.run("true", env={**nccl, **granted("0")}, code=125).err
     assert "NCCL_SOCKET_IFNAME=absent,missing does not match the interfaces there: lo" in error
     assert "warning" in run.run("true", env=nccl).err
+    # With this, NCCL chooses by the address and not by the name.
+    assert run.run("true", env={**nccl, "NCCL_COMM_ID": "127.0.0.1:1", **granted("0")}).err == ""
     assert "GLOO_SOCKET_IFNAME=l does not match" in run.run("true", env={"GLOO_SOCKET_IFNAME": "l"}, code=125).err
     assert run.run("true", env={"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", **granted("0")}).err == ""
 

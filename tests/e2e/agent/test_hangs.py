@@ -88,7 +88,8 @@ def test_a_job_that_was_suspended_has_not_hung(run):
         os.kill(pid, signal.SIGSTOP)
     run.outlast(SHORT_TIMEOUT + 3)
     ticks = job.out.count("tick")
-    for pid in (job.pid, rank):
-        os.kill(pid, signal.SIGCONT)
+    os.kill(job.pid, signal.SIGCONT)
+    run.outlast(1)  # dlaunch wakes first, and finds no new output.
+    os.kill(rank, signal.SIGCONT)
     job.wait_for("tick", ticks + 20)
     assert job.err == ""

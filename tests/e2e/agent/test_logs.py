@@ -46,6 +46,7 @@ def test_logs_without_a_place_are_kept_and_announced(run):
     job = run.run("-r", 3, "echo", "kept")
     (log,) = run.scratch.glob("torchelastic_*/*/attempt_0/0/stdout.log")
     assert log.read_text() == "kept\n" and str(log.parents[2]) in job.err
+    assert run.run("-q", "-r", 3, "echo", "kept").err == ""
 
 
 def test_a_full_log_disk_warns_once_and_the_output_goes_to_the_console(run):
@@ -92,6 +93,10 @@ def test_input_that_nobody_reads_does_not_hold_the_job(run):
         assert run.run(*LOCAL, "head", "-c", 3, stdin=endless).raw == b"\0\0\0"
     job = run.start(*LOCAL, "true", stdin=subprocess.PIPE).finish()
     job.popen.stdin.close()
+
+
+def test_input_for_a_rank_that_the_job_lacks_is_a_warning(run):
+    assert "the job has no rank 4 for --stdin-rank" in run.run(*ONE_NODE, "--stdin-rank", 4, "true").err
 
 
 def test_input_goes_on_in_the_next_attempt(run):

@@ -1,5 +1,6 @@
 """The ranks' output: whole, complete, prompt, and bounded."""
 
+import fcntl
 import os
 import random
 import select
@@ -103,6 +104,17 @@ def test_a_stalled_reader_cannot_keep_a_stopped_job_alive(run, how):
     job.signal(signal.SIGTERM)
     job.finish(143)
     run.await_nothing_left()
+    os.close(read_end)
+
+
+def test_a_signal_ends_the_wait_for_a_stalled_reader_after_the_job(run):
+    read_end, write_end = os.pipe()
+    size = fcntl.fcntl(write_end, fcntl.F_GETPIPE_SZ) + 10_000
+    job = run.start("--report", "report.json", "head", "-c", size, "/dev/zero", stdout=write_end)
+    os.close(write_end)
+    await_condition(lambda: any(path.stat().st_size for path in run.folder.glob("report.json")), "the job's end")
+    job.signal(signal.SIGTERM)
+    job.finish(143)
     os.close(read_end)
 
 

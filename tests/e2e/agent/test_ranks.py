@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+from support.attempts import ATTEMPTS, await_round
 from support.peers import DESCRIBE, LISTEN, column, described
 from support.processes import DLAUNCH, HELLO, free_port, listening_addresses
+from support.wire import NativeClient
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 
@@ -196,6 +198,17 @@ def test_store_rank0_frees_the_port_of_static_peers(run):
 def test_a_job_on_one_machine_listens_on_loopback_only(run, how):
     run.start(*how, *LISTEN).ready(2 if how else 1)
     assert {address for address, _ in listening_addresses(*run.survivors())} == {"0100007F"}
+
+
+def test_store_allow_opens_the_store_of_a_job_on_one_machine(run):
+    job = run.start("--store-allow", "127.0.0.2", *LISTEN)
+    job.ready(1)
+    assert {int(address, 16) for address, _ in listening_addresses(job.pid)} == {0}
+
+
+def test_a_store_answers_only_its_own_jobs_probes(run):
+    (rank,) = await_round([run.start(*ATTEMPTS)], 1)
+    assert "another job's store" in NativeClient(rank.master_port, service=3, job=b"another").refusal
 
 
 def test_a_dlaunch_inside_a_rank_runs_alone(run):

@@ -169,6 +169,11 @@ main()
     assert "in main" in message["extraInfo"]["py_callstack"] and int(message["extraInfo"]["timestamp"]) > 0
 
 
+def test_an_error_file_that_is_a_pipe_does_not_hold_the_report(run):
+    job = run.run("sh", "-c", 'mkfifo "$TORCHELASTIC_ERROR_FILE"; echo why >&2; exit 3', code=3)
+    assert report_of(job)[1] == "  | why"
+
+
 def test_a_ranks_text_cannot_steer_the_terminal_through_the_report(run):
     noise = r"\033[31mred\033[0m \033]0;title\007 \033[2J \233 \302\233 \377"
     job = run.report("-r", 2, "--log-dir", "logs", "sh", "-c", f"printf '{noise}' >&2; exit 1", code=1)

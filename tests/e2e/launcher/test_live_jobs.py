@@ -154,7 +154,7 @@ def test_a_job_that_is_still_gathering(run, name):
 
 
 def test_a_suspended_job_is_listed_and_can_be_killed(run, name):
-    job = run.start("--rdzv-id", name, *LISTEN)
+    job = run.start("--rdzv-id", name, "--shutdown-timeout", "1h", *LISTEN)
     rank = job.ready(1)[0]
     job.signal(signal.SIGSTOP)
     await_condition(lambda: stat_fields(job.pid)[0] == "T", "the stop")
@@ -169,7 +169,8 @@ def test_no_name_is_needed_for_ones_only_job_and_others_jobs_are_out_of_reach(ru
         missing("root, to be another user,")
     theirs = run.start("--rdzv-id", name, *LISTEN)
     theirs.ready(1)
-    other = ["setpriv", f"--reuid={50000 + os.getpid() % 10000}", "--regid=50000", "--clear-groups"]
+    uid = 50000 + os.getpid() % 10000
+    other = ["setpriv", f"--reuid={uid}", "--regid=50000", "--clear-groups"]
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
         dlaunch, dlaunchctl = (shutil.copy(program, folder) for program in (DLAUNCH, DLAUNCHCTL))
@@ -178,6 +179,10 @@ def test_no_name_is_needed_for_ones_only_job_and_others_jobs_are_out_of_reach(ru
             return run.spawn(*other, *words, cwd=folder, env={"TMPDIR": None})
 
         assert "you have no job" in as_other(dlaunchctl, "stop").finish(1).err
+        with socket.create_server(
+            f"\0dlaunch-job-{uid}-{name}", family=socket.AF_UNIX
+        ):  # Root's, under that user's name.
+            assert json.loads(as_other(dlaunchctl, "jobs", "--json").finish().out)["jobs"] == []
         knock = (
             f"import socket as s; d = s.socket(s.AF_UNIX); d.connect({control_socket(theirs.pid)!r}); print(d.recv(9))"
         )

@@ -26,6 +26,7 @@ def test_two_nodes_with_no_way_to_the_second_lists_the_ways(run):
         (["--max_retsarts=2", *ECHO], "did you mean --max-restarts?"),
         (["-nnodes", "2", *ECHO], "did you mean --nnodes?"),
         (["--logs-specs", "mine", *ECHO], "--logs-specs 'mine' is a Python plug-in"),
+        (["--log-dir", __file__, *ECHO], "--log-dir takes a folder"),
         (["--tee", "4", *ECHO], "--tee takes 0, 1 (stdout)"),
         (["-r", "0:1,2", *ECHO], "--redirects takes"),
         (["--rdzv-conf", "join_timeout", *ECHO], "KEY=VALUE"),

@@ -138,18 +138,28 @@ print(json.dumps({flag: action.nargs != 0 for flag, action in actions.items() if
                 assert output in run.run(typed, *arguments, env=env).out, typed
 
 
-def test_a_listed_signal_stops_the_job(run):
+@pytest.mark.parametrize("name", ["USR1", "USR2", "ALRM", "XCPU"])
+def test_a_listed_signal_stops_the_job(run, name):
+    number = signal.Signals["SIG" + name]
     for how in ([], ["--launcher", "local"]):
-        job = run.start(*how, "--signals-to-handle", "SIGTERM,SIGUSR1", *LISTEN, "USR1=0")
+        job = run.start(*how, "--signals-to-handle", f"SIGTERM,SIG{name}", *LISTEN, f"{name}=0")
         job.ready(1)
-        job.signal(signal.SIGUSR1)
-        assert "got USR1" in job.finish(128 + signal.SIGUSR1).out
+        job.signal(number)
+        assert f"got {name}" in job.finish(128 + number).out
 
 
 def test_rdzv_conf_sets_the_timeouts(run):
     flags = ["--nnodes", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}"]
     job = run.run(*flags, "--rdzv-conf", "join_timeout=0.2,is_host=false,colour=red", "true", code=124)
     assert "never reached" in job.err and "warning: --rdzv-conf colour is unknown" in job.err
+
+
+def test_rdzv_conf_sets_how_long_a_node_may_be_silent(run):
+    peers = run.peers(2, "--rdzv-conf", "keep_alive_interval=3,keep_alive_max_attempt=2", *LISTEN, "TERM=0")
+    for peer in peers:
+        peer.ready(1)
+    peers[1].signal(signal.SIGSTOP)
+    assert "no heartbeat for 6 s" in peers[0].finish(125).err
 
 
 def test_the_first_screen_of_the_help(run):

@@ -97,13 +97,32 @@ BAD_STREAMS = {
 def test_a_bad_stream_costs_only_its_connection(run, name):
     daemon = run.daemon(*TORCH)
     bystander = Native(daemon.port)
-    with wire.connect(daemon.port) as silent, wire.connect(daemon.port) as connection:
+    with wire.connect(daemon.port) as slow, wire.connect(daemon.port) as connection:
+        slow.sendall(b"DL")
         connection.sendall(BAD_STREAMS[name])
         while not wire.is_closed(connection):
             pass
-        assert not has_event(silent, select.POLLIN), "it was closed only at the deadline for a greeting"
+        assert not has_event(slow, select.POLLIN), "it was closed only at the deadline for a greeting"
     assert bystander.ask(Native.ADD, [b"n"], number=2)["number"] == 2
     wire.assert_torch_store_works(daemon.port)
+
+
+def test_an_unfinished_greeting_expires_but_an_old_pytorchs_silent_connection_does_not(run):
+    daemon = run.daemon(*TORCH)
+    with wire.connect(daemon.port) as silent:
+        run.outlast(3)  # The kernel keeps a silent connection from the daemon for a second.
+        with wire.connect(daemon.port) as slow:
+            slow.sendall(b"DL")
+            assert wire.is_closed(slow)
+        wire.assert_torch_store_works(daemon.port)
+        assert not has_event(silent, select.POLLIN)
+
+
+def test_a_protocol_older_than_the_first_is_refused(run):
+    with wire.connect(run.daemon().port) as connection:
+        connection.sendall(b"DLCH" + wire.frame(0, 0, 0, b""))
+        answer = wire.Fields(connection)
+        assert answer.number() == 2 and answer.text().endswith(b"does not speak protocol version 0")
 
 
 def test_random_and_half_sent_streams_hold_nobody_up(run):

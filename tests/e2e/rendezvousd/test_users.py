@@ -116,6 +116,18 @@ def test_rotation_and_revocation_by_reload(run, site):
     assert job.finish().err == ""
 
 
+def test_a_reload_ends_the_connections_of_a_changed_secret_and_of_a_former_administrator(run, site):
+    jobs = {user: run.start(*site.flags(user), *ATTEMPTS) for user in ("alice", "admin")}
+    for job in jobs.values():
+        await_round([job], 1)
+    name_and_id = site.key("alice").read_text().split()[:3]
+    site.key("alice").write_text(" ".join([*name_and_id, "0" * 64]))
+    site.reload(administrators=[])
+    jobs["alice"].wait_for("lost the job's daemon")
+    jobs["admin"].wait_for("reached the job's daemon")
+    assert [job["user"] for job in site.jobs("admin")] == ["admin"]
+
+
 def test_past_a_limit_the_refusal_names_it_and_others_are_unharmed(run, site):
     site.reload(limits={"jobs": 1, "keys": 1, "bytes": 1000, "connections": 2})
     alice = site.flags("alice")
