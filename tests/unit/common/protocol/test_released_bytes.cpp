@@ -41,153 +41,179 @@ constexpr bool are_numbered_from(int number, std::initializer_list<Enumeration> 
     return std::ranges::all_of(values, [&](Enumeration value) { return static_cast<int>(value) == number++; });
 }
 
-const RankEvidence evidence{
-    .gpus = "0,1", .exception = "Error", .excerpt = "words", .memory = "memory", .out_of_memory = true, .logs = "logs"};
+RankEvidence sample_evidence() {
+    return {.gpus = "0,1",
+            .exception = "Error",
+            .excerpt = "words",
+            .memory = "memory",
+            .out_of_memory = true,
+            .logs = "logs"};
+}
 
-const Verdict verdict{.exit_code = 7,
-                      .reason = "reason",
-                      .details = {.culprit = Culprit{.rank = 11,
-                                                     .host = "host",
-                                                     .node_rank = 12,
-                                                     .pid = 13,
-                                                     .exit_code = 14,
-                                                     .signal = 15,
-                                                     .evidence = evidence},
-                                  .failed = {{.ranks = "0-8", .count = 9, .how = "how", .like_culprit = true}},
-                                  .lost_peer = 16,
-                                  .stopped = 17,
-                                  .stacks = "stacks",
-                                  .whole_stacks = "whole",
-                                  .left_early = 18},
-                      .of_job = true,
-                      .lead = false};
+Verdict sample_verdict() {
+    return {.exit_code = 7,
+            .reason = "reason",
+            .details = {.culprit = Culprit{.rank = 11,
+                                           .host = "host",
+                                           .node_rank = 12,
+                                           .pid = 13,
+                                           .exit_code = 14,
+                                           .signal = 15,
+                                           .evidence = sample_evidence()},
+                        .failed = {{.ranks = "0-8", .count = 9, .how = "how", .like_culprit = true}},
+                        .lost_peer = 16,
+                        .stopped = 17,
+                        .stacks = "stacks",
+                        .whole_stacks = "whole",
+                        .left_early = 18},
+            .of_job = true,
+            .lead = false};
+}
 
 /// For messages that hold a verdict, whose own fields are pinned once.
-const Verdict brief_verdict{.exit_code = 8, .reason = "why"};
+Verdict brief_verdict() { return {.exit_code = 8, .reason = "why"}; }
 
-const Recovery recovery{
-    .least_members = 21, .member_multiple = 22, .spares = 23, .last_call = 24ms, .no_restart_on = {25, 26}};
+Recovery sample_recovery() {
+    return {.least_members = 21, .member_multiple = 22, .spares = 23, .last_call = 24ms, .no_restart_on = {25, 26}};
+}
 
-const Join join_message{
-    .agent = "agent",
-    .host = "host",
-    .pid = 4321,
-    .members = 2,
-    .node_rank = 3,
-    .task = Task{.rank = 4, .local_rank = 5},
-    .ranks = 6,
-    .role = "role",
-    .max_restarts = 7,
-    .hosted_store = false,
-    .heartbeat_timeout = 8ms,
-    .join_timeout = 9ms,
-    .resuming = true,
-    .addresses = {"a1", "a2"},
-    .addresses_fixed = true,
-    .master_named = true,
-    .fault = brief_verdict,
-    .library_addresses = {"l1", "l2"},
-    .report =
-        {.version = "version",
-         .clock_ms = -10,
-         .gpus = 11,
-         .gpu_claims = {"claim"},
-         .facts = {{.name = "name", .value = "value", .fix = "fix"}},
-         .findings = {{.severity = Severity::error_for_nccl, .text = "text", .fix = "mend", .only_across_hosts = true}},
-         .errors_are_fatal = false},
-    .recovery = recovery,
-    .life = 12,
-    .stall_warning = 13ms,
-    .hang_timeout = 14ms,
-    .program = "program"};
+Join sample_join() {
+    return {.agent = "agent",
+            .host = "host",
+            .pid = 4321,
+            .members = 2,
+            .node_rank = 3,
+            .task = Task{.rank = 4, .local_rank = 5},
+            .ranks = 6,
+            .role = "role",
+            .max_restarts = 7,
+            .hosted_store = false,
+            .heartbeat_timeout = 8ms,
+            .join_timeout = 9ms,
+            .resuming = true,
+            .addresses = {"a1", "a2"},
+            .addresses_fixed = true,
+            .master_named = true,
+            .fault = brief_verdict(),
+            .library_addresses = {"l1", "l2"},
+            .report = {.version = "version",
+                       .clock_ms = -10,
+                       .gpus = 11,
+                       .gpu_claims = {"claim"},
+                       .facts = {{.name = "name", .value = "value", .fix = "fix"}},
+                       .findings = {{.severity = Severity::error_for_nccl,
+                                     .text = "text",
+                                     .fix = "mend",
+                                     .only_across_hosts = true}},
+                       .errors_are_fatal = false},
+            .recovery = sample_recovery(),
+            .life = 12,
+            .stall_warning = 13ms,
+            .hang_timeout = 14ms,
+            .program = "program"};
+}
 
-const RankStatus rank_status{.id = 1,
-                             .ranks = {{.rank = 2,
-                                        .life = RankState::Life::in_kernel,
-                                        .host = "host",
-                                        .node_rank = 4,
-                                        .pid = 5,
-                                        .gpus = "gpus",
-                                        .exit_code = 6,
-                                        .signal = 7,
-                                        .since_output = 8ms,
-                                        .store_sockets = {"own"},
-                                        .stack = "stack",
-                                        .stack_advice = "advice",
-                                        .same_stack = true}},
-                             .waits = {{.socket = "socket", .key = "key", .members = 9}},
-                             .departed_clients = 10,
-                             .state = "state",
-                             .spares = {"spare"},
-                             .last = false};
+RankStatus sample_rank_status() {
+    return {.id = 1,
+            .ranks = {{.rank = 2,
+                       .life = RankState::Life::in_kernel,
+                       .host = "host",
+                       .node_rank = 4,
+                       .pid = 5,
+                       .gpus = "gpus",
+                       .exit_code = 6,
+                       .signal = 7,
+                       .since_output = 8ms,
+                       .store_sockets = {"own"},
+                       .stack = "stack",
+                       .stack_advice = "advice",
+                       .same_stack = true}},
+            .waits = {{.socket = "socket", .key = "key", .members = 9}},
+            .departed_clients = 10,
+            .state = "state",
+            .spares = {"spare"},
+            .last = false};
+}
 
-const Progress progress{.attempt = 1,
-                        .restarts = 2,
-                        .world_size = 3,
-                        .nodes = 4,
-                        .phases = {{.name = "phase", .microseconds = 5}},
-                        .logs = "logs",
-                        .between_rounds = true};
+Progress sample_progress() {
+    return {.attempt = 1,
+            .restarts = 2,
+            .world_size = 3,
+            .nodes = 4,
+            .phases = {{.name = "phase", .microseconds = 5}},
+            .logs = "logs",
+            .between_rounds = true};
+}
 
-const AgentSpec spec{
-    .job_id = "job",
-    .rendezvous = {.hosting = Rendezvous::Hosting::first_node,
-                   .hosts = {"host"},
-                   .ports = {29400},
-                   .secret = "secret",
-                   .allocation = {"node"},
-                   .at_first_node = true},
-    .members = 2,
-    .node_rank = 3,
-    .task = Task{.rank = 4, .local_rank = 5},
-    .program = {.kind = Program::Kind::python_file, .name = "name", .arguments = {"argument"}, .pass_local_rank = true},
-    .ranks = {.rule = RankCount::Rule::gpus_else_cpus, .given = 6, .source = "source"},
-    .gpu_share = {.index = 7, .count = 8, .positions = {9}},
-    .role = "role",
-    .extra_environment = {"A=1"},
-    .hosted_store = false,
-    .master_port = 29500,
-    .master_name = "master",
-    .master_named = true,
-    .local_address = "local",
-    .network = "network",
-    .store_allow = {"allow"},
-    .max_restarts = 10,
-    .join_timeout = 11ms,
-    .heartbeat_timeout = 12ms,
-    .shutdown_timeout = 13ms,
-    .verbosity = -1,
-    .scheduler_job = "batch",
-    .slurm_variables = true,
-    .binding = {.gpus = BindingPolicy::Gpus::none,
-                .gpus_per_rank = 14,
-                .oversubscribe = true,
-                .cpus = BindingPolicy::Cpus::core_complex},
-    .tasks_here = 15,
-    .errors_are_fatal = false,
-    .recovery = recovery,
-    .stall_warning = 16ms,
-    .hang_timeout = 17ms,
-    .output = {.label = true,
-               .log_dir = "logs",
-               .redirects = {.of_all = 1, .by_local_rank = {2}},
-               .tee = {.of_all = 3, .by_local_rank = {1, 0}},
-               .prefix_template = "prefix",
-               .shown_local_ranks = {18},
-               .stdout_filters = {"out"},
-               .stderr_filters = {"err"}},
-    .stdin_rank = 19,
-    .preload = {"module"},
-    .stop_signals = {20},
-    .shares_output = true};
+AgentSpec sample_spec() {
+    return {.job_id = "job",
+            .rendezvous = {.hosting = Rendezvous::Hosting::first_node,
+                           .hosts = {"host"},
+                           .ports = {29400},
+                           .secret = "secret",
+                           .allocation = {"node"},
+                           .at_first_node = true},
+            .members = 2,
+            .node_rank = 3,
+            .task = Task{.rank = 4, .local_rank = 5},
+            .program = {.kind = Program::Kind::python_file,
+                        .name = "name",
+                        .arguments = {"argument"},
+                        .pass_local_rank = true},
+            .ranks = {.rule = RankCount::Rule::gpus_else_cpus, .given = 6, .source = "source"},
+            .gpu_share = {.index = 7, .count = 8, .positions = {9}},
+            .role = "role",
+            .extra_environment = {"A=1"},
+            .hosted_store = false,
+            .master_port = 29500,
+            .master_name = "master",
+            .master_named = true,
+            .local_address = "local",
+            .network = "network",
+            .store_allow = {"allow"},
+            .max_restarts = 10,
+            .join_timeout = 11ms,
+            .heartbeat_timeout = 12ms,
+            .shutdown_timeout = 13ms,
+            .verbosity = -1,
+            .scheduler_job = "batch",
+            .slurm_variables = true,
+            .binding = {.gpus = BindingPolicy::Gpus::none,
+                        .gpus_per_rank = 14,
+                        .oversubscribe = true,
+                        .cpus = BindingPolicy::Cpus::core_complex},
+            .tasks_here = 15,
+            .errors_are_fatal = false,
+            .recovery = sample_recovery(),
+            .stall_warning = 16ms,
+            .hang_timeout = 17ms,
+            .output = {.label = true,
+                       .log_dir = "logs",
+                       .redirects = {.of_all = 1, .by_local_rank = {2}},
+                       .tee = {.of_all = 3, .by_local_rank = {1, 0}},
+                       .prefix_template = "prefix",
+                       .shown_local_ranks = {18},
+                       .stdout_filters = {"out"},
+                       .stderr_filters = {"err"}},
+            .stdin_rank = 19,
+            .preload = {"module"},
+            .stop_signals = {20},
+            .shares_output = true};
+}
 
-const TerminalShape terminal{.rows = 24, .columns = 80, .erase_key = 127, .takes_errors = true};
-const StopRequest stop_request{
-    .signal = 15, .kill = true, .from_scheduler = true, .host = "host", .may_leave = true, .by_command = true};
-const Heartbeat heartbeat{.sent_at = 1'234'567'890'123, .fenced = true};
-const Query query{.id = 1, .depth = Depth::stacks};
-const Note note{.text = "text", .lead = false};
-const RollCall roll_call{.text = "text", .fleeting = true};
+TerminalShape sample_terminal() { return {.rows = 24, .columns = 80, .erase_key = 127, .takes_errors = true}; }
+
+StopRequest sample_stop_request() {
+    return {.signal = 15, .kill = true, .from_scheduler = true, .host = "host", .may_leave = true, .by_command = true};
+}
+
+Heartbeat sample_heartbeat() { return {.sent_at = 1'234'567'890'123, .fenced = true}; }
+
+Query sample_query() { return {.id = 1, .depth = Depth::stacks}; }
+
+Note sample_note() { return {.text = "text", .lead = false}; }
+
+RollCall sample_roll_call() { return {.text = "text", .fleeting = true}; }
 
 }  // namespace
 
@@ -219,11 +245,11 @@ TEST_CASE("store messages keep the release's bytes") {
 
 TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
     constexpr MessageSet<JobMessage> set{encode_job, decode_job};
-    set.check(join_message,
+    set.check(sample_join(),
               "88000000000a6167656e7408686f7374c243040206020608020a0c08726f6c650e00101202040461310461320202021e"
               "10067768790e00000000000000000204046c31046c32640e76657273696f6e130216020a636c61696d021e086e616d65"
               "0a76616c7565066669780218040874657874086d656e6402000e2a2c2e30043234181a1c0e70726f6772616d");
-    set.check(heartbeat, "08000000029693d89fee4702");
+    set.check(sample_heartbeat(), "08000000029693d89fee4702");
     set.check(StoreOpened{.attempt = 1, .port = 65535, .token = "token", .loopback = "::1"},
               "0f0000000402feff070a746f6b656e063a3a31");
     set.check(Probed{.attempt = 1, .stage = 2, .errors = {"", "error"}, .stranded_libraries = {3}},
@@ -235,7 +261,7 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
                          .exit_code = 4,
                          .signal = 5,
                          .lost_peer = true,
-                         .evidence = evidence,
+                         .evidence = sample_evidence(),
                          .dying_for = 6ms,
                          .doubtful = true,
                          .lingered = true},
@@ -249,10 +275,10 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
                        .store_stalled = true,
                        .store_unmet = true},
               "080000002602020202040202");
-    set.check(query, "030000002c0204");
-    set.check(stop_request, "0b0000000e1e020208686f73740202");
-    set.check(Fault{.verdict = brief_verdict}, "11000000101e10067768790e000000000000000002");
-    set.check(rank_status,
+    set.check(sample_query(), "030000002c0204");
+    set.check(sample_stop_request(), "0b0000000e1e020208686f73740202");
+    set.check(Fault{.verdict = brief_verdict()}, "11000000101e10067768790e000000000000000002");
+    set.check(sample_rank_status(),
               "460000002a02024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500");
 }
@@ -260,8 +286,8 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
 TEST_CASE("the daemon's messages to an agent keep the release's bytes") {
     constexpr MessageSet<JobMessage> set{encode_job, decode_job};
     set.check(HeartbeatAck{.sent_at = 2, .resilient = true}, "03000000120402");
-    set.check(roll_call, "0700000014087465787402");
-    set.check(note, "0700000016087465787400");
+    set.check(sample_roll_call(), "0700000014087465787402");
+    set.check(sample_note(), "0700000016087465787400");
     set.check(OpenStore{.attempt = 2, .loopback_only = true, .world_size = 3}, "0400000018040206");
     set.check(Probe{.attempt = 1,
                     .stage = 2,
@@ -291,9 +317,9 @@ TEST_CASE("the daemon's messages to an agent keep the release's bytes") {
                     .master_seen_at = "seen",
                     .resilient = true},
               "250000001e02040610080a0c0e101214160c6d6173746572180000021a0a3828783329087365656e02");
-    set.check(Stop{.attempt = 2, .signal = 3, .from_scheduler = true, .likely = brief_verdict, .after_failure = true},
+    set.check(Stop{.attempt = 2, .signal = 3, .from_scheduler = true, .likely = brief_verdict(), .after_failure = true},
               "15000000200406021e10067768790e00000000000000000202");
-    set.check(verdict,
+    set.check(sample_verdict(),
               "54000000220e0c726561736f6e8e0102501608686f7374181a1c1e3a06302c310a4572726f720a776f7264730c6d656d"
               "6f727902086c6f6773021406302d381206686f770220220c737461636b730a77686f6c6502240200");
     set.check(Forgotten{}, "0100000024");
@@ -310,16 +336,16 @@ TEST_CASE("control messages keep the release's bytes") {
                          .program = "program",
                          .state = "state",
                          .age = 6ms,
-                         .progress = progress,
+                         .progress = sample_progress(),
                          .user = "user",
-                         .verdict = brief_verdict},
+                         .verdict = brief_verdict()},
               "4c00000000066a6f62106964656e7469747908726f6c650e70726f6772616d0a73746174650c2602040608020e0a7068"
               "6173650a086c6f6773020875736572021e10067768790e000000000000000002");
-    set.check(query, "03000000020204");
-    set.check(rank_status,
+    set.check(sample_query(), "03000000020204");
+    set.check(sample_rank_status(),
               "460000000402024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500");
-    set.check(stop_request, "0b000000061e020208686f73740202");
+    set.check(sample_stop_request(), "0b000000061e020208686f73740202");
     set.check(EndOfSummaries{}, "0100000008");
     set.check(ChooseJob{.identity = "identity"}, "0a0000000a106964656e74697479");
 }
@@ -332,14 +358,14 @@ TEST_CASE("the ticket, and messages between a launcher and its agents, keep the 
         "1b00000000066a6f620c73656372657408686f73740404613104613280f104");
     set.check(AgentArrival{.node = "node", .version = "version", .returning = true},
               "0f00000002086e6f64650e76657273696f6e02");
-    set.check(Launch{.spec = spec,
+    set.check(Launch{.spec = sample_spec(),
                      .environment = {"B=2"},
                      .fallback_environment = {"C=3"},
                      .directory = "directory",
                      .umask = 027,
                      .has_input = true,
-                     .terminal = terminal,
-                     .phases = progress.phases},
+                     .terminal = sample_terminal(),
+                     .phases = sample_progress().phases},
               "eb000000048203066a6f6232060208686f737402b0cb030c73656372657402086e6f646502040206020608020a220608"
               "6e616d650210617267756d656e740212080c0c736f75726365080e10021208726f6c650206413d310002f8cc030c6d61"
               "73746572020a6c6f63616c0e6e6574776f726b020a616c6c6f771416181a010a6261746368020a041c0202061e000e2a"
@@ -350,19 +376,20 @@ TEST_CASE("the ticket, and messages between a launcher and its agents, keep the 
               "73746572020a6c6f63616c0e6e6574776f726b020a616c6c6f771416181a010a6261746368020a041c0202061e000e2a"
               "2c2e3004323420224402086c6f67730602020408060402000c707265666978022402066f757402066572720226020c6d"
               "6f64756c65022802000206423d320206433d33126469726563746f72792e02020c30a001fe0102020e0a70686173650a");
-    set.check(stop_request, "0b000000061e020208686f73740202");
+    set.check(sample_stop_request(), "0b000000061e020208686f73740202");
     set.check(SignalRanks{.signal = 10, .from_scheduler = true}, "03000000081402");
     set.check(Output{.rank = 1, .channel = Channel::errors, .bytes = "bytes", .prefix = "prefix"},
               "100000000a02040a62797465730c707265666978");
-    set.check(note, "070000000c087465787400");
-    set.check(brief_verdict, "100000000e10067768790e000000000000000002");
-    set.check(heartbeat, "08000000109693d89fee4702");
-    set.check(roll_call, "0700000012087465787402");
-    set.check(Input{.bytes = "bytes", .end = true, .resized = terminal}, "10000000140a627974657302020c30a001fe0102");
+    set.check(sample_note(), "070000000c087465787400");
+    set.check(brief_verdict(), "100000000e10067768790e000000000000000002");
+    set.check(sample_heartbeat(), "08000000109693d89fee4702");
+    set.check(sample_roll_call(), "0700000012087465787402");
+    set.check(Input{.bytes = "bytes", .end = true, .resized = sample_terminal()},
+              "10000000140a627974657302020c30a001fe0102");
     set.check(InputWanted{}, "0100000016");
-    set.check(progress, "140000001802040608020e0a70686173650a086c6f677302");
-    set.check(query, "030000001a0204");
-    set.check(rank_status,
+    set.check(sample_progress(), "140000001802040608020e0a70686173650a086c6f677302");
+    set.check(sample_query(), "030000001a0204");
+    set.check(sample_rank_status(),
               "460000001c02024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500");
 }
