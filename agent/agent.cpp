@@ -12,14 +12,14 @@
 
 namespace dlaunch {
 
-Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, AgentContext context, Handlers handlers)
+Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, Survey survey, AgentContext context,
+             Handlers handlers)
     : loop_{loop},
-      keeper_{keeper},
       sink_{sink},
       spec_{std::move(spec)},
       context_{std::move(context)},
       handlers_{std::move(handlers)},
-      survey_{survey_node(spec_, context_.environment)},
+      survey_{std::move(survey)},
       lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.rendezvous), spec_.shutdown_timeout, Clock::now()},
       finder_{
           loop,
@@ -33,7 +33,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
                },
            .warn = [this](const std::string& line) { sink_.say(line); }}},
       ranks_{loop,    keeper,   sink,       spec_,
-             survey_, context_, lifecycle_, {[this] { act(); }, [this] { ranks_started(); }}},
+             survey_, context_, lifecycle_, {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); }}},
       progress_{.phases = context_.phases},
       phase_began_{context_.started},
       clock_{loop} {
@@ -99,8 +99,8 @@ void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     act();
 }
 
-void Agent::let_keeper_hold_link() const {
-    if (daemon_link_) keeper_.send(HoldLink{}, {daemon_link_->stream().socket()});
+void Agent::let_keeper_hold_link() {
+    if (daemon_link_) ranks_.keeper().send(HoldLink{}, {daemon_link_->stream().socket()});
 }
 
 void Agent::end_phase(std::string_view name) {
@@ -109,6 +109,11 @@ void Agent::end_phase(std::string_view name) {
         return;
     const TimePoint now = Clock::now();
     phases.push_back({std::string{name}, (now - std::exchange(phase_began_, now)) / 1us});
+}
+
+void Agent::logs_ready() {
+    const std::filesystem::path& folder = ranks_.output().logs().job_folder();
+    if (!folder.empty()) progress_.logs = fmt::format("{}:{}", this_host(), folder.native());
 }
 
 void Agent::ranks_started() {
@@ -138,7 +143,7 @@ void Agent::perform(const action::Dial& /*dial*/) {
     // An orderly close would tell the daemon that this agent has exited.
     if (daemon_link_) reset_on_close(daemon_link_->stream().socket());
     daemon_link_.reset();
-    if (has_run()) keeper_.send(ReleaseLink{});
+    if (has_run()) ranks_.keeper().send(ReleaseLink{});
     finder_.find();
 }
 
@@ -231,15 +236,17 @@ void Agent::perform(const Round& round) {
         }
         act();
     };
-    watch_.emplace(loop_, spec_, survey_, round, ranks_, store_ ? &store_->service() : nullptr, send);
-
-    const std::string& logs = ranks_.output().logs().job_folder();
+    watch_.emplace(loop_, spec_, survey_, round, ranks_.ranks(), store_ ? &store_->service() : nullptr,
+                   RankWatch::Handlers{
+                       .last_output = [this](int rank) { return ranks_.output().last_output(rank); },
+                       .on_next_output = [this](Callback call) { ranks_.output().on_next_output(std::move(call)); },
+                       .send = send});
     progress_ = {round.attempt,
                  round.restarts,
                  placement.world_size,
                  placement.nodes,
                  std::move(progress_.phases),
-                 logs.empty() ? "" : fmt::format("{}:{}", this_host(), logs)};
+                 std::move(progress_.logs)};
 }
 
 void Agent::perform(const Inquire& question) {
@@ -262,7 +269,7 @@ void Agent::introduce(const Placement& placement) {
         sink_.say(fmt::format("warning: the job has no rank {} for --stdin-rank, so none gets input",
                               spec_.stdin_rank.value_or(0)));
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
-    if (placement.world_size > 1 && !one_rank_per_task && links_mpi(survey_.command.path)) {
+    if (placement.world_size > 1 && !one_rank_per_task && survey_.links_mpi) {
         sink_.say(
             fmt::format("{} links MPI, and its MPI_Init will find each rank alone. To give it one world, start one "
                         "task per rank: mpirun -n {} dlaunch {}",

@@ -3,8 +3,9 @@
 #include <functional>
 #include <optional>
 
+#include "agent/diagnosis/rank_watch.hpp"
 #include "agent/lifecycle.hpp"
-#include "agent/rank_watch.hpp"
+#include "agent/local_ranks.hpp"
 #include "agent/rendezvous/daemon_finder.hpp"
 #include "agent/rendezvous/prober.hpp"
 #include "agent/rendezvous/rank_store.hpp"
@@ -22,10 +23,11 @@ public:
         std::function<void(const RankStatus&)> status;
     };
 
-    Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, AgentContext context, Handlers handlers);
+    Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, Survey survey, AgentContext context,
+          Handlers handlers);
 
     void stop(StopRequest request);
-    void signal_ranks(const SignalRanks& order) const { keeper_.send(order); }
+    void signal_ranks(const SignalRanks& order) { ranks_.keeper().send(order); }
     void abort(const Verdict& verdict, Duration grace);
     void take_input(const Input& input) { ranks_.take_input(input); }
     /// False while the daemon cannot be reached.
@@ -43,9 +45,10 @@ public:
 
 private:
     void connected(std::unique_ptr<Link> link, const Welcome& welcome);
-    void let_keeper_hold_link() const;
+    void let_keeper_hold_link();
     /// Ends the phase of that name, unless an earlier attempt has.
     void end_phase(std::string_view name);
+    void logs_ready();
     void ranks_started();
 
     /// Carries out what the last event led to.
@@ -62,7 +65,7 @@ private:
     void perform(const FreePort& order);
     void perform(const Round& round);
     void perform(const Standby& standby);
-    void perform(const Lease& lease) const { keeper_.send(lease); }
+    void perform(const Lease& lease) { ranks_.keeper().send(lease); }
     void perform(const Inquire& question);
     void perform(const RankStatus& status) const { handlers_.status(status); }
 
@@ -71,7 +74,6 @@ private:
     [[nodiscard]] Environment network_variables(const Round& round);
 
     EventLoop& loop_;
-    Keeper& keeper_;
     OutputSink& sink_;
     AgentSpec spec_;
     AgentContext context_;

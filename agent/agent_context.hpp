@@ -1,11 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 
 #include "agent/io/input.hpp"
 #include "common/net/key.hpp"
-#include "common/os/environment.hpp"
 #include "common/os/event_loop.hpp"
 #include "common/protocol/progress.hpp"
 
@@ -13,10 +13,9 @@ namespace dlaunch {
 
 /// How an agent was started, beyond what its spec says.
 struct AgentContext {
-    Environment environment;
     std::optional<Key> key;
     /// Where ranks start; empty for where the agent did.
-    std::string directory;
+    std::filesystem::path directory;
     std::optional<unsigned> umask;
     /// The launcher calls the roll, and shares the job's news among its agents.
     bool under_launcher = false;

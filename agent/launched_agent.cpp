@@ -7,6 +7,7 @@
 
 #include "agent/agent.hpp"
 #include "agent/launch_messages.hpp"
+#include "agent/launched_survey.hpp"
 #include "agent/link_heartbeat.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
@@ -134,30 +135,24 @@ private:
     }
 
     void begin(Launch& launch) {
-        if (agent_ || finished_) return;
+        if (agent_ || finished_ || surveying_.pending()) return;
         beat(launch.spec.heartbeat_timeout);
-        if (::chdir(launch.directory.c_str()) != 0) {
-            const int cause = errno;
-            finish({exit_code::cannot_run,
-                    fmt::format(
-                        "cannot enter the working directory {} on {}: {}; start dlaunch from one that every node has",
-                        quote(launch.directory), this_host(), error_text(cause))});
-            return;
-        }
-        AgentContext context{.environment = from_assignments(launch.environment),
-                             .directory = launch.directory,
+        surveying_.start([launch] { return survey_for_launch(launch); },
+                         [this, launch, started = Clock::now()](LaunchedSurvey found) mutable {
+                             if (found.failure) finish(*found.failure);
+                             if (!finished_) start_agent(launch, std::move(found.survey), started);
+                         });
+    }
+
+    void start_agent(Launch& launch, Survey survey, TimePoint started) {
+        AgentContext context{.directory = launch.directory,
                              .umask = launch.umask,
                              .under_launcher = true,
                              .terminal = launch.terminal,
                              .phases = launch.phases,
+                             .started = started,
                              .on_progress = [this](const Progress& progress) { send(progress); }};
         if (launch.has_input) context.want_input = [this] { send(InputWanted{}); };
-        context.environment.merge(current_environment());
-        Environment fallback = from_assignments(launch.fallback_environment);
-        // A scheduler may have made the launcher's on that host only.
-        if (::access(lookup(fallback, "TMPDIR").value_or("").c_str(), W_OK) != 0) fallback.erase("TMPDIR");
-        context.environment.merge(fallback);
-        context.environment["PWD"] = launch.directory;
 
         Rendezvous& rendezvous = launch.spec.rendezvous;
         if (rendezvous.hosts.empty()) {
@@ -174,7 +169,7 @@ private:
             if (!control_ || !control_->pass_on(part)) send(part);
         };
         open_control_port(agent_.emplace(
-            loop_, keeper_, *this, std::move(launch.spec), std::move(context),
+            loop_, keeper_, *this, std::move(launch.spec), std::move(survey), std::move(context),
             Agent::Handlers{.done = [this](const Verdict& verdict) { finish(verdict); }, .status = status}));
     }
 
@@ -250,6 +245,7 @@ private:
     std::optional<TimePoint> call_until_;
     JobSignals signals_;
     Coroutine dialing_{loop_};
+    BlockingCall surveying_{loop_};
     Timer deadline_;
     LinkHeartbeat heartbeat_;
     std::unique_ptr<Link> link_;

@@ -1,157 +1,231 @@
-// Starting a node's ranks. local_ranks_end.cpp has how they end.
-
 #include "agent/local_ranks.hpp"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <csignal>
 
 #include "common/failure.hpp"
-#include "common/os/descriptor.hpp"
+#include "common/overloaded.hpp"
 
 namespace dlaunch {
 namespace {
 
-UniqueFd duplicate(int fd) {
-    UniqueFd copy{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
-    if (!copy) throw_errno("connect a rank's streams");
-    return copy;
-}
+/// Well beyond the time for which the keeper itself waits on processes that SIGKILL does not end.
+constexpr Duration keeper_timeout = 15s;
+/// A rank that has outlived its traceback by longer has probably handled the error.
+constexpr Duration longest_dying = 30s;
 
 }  // namespace
 
 LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                        const AgentContext& context, Lifecycle& lifecycle, Handlers handlers)
-    : loop_{loop},
-      keeper_{keeper},
-      sink_{sink},
-      spec_{spec},
+    : sink_{sink},
       survey_{survey},
-      context_{context},
       lifecycle_{lifecycle},
       handlers_{std::move(handlers)},
-      keeper_link_{loop, keeper.take_reports()},
+      keeper_{loop,
+              keeper,
+              {.message = [this](const KeeperMessage& message) { hear_keeper(message); },
+               .closed = [this] { error_files_.then({}, [this](const Tracebacks&) { lose_keeper("was killed"); }); },
+               .drained = [this] { starter_.proceed(); }}},
       keeper_deadline_{loop},
       output_{loop, spec, sink},
-      terminal_{context.terminal} {
-    const auto frame = [this](std::string_view body) {
-        if (const auto message = decode_keeper(body)) hear_keeper(*message);
-    };
-    keeper_link_.start(SIZE_MAX, {.frame = frame, .closed = [this](const Transfer&) { lose_keeper("was killed"); }});
-    if (!spec.preload.empty() && !survey.fault) preloader_.emplace(loop, keeper, sink, spec, survey, spawn_order({}));
-}
-
-SpawnRank LocalRanks::spawn_order(RankPlan plan) const {
-    return {.rank = plan.rank,
-            .path = survey_.command.path,
-            .words = std::move(plan.words),
-            .environment = to_assignments(plan.environment),
-            .directory = context_.directory,
-            .umask = context_.umask,
-            .cpus = std::move(plan.cpus)};
-}
+      starter_{loop,
+               keeper_,
+               sink,
+               spec,
+               survey,
+               context,
+               output_,
+               {.planned =
+                    [this](LocalRankMap ranks) {
+                        ranks_ = std::move(ranks);
+                        handlers_.logs_ready();
+                    },
+                .failed =
+                    [this](const Verdict& verdict) {
+                        lifecycle_.fault(verdict, Clock::now());
+                        act_soon_.soon(handlers_.act);
+                    }}},
+      act_soon_{loop},
+      error_files_{loop},
+      removing_files_{loop} {}
 
 void LocalRanks::start(const Round& round, const Environment& network_variables) {
-    // Or hundreds of attempts would leave their files in what may be memory.
-    for (const auto& [number, rank] : ranks_) {
-        ::unlink(rank.heartbeat_file.c_str());
-        if (log_folder_.empty()) ::unlink(rank.error_file.c_str());
-    }
+    remove_scratch_files();
     ranks_.clear();
+    dying_.clear();
     started_ = 0;
     ended_unaided_ = 0;
     stopping_ = false;
     output_.forget_attempt();
     memory_kills_.emplace();
-    log_folder_ = output_.logs().begin_attempt(round.attempt, round.placement.first_local_rank, survey_.ranks,
-                                               survey_.environment);
-
-    std::vector<PreparedRank> prepared;
-    try {
-        for (RankPlan& plan :
-             plan_ranks(spec_, survey_, round, network_variables, {keeper_.scratch_folder(), log_folder_})) {
-            prepared.push_back(prepare(std::move(plan)));
-            // Only the template needs all their descriptors at once.
-            if (!preloader_) spawn(std::exchange(prepared, {}));
-        }
-    } catch (const Failure& failure) {
-        prepared.clear();
-        lifecycle_.fault({failure.code(), fmt::format("{} on {}", failure.what(), this_host())}, Clock::now());
-    }
     if (keeper_lost_) {
         end();
-    } else if (preloader_ && !prepared.empty()) {
-        preloader_->fork(std::move(prepared), [this](std::vector<PreparedRank> unforked) {
-            spawn(std::move(unforked));
-            keeper_.send(AllSpawned{});
-        });
     } else {
-        keeper_.send(AllSpawned{});
+        starter_.start(round, network_variables);
     }
 }
 
-PreparedRank LocalRanks::prepare(RankPlan plan) {
-    ranks_[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
-                         plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
-    const RankName name{plan.rank, plan.local_rank, spec_.role, this_host()};
-    PreparedRank rank{std::move(plan)};
-    const UniqueFd pty = connect_input(rank);
-
-    bool errors_on_pty = false;
-    std::string pty_prefix;
-    for (const Channel channel : {Channel::output, Channel::errors}) {
-        const bool is_errors = channel == Channel::errors;
-        OutputRoute route = route_output(spec_.output, name, channel);
-        UniqueFd& stream = rank.streams.at(static_cast<std::size_t>(channel));
-        if (pty && terminal_ && route.to_console && !route.to_file && (!is_errors || terminal_->takes_errors)) {
-            stream = duplicate(rank.streams[0].get());
-            errors_on_pty |= is_errors;
-            pty_prefix = route.prefix;
-            continue;
-        }
-        Pipe pipe = make_pipe();
-        stream = std::move(pipe.write);
-        output_.add({name.rank, name.local_rank, channel, std::move(route), is_errors}, std::move(pipe.read));
+/// Hundreds of attempts would otherwise leave their files in what may be memory.
+void LocalRanks::remove_scratch_files() {
+    std::vector<std::filesystem::path> files;
+    for (const auto& [number, rank] : ranks_) {
+        files.push_back(rank.heartbeat_file);
+        if (output_.logs().attempt_folder().empty()) files.push_back(rank.error_file);
     }
-    // The echo of what is typed comes this way, whatever else does.
-    if (pty)
-        output_.add({name.rank, name.local_rank, Channel::output, {.prefix = pty_prefix}, errors_on_pty, true},
-                    duplicate(pty.get()));
-    return rank;
+    if (files.empty()) return;
+    const auto remove = [files] {
+        std::error_code absent;
+        for (const std::filesystem::path& file : files) std::filesystem::remove(file, absent);
+    };
+    removing_files_.start(remove, [] {});
 }
 
-UniqueFd LocalRanks::connect_input(PreparedRank& rank) {
-    UniqueFd& stream = rank.streams[0];
-    if (rank.plan.rank != spec_.stdin_rank || (!context_.want_input && context_.under_launcher)) {
-        stream.reset(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-        if (!stream) throw_errno("open /dev/null");
-    } else if (!context_.want_input) {
-        stream = duplicate(STDIN_FILENO);
-    } else if (auto pty = terminal_ ? open_pty(*terminal_) : std::nullopt) {
-        stream = std::move(pty->slave);
-        input_.emplace(loop_, duplicate(pty->master.get()), context_.want_input);
-        return std::move(pty->master);
-    } else {
-        Pipe pipe = make_pipe();
-        stream = std::move(pipe.read);
-        input_.emplace(loop_, std::move(pipe.write), context_.want_input);
+void LocalRanks::stop(const action::StopRanks& order) {
+    starter_.cancel();
+    std::vector<int> suspects;
+    ErrorFileReader::Files files;
+    const bool is_first = !std::exchange(stopping_, true);
+    for (const auto& [number, rank] : ranks_) {
+        if (!is_first || !order.after_failure || rank.exit) continue;
+        suspects.push_back(number);
+        files[number] = rank.error_file;
     }
-    return {};
+    if (order.signal == SIGKILL) {
+        send_stop(order, {}, {});  // It waits for no disk, since it may be what fences the ranks.
+        return;
+    }
+    error_files_.then(std::move(files), [this, order, suspects](const Tracebacks& tracebacks) {
+        send_stop(order, suspects, tracebacks);
+    });
 }
 
-void LocalRanks::spawn(std::vector<PreparedRank> ranks) {
-    for (PreparedRank& rank : ranks)
-        keeper_.send(spawn_order(std::move(rank.plan)),
-                     {rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get()});
+void LocalRanks::send_stop(const action::StopRanks& order, const std::vector<int>& suspects,
+                           const Tracebacks& tracebacks) {
+    StopRanks stop{order.signal, order.grace, order.from_scheduler};
+    for (const int number : suspects) {
+        if (ranks_.at(number).exit) continue;
+        const RankFailed failure = examine(number, Ending::not_yet, tracebacks);
+        if (failure.evidence.exception.empty() || failure.lost_peer) continue;
+        dying_[number] = {failure, Clock::now()};
+        stop.deferred.push_back(number);
+    }
+    keeper_.send(stop);
+    if (order.signal != SIGKILL && keeper_deadline_.pending()) return;
+    keeper_deadline_.after((order.signal == SIGKILL ? Duration::zero() : order.grace) + keeper_timeout,
+                           [this] { lose_keeper("stopped answering"); });
 }
 
-void LocalRanks::take_input(const Input& input) {
-    if (input.resized) terminal_ = input.resized;
-    if (!input_) return;
-    output_.expect_echo();
-    input_->take(input);
-    if (input.resized) keeper_.send(SignalRanks{SIGWINCH});
+void LocalRanks::hear_keeper(const KeeperMessage& message) {
+    ErrorFileReader::Files files;
+    if (const auto* exit = std::get_if<RankExited>(&message)) {
+        output_.read_ahead(exit->rank);
+        if (!exit->provoked && (exit->exit_code != 0 || exit->signal != 0))
+            files[exit->rank] = ranks_.at(exit->rank).error_file;
+    }
+    error_files_.then(std::move(files),
+                      [this, message](const Tracebacks& tracebacks) { handle_report(message, tracebacks); });
+}
+
+void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& tracebacks) {
+    const TimePoint now = Clock::now();
+    std::visit(Overloaded{[&](const RankStarted& started) {
+                              ranks_.at(started.rank).pid = started.pid;
+                              ranks_.at(started.rank).started = now;
+                              if (++started_ == ranks_.size()) handlers_.all_started();
+                          },
+                          [&](const RankExited& exit) { rank_exited(exit, tracebacks); },
+                          [&](const SpawnFailed& failure) {
+                              lifecycle_.fault({exit_code::cannot_run,
+                                                fmt::format("cannot start a rank on {}: {}; see `ulimit -a` there",
+                                                            this_host(), error_text(failure.error))},
+                                               now);
+                          },
+                          [&](const LeaseRanOut&) { lifecycle_.lease_ran_out(now); },
+                          [&](const Cleared& report) { cleared(report.unkillable); }, [](const auto&) {}},
+               message);
+    handlers_.act();
+}
+
+RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& tracebacks) {
+    const LocalRank& rank = ranks_.at(number);
+    const RankOutput::Tail tail = output_.tail(number);
+    const std::string recorded = tracebacks.contains(number) ? tracebacks.at(number) : "";
+    const Duration age = tail.traceback_at ? time_until(Clock::now(), *tail.traceback_at) : Duration{};
+    ErrorExcerpt words = read_error_excerpt(recorded, Ending::like_exception);
+    const bool is_recorded = !words.exception.empty();
+    if (!is_recorded) words = read_error_excerpt(tail.text, age > longest_dying ? Ending::unrelated : ending);
+
+    RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !is_recorded};
+    if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
+    failure.evidence = {.gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
+    if (!output_.logs().attempt_folder().empty()) failure.evidence.logs = rank.error_file.parent_path();
+    return failure;
+}
+
+void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& tracebacks) {
+    ranks_.at(exit.rank).exit = {exit.exit_code, exit.signal};
+    if (exit.provoked && dying_.contains(exit.rank)) {
+        auto [failure, noticed] = dying_.at(exit.rank);
+        failure.exit_code = 1;
+        failure.lingered = true;
+        failure.dying_for += time_until(Clock::now(), noticed);
+        ++ended_unaided_;
+        lifecycle_.rank_failed(std::move(failure), Clock::now());
+    }
+    if (exit.provoked) return;
+    ++ended_unaided_;
+    if (exit.exit_code == 0 && exit.signal == 0) {
+        lifecycle_.rank_finished(exit.rank);
+        return;
+    }
+
+    const bool killed = exit.signal == SIGKILL || exit.exit_code == exit_code::of_signal(SIGKILL);
+    const Ending ending = exit.exit_code > 1 ? Ending::other_code : Ending::like_exception;
+    RankFailed failure = examine(exit.rank, killed ? Ending::unrelated : ending, tracebacks);
+    failure.exit_code = exit.exit_code;
+    failure.signal = exit.signal;
+    failure.lost_peer &= !killed;
+    failure.doubtful = false;
+    if (memory_kills_)
+        memory_kills_->explain(killed || contains(failure.evidence.exception, "signal: Killed"), failure.evidence);
+    lifecycle_.rank_failed(std::move(failure), Clock::now());
+}
+
+void LocalRanks::cleared(const std::vector<int>& unkillable) {
+    if (!unkillable.empty()) {
+        const Verdict stuck{
+            exit_code::cannot_run,
+            fmt::format("SIGKILL did not end pid {} on {}; look for a stuck driver or file system there",
+                        number_ranges(unkillable), this_host())};
+        sink_.say(stuck.reason);
+        lifecycle_.fault(stuck, Clock::now());
+    }
+    end();
+}
+
+void LocalRanks::lose_keeper(const std::string& how) {
+    if (std::exchange(keeper_lost_, true)) return;
+    lifecycle_.fault({exit_code::cannot_run, fmt::format("the keeper of the ranks on {} {}", this_host(), how)},
+                     Clock::now());
+    handlers_.act();  // The other nodes hear of it first, and so do not blame the ranks that now vanish.
+    keeper_.end(Keeper::Ending::killed, [this] {
+        end();
+        handlers_.act();
+    });
+}
+
+void LocalRanks::end() {
+    starter_.cancel();
+    starter_.close_input();
+    error_files_.clear();
+    keeper_deadline_.cancel();
+    output_.close_all();
+    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, Clock::now());
+}
+
+void LocalRanks::dismiss(Callback done) {
+    starter_.end_template();
+    keeper_.end(Keeper::Ending::orderly, [this, done = std::move(done)] { output_.logs().when_written(done); });
 }
 
 }  // namespace dlaunch

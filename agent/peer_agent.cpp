@@ -15,7 +15,7 @@ namespace {
 
 class PeerAgent {
 public:
-    PeerAgent(const AgentSpec& spec, Environment environment, ReportFiles files)
+    PeerAgent(const AgentSpec& spec, const Environment& environment, ReportFiles files)
         : console_{loop_, [this](const StopRequest& request) { stop(request); }},
           signals_{loop_,
                    [this](StopRequest request) {
@@ -28,7 +28,8 @@ public:
                  keeper_,
                  console_,
                  spec,
-                 make_context(spec, std::move(environment), files.started),
+                 survey_node(spec, environment),
+                 make_context(spec, files.started),
                  {.done = [this](const Verdict& verdict) { finish(verdict); },
                   .status = [this](const RankStatus& status) { control_.pass_on(status); }}},
           exit_{loop_, console_, spec.shutdown_timeout, std::move(files)},
@@ -48,8 +49,8 @@ public:
     }
 
 private:
-    AgentContext make_context(const AgentSpec& spec, Environment environment, TimePoint started) {
-        AgentContext context{.environment = std::move(environment), .terminal = find_terminal(), .started = started};
+    AgentContext make_context(const AgentSpec& spec, TimePoint started) {
+        AgentContext context{.terminal = find_terminal(), .started = started};
         if (!spec.rendezvous.secret.empty()) context.key.emplace(spec.rendezvous.secret);
         if (context.terminal) context.want_input = [this] { stdin_reader_.request(); };
         return context;
@@ -85,9 +86,9 @@ private:
 
 }  // namespace
 
-int run_peer_agent(const AgentSpec& spec, Environment environment, ReportFiles files) {
+int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files) {
     hold_job_signals(spec.stop_signals);
-    return PeerAgent{spec, std::move(environment), std::move(files)}.run();
+    return PeerAgent{spec, environment, std::move(files)}.run();
 }
 
 }  // namespace dlaunch

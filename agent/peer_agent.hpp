@@ -7,6 +7,6 @@
 namespace dlaunch {
 
 /// The whole life of a dlaunch that is its own agent: alone, or as one peer of several. Returns the exit code.
-[[nodiscard]] int run_peer_agent(const AgentSpec& spec, Environment environment, ReportFiles files);
+[[nodiscard]] int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files);
 
 }  // namespace dlaunch

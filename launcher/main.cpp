@@ -49,7 +49,7 @@ int run(const std::vector<std::string>& arguments) {
     }
     if (!secret.empty()) plan.spec.rendezvous.secret = secret;
     if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));
-    return run_peer_agent(plan.spec, std::move(context.environment), std::move(files));
+    return run_peer_agent(plan.spec, context.environment, std::move(files));
 }
 
 }  // namespace

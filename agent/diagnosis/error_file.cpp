@@ -7,7 +7,7 @@
 
 namespace dlaunch {
 
-std::optional<std::string> read_error_file(const std::string& path) {
+std::optional<std::string> read_error_file(const std::filesystem::path& path) {
     if (!is_file(path)) return std::nullopt;
     // Not Json, whose objects copy their values as they grow: a deep one would overflow the stack.
     const auto json = nlohmann::json::parse(read_file(path).value_or(""), nullptr, false);

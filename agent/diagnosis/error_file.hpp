@@ -2,6 +2,7 @@
 
 // The file that torch.distributed.elastic's @record writes.
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -10,7 +11,7 @@
 namespace dlaunch {
 
 /// The traceback in such a file, if there is a whole one.
-[[nodiscard]] std::optional<std::string> read_error_file(const std::string& path);
+[[nodiscard]] std::optional<std::string> read_error_file(const std::filesystem::path& path);
 
 /// The same form for the failure of a job, for whatever started dlaunch and gave it a TORCHELASTIC_ERROR_FILE.
 [[nodiscard]] std::string as_error_file(const Verdict& verdict);

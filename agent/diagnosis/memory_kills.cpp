@@ -9,23 +9,22 @@
 
 namespace dlaunch {
 
-MemoryKills::MemoryKills(const std::string& root) {
-    std::string path;
-    for (const std::string& line : split(read_file(root + "/proc/self/cgroup").value_or(""), '\n')) {
+MemoryKills::MemoryKills(const std::filesystem::path& root) {
+    std::filesystem::path path;
+    for (const std::string& line : split(read_file(root / "proc/self/cgroup").value_or(""), '\n')) {
         const std::vector<std::string> fields = split(line, ':');
         if (fields.size() < 3 || version_1_) continue;
         version_1_ = std::ranges::count(split(fields[1], ','), "memory") > 0;
         if (version_1_ || fields[1].empty()) path = line.substr(fields[0].size() + fields[1].size() + 2);
     }
-    mount_ = fmt::format("{}/sys/fs/cgroup{}", root, version_1_ ? "/memory" : "");
+    mount_ = root / (version_1_ ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
     // The controller may be enabled only further up, and a container sees only its own part of the tree.
-    for (folder_ = mount_ + path; !(before_ = count()) && folder_.size() > mount_.size();)
-        folder_.erase(folder_.rfind('/'));
+    for (group_ = path.relative_path(); !(before_ = count()) && !group_.empty();) group_ = group_.parent_path();
 }
 
 std::optional<std::int64_t> MemoryKills::count() const {
     const std::vector<std::string> fields =
-        words(read_file(folder_ + (version_1_ ? "/memory.oom_control" : "/memory.events")).value_or(""));
+        words(read_file(mount_ / group_ / (version_1_ ? "memory.oom_control" : "memory.events")).value_or(""));
     const auto name = std::ranges::find(fields, "oom_kill");
     return fields.end() - name < 2 ? std::nullopt : parse_integer(name[1]);
 }
@@ -33,9 +32,10 @@ std::optional<std::int64_t> MemoryKills::count() const {
 std::optional<std::int64_t> MemoryKills::limit() const {
     constexpr std::int64_t unlimited = std::int64_t{1} << 60U;
     std::int64_t least = unlimited;
-    for (std::string folder = folder_; folder.size() >= mount_.size(); folder.erase(folder.rfind('/'))) {
-        const auto text = read_file(folder + (version_1_ ? "/memory.limit_in_bytes" : "/memory.max"));
+    for (std::filesystem::path group = group_;; group = group.parent_path()) {
+        const auto text = read_file(mount_ / group / (version_1_ ? "memory.limit_in_bytes" : "memory.max"));
         least = std::min(least, parse_integer(trim(text.value_or(""))).value_or(unlimited));
+        if (group.empty()) break;
     }
     return least < unlimited ? std::optional{least} : std::nullopt;
 }

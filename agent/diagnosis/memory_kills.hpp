@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -12,7 +13,7 @@ namespace dlaunch {
 class MemoryKills {
 public:
     /// Counts from now. `root` is where /proc and /sys are found.
-    explicit MemoryKills(const std::string& root = "");
+    explicit MemoryKills(const std::filesystem::path& root = "/");
 
     /// Adds what the count says about a rank's death. `killed`: it died of SIGKILL, or a child of it seems to have.
     void explain(bool killed, RankEvidence& evidence) const;
@@ -21,8 +22,9 @@ private:
     [[nodiscard]] std::optional<std::int64_t> count() const;
     [[nodiscard]] std::optional<std::int64_t> limit() const;
 
-    std::string mount_;
-    std::string folder_;
+    std::filesystem::path mount_;
+    /// The cgroup, relative to the mount.
+    std::filesystem::path group_;
     bool version_1_ = false;
     std::optional<std::int64_t> before_;
 };

@@ -16,12 +16,9 @@ namespace {
 
 constexpr std::size_t largest_family = 512;
 
-std::string executable_of(pid_t pid) { return read_link(fmt::format("/proc/{}/exe", pid)); }
+std::filesystem::path executable_of(pid_t pid) { return read_link(fmt::format("/proc/{}/exe", pid)); }
 
-std::string name_of(pid_t pid) {
-    const std::string path = executable_of(pid);
-    return path.substr(path.rfind('/') + 1);
-}
+std::string name_of(pid_t pid) { return executable_of(pid).filename(); }
 
 bool is_python(pid_t pid) { return name_of(pid).starts_with("python") || name_of(pid).starts_with("platform-python"); }
 

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct ProcessView {
     pid_t pid = 0;
     RankState::Life life = RankState::Life::unknown;
     /// Its path, if it is a Python.
-    std::string python;
+    std::filesystem::path python;
     /// In place of a stack: where it sleeps in the kernel.
     std::string kernel_frame;
     /// The rank and all below it.

@@ -24,23 +24,20 @@ std::string advise(const ProcessView& process, const std::vector<StackReader>& r
 
 }  // namespace
 
-StackCollection::StackCollection(EventLoop& loop, const Survey& survey, RankStatus status,
-                                 const std::vector<ProcessView>& views, bool may_pause,
+StackCollection::StackCollection(EventLoop& loop, Environment environment, RankStatus status,
+                                 const std::vector<StackTarget>& targets, bool may_pause,
                                  std::function<void(RankStatus)> done)
     : loop_{loop},
-      environment_{survey.environment},
+      environment_{std::move(environment)},
       status_{std::move(status)},
       done_{std::move(done)},
       deadline_{loop} {
     // Fetching symbols from the network would use up the deadline.
     environment_.erase("DEBUGINFOD_URLS");
-    for (std::size_t index = 0; index < views.size(); ++index) {
-        const ProcessView& process = views[index];
-        if (process.pid == 0) continue;
-        std::vector<StackReader> readers = find_stack_readers(process, may_pause, environment_, survey.command.path);
+    for (const auto& [index, process, readers] : targets) {
         status_.ranks[index].stack = process.kernel_frame;
         status_.ranks[index].stack_advice = advise(process, readers, may_pause);
-        tasks_.push_back({index, process, std::move(readers)});
+        tasks_.push_back({index, process, readers});
     }
     deadline_.after(stack_timeout, [this] {
         for (const Task& task : tasks_) {

@@ -3,19 +3,27 @@
 #include <list>
 
 #include "agent/diagnosis/stack_readers.hpp"
-#include "agent/plan/survey.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/event_loop.hpp"
 
 namespace dlaunch {
 
+/// A rank whose stack is wanted.
+struct StackTarget {
+    /// Its position among the ranks of the status.
+    std::size_t index = 0;
+    ProcessView process;
+    /// The best first.
+    std::vector<StackReader> readers;
+};
+
 /// Fills in the stacks of one node's ranks, a few at a time and within a deadline. A rank whose stack cannot be
 /// had keeps what /proc says.
 class StackCollection {
 public:
-    /// `views` has one for each rank, with no pid where there is no process. `done` may destroy the collection.
-    StackCollection(EventLoop& loop, const Survey& survey, RankStatus status, const std::vector<ProcessView>& views,
-                    bool may_pause, std::function<void(RankStatus)> done);
+    /// `done` may destroy the collection.
+    StackCollection(EventLoop& loop, Environment environment, RankStatus status,
+                    const std::vector<StackTarget>& targets, bool may_pause, std::function<void(RankStatus)> done);
 
 private:
     struct Task {

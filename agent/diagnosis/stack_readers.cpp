@@ -52,11 +52,11 @@ std::string_view StackReader::name() const {
 }
 
 std::vector<StackReader> find_stack_readers(const ProcessView& process, bool may_pause, const Environment& environment,
-                                            const std::string& program) {
+                                            const std::filesystem::path& program) {
     // pip puts py-spy beside a Python that need not be in PATH.
     Environment wider{{"PATH", lookup(environment, "PATH").value_or("/usr/bin")}};
-    for (const std::string& path : {program, process.python}) {
-        if (path.starts_with('/')) wider["PATH"] += ':' + path.substr(0, path.rfind('/'));
+    for (const std::filesystem::path& path : {program, process.python}) {
+        if (path.is_absolute()) wider["PATH"] += ':' + path.parent_path().native();
     }
     std::vector<StackReader> readers;
     const auto consider = [&](StackReader reader) {

@@ -19,7 +19,8 @@ struct StackReader {
 
 /// Those that are installed, the best first. Only py-spy can do without pausing the process.
 [[nodiscard]] std::vector<StackReader> find_stack_readers(const ProcessView& process, bool may_pause,
-                                                          const Environment& environment, const std::string& program);
+                                                          const Environment& environment,
+                                                          const std::filesystem::path& program);
 
 /// The main thread's frames, one to a line and the innermost first. Empty if the reader failed.
 [[nodiscard]] std::string parse_stack(StackReader::Kind kind, std::string_view output, pid_t pid);

@@ -1,15 +1,9 @@
 #include "agent/io/rank_logs.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 
 #include "agent/io/output_route.hpp"
 #include "common/failure.hpp"
-#include "common/os/descriptor.hpp"
-#include "common/os/folder.hpp"
 #include "common/os/random.hpp"
 
 namespace dlaunch {
@@ -19,67 +13,84 @@ constexpr Duration disk_timeout = 30s;
 
 std::string_view file_name(Channel channel) { return channel == Channel::output ? "stdout.log" : "stderr.log"; }
 
+std::filesystem::path rank_log_name(int local_rank, Channel channel) {
+    return std::filesystem::path{std::to_string(local_rank)} / file_name(channel);
+}
+
+std::filesystem::path filtered_log_name(Channel channel) { return fmt::format("filtered_{}", file_name(channel)); }
+
 }  // namespace
 
 RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained)
-    : spec_{spec}, sink_{sink}, drained_{std::move(drained)}, disk_deadline_{loop}, writer_{loop, [this] {
-                                                                                                review();
-                                                                                            }} {}
+    : spec_{spec},
+      sink_{sink},
+      drained_{std::move(drained)},
+      making_folder_{loop},
+      disk_deadline_{loop},
+      writer_{loop, [this] { review(); }} {}
 
-bool RankLogs::make_job_folder(const Environment& environment) {
-    std::string root = spec_.output.log_dir;
-    const bool temporary = root.empty();
-    if (temporary)
-        root = fmt::format("{}/torchelastic_{}", lookup(environment, "TMPDIR").value_or("/tmp"), random_hex(4));
-    std::string id = spec_.job_id.empty() ? "none" : spec_.job_id.substr(0, 200);
-    std::ranges::replace(id, '/', '_');
-
-    // Each node has its own, since they may share a disk and all count their ranks from 0.
-    std::string path = fmt::format("{}/{}_XXXXXX", root, id);
-    std::array<char, PATH_MAX> absolute{};
-    if (!make_folders(root) || ::mkdtemp(path.data()) == nullptr ||
-        ::realpath(path.c_str(), absolute.data()) == nullptr) {
-        warn(root, errno);
-        return false;
+void RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment,
+                             Callback ready) {
+    if (!wants_folder(spec_.output)) {
+        ready();
+        return;
     }
-    job_folder_ = absolute.data();
-    if (temporary && spec_.verbosity >= 0 && spec_.node_rank.value_or(0) == 0)
-        sink_.say(
-            fmt::format("the logs on {} are in {}; --log-dir chooses the place", this_host(), printable(job_folder_)));
-    return true;
-}
-
-std::string RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment) {
     review();
-    files_.clear();
-    filtered_.clear();
-    attempt_folder_.clear();
-    if (!wants_folder(spec_.output) || (job_folder_.empty() && !make_job_folder(environment))) return {};
-    std::string folder = fmt::format("{}/attempt_{}", job_folder_, attempt);
-    for (int index = 0; index < ranks; ++index) {
-        if (make_folders(fmt::format("{}/{}", folder, first_local_rank + index))) continue;
-        warn(folder, errno);
-        return {};
-    }
-    attempt_folder_ = folder;
+    LogFolderRequest request = request_for(attempt, first_local_rank, ranks, environment);
+    disk_deadline_.after(disk_timeout, [this, root = request.root, ready] {
+        making_folder_.cancel();
+        warn(root, fmt::format("its disk has not answered for {}", describe(disk_timeout)));
+        ready();
+    });
+    making_folder_.start(
+        [request = std::move(request), earlier = std::exchange(folder_, {folder_.job_folder})]() mutable {
+            earlier.files.clear();  // Closing can block too.
+            return make_log_folder(request);
+        },
+        [this, ready = std::move(ready)](LogFolder made) {
+            disk_deadline_.cancel();
+            adopt(std::move(made));
+            ready();
+        });
+}
+
+void RankLogs::cancel_attempt() {
+    making_folder_.cancel();
+    disk_deadline_.cancel();
+}
+
+LogFolderRequest RankLogs::request_for(int attempt, int first_local_rank, int ranks,
+                                       const Environment& environment) const {
+    LogFolderRequest request{spec_.output.log_dir, spec_.job_id, folder_.job_folder, attempt, first_local_rank, ranks};
+    if (request.root.empty())
+        request.root =
+            std::filesystem::path{lookup(environment, "TMPDIR").value_or("/tmp")} / ("torchelastic_" + random_hex(4));
     for (const Channel channel : {Channel::output, Channel::errors}) {
-        if (!filters(channel).empty())
-            filtered_[channel] = open_file(fmt::format("{}/filtered_{}", folder, file_name(channel)));
+        if (!filters(channel).empty()) request.files.push_back(filtered_log_name(channel));
+        for (int local_rank = first_local_rank; local_rank < first_local_rank + ranks; ++local_rank) {
+            if (route_output(spec_.output, {.local_rank = local_rank}, channel).to_file)
+                request.files.push_back(rank_log_name(local_rank, channel));
+        }
     }
-    return folder;
+    return request;
 }
 
-FileWriter::FileRef RankLogs::open(int local_rank, Channel channel) {
-    return attempt_folder_.empty()
-               ? nullptr
-               : open_file(fmt::format("{}/{}/{}", attempt_folder_, local_rank, file_name(channel)));
+void RankLogs::adopt(LogFolder made) {
+    const bool is_new = folder_.job_folder != made.job_folder;
+    folder_ = std::move(made);
+    if (is_new && spec_.output.log_dir.empty() && spec_.verbosity >= 0 && spec_.node_rank.value_or(0) == 0)
+        sink_.say(fmt::format("the logs on {} are in {}; --log-dir chooses the place", this_host(),
+                              printable(job_folder().native())));
+    if (folder_.error != 0) warn(folder_.failed, error_text(folder_.error));
 }
 
-FileWriter::FileRef RankLogs::open_file(const std::string& path) {
-    UniqueFd file{::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
-    if (file) return files_[path] = std::make_shared<FileWriter::File>(std::move(file));
-    warn(path, errno);
-    return nullptr;
+FileWriter::FileRef RankLogs::file(int local_rank, Channel channel) const {
+    return file_named(rank_log_name(local_rank, channel));
+}
+
+FileWriter::FileRef RankLogs::file_named(const std::filesystem::path& name) const {
+    const auto found = folder_.files.find(name);
+    return found == folder_.files.end() ? nullptr : found->second;
 }
 
 void RankLogs::write(const FileWriter::FileRef& file, std::string_view bytes) {
@@ -91,7 +102,8 @@ const std::vector<std::string>& RankLogs::filters(Channel channel) const {
 }
 
 void RankLogs::write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix) {
-    const FileWriter::FileRef& file = filtered_[channel];
+    if (filters(channel).empty()) return;
+    const FileWriter::FileRef file = file_named(filtered_log_name(channel));
     while (file && !lines.empty()) {
         const std::string_view line = lines.substr(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
         lines.remove_prefix(line.size());
@@ -106,8 +118,8 @@ void RankLogs::when_written(Callback written) {
 }
 
 void RankLogs::review() {
-    for (const auto& [path, file] : files_) {
-        if (file->error() != 0) warn(path, file->error());
+    for (const auto& [name, file] : folder_.files) {
+        if (file->error() != 0) warn(attempt_folder() / name, error_text(file->error()));
     }
     drained_();
     if (!written_) return;
@@ -118,16 +130,16 @@ void RankLogs::review() {
     }
     disk_deadline_.after(disk_timeout, [this] {
         sink_.say(fmt::format("the disk of {} on {} has taken nothing for {}; the end of the logs is lost",
-                              quote(job_folder_), this_host(), describe(disk_timeout)));
+                              quote(job_folder().native()), this_host(), describe(disk_timeout)));
         std::exchange(written_, nullptr)();
     });
 }
 
-void RankLogs::warn(const std::string& path, int error) {
+void RankLogs::warn(const std::filesystem::path& path, const std::string& why) {
     if (std::exchange(warned_, true)) return;
     sink_.say(
         fmt::format("warning: cannot write {} on {}: {}; the job goes on, and what the logs cannot take is shown here",
-                    quote(path), this_host(), error_text(error)));
+                    quote(path.native()), this_host(), why));
 }
 
 }  // namespace dlaunch

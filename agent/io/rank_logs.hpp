@@ -1,50 +1,51 @@
 #pragma once
 
-#include <array>
-#include <map>
 #include <string>
 
-#include "agent/io/file_writer.hpp"
+#include "agent/io/log_folder.hpp"
 #include "agent/io/output_sink.hpp"
 #include "agent/plan/spec.hpp"
+#include "common/os/blocking_call.hpp"
 #include "common/os/environment.hpp"
 
 namespace dlaunch {
 
-/// This node's log files, laid out as torchrun's: DIR/JOB_RANDOM/attempt_N/LOCAL_RANK/stdout.log.
-/// Trouble with them costs a warning and never the job.
+/// This node's log files. Trouble with them costs a warning and never the job.
 class RankLogs {
 public:
-    /// `relieved` runs whenever congestion may have eased.
+    /// `drained` runs whenever congestion may have eased.
     RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained);
 
-    /// Returns the attempt's folder, or nothing if there is none.
-    std::string begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment);
-    /// Null if it cannot be opened.
-    [[nodiscard]] FileWriter::FileRef open(int local_rank, Channel channel);
+    /// Makes the attempt's folder and opens its files, if any are wanted. `ready` runs then, which may be at once.
+    void begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment, Callback ready);
+    /// For an attempt that is stopped before its logs are ready.
+    void cancel_attempt();
+    /// Null if it could not be opened.
+    [[nodiscard]] FileWriter::FileRef file(int local_rank, Channel channel) const;
     void write(const FileWriter::FileRef& file, std::string_view bytes);
     void write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix);
 
     [[nodiscard]] bool congested() const { return writer_.congested(); }
-    /// Empty until there is one.
-    [[nodiscard]] const std::string& job_folder() const { return job_folder_; }
+    // Each is empty while there is none.
+    [[nodiscard]] const std::filesystem::path& job_folder() const { return folder_.job_folder; }
+    [[nodiscard]] const std::filesystem::path& attempt_folder() const { return folder_.attempt_folder; }
     /// Calls back once everything has been written, or the disk has stopped taking any of it.
     void when_written(Callback written);
 
 private:
-    [[nodiscard]] bool make_job_folder(const Environment& environment);
-    [[nodiscard]] FileWriter::FileRef open_file(const std::string& path);
+    [[nodiscard]] LogFolderRequest request_for(int attempt, int first_local_rank, int ranks,
+                                               const Environment& environment) const;
+    void adopt(LogFolder made);
+    [[nodiscard]] FileWriter::FileRef file_named(const std::filesystem::path& name) const;
     [[nodiscard]] const std::vector<std::string>& filters(Channel channel) const;
     void review();
-    void warn(const std::string& path, int error);
+    void warn(const std::filesystem::path& path, const std::string& why);
 
     const AgentSpec& spec_;
     OutputSink& sink_;
     Callback drained_;
-    std::string job_folder_;
-    std::string attempt_folder_;
-    std::map<std::string, FileWriter::FileRef> files_;
-    std::map<Channel, FileWriter::FileRef> filtered_;
+    LogFolder folder_;
+    BlockingCall making_folder_;
     bool warned_ = false;
     Callback written_;
     Timer disk_deadline_;

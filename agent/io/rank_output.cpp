@@ -48,7 +48,7 @@ void RankOutput::resume_held() {
 
 void RankOutput::add(Stream stream, UniqueFd read_end) {
     Source& source = sources_.emplace_back(loop_, std::move(stream), std::move(read_end));
-    if (source.stream.route.to_file) source.log = logs_.open(source.stream.local_rank, source.stream.channel);
+    if (source.stream.route.to_file) source.log = logs_.file(source.stream.local_rank, source.stream.channel);
     source.watch.when_readable([this, &source] { serve(source); });
 }
 

@@ -18,15 +18,13 @@ std::string field(const std::string& information, std::string_view label) {
 
 }  // namespace
 
-GpuInventory read_driver_files(const std::string& root) {
+GpuInventory read_driver_files(const std::filesystem::path& root) {
     GpuInventory inventory{.source = "/proc/driver/nvidia"};
-    const std::string folder = root + "/proc/driver/nvidia/gpus";
+    const std::filesystem::path folder = root / "proc/driver/nvidia/gpus";
     for (const std::string& bus_id : list_folder(folder)) {
-        const std::string information = read_file(fmt::format("{}/{}/information", folder, bus_id)).value_or("");
+        const std::string information = read_file(folder / bus_id / "information").value_or("");
         // /proc lists all of the host's GPUs, also those that a container or a cgroup withholds.
-        if (::access(fmt::format("{}/dev/nvidia{}", root, field(information, "Device Minor:")).c_str(), R_OK | W_OK) !=
-            0)
-            continue;
+        if (::access((root / ("dev/nvidia" + field(information, "Device Minor:"))).c_str(), R_OK | W_OK) != 0) continue;
         const std::string uuid = field(information, "GPU UUID:");  // Question marks until the GPU is initialised.
         inventory.gpus.push_back(
             {uuid.find('?') == std::string::npos ? uuid : "", bus_id, field(information, "Model:")});
@@ -37,7 +35,7 @@ GpuInventory read_driver_files(const std::string& root) {
 GpuInventory take_gpu_inventory() {
     const std::optional<GpuInventory> answer = ask_nvml();
     if (answer && !answer->gpus.empty()) return *answer;
-    GpuInventory inventory = read_driver_files("");
+    GpuInventory inventory = read_driver_files("/");
     if (answer) inventory.trouble = answer->trouble;
     return inventory;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,14 +29,14 @@ struct GpuInventory {
     std::string trouble;
 };
 
-/// Asks NVML if that is installed, else /proc. Neither creates a CUDA context. Call it before any thread exists.
+/// Asks NVML if that is installed, else /proc. Neither creates a CUDA context. It blocks.
 [[nodiscard]] GpuInventory take_gpu_inventory();
 
 /// Empty without the library. A helper process makes the calls, since a sick driver can block them for ever.
 [[nodiscard]] std::optional<GpuInventory> ask_nvml();
 
 /// `root` is where /proc and /dev are found.
-[[nodiscard]] GpuInventory read_driver_files(const std::string& root);
+[[nodiscard]] GpuInventory read_driver_files(const std::filesystem::path& root);
 
 [[nodiscard]] std::string encode_inventory(const GpuInventory& inventory);
 [[nodiscard]] std::optional<GpuInventory> decode_inventory(std::string_view frame);

@@ -19,7 +19,7 @@ namespace {
 constexpr std::uint64_t gibibyte = 1U << 30U;
 
 /// Of the size and both ends: a large executable must not slow the start.
-std::optional<std::uint32_t> hash_of_file(const std::string& path) {
+std::optional<std::uint32_t> hash_of_file(const std::filesystem::path& path) {
     constexpr off_t end_bytes = 256 << 10;
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     const auto head = read_all(file.get(), end_bytes);
@@ -68,9 +68,9 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
     }
 }
 
-void check_limits(const std::string& root, NodeReport& report) {
+void check_limits(const std::filesystem::path& root, NodeReport& report) {
     rlimit locked{};
-    if (!list_folder(root + "/sys/class/infiniband").empty() && ::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
+    if (!list_folder(root / "sys/class/infiniband").empty() && ::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
         locked.rlim_cur < gibibyte) {
         report.findings.push_back(
             {Severity::warning,
@@ -78,7 +78,7 @@ void check_limits(const std::string& root, NodeReport& report) {
              "set `ulimit -l unlimited`, or ask an administrator to"});
     }
     struct statvfs shared{};
-    if (::statvfs((root + "/dev/shm").c_str(), &shared) != 0 || shared.f_blocks == 0) return;
+    if (::statvfs((root / "dev/shm").c_str(), &shared) != 0 || shared.f_blocks == 0) return;
     // Half of what NCCL suggests, so that a container that was given just that passes.
     if (const std::uint64_t free_bytes = shared.f_bavail * shared.f_frsize; free_bytes < gibibyte / 2) {
         report.findings.push_back({Severity::warning, fmt::format("/dev/shm has only {} MiB free", free_bytes >> 20U),
@@ -95,7 +95,7 @@ void report_mtu(const std::vector<Interface>& interfaces, const Environment& env
     }
 }
 
-void report_program_hash(const std::string& name, const std::string& file, NodeReport& report) {
+void report_program_hash(const std::string& name, const std::filesystem::path& file, NodeReport& report) {
     if (const auto hash = hash_of_file(file)) {
         report.facts.push_back({fmt::format("the hash of {}", printable(name)), std::to_string(*hash),
                                 "copy the same file to every node"});

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "common/net/interfaces.hpp"
 #include "common/os/environment.hpp"
 #include "common/protocol/node_report.hpp"
@@ -12,10 +14,10 @@ namespace dlaunch {
 void check_interface_choices(const Environment& environment, NodeReport& report);
 
 /// Locked memory where there is InfiniBand, and the size of /dev/shm. `root` is where /sys and /dev are found.
-void check_limits(const std::string& root, NodeReport& report);
+void check_limits(const std::filesystem::path& root, NodeReport& report);
 
 // Facts for the daemon to compare with the other nodes'.
 void report_mtu(const std::vector<Interface>& interfaces, const Environment& environment, NodeReport& report);
-void report_program_hash(const std::string& name, const std::string& file, NodeReport& report);
+void report_program_hash(const std::string& name, const std::filesystem::path& file, NodeReport& report);
 
 }  // namespace dlaunch

@@ -39,7 +39,7 @@ void forget_mpi_identity(Environment& environment) {
     });
 }
 
-bool links_mpi(const std::string& path) {
+bool links_mpi(const std::filesystem::path& path) {
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     const auto header = read_items<Elf64_Ehdr>(file, 0, 1);
     if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0 ||

@@ -2,6 +2,7 @@
 
 // An MPI program finds its peers through mpirun's variables, which describe one process per task.
 
+#include <filesystem>
 #include <string>
 
 #include "common/os/environment.hpp"
@@ -15,6 +16,6 @@ namespace dlaunch {
 void forget_mpi_identity(Environment& environment);
 
 /// Whether an ELF file names an MPI library among those that it needs.
-[[nodiscard]] bool links_mpi(const std::string& path);
+[[nodiscard]] bool links_mpi(const std::filesystem::path& path);
 
 }  // namespace dlaunch

@@ -2,9 +2,6 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
@@ -41,7 +38,7 @@ Command python_script(const Environment& environment, const std::string& path) {
     return python_command(environment, {path.starts_with('-') ? "./" + path : path});
 }
 
-bool has_python_shebang(const std::string& path) {
+bool has_python_shebang(const std::filesystem::path& path) {
     const std::string first_line = split(read_file(path, 256).value_or(""), '\n').front();
     return first_line.starts_with("#!") && first_line.find("python") != std::string::npos;
 }
@@ -53,8 +50,9 @@ bool has_python_shebang(const std::string& path) {
                                   is_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
                                                 : " is not a program; to run a Python package, use -m")};
     }
-    std::array<char, PATH_MAX> directory{};
-    const std::string here = ::getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ".";
+    std::error_code unknown;
+    const std::filesystem::path directory = std::filesystem::current_path(unknown);
+    const std::string here = unknown ? "." : directory.native();
     const bool tried_py = python_allowed && !name.ends_with(".py");
     throw Failure{exit_code::not_found,
                   fmt::format("cannot find {}{} on {}{}; check the name, and that every node has the file", quote(name),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace dlaunch {
 
 /// The start of every rank's command line, up to the user's arguments.
 struct Command {
-    std::string path;
+    std::filesystem::path path;
     std::vector<std::string> words;
     /// The words are the interpreter, -u, and a file or -m and a module.
     bool is_python = false;

@@ -52,14 +52,15 @@ Environment rank_variables(const Survey& survey, const Round& round, int index, 
     const int rank = round.placement.first_rank + index;
     const int local_rank = round.placement.first_local_rank + index;
     const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
-    const std::string scratch = fmt::format("{}/attempt_{}_rank_{}", folders.scratch, round.attempt, rank);
+    const std::string scratch = folders.scratch / fmt::format("attempt_{}_rank_{}", round.attempt, rank);
     Environment variables{
         {"RANK", std::to_string(rank)},
         {"LOCAL_RANK", std::to_string(binding.sees_only_its_own ? 0 : local_rank)},
         {"ROLE_RANK", std::to_string(round.placement.first_role_rank + index)},
         {"DLAUNCH_LOCAL_RANK", std::to_string(local_rank)},
-        {"TORCHELASTIC_ERROR_FILE",
-         folders.logs.empty() ? scratch + "_error.json" : fmt::format("{}/{}/error.json", folders.logs, local_rank)},
+        {"TORCHELASTIC_ERROR_FILE", folders.logs.empty()
+                                        ? scratch + "_error.json"
+                                        : (folders.logs / std::to_string(local_rank) / "error.json").native()},
         {"DLAUNCH_HEARTBEAT_FILE", scratch + "_heartbeat"},
     };
     if (binding.device) variables["DLAUNCH_DEVICE"] = std::to_string(*binding.device);
@@ -100,7 +101,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
     return plans;
 }
 
-RankPlan plan_template(const AgentSpec& spec, const Survey& survey, const std::string& scratch_folder) {
+RankPlan plan_template(const AgentSpec& spec, const Survey& survey, const std::filesystem::path& scratch_folder) {
     // A guess that the nodes are alike. One that turns out wrong matters only if an import has read it.
     const int local = spec.task ? spec.tasks_here : survey.ranks;
     const int world = spec.task ? spec.members : spec.members * local;

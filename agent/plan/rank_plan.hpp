@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -8,9 +9,9 @@
 namespace dlaunch {
 
 struct RankFolders {
-    std::string scratch;
+    std::filesystem::path scratch;
     /// The attempt's log folder, if it has one.
-    std::string logs;
+    std::filesystem::path logs;
 };
 
 struct RankPlan {
@@ -28,7 +29,8 @@ struct RankPlan {
                                                const Environment& network_variables, const RankFolders& folders);
 
 /// What the ranks of a node will have in common, as far as that can be told before the round.
-[[nodiscard]] RankPlan plan_template(const AgentSpec& spec, const Survey& survey, const std::string& scratch_folder);
+[[nodiscard]] RankPlan plan_template(const AgentSpec& spec, const Survey& survey,
+                                     const std::filesystem::path& scratch_folder);
 
 /// Replaces ${local_rank}, and %{NAME} for each of `variables`. Everything else stays, byte for byte.
 [[nodiscard]] std::string substitute(std::string_view argument, const Environment& variables);

@@ -98,10 +98,11 @@ void survey_network(const AgentSpec& spec, Survey& survey) {
 }
 
 /// The user's script, where the command is an interpreter.
-std::string program_file(const Program& program, const Command& command) {
+std::filesystem::path program_file(const Program& program, const Command& command) {
     const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
     if (command.words.size() == 1)
-        return script_follows && is_file(program.arguments.front()) ? program.arguments.front() : command.path;
+        return script_follows && is_file(program.arguments.front()) ? std::filesystem::path{program.arguments.front()}
+                                                                    : command.path;
     return program.kind == Program::Kind::module ? "" : command.words.back();
 }
 
@@ -131,12 +132,13 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
     survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
     try {
         survey.command = resolve_program(spec.program, survey.environment);
+        survey.links_mpi = links_mpi(survey.command.path);
         survey_gpus(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
         check_interface_choices(survey.environment, survey.report);
-        if (survey.report.gpus > 0) check_limits("", survey.report);
+        if (survey.report.gpus > 0) check_limits("/", survey.report);
         if (crosses_hosts(spec)) {
             report_mtu(survey.interfaces, survey.environment, survey.report);
             report_program_hash(spec.program.name, program_file(spec.program, survey.command), survey.report);

@@ -13,6 +13,8 @@ struct Survey {
     /// What ranks inherit, with the user's additions.
     Environment environment;
     Command command;
+    /// The program is linked with an MPI library.
+    bool links_mpi = false;
     GpuGrant gpus;
     int ranks = 1;
     /// Why that many, if the user did not say.
@@ -30,6 +32,7 @@ struct Survey {
     std::optional<Verdict> fault;
 };
 
+/// Blocks: it reads files, resolves a name and waits for NVML.
 [[nodiscard]] Survey survey_node(const AgentSpec& spec, const Environment& environment);
 
 [[nodiscard]] Join make_join(const AgentSpec& spec, const Survey& survey);

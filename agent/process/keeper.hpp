@@ -1,11 +1,9 @@
 #pragma once
 
-#include <sys/types.h>
+#include <filesystem>
+#include <functional>
+#include <memory>
 
-#include <optional>
-#include <vector>
-
-#include "agent/process/keeper_messages.hpp"
 #include "common/os/descriptor.hpp"
 
 namespace dlaunch {
@@ -16,32 +14,27 @@ class Keeper {
 public:
     /// Forks. Call it before any thread exists, and before opening what the keeper should not hold.
     Keeper();
-    ~Keeper() { dismiss(); }
+    /// Waits until the keeper and every process of the job are gone.
+    ~Keeper();
     Keeper(const Keeper&) = delete;
     Keeper& operator=(const Keeper&) = delete;
 
     /// For the ranks' error and heartbeat files.
-    [[nodiscard]] const std::string& scratch_folder() const { return scratch_folder_; }
+    [[nodiscard]] const std::filesystem::path& scratch_folder() const;
 
+    /// The socket that the keeper reads. It stays open for as long as this object exists.
+    [[nodiscard]] int commands() const;
     /// The stream of the keeper's messages. It closes if the keeper dies.
     [[nodiscard]] UniqueFd take_reports() { return std::move(reports_); }
 
-    void send(const KeeperMessage& message) const;
-    void send(const KeeperMessage& message, const std::vector<int>& descriptors) const;
-
-    /// Returns when the keeper and every process of the job are gone.
-    void dismiss();
-    /// The same, for a keeper that no longer answers.
-    void kill();
+    enum class Ending { orderly, killed };
+    /// A call that blocks until the keeper and every process of the job are gone. Any thread may make it.
+    [[nodiscard]] std::function<void()> ender(Ending ending) const;
 
 private:
-    [[nodiscard]] bool belongs_to_job(pid_t child) const;
+    struct Process;
 
-    /// Children that the process had before it became dlaunch, as after `tensorboard & exec dlaunch`.
-    std::vector<pid_t> inherited_children_;
-    std::string scratch_folder_;
-    pid_t pid_ = 0;
-    UniqueFd commands_;
+    std::shared_ptr<Process> process_;
     UniqueFd reports_;
 };
 

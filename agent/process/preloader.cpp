@@ -17,6 +17,16 @@ constexpr Duration fork_timeout = 30s;
 /// The interpreter and -u.
 constexpr std::ptrdiff_t interpreter_words = 2;
 
+/// Blocks. Returns why the program cannot be preloaded, or nothing.
+std::string write_template_script(const Command& command, const std::string& name,
+                                  const std::filesystem::path& script) {
+    if (!command.is_python || (command.words.size() == interpreter_words + 1 && !is_file(command.words.back())))
+        return fmt::format("{} is not a Python file or module", quote(name));
+    const UniqueFd file{::open(script.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
+    const int error = file ? write_all(file.get(), preload_script()) : errno;
+    return error == 0 ? "" : fmt::format("cannot write {}: {}", quote(script.native()), error_text(error));
+}
+
 std::string as_frame(const std::vector<std::string>& fields) {
     std::string frame = std::string(frame_header_bytes, '\0') + join(fields, {"\0", 1});
     seal_frame(frame);
@@ -40,29 +50,29 @@ std::string encode_order(const RankPlan& plan, const Environment& of_template) {
 
 }  // namespace
 
-Preloader::Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec,
-                     const Survey& survey, SpawnRank start)
-    : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, deadline_{loop} {
-    const std::vector<std::string>& words = survey.command.words;
-    if (!survey.command.is_python || (words.size() == interpreter_words + 1 && !is_file(words.back()))) {
-        give_up(fmt::format("{} is not a Python file or module", quote(spec.program.name)));
-        return;
-    }
-    try {
-        start_template(survey, std::move(start));
-    } catch (const Failure& failure) {
-        give_up(failure.what());
-    }
+Preloader::Preloader(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
+                     SpawnRank start)
+    : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, writing_script_{loop}, deadline_{loop} {
+    const std::filesystem::path script = keeper.scratch_folder() / "preload.py";
+    writing_script_.start([command = survey.command, name = spec.program.name,
+                           script] { return write_template_script(command, name, script); },
+                          [this, &survey, script, start = std::move(start)](const std::string& objection) {
+                              try {
+                                  if (objection.empty()) {
+                                      start_template(survey, script, start);
+                                  } else {
+                                      give_up(objection);
+                                  }
+                              } catch (const Failure& failure) {
+                                  give_up(failure.what());
+                              }
+                          });
 }
 
-void Preloader::start_template(const Survey& survey, SpawnRank order) {
-    const std::string script = keeper_.scratch_folder() + "/preload.py";
-    const UniqueFd file{::open(script.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
-    if (!file || write_all(file.get(), preload_script()) != 0) throw_errno("write {}", quote(script));
-
+void Preloader::start_template(const Survey& survey, const std::filesystem::path& script, SpawnRank order) {
     RankPlan plan = plan_template(spec_, survey, keeper_.scratch_folder());
     words_ = plan.words;
-    plan.words.insert(plan.words.begin() + interpreter_words, {script, join(spec_.preload, ",")});
+    plan.words.insert(plan.words.begin() + interpreter_words, {script.native(), join(spec_.preload, ",")});
     environment_ = std::move(plan.environment);
     order.rank = template_rank;
     order.words = std::move(plan.words);
@@ -70,6 +80,9 @@ void Preloader::start_template(const Survey& survey, SpawnRank order) {
     order.cpus = std::move(plan.cpus);
 
     auto [near_end, far_end] = make_socket_pair();
+    order_socket_.reset(::fcntl(near_end.get(), F_DUPFD_CLOEXEC, 0));
+    if (!order_socket_) throw_errno("reach the process that imports them");
+    orders_.emplace(loop_, order_socket_.get());
     keeper_.send(order, {far_end.get(), far_end.get(), far_end.get()});
     link_.emplace(loop_, std::move(near_end))
         .start({.data = [this](std::string_view bytes) { return receive(bytes); },
@@ -150,18 +163,16 @@ std::string Preloader::find_misreading() const {
 }
 
 void Preloader::send_orders() {
-    const int socket = link_ ? link_->socket() : -1;
-    const TimePoint deadline = Clock::now() + 1s;
+    if (!orders_) return;
     try {
         for (const PreparedRank& rank : waiting_) {
             Pipe gate = make_pipe();
             gates_.push_back(std::move(gate.write));
             const std::vector descriptors{rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get(),
                                           gate.read.get()};
-            if (!send_with_descriptors(socket, encode_order(rank.plan, environment_), descriptors, deadline))
-                throw_errno("reach the process that imported them");
+            orders_->send(encode_order(rank.plan, environment_), descriptors);
         }
-        if (write_all(socket, as_frame({}), deadline) != 0) throw_errno("reach the process that imported them");
+        orders_->send(as_frame({}));
         deadline_.after(fork_timeout, [this] { give_up("the process that imported them does not answer"); });
     } catch (const Failure& failure) {
         give_up(failure.what());
@@ -183,17 +194,19 @@ void Preloader::adopt(const std::vector<std::string>& pids) {
     std::exchange(done_, nullptr)({});
 }
 
-bool Preloader::cancel() {
+void Preloader::cancel() {
     if (!gates_.empty()) ++cancelled_orders_;
     gates_.clear();
     waiting_.clear();
     deadline_.cancel();
-    return std::exchange(done_, nullptr) != nullptr;
+    done_ = nullptr;
 }
 
 void Preloader::give_up(const std::string& why) {
     if (std::exchange(state_, State::given_up) == State::given_up) return;
     sink_.say(fmt::format("--preload is off on {}: {}; ranks start in the ordinary way", this_host(), why));
+    writing_script_.cancel();
+    orders_.reset();
     keeper_.send(KillTemplate{});
     if (link_) link_->pause();
     gates_.clear();

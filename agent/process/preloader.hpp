@@ -4,7 +4,7 @@
 
 #include "agent/io/output_sink.hpp"
 #include "agent/plan/rank_plan.hpp"
-#include "agent/process/keeper.hpp"
+#include "agent/process/keeper_link.hpp"
 #include "common/net/stream.hpp"
 
 namespace dlaunch {
@@ -23,18 +23,18 @@ public:
     using Done = std::function<void(std::vector<PreparedRank>)>;
 
     /// `start` is the order for a rank, whose program and environment are replaced by the template's.
-    Preloader(EventLoop& loop, const Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
+    Preloader(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
               SpawnRank start);
 
     /// Waits for the imports if need be.
     void fork(std::vector<PreparedRank> ranks, Done done);
-    /// Returns whether ranks were waiting. They never start, and `done` is not called.
-    bool cancel();
+    /// Ranks that are waiting never start, and `done` is not called.
+    void cancel();
 
 private:
     enum class State { importing, ready, given_up };
 
-    void start_template(const Survey& survey, SpawnRank order);
+    void start_template(const Survey& survey, const std::filesystem::path& script, SpawnRank order);
     std::size_t receive(std::string_view bytes);
     void hear(const std::vector<std::string>& words, std::string_view line);
     void proceed();
@@ -45,7 +45,7 @@ private:
     void give_up(const std::string& why);
 
     EventLoop& loop_;
-    const Keeper& keeper_;
+    KeeperLink& keeper_;
     OutputSink& sink_;
     const AgentSpec& spec_;
     State state_ = State::importing;
@@ -53,7 +53,11 @@ private:
     std::vector<std::string> words_;
     /// The module that first read each variable, or sys.argv.
     Environment readers_;
+    BlockingCall writing_script_;
     std::optional<Stream> link_;
+    /// A copy of the link's socket, since a descriptor can have only one watch.
+    UniqueFd order_socket_;
+    std::optional<DescriptorSender> orders_;
     std::string last_line_;
 
     std::vector<PreparedRank> waiting_;

@@ -12,31 +12,51 @@ namespace {
 
 /// Enough for a reader that is alive to get the verdict.
 constexpr Duration last_chance = 1s;
+constexpr Duration report_file_timeout = 30s;
 
 }  // namespace
 
 void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                             Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
-    if (verbosity == Verbosity::whole) {
-        for (const std::string& complaint : files_.write(job_id, verdict, progress)) console_.say(complaint);
-    }
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
+    std::string report;
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
-        console_.say_loudly(verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason);
-    if (told_to_stop_) deadline_.after(std::max(reader_timeout_, last_chance), [this] { loop_.stop(); });
+        report = verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason;
+    if (verbosity != Verbosity::whole || (files_.report.empty() && files_.error_file.empty())) {
+        print({}, report);
+        return;
+    }
+    deadline_.after(report_file_timeout, [this, report] {
+        writing_.cancel();
+        const std::filesystem::path& file = files_.report.empty() ? files_.error_file : files_.report;
+        print({fmt::format("cannot write {} on {}: its disk has not answered for {}", quote(file.native()), this_host(),
+                           describe(report_file_timeout))},
+              report);
+    });
+    writing_.start([files = files_, job_id, verdict, progress] { return files.write(job_id, verdict, progress); },
+                   [this, report](const std::vector<std::string>& complaints) { print(complaints, report); });
+}
+
+void ExitSequence::print(const std::vector<std::string>& complaints, const std::string& report) {
+    for (const std::string& complaint : complaints) console_.say(complaint);
+    if (!report.empty()) console_.say_loudly(report);
+    deadline_.at(told_to_stop_ ? Clock::now() + std::max(reader_timeout_, last_chance) : never,
+                 [this] { loop_.stop(); });
+    if (leaving_) leave();
 }
 
 void ExitSequence::leave() {
-    console_.when_flushed([this] { loop_.stop(); });
+    leaving_ = true;
+    if (!writing_.pending()) console_.when_flushed([this] { loop_.stop(); });
 }
 
 void ExitSequence::told_to_stop(const StopRequest& request) {
     const bool first = !std::exchange(told_to_stop_, true);
     if (request.kill) reader_timeout_ = {};
     if (!exit_code_ || request.signal == SIGPIPE || !(first || request.kill)) return;
-    // The job is over, so all that can be holding dlaunch up is a reader.
+    // The job is over, so all that can be holding dlaunch up is a reader or a disk.
     deadline_.after(last_chance, [this, signal = request.signal] {
         exit_code_ = exit_code::of_signal(signal);
         loop_.stop();

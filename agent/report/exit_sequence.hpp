@@ -4,6 +4,7 @@
 
 #include "agent/io/console.hpp"
 #include "agent/report/report_files.hpp"
+#include "common/os/blocking_call.hpp"
 #include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
@@ -13,11 +14,17 @@ class ExitSequence {
 public:
     /// A job that was told to stop waits only `reader_timeout` for a reader that has stalled.
     ExitSequence(EventLoop& loop, Console& console, Duration reader_timeout, ReportFiles files)
-        : loop_{loop}, console_{console}, reader_timeout_{reader_timeout}, files_{std::move(files)}, deadline_{loop} {}
+        : loop_{loop},
+          console_{console},
+          reader_timeout_{reader_timeout},
+          files_{std::move(files)},
+          writing_{loop},
+          deadline_{loop} {}
 
     /// Of the agents that share an output, one gives the whole report and writes the files.
     enum class Verbosity { silent, one_line, whole };
     void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity);
+    /// Stops the loop, once the files and the output are written.
     void leave();
 
     void told_to_stop(const StopRequest& request);
@@ -25,12 +32,17 @@ public:
     [[nodiscard]] int exit_code() const { return exit_code_.value_or(0); }
 
 private:
+    /// `complaints` are about the files.
+    void print(const std::vector<std::string>& complaints, const std::string& report);
+
     EventLoop& loop_;
     Console& console_;
     Duration reader_timeout_;
     ReportFiles files_;
     bool told_to_stop_ = false;
     std::optional<int> exit_code_;
+    bool leaving_ = false;
+    BlockingCall writing_;
     Timer deadline_;
 };
 

@@ -1,7 +1,6 @@
 #include "agent/report/report_files.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -16,16 +15,17 @@ namespace dlaunch {
 namespace {
 
 /// A link or a device, such as /dev/stdout, must be written through and not replaced.
-bool is_replaceable(const std::string& path) {
-    struct stat status{};
-    return ::lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode);
+bool is_replaceable(const std::filesystem::path& path) {
+    std::error_code absent;
+    return std::filesystem::is_regular_file(std::filesystem::symlink_status(path, absent)) || absent;
 }
 
 /// Peers may all write one file on a shared disk, and its reader should see the whole of one. Returns 0 or an errno.
-int write_whole(const std::string& path, std::string_view text) {
+int write_whole(const std::filesystem::path& path, std::string_view text) {
     const bool replace = is_replaceable(path);
-    const std::string target = replace ? fmt::format("{}.{}", path, random_hex(4)) : path;
-    const bool is_stream = path.starts_with("/dev/") || path.starts_with("/proc/");
+    std::filesystem::path target = path;
+    if (replace) target += '.' + random_hex(4);
+    const bool is_stream = path.native().starts_with("/dev/") || path.native().starts_with("/proc/");
     UniqueFd file{
         ::open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | (is_stream ? O_APPEND : O_TRUNC), 0666)};
     int error = file ? write_all(file.get(), text) : errno;
@@ -39,21 +39,22 @@ int write_whole(const std::string& path, std::string_view text) {
 
 void ReportFiles::check() const {
     if (report.empty()) return;
-    struct stat status{};
-    const bool is_folder = ::stat(report.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-    const std::string place = is_replaceable(report) ? report.substr(0, report.rfind('/') + 1) + '.' : report;
+    std::error_code absent;
+    const bool is_folder = std::filesystem::is_directory(report, absent);
+    const std::filesystem::path place = is_replaceable(report) ? report.parent_path() / "." : report;
     if (!is_folder && ::access(place.c_str(), W_OK) == 0) return;
     const int cause = is_folder ? EISDIR : errno;
-    reject_input("cannot write --report {} on {}: {}; name another file", quote(report), this_host(),
+    reject_input("cannot write --report {} on {}: {}; name another file", quote(report.native()), this_host(),
                  error_text(cause));
 }
 
 std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,
                                             const Progress& progress) const {
     std::vector<std::string> complaints;
-    const auto write_one = [&](const std::string& path, const std::string& text) {
+    const auto write_one = [&](const std::filesystem::path& path, const std::string& text) {
         if (const int error = write_whole(path, text); error != 0)
-            complaints.push_back(fmt::format("cannot write {} on {}: {}", quote(path), this_host(), error_text(error)));
+            complaints.push_back(
+                fmt::format("cannot write {} on {}: {}", quote(path.native()), this_host(), error_text(error)));
     };
     if (!report.empty())
         write_one(report, report_as_json(job_id, verdict, progress, time_until(Clock::now(), started)));

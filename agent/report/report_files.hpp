@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -11,14 +12,14 @@ namespace dlaunch {
 /// The files in which dlaunch leaves a job's outcome. Either name may be empty.
 struct ReportFiles {
     /// --report.
-    std::string report;
+    std::filesystem::path report;
     /// dlaunch's own TORCHELASTIC_ERROR_FILE.
-    std::string error_file;
+    std::filesystem::path error_file;
     TimePoint started = Clock::now();
 
     /// Throws a Failure if the report could not be written, so that nobody finds out after the job.
     void check() const;
-    /// Returns a line for each that failed.
+    /// Blocks. Returns a line for each that failed.
     [[nodiscard]] std::vector<std::string> write(const std::string& job_id, const Verdict& verdict,
                                                  const Progress& progress) const;
 };

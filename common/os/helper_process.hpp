@@ -12,7 +12,8 @@
 namespace dlaunch {
 
 /// Runs a function in a fork of this process: for others' libraries, which may hang, crash or start threads.
-/// Make one only while the process has a single thread. It is killed, at the latest, when this object goes.
+/// Make one only while no other thread can hold a lock that the function needs, and keep the thread that made it
+/// alive. It is killed, at the latest, when this object goes.
 class HelperProcess {
 public:
     /// The helper keeps no descriptor but the standard streams and `kept`, and heeds no signal that it can block.

@@ -116,7 +116,7 @@ void examine_node(bool print_all) {
     spec.ranks.rule = RankCount::Rule::given;
     Survey survey = survey_node(spec, current_environment());
     if (survey.fault) throw Failure{survey.fault->exit_code, survey.fault->reason};
-    if (survey.report.gpus == 0) check_limits("", survey.report);  // A job checks them only where there are GPUs.
+    if (survey.report.gpus == 0) check_limits("/", survey.report);  // A job checks them only where there are GPUs.
 
     if (std::string kind = kind_unfit_for_nccl(survey.gpus); !kind.empty()) {
         survey.report.facts.push_back({std::string{unfit_for_nccl}, std::move(kind), "ask for one kind"});

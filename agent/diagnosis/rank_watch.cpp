@@ -1,0 +1,137 @@
+#include "agent/diagnosis/rank_watch.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "agent/diagnosis/tcp_connections.hpp"
+
+namespace dlaunch {
+
+namespace {
+
+/// After this long, a review goes ahead with the heartbeats that were read before.
+constexpr Duration heartbeat_read_timeout = 1s;
+
+std::map<int, std::int64_t> read_time_stamps(const LocalRankMap& ranks) {
+    std::map<int, std::int64_t> stamps;
+    for (const auto& [number, rank] : ranks) {
+        struct stat file{};
+        if (::stat(rank.heartbeat_file.c_str(), &file) == 0)
+            stamps[number] = file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
+    }
+    return stamps;
+}
+
+struct Inspection {
+    RankStatus status;
+    std::vector<StackTarget> targets;
+};
+
+/// Blocks. Adds what /proc says of the ranks that run, and looks in PATH for programs that can read their stacks.
+Inspection inspect_ranks(RankStatus status, const Inquire& question, std::uint16_t master_port,
+                         const Environment& environment, const std::filesystem::path& program) {
+    const Connections connections = question.about_store ? connections_to(master_port) : Connections{};
+    std::vector<StackTarget> targets;
+    for (std::size_t index = 0; index < status.ranks.size(); ++index) {
+        RankState& rank = status.ranks[index];
+        if (rank.life != RankState::Life::unknown) continue;
+        const ProcessView view = view_process(rank.pid);
+        rank.life = view.life;
+        if (question.about_store) rank.store_sockets = connections_of(view.family, connections);
+        if (question.depth != Depth::states)
+            targets.push_back(
+                {index, view, find_stack_readers(view, question.depth == Depth::stacks, environment, program)});
+    }
+    return {std::move(status), std::move(targets)};
+}
+
+}  // namespace
+
+RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
+                     const LocalRankMap& ranks, const StoreService* store, Handlers handlers)
+    : loop_{loop},
+      survey_{survey},
+      round_{round},
+      ranks_{ranks},
+      store_{store},
+      handlers_{std::move(handlers)},
+      tracker_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
+      reading_heartbeats_{loop},
+      next_review_{loop} {
+    next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
+}
+
+void RankWatch::read_heartbeats() {
+    next_review_.after(heartbeat_read_timeout, [this] { review(); });
+    if (reading_heartbeats_.pending()) return;
+    reading_heartbeats_.start([ranks = ranks_] { return read_time_stamps(ranks); },
+                              [this](std::map<int, std::int64_t> stamps) {
+                                  heartbeats_ = std::move(stamps);
+                                  review();
+                              });
+}
+
+SymptomTracker::Sample RankWatch::take_sample() const {
+    SymptomTracker::Sample sample;
+    // Time spent on making log folders, or on --preload's imports, is not the ranks' silence.
+    if (ranks_.empty()) sample.last_output = Clock::now();
+    for (const auto& [number, rank] : ranks_) {
+        const auto output = rank.pid == 0 ? Clock::now() : handlers_.last_output(number).value_or(rank.started);
+        sample.last_output = std::max(sample.last_output, output);
+        if (!rank.exit && heartbeats_.contains(number)) sample.heartbeats[number] = heartbeats_.at(number);
+    }
+    if (store_ != nullptr) {
+        const int world_size = round_.placement.world_size;
+        sample.oldest_store_wait = store_->oldest_wait();
+        sample.store_unmet = world_size > 1 && store_->clients() + store_->departed_clients() < world_size;
+    }
+    return sample;
+}
+
+void RankWatch::review() {
+    const Symptoms symptoms = tracker_.review(take_sample(), Clock::now());
+    next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
+    if (symptoms.silent || symptoms.hung)
+        handlers_.on_next_output([this] { next_review_.soon([this] { read_heartbeats(); }); });
+    std::function{handlers_.send}(symptoms);
+}
+
+RankStatus RankWatch::known_status(const Inquire& question) const {
+    RankStatus status{.id = question.id};
+    if (question.about_store && store_ != nullptr) {
+        status.waits = store_->waits();
+        status.departed_clients = store_->departed_clients();
+    }
+    for (const auto& [number, rank] : ranks_) {
+        RankState state{.rank = number,
+                        .life = rank.pid == 0 ? RankState::Life::starting : RankState::Life::unknown,
+                        .pid = rank.pid,
+                        .gpus = rank.gpus};
+        if (rank.exit) {
+            state.life = RankState::Life::exited;
+            state.exit_code = rank.exit->exit_code;
+            state.signal = rank.exit->signal;
+        }
+        if (const auto output = handlers_.last_output(number)) state.since_output = time_until(Clock::now(), *output);
+        status.ranks.push_back(std::move(state));
+    }
+    return status;
+}
+
+void RankWatch::answer(const Inquire& question) {
+    const auto slot = answers_.emplace(answers_.end(), loop_);
+    const auto finish = [this, slot](RankStatus whole) {
+        const auto send = handlers_.send;  // A copy, since it may destroy the watch.
+        answers_.erase(slot);
+        for (const RankStatus& part : split_status(std::move(whole))) send(part);
+    };
+    slot->inspecting.start(
+        [status = known_status(question), question, port = round_.master_port, environment = survey_.environment,
+         program = survey_.command.path] { return inspect_ranks(status, question, port, environment, program); },
+        [this, slot, finish, may_pause = question.depth == Depth::stacks](Inspection found) {
+            slot->stacks.emplace(loop_, survey_.environment, std::move(found.status), found.targets, may_pause, finish);
+        });
+}
+
+}  // namespace dlaunch

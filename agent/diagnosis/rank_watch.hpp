@@ -1,0 +1,63 @@
+#pragma once
+
+#include <list>
+
+#include "agent/diagnosis/local_rank.hpp"
+#include "agent/diagnosis/stack_collection.hpp"
+#include "agent/diagnosis/symptom_tracker.hpp"
+#include "agent/plan/survey.hpp"
+#include "common/os/blocking_call.hpp"
+#include "rendezvousd/store/store_service.hpp"
+
+namespace dlaunch {
+
+/// Watches one attempt on one node, and answers the daemon's inquiries.
+class RankWatch {
+public:
+    struct Handlers {
+        /// When the rank last wrote, if it has.
+        std::function<std::optional<TimePoint>(int rank)> last_output;
+        /// Asks to be called back once. An empty callback withdraws that.
+        std::function<void(Callback)> on_next_output;
+        /// Takes Symptoms and RankStatus.
+        std::function<void(const JobMessage&)> send;
+    };
+
+    /// `store` is null on every node but the first.
+    RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
+              const LocalRankMap& ranks, const StoreService* store, Handlers handlers);
+    ~RankWatch() { handlers_.on_next_output(nullptr); }
+    RankWatch(const RankWatch&) = delete;
+    RankWatch& operator=(const RankWatch&) = delete;
+
+    void answer(const Inquire& question);
+
+private:
+    /// An inquiry that is being answered.
+    struct Answer {
+        explicit Answer(EventLoop& loop) : inspecting{loop} {}
+        BlockingCall inspecting;
+        std::optional<StackCollection> stacks;
+    };
+
+    void read_heartbeats();
+    [[nodiscard]] SymptomTracker::Sample take_sample() const;
+    void review();
+    /// What is known without a look at the processes.
+    [[nodiscard]] RankStatus known_status(const Inquire& question) const;
+
+    EventLoop& loop_;
+    const Survey& survey_;
+    Round round_;
+    const LocalRankMap& ranks_;
+    const StoreService* store_;
+    Handlers handlers_;
+    SymptomTracker tracker_;
+    /// The time stamps of the heartbeat files, by rank, as last read.
+    std::map<int, std::int64_t> heartbeats_;
+    BlockingCall reading_heartbeats_;
+    Timer next_review_;
+    std::list<Answer> answers_;
+};
+
+}  // namespace dlaunch

@@ -1,0 +1,168 @@
+#include "agent/rank_starter.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+namespace {
+
+UniqueFd duplicate(int fd) {
+    UniqueFd copy{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
+    if (!copy) throw_errno("connect a rank's streams");
+    return copy;
+}
+
+}  // namespace
+
+RankStarter::RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec,
+                         const Survey& survey, const AgentContext& context, RankOutput& output, Handlers handlers)
+    : loop_{loop},
+      keeper_{keeper},
+      spec_{spec},
+      survey_{survey},
+      context_{context},
+      output_{output},
+      handlers_{std::move(handlers)},
+      terminal_{context.terminal} {
+    if (!spec.preload.empty() && !survey.fault) preloader_.emplace(loop, keeper, sink, spec, survey, spawn_order({}));
+}
+
+SpawnRank RankStarter::spawn_order(RankPlan plan) const {
+    return {.rank = plan.rank,
+            .path = survey_.command.path,
+            .words = std::move(plan.words),
+            .environment = to_assignments(plan.environment),
+            .directory = context_.directory,
+            .umask = context_.umask,
+            .cpus = std::move(plan.cpus)};
+}
+
+void RankStarter::start(const Round& round, const Environment& network_variables) {
+    state_ = State::making_logs;
+    output_.logs().begin_attempt(round.attempt, round.placement.first_local_rank, survey_.ranks, survey_.environment,
+                                 [this, round, network_variables] { plan(round, network_variables); });
+}
+
+void RankStarter::plan(const Round& round, const Environment& network_variables) {
+    const RankFolders folders{keeper_.scratch_folder(), output_.logs().attempt_folder()};
+    LocalRankMap ranks;
+    for (RankPlan& plan : plan_ranks(spec_, survey_, round, network_variables, folders)) {
+        ranks[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
+                            plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
+        unstarted_.push_back(std::move(plan));
+    }
+    handlers_.planned(std::move(ranks));
+    state_ = preloader_ ? State::forking : State::spawning;
+    fork_from_template();
+    proceed();
+}
+
+// A rank's descriptors are made only when the keeper can take them, so that few are open at once.
+void RankStarter::proceed() {
+    if (state_ != State::spawning) return;
+    try {
+        for (; !unstarted_.empty() && !keeper_.backed_up(); unstarted_.pop_front())
+            spawn(prepare(std::move(unstarted_.front())));
+    } catch (const Failure& failure) {
+        fail(failure);
+    }
+    if (unstarted_.empty()) finish();
+}
+
+void RankStarter::fork_from_template() {
+    if (!preloader_) return;
+    std::vector<PreparedRank> prepared;
+    try {
+        for (RankPlan& plan : std::exchange(unstarted_, {})) prepared.push_back(prepare(std::move(plan)));
+    } catch (const Failure& failure) {
+        fail(failure);
+        return;
+    }
+    preloader_->fork(std::move(prepared), [this](std::vector<PreparedRank> unforked) {
+        for (PreparedRank& rank : unforked) spawn(std::move(rank));
+        finish();
+    });
+}
+
+void RankStarter::cancel() {
+    if (state_ == State::making_logs) output_.logs().cancel_attempt();
+    if (preloader_) preloader_->cancel();
+    finish();
+}
+
+void RankStarter::finish() {
+    unstarted_.clear();
+    if (std::exchange(state_, State::idle) != State::idle) keeper_.send(AllSpawned{});
+}
+
+void RankStarter::fail(const Failure& failure) {
+    finish();
+    handlers_.failed({failure.code(), fmt::format("{} on {}", failure.what(), this_host())});
+}
+
+PreparedRank RankStarter::prepare(RankPlan plan) {
+    const RankName name{plan.rank, plan.local_rank, spec_.role, this_host()};
+    PreparedRank rank{std::move(plan)};
+    const UniqueFd pty = connect_input(rank);
+
+    bool errors_on_pty = false;
+    std::string pty_prefix;
+    for (const Channel channel : {Channel::output, Channel::errors}) {
+        const bool is_errors = channel == Channel::errors;
+        OutputRoute route = route_output(spec_.output, name, channel);
+        UniqueFd& stream = rank.streams.at(static_cast<std::size_t>(channel));
+        if (pty && terminal_ && route.to_console && !route.to_file && (!is_errors || terminal_->takes_errors)) {
+            stream = duplicate(rank.streams[0].get());
+            errors_on_pty |= is_errors;
+            pty_prefix = route.prefix;
+            continue;
+        }
+        Pipe pipe = make_pipe();
+        stream = std::move(pipe.write);
+        output_.add({name.rank, name.local_rank, channel, std::move(route), is_errors}, std::move(pipe.read));
+    }
+    // The echo of what is typed comes this way, whatever else does.
+    if (pty)
+        output_.add({name.rank, name.local_rank, Channel::output, {.prefix = pty_prefix}, errors_on_pty, true},
+                    duplicate(pty.get()));
+    return rank;
+}
+
+UniqueFd RankStarter::connect_input(PreparedRank& rank) {
+    UniqueFd& stream = rank.streams[0];
+    if (rank.plan.rank != spec_.stdin_rank || (!context_.want_input && context_.under_launcher)) {
+        stream.reset(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+        if (!stream) throw_errno("open /dev/null");
+    } else if (!context_.want_input) {
+        stream = duplicate(STDIN_FILENO);
+    } else if (auto pty = terminal_ ? open_pty(*terminal_) : std::nullopt) {
+        stream = std::move(pty->slave);
+        input_.emplace(loop_, duplicate(pty->master.get()), context_.want_input);
+        return std::move(pty->master);
+    } else {
+        Pipe pipe = make_pipe();
+        stream = std::move(pipe.read);
+        input_.emplace(loop_, std::move(pipe.write), context_.want_input);
+    }
+    return {};
+}
+
+void RankStarter::spawn(PreparedRank rank) {
+    keeper_.send(spawn_order(std::move(rank.plan)),
+                 {rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get()});
+}
+
+void RankStarter::take_input(const Input& input) {
+    if (input.resized) terminal_ = input.resized;
+    if (!input_) return;
+    output_.expect_echo();
+    input_->take(input);
+    if (input.resized) keeper_.send(SignalRanks{SIGWINCH});
+}
+
+}  // namespace dlaunch

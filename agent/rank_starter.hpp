@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+
+#include "agent/agent_context.hpp"
+#include "agent/diagnosis/local_rank.hpp"
+#include "agent/io/rank_input.hpp"
+#include "agent/io/rank_output.hpp"
+#include "agent/process/preloader.hpp"
+#include "common/failure.hpp"
+
+namespace dlaunch {
+
+/// Starts this node's ranks for each attempt: it plans them, connects their streams, and hands them to the keeper or to
+/// the preload template.
+class RankStarter {
+public:
+    struct Handlers {
+        /// The attempt's logs are ready, and these ranks are about to start.
+        std::function<void(LocalRankMap)> planned;
+        /// Some of them cannot.
+        std::function<void(const Verdict&)> failed;
+    };
+
+    RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
+                const AgentContext& context, RankOutput& output, Handlers handlers);
+
+    void start(const Round& round, const Environment& network_variables);
+    /// Hands over more ranks, for as long as the keeper takes them.
+    void proceed();
+    /// The ranks that the keeper does not have yet never start.
+    void cancel();
+
+    void take_input(const Input& input);
+    void close_input() { input_.reset(); }
+    void end_template() { preloader_.reset(); }
+
+private:
+    enum class State { idle, making_logs, spawning, forking };
+
+    void plan(const Round& round, const Environment& network_variables);
+    void fork_from_template();
+    /// Tells the keeper that it has all the ranks that it will get.
+    void finish();
+    void fail(const Failure& failure);
+    [[nodiscard]] SpawnRank spawn_order(RankPlan plan) const;
+    [[nodiscard]] PreparedRank prepare(RankPlan plan);
+    /// Returns the master of its pty, if it has one.
+    UniqueFd connect_input(PreparedRank& rank);
+    void spawn(PreparedRank rank);
+
+    EventLoop& loop_;
+    KeeperLink& keeper_;
+    const AgentSpec& spec_;
+    const Survey& survey_;
+    const AgentContext& context_;
+    RankOutput& output_;
+    Handlers handlers_;
+
+    State state_ = State::idle;
+    std::deque<RankPlan> unstarted_;
+    std::optional<Preloader> preloader_;
+    std::optional<RankInput> input_;
+    std::optional<TerminalShape> terminal_;
+};
+
+}  // namespace dlaunch
