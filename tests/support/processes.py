@@ -112,10 +112,10 @@ class Process:
     def running(self):
         return self.popen.poll() is None
 
-    def finish(self, code=0):
+    def finish(self, code=0, patience=PATIENCE):
         """Waits for the exit and the end of the output, and checks the code unless it is None."""
         with self._changed:
-            assert self._changed.wait_for(lambda: not self._open, PATIENCE), f"still running: {self}"
+            assert self._changed.wait_for(lambda: not self._open, patience), f"still running: {self}"
         self.code = self.popen.wait(PATIENCE)
         assert code is None or self.code == code, f"expected code {code} of {self}"
         return self

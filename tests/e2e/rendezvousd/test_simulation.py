@@ -4,12 +4,13 @@ import re
 
 import pytest
 
-from support.processes import FOR_TESTS
+from support.processes import FOR_TESTS, PATIENCE
 
 
 @pytest.mark.heavy
 def test_the_invariants_hold_for_every_seed(run):
-    outcomes = run.spawn(FOR_TESTS / "simulation", "--seeds", 10000).finish().out
+    # Unoptimized and on a busy machine, this computes for minutes.
+    outcomes = run.spawn(FOR_TESTS / "simulation", "--seeds", 10000).finish(patience=10 * PATIENCE).out
     # A simulation in which nothing happens would hold them too.
     counts = {int(code): int(jobs) for jobs, code in re.findall(r"(\d+) jobs exited (\d+)", outcomes)}
     assert all(counts[code] > 50 for code in (0, 1, 2, 124, 125, 143))
