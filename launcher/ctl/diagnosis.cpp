@@ -8,16 +8,16 @@
 namespace dlaunch {
 namespace {
 
-std::string fact_of(const Join& node, std::string_view name) {
+std::string fact_of(const Member& node, std::string_view name) {
     const auto found = std::ranges::find(node.report.facts, name, &Fact::name);
     return found == node.report.facts.end() ? "" : found->value;
 }
 
-std::string address_of(const Join& node) { return node.addresses.empty() ? "" : node.addresses.front(); }
+std::string address_of(const Member& node) { return node.addresses.empty() ? "" : node.addresses.front(); }
 
 std::string severity_of(const JobFinding& finding) { return finding.is_error ? "error" : "warning"; }
 
-std::string status_of(const Join& node, const std::vector<JobFinding>& findings) {
+std::string status_of(const Member& node, const std::vector<JobFinding>& findings) {
     // Errors come first.
     const auto worst = std::ranges::find_if(
         findings, [&](const JobFinding& finding) { return std::ranges::count(finding.hosts, node.host) > 0; });
@@ -30,8 +30,7 @@ bool Diagnosis::has_error() const { return std::ranges::any_of(findings, &JobFin
 
 std::string diagnosis_as_text(const Diagnosis& diagnosis) {
     std::vector<Row> rows{{"NODE", "GPUS", "MODEL", "DRIVER", "ADDRESS", "MTU", "STATUS"}};
-    for (const Member& member : diagnosis.nodes) {
-        const Join& node = member.join;
+    for (const Member& node : diagnosis.nodes) {
         rows.push_back({node.host, std::to_string(node.report.gpus.value_or(0)), fact_of(node, "GPU model"),
                         fact_of(node, "GPU driver"), address_of(node), fact_of(node, "MTU"),
                         status_of(node, diagnosis.findings)});
@@ -45,8 +44,7 @@ std::string diagnosis_as_text(const Diagnosis& diagnosis) {
 
 std::string diagnosis_as_json(const Diagnosis& diagnosis) {
     Json json{{"ok", !diagnosis.has_error()}, {"nodes", Json::array()}, {"findings", Json::array()}};
-    for (const Member& member : diagnosis.nodes) {
-        const Join& node = member.join;
+    for (const Member& node : diagnosis.nodes) {
         const auto mtu = parse_integer(fact_of(node, "MTU"));
         json["nodes"].push_back({{"host", node.host},
                                  {"gpus", node.report.gpus.value_or(0)},

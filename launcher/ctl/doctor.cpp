@@ -84,7 +84,7 @@ Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const E
         return diagnosis;
     }
     for (const std::string& line : run.lines) {
-        if (auto node = parse_examination(line)) diagnosis.nodes.push_back({std::move(*node)});
+        if (auto node = parse_examination(line)) diagnosis.nodes.push_back(member_of(*node));
     }
     if (diagnosis.nodes.empty())
         throw Failure{exit_code::cannot_run, "no node reported; is dlaunchctl the same version on every node?"};
@@ -100,12 +100,12 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
     const std::string program = program_beside_this("dlaunch-nccl-check");
     std::string unfit;
     for (const Member& node : diagnosis.nodes) {
-        const auto fact = std::ranges::find(node.join.report.facts, unfit_for_nccl, &Fact::name);
-        if (fact != node.join.report.facts.end()) unfit = fact->value;
+        const auto fact = std::ranges::find(node.report.facts, unfit_for_nccl, &Fact::name);
+        if (fact != node.report.facts.end()) unfit = fact->value;
     }
     if (diagnosis.has_error()) {
         diagnosis.nccl_detail = "the errors come first";
-    } else if (std::ranges::none_of(diagnosis.nodes, [](const Member& node) { return node.join.report.gpus > 0; })) {
+    } else if (std::ranges::none_of(diagnosis.nodes, [](const Member& node) { return node.report.gpus > 0; })) {
         diagnosis.nccl_detail = "there is no GPU";
     } else if (!uses_gpus) {
         diagnosis.nccl_detail = "--gpu-bind none was given";

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t most_groups_shown = 16;
 
-/// Messages often hold a rank, a pid or an address, and are no less alike for it.
+/// Text that is equal for failures that are alike. It has no digits, since messages often hold a rank or an address.
 std::string signature_of(const RankFailed& failure) {
     std::string exception = failure.evidence.exception.substr(0, 200);
     std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
@@ -21,12 +21,12 @@ std::string signature_of(const RankFailed& failure) {
 }  // namespace
 
 void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now) {
-    Cause cause{Weight::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
+    Cause cause{Certainty::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
     if (failure.lost_peer) {
-        cause.weight = Weight::echo;
+        cause.certainty = Certainty::lost_peer;
         ++lost_peer_;
     } else if (failure.doubtful) {
-        cause.weight = Weight::doubtful;
+        cause.certainty = Certainty::doubtful;
         ++stopped_;
     } else {
         cause.signature = signature_of(failure);
@@ -40,21 +40,21 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
 
 void Blame::ranks_stopped(int count) { stopped_ += std::clamp(count, 0, most_ranks_per_member); }
 
-void Blame::other_cause(const Verdict& verdict, TimePoint now) { consider({Weight::certain, now, verdict}); }
+void Blame::other_cause(const Verdict& verdict, TimePoint now) { consider({Certainty::certain, now, verdict}); }
 
 void Blame::consider(Cause cause) {
-    if (!cause_ || std::pair{cause.weight, cause.onset} < std::pair{cause_->weight, cause_->onset})
+    if (!cause_ || std::pair{cause.certainty, cause.onset} < std::pair{cause_->certainty, cause_->onset})
         cause_ = std::move(cause);
 }
 
 Verdict Blame::verdict() const {
-    if (!cause_ || (stop_ && cause_->weight != Weight::certain)) return stop_.value_or(Verdict{});
+    if (!cause_ || (stop_ && cause_->certainty != Certainty::certain)) return stop_.value_or(Verdict{});
 
     Verdict verdict = cause_->verdict;
     verdict.details.failed = other_failures(*cause_);
-    verdict.details.lost_peer = lost_peer_ - (cause_->weight == Weight::echo ? 1 : 0);
-    verdict.details.stopped = stopped_ - (cause_->weight == Weight::doubtful ? 1 : 0);
-    if (cause_->weight == Weight::echo) verdict.details.left_early = first_finished_;
+    verdict.details.lost_peer = lost_peer_ - (cause_->certainty == Certainty::lost_peer ? 1 : 0);
+    verdict.details.stopped = stopped_ - (cause_->certainty == Certainty::doubtful ? 1 : 0);
+    if (cause_->certainty == Certainty::lost_peer) verdict.details.left_early = first_finished_;
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
     if (stop_) return {stop_->exit_code, fmt::format("{}; also, {}", stop_->reason, verdict.reason), verdict.details};
     return verdict;

@@ -8,35 +8,35 @@
 
 namespace dlaunch {
 
-/// Names the cause of one attempt's failure: the earliest that is not the echo of another, and sorts the rest.
+/// Names the cause of one attempt's failure: the earliest that did not follow from another. It groups the rest.
 /// Agents report as failures only the deaths that dlaunch did not bring about.
 class Blame {
 public:
     void rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now);
     void rank_finished(int rank) { first_finished_ = first_finished_.value_or(rank); }
     void ranks_stopped(int count);
-    /// The job hung, or a node was lost or cannot go on.
+    /// Notes that the job hung, or a node was lost or cannot go on.
     void other_cause(const Verdict& verdict, TimePoint now);
 
     void told_to_stop(const Verdict& verdict) { stop_ = stop_.value_or(verdict); }
 
-    /// Ranks that merely lost a peer do not count.
-    [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->weight != Weight::echo); }
+    /// Whether there is a cause or a request to stop. Ranks that merely lost a peer do not count.
+    [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->certainty != Certainty::lost_peer); }
     [[nodiscard]] bool was_told_to_stop() const { return stop_.has_value(); }
-    /// Some rank did not run to its end, or something else went wrong.
+    /// Whether some rank did not run to its end, or something else went wrong.
     [[nodiscard]] bool anything_amiss() const { return stop_ || cause_ || stopped_ > 0; }
     [[nodiscard]] Verdict verdict() const;
 
-    /// Equal for attempts that failed alike. Empty unless the cause is a rank's own error.
+    /// Text that is equal for attempts that failed alike. Empty unless the cause is a rank's own error.
     [[nodiscard]] std::string signature() const;
     /// The ranks that failed as the culprit did, and the culprit.
     [[nodiscard]] std::vector<int> ranks_alike() const;
 
 private:
-    /// A lighter one wins, whenever it came.
-    enum class Weight { certain, doubtful, echo };
+    /// How sure it is that something is the cause. A surer one wins, whenever it came.
+    enum class Certainty { certain, doubtful, lost_peer };
     struct Cause {
-        Weight weight = Weight::certain;
+        Certainty certainty = Certainty::certain;
         TimePoint onset;
         Verdict verdict;
         std::string signature;

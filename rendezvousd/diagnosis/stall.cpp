@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "common/failure.hpp"
 #include "common/text.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
@@ -153,6 +154,20 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
                            ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
                              "serve it; for an older PyTorch to do that, add --store rank0"
                            : "");
+}
+
+Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<int> stopped_beating) {
+    const std::string sign =
+        stopped_beating
+            ? fmt::format("a heartbeat file was not touched for {} (rank {}'s, which may only be waiting for another)",
+                          describe(timeout), *stopped_beating)
+            : fmt::format("no rank has written output for {}", describe(timeout));
+    Verdict verdict{exit_code::deadline, "--hang-timeout passed: " + sign};
+    // The short form must fit a report of one screen.
+    const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
+    verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
+    verdict.details.whole_stacks = describe_stacks(status.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
+    return verdict;
 }
 
 }  // namespace dlaunch

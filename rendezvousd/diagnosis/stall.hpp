@@ -1,17 +1,21 @@
 #pragma once
 
-// Words for a job that is stuck at start-up. `news` has every rank, in order.
+// Words for a job that is stuck at start-up, or hangs. `status` has every rank, in order.
 
+#include <optional>
 #include <string>
 
-#include "common/protocol/rank_status.hpp"
+#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 
 /// Who waits in the store, and for whom. Empty if nobody does any more.
 [[nodiscard]] std::string explain_waits(const RankStatus& status, Duration waited);
 
-/// For ranks that are all silent and have not all come to the store. Empty if they have by now.
+/// What ranks are doing that are all silent and have not all come to the store. Empty if they have by now.
 [[nodiscard]] std::string explain_silence(const RankStatus& status, Duration waited, bool hosted_store);
+
+/// The verdict after --hang-timeout, with the ranks' stacks. `stopped_beating` is a rank whose heartbeat file is old.
+[[nodiscard]] Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<int> stopped_beating);
 
 }  // namespace dlaunch

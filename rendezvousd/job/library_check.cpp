@@ -7,7 +7,7 @@ namespace dlaunch {
 namespace {
 
 std::optional<Address> pick_of(const Member& member, std::size_t library) {
-    const std::vector<std::string>& picks = member.join.library_addresses;
+    const std::vector<std::string>& picks = member.library_addresses;
     return library < picks.size() ? Address::parse(picks[library]) : std::nullopt;
 }
 

@@ -15,12 +15,13 @@ public:
     LibraryCheck() = default;
     explicit LibraryCheck(const std::vector<const Member*>& members);
 
-    /// One for each Library: the first member's pick, for the others to try from theirs. Empty where settled.
+    /// One address for each Library: the first member's pick, for the others to try from theirs. Empty where settled.
     [[nodiscard]] std::vector<std::string> addresses_to_try() const;
 
     void record(const std::vector<int>& stranded_libraries);
 
-    /// All nodes must move together, since one left on another network could not be reached either.
+    /// The libraries that must be moved to another interface. All nodes move together, since one left on another
+    /// network could not be reached either.
     [[nodiscard]] std::vector<int> stranded() const;
 
 private:

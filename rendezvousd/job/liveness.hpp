@@ -12,7 +12,7 @@ namespace dlaunch {
 /// when it was sent, so a member's ranks are dead by the time that it is declared lost.
 class Liveness {
 public:
-    /// A member with a zero timeout is never lost.
+    /// Starts a lease. A member with a zero timeout is never lost.
     void track(int member, Duration timeout, TimePoint now);
     void forget(int member);
     void heard_from(int member, TimePoint now);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/text.hpp"
+
 namespace dlaunch {
 namespace {
 
@@ -9,21 +11,21 @@ constexpr std::size_t most_candidates = 64;
 
 }  // namespace
 
-MasterSearch::MasterSearch(const std::vector<const Member*>& members) : master_host_{members.front()->join.host} {
+MasterSearch::MasterSearch(const std::vector<const Member*>& members) : master_host_{members.front()->host} {
     const Member& master = *members.front();
     const bool beside_daemon = master.route.within_host();
     const bool one_host =
         std::ranges::all_of(members, [&](const Member* other) { return master.shares_host_with(*other); });
 
-    if (master.join.master_named && beside_daemon && members.size() > 1) {
+    if (master.master_named && beside_daemon && members.size() > 1) {
         consider(std::string{address_as_given});
-    } else if (members.size() == 1 || (one_host && !master.join.addresses_fixed)) {
+    } else if (members.size() == 1 || (one_host && !master.addresses_fixed)) {
         loopback_only_ = true;
         return;
     }
 
     // Addresses that have carried a connection come before those that merely exist.
-    if (!master.join.addresses_fixed) {
+    if (!master.addresses_fixed) {
         if (!beside_daemon) consider(master.route.peer.address.text());
         for (const Member* other : members) {
             if (!beside_daemon || other->route.within_host()) continue;
@@ -31,7 +33,7 @@ MasterSearch::MasterSearch(const std::vector<const Member*>& members) : master_h
             consider(seen_at_);
         }
     }
-    for (const std::string& address : master.join.addresses) consider(address);
+    for (const std::string& address : master.addresses) consider(address);
     if (candidates_.empty()) consider(master.route.peer.address.text());
 }
 
@@ -54,7 +56,7 @@ void MasterSearch::record(const Member& prober, const std::vector<std::string>& 
         const std::string error = answer < errors.size() ? errors[answer] : "not tried";
         Candidate& candidate = candidates_[index];
         if (error.empty() || candidate.failures++ > 0) continue;
-        candidate.first_failed_host = prober.join.host;
+        candidate.first_failed_host = prober.host;
         candidate.first_error = printable(error);
     }
 }

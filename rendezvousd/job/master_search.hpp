@@ -16,7 +16,7 @@ public:
     MasterSearch() = default;
     explicit MasterSearch(const std::vector<const Member*>& members);
 
-    /// No rank needs to cross a network, so the store need not be offered to one.
+    /// Whether no rank needs to cross a network, so the store need not be offered to one.
     [[nodiscard]] bool loopback_only() const { return loopback_only_; }
 
     /// The address at which other hosts have reached the first member's, if they have.
@@ -27,7 +27,7 @@ public:
 
     void record(const Member& prober, const std::vector<std::string>& errors);
 
-    /// Once every member has reported on this stage.
+    /// An address of this stage that nobody failed to reach. Ask once every member has reported.
     [[nodiscard]] std::optional<std::string> reached_by_all() const;
     /// Returns false when no address is left.
     bool next_stage();

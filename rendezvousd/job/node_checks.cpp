@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "common/text.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {
@@ -12,7 +13,7 @@ namespace {
 using Members = std::vector<const Member*>;
 using Findings = std::vector<JobFinding>;
 
-/// Far beyond what the trip to the daemon adds, even while thousands join.
+/// How far clocks may differ unremarked. It is far beyond what the trip to the daemon adds, even while thousands join.
 constexpr Duration tolerated_clock_offset = 5s;
 
 /// Hosts by some value of theirs, both in the order of first appearance.
@@ -59,12 +60,12 @@ void name_odd_ones(const std::string& subject, const Groups& groups, bool is_err
 void gather_own_findings(const Members& members, bool job_has_gpus, Findings& findings) {
     Groups groups;
     std::vector<const Finding*> examples;
-    const bool one_host = std::ranges::all_of(
-        members, [&](const Member* member) { return member->join.host == members.front()->join.host; });
+    const bool one_host =
+        std::ranges::all_of(members, [&](const Member* member) { return member->host == members.front()->host; });
     for (const Member* member : members) {
-        for (const Finding& finding : member->join.report.findings) {
+        for (const Finding& finding : member->report.findings) {
             if (finding.only_across_hosts && one_host) continue;
-            if (groups.add(finding.text, member->join.host)) examples.push_back(&finding);
+            if (groups.add(finding.text, member->host)) examples.push_back(&finding);
         }
     }
     for (std::size_t index = 0; index < examples.size(); ++index) {
@@ -79,9 +80,9 @@ void check_versions(const Members& members, Findings& findings) {
     Groups versions;
     bool compatible = true;
     for (const Member* member : members) {
-        const std::string& own = member->join.report.version;
-        versions.add(own, member->join.host);
-        compatible = compatible && are_compatible(own, members.front()->join.report.version);
+        const std::string& own = member->report.version;
+        versions.add(own, member->host);
+        compatible = compatible && are_compatible(own, members.front()->report.version);
     }
     name_odd_ones("dlaunch version", versions, !compatible, "install the same on every node", findings);
 }
@@ -90,7 +91,7 @@ void check_versions(const Members& members, Findings& findings) {
 bool check_gpu_presence(const Members& members, Findings& findings) {
     Groups presence;
     for (const Member* member : members) {
-        if (const auto gpus = member->join.report.gpus) presence.add(*gpus > 0 ? "some" : "none", member->join.host);
+        if (const auto gpus = member->report.gpus) presence.add(*gpus > 0 ? "some" : "none", member->host);
     }
     if (presence.all().size() < 2) return true;
     const bool none_first = presence.all().front().value == "none";
@@ -111,10 +112,10 @@ void check_gpu_claims(const Members& members, Findings& findings) {
     std::map<std::pair<std::string, Address>, Claims> hosts;
     for (const Member* member : members) {
         const Address where = member->route.within_host() ? Address::loopback() : member->route.peer.address;
-        if (member->join.report.gpu_claims.empty()) continue;
-        Claims& claims = hosts[{member->join.host, where}];
-        claims.ranks += member->join.ranks;
-        for (const std::string& gpu : member->join.report.gpu_claims) ++claims.by_gpu[gpu];
+        if (member->report.gpu_claims.empty()) continue;
+        Claims& claims = hosts[{member->host, where}];
+        claims.ranks += member->ranks;
+        for (const std::string& gpu : member->report.gpu_claims) ++claims.by_gpu[gpu];
     }
     for (const auto& [host, claims] : hosts) {
         const auto shared = std::ranges::max_element(claims.by_gpu, {}, [](const auto& entry) { return entry.second; });
@@ -132,13 +133,13 @@ void compare_facts(const Members& members, bool compare_gpu_counts, Findings& fi
     Groups gpu_counts;
     std::map<std::string, std::pair<Groups, std::string>> facts;
     for (const Member* member : members) {
-        const Join& join = member->join;
         // Agents that share a host's GPUs may well hold different numbers of them.
-        if (join.report.gpus && !join.task && (member == members.front() || join.host != members.front()->join.host)) {
-            gpu_counts.add(std::to_string(*join.report.gpus), join.host);
+        if (member->report.gpus && !member->task &&
+            (member == members.front() || member->host != members.front()->host)) {
+            gpu_counts.add(std::to_string(*member->report.gpus), member->host);
         }
-        for (const Fact& fact : join.report.facts) {
-            facts.try_emplace(fact.name, Groups{}, fact.fix).first->second.first.add(fact.value, join.host);
+        for (const Fact& fact : member->report.facts) {
+            facts.try_emplace(fact.name, Groups{}, fact.fix).first->second.first.add(fact.value, member->host);
         }
     }
     if (compare_gpu_counts)
@@ -148,7 +149,7 @@ void compare_facts(const Members& members, bool compare_gpu_counts, Findings& fi
 }
 
 void compare_clocks(const Members& members, Findings& findings) {
-    const auto clock_of = [](const Member* member) { return static_cast<double>(member->join.report.clock_ms); };
+    const auto clock_of = [](const Member* member) { return static_cast<double>(member->report.clock_ms); };
     Members by_clock = members;
     const auto median = by_clock.begin() + (std::ssize(by_clock) - 1) / 2;
     std::ranges::nth_element(by_clock, median, {}, clock_of);
@@ -160,7 +161,7 @@ void compare_clocks(const Members& members, Findings& findings) {
         const std::string shown = describe(std::chrono::round<std::chrono::seconds>(distance));
         offsets.add(distance <= tolerated_clock_offset ? "the time"
                                                        : fmt::format("{}{}", shown, offset > 0 ? " ahead" : " behind"),
-                    member->join.host);
+                    member->host);
     }
     name_odd_ones("clock", offsets, false, "ask an administrator to check NTP; logs and file times will mislead",
                   findings);
@@ -170,9 +171,8 @@ void compare_clocks(const Members& members, Findings& findings) {
 
 std::vector<JobFinding> check_nodes(const std::vector<const Member*>& members) {
     Findings findings;
-    gather_own_findings(members,
-                        std::ranges::any_of(members, [](const Member* member) { return member->join.report.gpus > 0; }),
-                        findings);
+    gather_own_findings(
+        members, std::ranges::any_of(members, [](const Member* member) { return member->report.gpus > 0; }), findings);
     check_versions(members, findings);
     check_gpu_claims(members, findings);
     compare_facts(members, check_gpu_presence(members, findings), findings);
@@ -201,7 +201,7 @@ std::string describe(const std::vector<JobFinding>& findings, std::string_view p
 std::string describe_fatal(std::vector<JobFinding> findings, const std::vector<const Member*>& members) {
     std::erase_if(findings, [](const JobFinding& finding) { return !finding.is_error; });
     const bool fatal =
-        std::ranges::all_of(members, [](const Member* member) { return member->join.report.errors_are_fatal; });
+        std::ranges::all_of(members, [](const Member* member) { return member->report.errors_are_fatal; });
     return fatal && !findings.empty() ? describe(findings, "") : "";
 }
 

@@ -19,7 +19,7 @@ struct JobFinding {
 /// Gathers what the nodes found by themselves, and compares them. Errors come first.
 [[nodiscard]] std::vector<JobFinding> check_nodes(const std::vector<const Member*>& members);
 
-/// A line for each of the first few.
+/// A line for each of the first few findings.
 [[nodiscard]] std::string describe(const std::vector<JobFinding>& findings, std::string_view prefix);
 
 /// The errors among the findings; empty if there are none, or if a member has --no-checks.

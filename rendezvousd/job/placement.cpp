@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "common/text.hpp"
+
 namespace dlaunch {
 namespace {
 
@@ -11,9 +13,9 @@ std::vector<int> node_ranks(const std::vector<const Member*>& members) {
     std::map<std::pair<std::optional<int>, std::string>, int> task_nodes;
     std::vector<int> nodes;
     for (const Member* member : members) {
-        const Join& join = member->join;
-        const int next = static_cast<int>(join.task ? task_nodes.size() : nodes.size());
-        nodes.push_back(join.task ? task_nodes.try_emplace({join.node_rank, join.host}, next).first->second : next);
+        const int next = static_cast<int>(member->task ? task_nodes.size() : nodes.size());
+        nodes.push_back(member->task ? task_nodes.try_emplace({member->node_rank, member->host}, next).first->second
+                                     : next);
     }
     return nodes;
 }
@@ -28,23 +30,23 @@ std::vector<Placement> place_ranks(const std::vector<const Member*>& members) {
 
     std::vector<Placement> placements;
     for (std::size_t index = 0; index < members.size(); ++index) {
-        const Join& join = members[index]->join;
+        const Member* member = members[index];
         int& node_size = node_sizes[nodes[index]];
-        int& role_size = role_sizes[join.role];
+        int& role_size = role_sizes[member->role];
         placements.push_back({.node_rank = nodes[index],
                               .first_rank = world_size,
-                              .first_local_rank = join.task ? join.task->local_rank.value_or(node_size) : 0,
+                              .first_local_rank = member->task ? member->task->local_rank.value_or(node_size) : 0,
                               .first_role_rank = role_size});
-        world_size += join.ranks;
-        node_size += join.ranks;
-        role_size += join.ranks;
+        world_size += member->ranks;
+        node_size += member->ranks;
+        role_size += member->ranks;
     }
     for (std::size_t index = 0; index < members.size(); ++index) {
         Placement& placement = placements[index];
         placement.nodes = static_cast<int>(node_sizes.size());
         placement.world_size = world_size;
         placement.local_world_size = node_sizes[placement.node_rank];
-        placement.role_world_size = role_sizes[members[index]->join.role];
+        placement.role_world_size = role_sizes[members[index]->role];
     }
     return placements;
 }

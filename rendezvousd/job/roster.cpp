@@ -3,85 +3,92 @@
 #include <algorithm>
 #include <tuple>
 
-namespace dlaunch {
+#include "common/failure.hpp"
+#include "common/protocol/verdicts.hpp"
+#include "common/text.hpp"
+#include "rendezvousd/job/node_checks.hpp"
 
+namespace dlaunch {
 namespace {
 
-std::string describe_size(const Join& join) {
-    const Recovery& recovery = join.recovery;
+std::string describe_size(const JobSettings& settings) {
+    const Recovery& recovery = settings.recovery;
     return fmt::format(
-        "--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", join.members,
+        "--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", settings.members,
         recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
 }
 
 }  // namespace
 
-std::string find_flaw(const Join& join) {
-    const auto within = [](int number, int count) { return number >= 0 && number < count; };
-    if (join.members < 1 || join.members > most_members) return fmt::format("a job has 1 to {} agents", most_members);
-    if (join.ranks < 1 || join.ranks > (join.task ? 1 : most_ranks_per_member)) {
-        return fmt::format("an agent runs 1 to {} ranks, and a task one", most_ranks_per_member);
-    }
-    if (!within(join.node_rank.value_or(0), join.members)) return "the node rank is not below the number of nodes";
-    if (join.task &&
-        (!within(join.task->rank, join.members) || !within(join.task->local_rank.value_or(0), join.members))) {
-        return "the task's rank is not below the number of tasks";
-    }
-    const Recovery& recovery = join.recovery;
-    if (!within(recovery.least_members, join.members + 1) || !within(recovery.spares, most_members) ||
-        !within(recovery.member_multiple - 1, join.members) || (join.task && recovery.expects_losses())) {
-        return "the job's least size, its multiple or its spares do not fit its size";
-    }
-    if (join.agent.empty() || join.max_restarts < 0) return "the agent has no id, or a negative restart budget";
-    return {};
+std::optional<Verdict> Roster::objection_to(const Member& newcomer, const JobSettings& requested,
+                                            const std::optional<Verdict>& fault) const {
+    if (std::string conflict = find_conflict(newcomer, requested); !conflict.empty())
+        return Verdict{exit_code::bad_input, std::move(conflict)};
+    if (fault) return sanitized_failure(*fault);
+    return settled_ ? find_mismatch(newcomer) : std::nullopt;
 }
 
-std::string Roster::find_conflict(const Member& newcomer) const {
+std::string Roster::find_conflict(const Member& newcomer, const JobSettings& requested) const {
     if (members_.empty() && !settled_) return {};
-    const Join& join = newcomer.join;
-    if (join.task.has_value() != terms().task.has_value()) {
+    if (requested.of_tasks != settings_.of_tasks) {
         return fmt::format(
             "of {} and {}, one is a single task and the other a whole node; start every agent the same way",
-            first_comer_.name(), newcomer.name());
+            settings_source_, newcomer.name());
     }
-    if (describe_size(join) != describe_size(terms())) {
-        return fmt::format("{} has {} but {} has {}; give every node the same", first_comer_.name(),
-                           describe_size(terms()), newcomer.name(), describe_size(join));
+    if (describe_size(requested) != describe_size(settings_)) {
+        return fmt::format("{} has {} but {} has {}; give every node the same", settings_source_,
+                           describe_size(settings_), newcomer.name(), describe_size(requested));
     }
     const auto claim = newcomer.claim();
     if (claim && by_claim_.contains(*claim)) {
         return fmt::format(
             "{} and {} both claim {}{}; give each node its own --node-rank, and each job its own --rdzv-id or port",
-            at(by_claim_.at(*claim)).name(), newcomer.name(), join.task ? "rank " : "node rank ", *claim);
+            at(by_claim_.at(*claim)).name(), newcomer.name(), newcomer.task ? "rank " : "node rank ", *claim);
     }
-    if (size() == 2 * most_members)
-        return fmt::format("the job of {} has no room for another spare", first_comer_.name());
+    if (size() == 2 * most_members) return fmt::format("the job of {} has no room for another spare", settings_source_);
     return {};
 }
 
-MemberId Roster::add(Member member) {
-    if (members_.empty() && !settled_) first_comer_ = member;
-    const MemberId id = next_id_++;
-    by_agent_.emplace(member.join.agent, id);
+std::optional<Verdict> Roster::find_mismatch(const Member& newcomer) const {
+    std::vector<const Member*> members = all();
+    // An agent with another program would wait as a spare and exit 0, never having run.
+    const auto file = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+    const auto runs_the_same = [&](const Member* other) { return file(other->program) == file(newcomer.program); };
+    if (!members.empty() && std::ranges::none_of(members, runs_the_same)) {
+        return Verdict{exit_code::bad_input,
+                       fmt::format("{} is to run {}, but the job of this id runs {}; give each job its own --rdzv-id",
+                                   newcomer.name(), quote(newcomer.program), quote(settings_.program))};
+    }
+    members.push_back(&newcomer);
+    const std::string errors = describe_fatal(check_nodes(members), members);
+    if (errors.empty()) return std::nullopt;
+    return Verdict{exit_code::cannot_run, errors + "\nthe job goes on without this node"};
+}
+
+void Roster::add(MemberId id, Member member, const JobSettings& requested) {
+    if (!settled_) requested_.emplace(id, requested);
+    if (!settled_ && members_.empty()) {
+        settings_ = requested;
+        settings_source_ = member.name();
+    }
+    by_agent_.emplace(member.agent, id);
     if (const auto claim = member.claim()) by_claim_.emplace(*claim, id);
     members_.emplace(id, std::move(member));
-    return id;
 }
 
-void Roster::remove(MemberId id) {
-    const Member member = std::move(members_.extract(id).mapped());
-    by_agent_.erase(member.join.agent);
+Member Roster::remove(MemberId id) {
+    Member member = std::move(members_.extract(id).mapped());
+    requested_.erase(id);
+    by_agent_.erase(member.agent);
     if (const auto claim = member.claim()) by_claim_.erase(*claim);
+    return member;
 }
 
-void Roster::settle_terms(Member first_node) {
-    first_comer_ = std::move(first_node);
+void Roster::settle_on(MemberId first_node) {
+    settings_ = requested_.at(first_node);
+    settings_source_ = at(first_node).name();
     settled_ = true;
-}
-
-JobSize Roster::job_size() const {
-    const Recovery& recovery = terms().recovery;
-    return {recovery.elastic() ? recovery.least_members : expected(), expected(), recovery.member_multiple};
+    requested_.clear();
 }
 
 std::vector<const Member*> Roster::all() const {
@@ -98,17 +105,17 @@ std::optional<MemberId> Roster::find(const std::string& agent) const {
 
 std::string Roster::roll_call() const {
     if (members_.empty()) return "no node has joined";
-    const bool tasks = terms().task.has_value();
-    const int awaited = expected() + terms().recovery.spares;
+    const bool tasks = settings_.of_tasks;
+    const int awaited = expected() + settings_.recovery.spares;
     const std::string count =
         fmt::format("{} of {}{} joined{}", size(), awaited, tasks ? " tasks" : " nodes",
-                    job_size().least < awaited ? fmt::format(", and {} will do", job_size().least) : "");
+                    settings_.size().least < awaited ? fmt::format(", and {} will do", settings_.size().least) : "");
 
     if (by_claim_.size() < members_.size() || std::ssize(by_claim_) == expected()) {
         // Without node ranks, nobody knows whom to expect.
         std::vector<std::string> present;
         present.reserve(members_.size());
-        for (const auto& [id, member] : members_) present.push_back(member.join.host);
+        for (const auto& [id, member] : members_) present.push_back(member.host);
         std::ranges::sort(present, natural_less);
         return fmt::format("{} ({}); missing: {} more", count, list_some(present), awaited - size());
     }
@@ -131,12 +138,12 @@ std::vector<MemberId> Roster::in_order() const {
         if (!member.claim()) unclaimed.push_back(id);
     }
     std::ranges::sort(unclaimed, [this](MemberId left, MemberId right) {
-        const Join& a = at(left).join;
-        const Join& b = at(right).join;
+        const Member& a = at(left);
+        const Member& b = at(right);
         if (a.host != b.host) return natural_less(a.host, b.host);
         // The agent that embeds the daemon has no port. It comes first, so that the store can share the daemon's.
-        const SocketAddress& from_a = at(left).route.peer;
-        const SocketAddress& from_b = at(right).route.peer;
+        const SocketAddress& from_a = a.route.peer;
+        const SocketAddress& from_b = b.route.peer;
         return std::tuple{from_a.port != 0, from_a.address, a.pid, a.agent} <
                std::tuple{from_b.port != 0, from_b.address, b.pid, b.agent};
     });

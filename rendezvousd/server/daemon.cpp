@@ -8,12 +8,12 @@ namespace {
 
 constexpr Duration join_wait = 30s;
 constexpr Duration verdict_delivery_timeout = 2s;
-/// Room for the news of the largest job.
+/// The most that may wait for a caller to read it. The RankStatus of the largest job fits.
 constexpr std::size_t most_unsent_bytes = 32U << 20U;
 constexpr std::size_t longest_job_id = 1024;
 
-/// These need nothing on the disk, and must not wait for a slow one: a lease would run out.
-bool promises_nothing(const JobMessage& message) {
+/// Whether a message depends on nothing that is saved. It must then not wait for a slow disk, or a lease could run out.
+bool needs_no_save(const JobMessage& message) {
     return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
            std::holds_alternative<RankStatus>(message);
 }
@@ -96,7 +96,7 @@ void Daemon::join(LinkId id, Join join) {
     connection.deadline.cancel();
     join.report.clock_ms = std::max<std::int64_t>(join.report.clock_ms, 0) - wall_clock_ms();
 
-    const std::map<std::string, Serial>& by_id = users_[user].by_id;
+    const std::map<std::string, JobSerial>& by_id = users_[user].by_id;
     const auto found = by_id.find(connection.job_id);
     JobRef hosted = found == by_id.end() ? nullptr : jobs_.at(found->second);
     if (!hosted || !hosted->job.knows(join.agent)) {
@@ -116,11 +116,12 @@ void Daemon::join(LinkId id, Join join) {
                 send(id, Verdict{exit_code::cannot_run, std::move(objection)});
                 return;
             }
-            hosted = host(last_serial_ + 1, user, connection.job_id, Job{standing(), options_.expected_hosts});
+            hosted = host({last_serial_ + 1, user, connection.job_id, wall_clock_ms()},
+                          Job{standing(), options_.expected_hosts});
         }
     }
     connection.job = hosted;
-    hosted->job.join(id, {std::move(join), connection.route}, Clock::now());
+    hosted->job.join(id, join, connection.route, Clock::now());
     settle(hosted);
 }
 
@@ -136,15 +137,12 @@ std::size_t Daemon::live_jobs(const std::string& user) const {
     return found == users_.end() ? 0 : found->second.live.size();
 }
 
-Daemon::JobRef Daemon::host(Serial serial, const std::string& user, const std::string& id, Job job) {
-    JobRef hosted = jobs_[serial] = std::make_shared<HostedJob>(loop_, std::move(job));
-    hosted->serial = serial;
-    hosted->user = user;
-    hosted->id = id;
-    last_serial_ = std::max(last_serial_, serial);
-    UsersJobs& own = users_[user];
-    own.by_id[id] = std::max(own.by_id[id], serial);
-    own.live.insert(serial);
+Daemon::JobRef Daemon::host(const JobLabel& label, Job job) {
+    JobRef hosted = jobs_[label.serial] = std::make_shared<HostedJob>(loop_, label, std::move(job));
+    last_serial_ = std::max(last_serial_, label.serial);
+    UsersJobs& own = users_[label.user];
+    own.by_id[label.id] = std::max(own.by_id[label.id], label.serial);
+    own.live.insert(label.serial);
     return hosted;
 }
 
@@ -170,11 +168,11 @@ void Daemon::close(LinkId id, bool deliberately) {
 
 void Daemon::settle(const JobRef& hosted) {
     const auto& verdict = hosted->job.verdict();
-    const bool has_just_ended = verdict && hosted->ended_ms == 0;
-    if (has_just_ended) hosted->ended_ms = wall_clock_ms();
-    if (hosted->job.take_changed()) save(hosted);
+    const bool has_just_ended = verdict && hosted->label.ended_ms == 0;
+    if (has_just_ended) hosted->label.ended_ms = wall_clock_ms();
+    save(hosted);
     for (Envelope& envelope : hosted->job.take_outbox()) {
-        if (options_.journal == nullptr || promises_nothing(envelope.message)) {
+        if (options_.journal == nullptr || needs_no_save(envelope.message)) {
             send(envelope.link, envelope.message);
         } else {
             when_saved([this, held = std::move(envelope)] { send(held.link, held.message); });
@@ -182,7 +180,7 @@ void Daemon::settle(const JobRef& hosted) {
     }
 
     if (has_just_ended) {
-        if (options_.on_verdict) options_.on_verdict(hosted->user, hosted->id, *verdict);
+        if (options_.on_verdict) options_.on_verdict(hosted->label.user, hosted->label.id, *verdict);
         retire(hosted);
     } else if (const TimePoint due = hosted->job.next_deadline(); due < hosted->timer_due && !verdict) {
         // Heartbeats only push the deadline back. Waking early for nothing is cheaper than moving the timer for each.

@@ -3,15 +3,17 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "rendezvousd/job/job.hpp"
+#include "rendezvousd/server/job_entries.hpp"
 #include "rendezvousd/server/server.hpp"
 #include "rendezvousd/store/journal.hpp"
 
 namespace dlaunch {
 
-/// Whose a connection to a standing daemon is. Without named keys, everybody's name is empty.
+/// The owner of a connection to a standing daemon. Without named keys, everybody's name is empty.
 struct User {
     std::string name;
     bool is_administrator = false;
@@ -48,21 +50,15 @@ public:
     void serve_control(Client client, const User& user);
     /// A user may have `most_jobs` that have not ended, and as many again are remembered for `keep_finished`.
     void set_limits(std::size_t most_jobs, Duration keep_finished);
-    /// False if the entry cannot be read.
-    [[nodiscard]] bool restore(const JournalEntry& entry);
+    /// Goes on with the saved jobs. `last_serial` is the highest that was given, maybe to a job that is forgotten.
+    void restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial);
     [[nodiscard]] std::size_t live_jobs(const std::string& user) const;
 
 private:
-    /// Tells apart jobs of one id, and grows with each.
-    using Serial = std::int64_t;
-
     struct HostedJob {
-        HostedJob(EventLoop& loop, Job state) : job{std::move(state)}, timer{loop} {}
-        Serial serial = 0;
-        std::string user;
-        std::string id;
-        std::int64_t started_ms = wall_clock_ms();
-        std::int64_t ended_ms = 0;
+        HostedJob(EventLoop& loop, JobLabel own_label, Job state)
+            : label{std::move(own_label)}, job{std::move(state)}, timer{loop} {}
+        JobLabel label;
         Job job;
         Timer timer;
         TimePoint timer_due = never;
@@ -72,10 +68,10 @@ private:
     using JobRef = std::shared_ptr<HostedJob>;
 
     struct UsersJobs {
-        /// The latest of each id.
-        std::map<std::string, Serial> by_id;
-        std::set<Serial> live;
-        std::set<Serial> finished;
+        /// The latest job of each id.
+        std::map<std::string, JobSerial> by_id;
+        std::set<JobSerial> live;
+        std::set<JobSerial> finished;
     };
 
     struct Connection {
@@ -96,14 +92,16 @@ private:
     void join(LinkId id, Join join);
     /// Empty if the user may start another job.
     [[nodiscard]] std::string objection_to_new_job(const std::string& user) const;
-    JobRef host(Serial serial, const std::string& user, const std::string& id, Job job);
+    JobRef host(const JobLabel& label, Job job);
     void send(LinkId id, const JobMessage& message);
     void close(LinkId id, bool deliberately);
+    /// Saves what an event has changed in a job, sends its messages, and sets its timer.
     void settle(const JobRef& hosted);
     void save(const JobRef& hosted) const;
     void when_saved(Callback callback) const;
+    /// Moves a job that has ended to those that are only remembered.
     void retire(const JobRef& hosted);
-    void forget(Serial serial);
+    void forget(JobSerial serial);
     void check_verdict_delivered();
     void receive_control(LinkId id, std::string_view body);
     [[nodiscard]] Welcome welcome() const { return {.standing = standing(), .durable = options_.journal != nullptr}; }
@@ -114,9 +112,9 @@ private:
     std::size_t most_jobs_ = SIZE_MAX;
     Duration keep_finished_ = longest_duration;
     LinkId last_link_ = 0;
-    Serial last_serial_ = 0;
+    JobSerial last_serial_ = 0;
     std::unordered_map<LinkId, Connection> connections_;
-    std::map<Serial, JobRef> jobs_;
+    std::map<JobSerial, JobRef> jobs_;
     std::map<std::string, UsersJobs> users_;
     Callback verdict_delivered_;
     Timer delivery_deadline_;

@@ -12,11 +12,12 @@ void Daemon::serve_control(Client client, const User& user) {
     connection.is_control = true;
     const std::int64_t now = wall_clock_ms();
     for (const auto& [serial, hosted] : jobs_) {
-        if (hosted->user != user.name && !user.is_administrator) continue;
+        if (hosted->label.user != user.name && !user.is_administrator) continue;
         const Job& job = hosted->job;
-        const Duration age{std::max<std::int64_t>(now - hosted->started_ms, 0)};
-        JobSummary summary{hosted->id, std::to_string(serial), "daemon",    job.terms().program, job.describe_state(),
-                           age,        job.progress(),         hosted->user};
+        const Duration age{std::max<std::int64_t>(now - hosted->label.started_ms, 0)};
+        JobSummary summary{hosted->label.id,       std::to_string(serial), "daemon",
+                           job.settings().program, job.describe_state(),   age,
+                           job.progress(),         hosted->label.user};
         if (const auto& verdict = job.verdict())
             summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
         connection.link->send(encode_control(summary));
@@ -30,8 +31,8 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
     const ControlMessage message = decode_control(body).value_or(EndOfSummaries{});
     if (const auto* choice = std::get_if<ChooseJob>(&message)) {
         const auto found = jobs_.find(parse_integer(choice->identity).value_or(0));
-        const bool visible =
-            found != jobs_.end() && (found->second->user == connection.user.name || connection.user.is_administrator);
+        const bool visible = found != jobs_.end() &&
+                             (found->second->label.user == connection.user.name || connection.user.is_administrator);
         connection.job = visible ? found->second : nullptr;
         return;
     }

@@ -6,8 +6,8 @@
 namespace dlaunch {
 namespace {
 
-/// By then the agents have heard the verdict, and their seats are of no more use.
-constexpr Duration settling = 1min;
+/// How long after its end a job is cut down to its header. By then the agents have heard the verdict.
+constexpr Duration compact_after = 1min;
 
 }  // namespace
 
@@ -16,18 +16,19 @@ void Daemon::set_limits(std::size_t most_jobs, Duration keep_finished) {
     keep_finished_ = keep_finished;
     std::vector<JobRef> finished;
     for (const auto& [serial, hosted] : jobs_) {
-        if (hosted->ended_ms != 0) finished.push_back(hosted);
+        if (hosted->label.ended_ms != 0) finished.push_back(hosted);
     }
     for (const JobRef& hosted : finished) {
-        if (jobs_.contains(hosted->serial)) retire(hosted);
+        if (jobs_.contains(hosted->label.serial)) retire(hosted);
     }
 }
 
 void Daemon::save(const JobRef& hosted) const {
     if (options_.journal == nullptr) return;
-    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(hosted->serial)}, [hosted] {
-        return encode_record(HostedJobRecord{hosted->id, hosted->started_ms, hosted->ended_ms, hosted->job.record()});
-    });
+    std::optional<JobChanges> changes = hosted->job.take_changes();
+    if (!changes) return;
+    for (JournalEntry& entry : entries_to_save(hosted->label, std::move(*changes)))
+        options_.journal->put(std::move(entry));
 }
 
 void Daemon::when_saved(Callback callback) const {
@@ -38,23 +39,16 @@ void Daemon::when_saved(Callback callback) const {
     }
 }
 
-bool Daemon::restore(const JournalEntry& entry) {
-    if (entry.kind == JournalEntry::Kind::last_job) {
-        last_serial_ = std::max(last_serial_, parse_integer(entry.bytes.value_or("")).value_or(0));
-        return true;
+void Daemon::restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial) {
+    last_serial_ = last_serial;
+    for (const auto& [label, saved] : jobs) {
+        const JobRef hosted = host(label, Job{saved, Clock::now()});
+        if (label.ended_ms != 0) {
+            retire(hosted);
+        } else {
+            settle(hosted);
+        }
     }
-    const auto record = decode_record<HostedJobRecord>(entry.bytes.value_or(""));
-    const auto serial = parse_integer(entry.name);
-    if (!record || !serial || (!record->job.verdict && !find_flaw(record->job.terms).empty())) return false;
-    const JobRef hosted = host(*serial, entry.user, record->id, Job{record->job, Clock::now()});
-    hosted->started_ms = record->started_ms;
-    hosted->ended_ms = record->ended_ms;
-    if (hosted->ended_ms != 0) {
-        retire(hosted);
-    } else {
-        settle(hosted);
-    }
-    return true;
 }
 
 void Daemon::retire(const JobRef& hosted) {
@@ -65,31 +59,30 @@ void Daemon::retire(const JobRef& hosted) {
             if (connections_.contains(id)) connections_.at(id).link->send(encode_control(EndOfSummaries{}));
         });
     }
-    UsersJobs& own = users_[hosted->user];
-    own.live.erase(hosted->serial);
-    own.finished.insert(hosted->serial);
+    UsersJobs& own = users_[hosted->label.user];
+    own.live.erase(hosted->label.serial);
+    own.finished.insert(hosted->label.serial);
 
-    const Duration age{std::max<std::int64_t>(wall_clock_ms() - hosted->ended_ms, 0)};
+    const Duration age{std::max<std::int64_t>(wall_clock_ms() - hosted->label.ended_ms, 0)};
     const TimePoint expiry = Clock::now() + keep_finished_ - std::min(age, keep_finished_);
-    hosted->timer.at(std::min(expiry, Clock::now() + settling), [this, expiry, job = hosted.get()] {
-        job->job = Job{job->job.record(), Clock::now()};
-        job->timer.at(expiry, [this, serial = job->serial] { forget(serial); });
+    hosted->timer.at(std::min(expiry, Clock::now() + compact_after), [this, expiry, job = hosted.get()] {
+        job->job = Job{SavedJob{job->job.record()}, Clock::now()};
+        job->timer.at(expiry, [this, serial = job->label.serial] { forget(serial); });
     });
     while (own.finished.size() > most_jobs_) forget(*own.finished.begin());
 }
 
-void Daemon::forget(Serial serial) {
+void Daemon::forget(JobSerial serial) {
     const JobRef hosted = jobs_.extract(serial).mapped();
     hosted->timer.cancel();
-    UsersJobs& own = users_[hosted->user];
+    UsersJobs& own = users_[hosted->label.user];
     own.finished.erase(serial);
-    if (const auto latest = own.by_id.find(hosted->id); latest != own.by_id.end() && latest->second == serial)
+    if (const auto latest = own.by_id.find(hosted->label.id); latest != own.by_id.end() && latest->second == serial)
         own.by_id.erase(latest);
     if (options_.journal == nullptr) return;
-    options_.journal->mark({JournalEntry::Kind::job, hosted->user, std::to_string(serial)},
-                           [] { return std::nullopt; });
-    // Or its number could be given again.
-    options_.journal->mark({JournalEntry::Kind::last_job}, [this] { return std::to_string(last_serial_); });
+    options_.journal->put(entry_to_forget(hosted->label));
+    // Without this, the job's number could be given again after a restart.
+    options_.journal->put({JournalEntry::Kind::last_job, "", "", std::to_string(last_serial_)});
 }
 
 }  // namespace dlaunch

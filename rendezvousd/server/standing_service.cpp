@@ -4,6 +4,7 @@
 
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
+#include "rendezvousd/server/format_1.hpp"
 
 namespace dlaunch {
 
@@ -41,17 +42,37 @@ StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* j
 
 void StandingService::restore(std::vector<JournalEntry> saved) {
     using enum JournalEntry::Kind;
-    for (JournalEntry& entry : saved) {
-        bool good = (entry.kind == job || entry.kind == last_job) && daemon_.restore(entry);
-        // Limits that have been lowered since cost nothing that was stored.
-        if (entry.kind >= value && entry.kind < job)
-            good = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second.restore(entry);
-        if (!good)
-            throw Failure{exit_code::cannot_run,
-                          fmt::format("the entry {} of {} cannot be read", quote(entry.name), quote(entry.user))};
-        entry = {};
+    std::vector<JournalEntry> of_jobs;
+    JobSerial last_serial = 0;
+    for (JournalEntry& slot : saved) {
+        // Each is freed once it is taken in, since a store can be large.
+        JournalEntry entry = std::exchange(slot, {});
+        if (entry.kind == value || entry.kind == queue || entry.kind == cached_reply) {
+            // Limits that have been lowered since cost nothing that was stored.
+            StoreService& store = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second;
+            if (!store.restore(entry)) reject_entry(entry);
+        } else if (is_part_of_job(entry.kind)) {
+            of_jobs.push_back(std::move(entry));
+        } else if (entry.kind == job_of_format_1) {
+            convert(entry, of_jobs);
+        } else if (entry.kind == last_job) {
+            last_serial = parse_integer(entry.bytes.value_or("")).value_or(0);
+        } else {
+            reject_entry(entry);
+        }
     }
+    daemon_.restore(load_jobs(of_jobs), last_serial);
     for (auto& [user, store] : stores_) store.save_to(*journal_, user);
+}
+
+/// Every job is converted in the journal's first batch, so a crash leaves either format whole. That batch leaves only
+/// when the loop runs, so a state that is refused stays as it was.
+void StandingService::convert(const JournalEntry& old_job, std::vector<JournalEntry>& of_jobs) {
+    for (JournalEntry& entry : convert_job_of_format_1(old_job)) {
+        journal_->put(entry);
+        of_jobs.push_back(std::move(entry));
+    }
+    journal_->put({old_job.kind, old_job.user, old_job.name});
 }
 
 void StandingService::configure(ServiceRules rules) {

@@ -6,7 +6,7 @@
 
 namespace dlaunch {
 
-/// All that a reload can change. The limits are for each user.
+/// The settings that a reload can change. The limits are for each user.
 struct ServiceRules {
     Access access;
     std::vector<Cidr> torch_clients;
@@ -43,6 +43,8 @@ public:
 
 private:
     void restore(std::vector<JournalEntry> saved);
+    /// Replaces a job of format 1 on the disk, and adds its new entries to `of_jobs`.
+    void convert(const JournalEntry& old_job, std::vector<JournalEntry>& of_jobs);
     [[nodiscard]] StoreService& store_of(const std::string& user);
     [[nodiscard]] bool admits_torch(const Route& route) const;
 
@@ -50,7 +52,7 @@ private:
     Journal* journal_;
     Warn warn_;
     ServiceRules rules_;
-    /// Only a holder of the secrets that it is told to admit.
+    /// The secrets that callers may prove. Its own is random, and admits nobody.
     Key keys_;
     Users users_;
     std::map<std::string, UserFigures> outcomes_;

@@ -10,11 +10,11 @@ namespace dlaunch {
 
 /// Who may come in.
 struct Access {
-    /// Without this, everybody is the user with the empty name.
+    /// Whether callers must prove a key. If not, everybody is the user with the empty name.
     bool needs_key = false;
-    /// A secret with no name is that user's too.
+    /// The keys that are admitted. One with no name belongs to the user with the empty name.
     std::vector<std::string> secrets;
-    /// Why each key that is left out was. One user's bad file must not keep another's from being revoked.
+    /// The reason for each key that is left out. One user's bad file must not keep another's from being revoked.
     std::vector<std::string> refused_keys;
     std::set<std::string> administrators;
     /// Serve other hosts although no key is needed.
@@ -22,7 +22,7 @@ struct Access {
     std::size_t most_connections = 262144;
 };
 
-/// Tells whose a caller is, and keeps count of each user's connections.
+/// Finds the user that a caller is, and keeps count of each user's connections.
 class Users {
 public:
     /// Severs the connections that could not be made now, or would have other rights.

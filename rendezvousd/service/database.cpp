@@ -11,12 +11,13 @@
 namespace dlaunch {
 namespace {
 
-constexpr int schema_version = 1;
-/// "DLCH".
+/// Format 1 had one entry for a whole job. A release refuses a format above its own.
+constexpr int current_format = 2;
+/// Marks the file as this program's: "DLCH".
 constexpr int application_id = 0x444c4348;
 constexpr Duration retry_pause = 500ms;
 
-/// SQLite checks its own structure, but not what is stored in it.
+/// An entry's checksum. SQLite checks its own structure, but not what is stored in it.
 std::int64_t checksum(const JournalEntry& entry) {
     return stable_hash(fmt::format("{} {} {}", static_cast<int>(entry.kind), entry.user, entry.name)) ^
            stable_hash(entry.bytes.value_or(""));
@@ -86,8 +87,9 @@ std::string run(sqlite3* connection, const std::string& sql) {
 
 }  // namespace
 
-Database::Database(EventLoop& loop, const std::string& folder, std::function<void(const std::string&)> troubled)
-    : path_{folder + "/state.db"},
+Database::Database(EventLoop& loop, const std::filesystem::path& folder,
+                   std::function<void(const std::string&)> troubled)
+    : path_{folder / "state.db"},
       connection_{nullptr, ::sqlite3_close},
       troubled_{std::move(troubled)},
       journal_{loop,
@@ -99,11 +101,12 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
       on_loop_{loop, [this] { collect(); }} {
     // It holds every user's data. SQLite gives its other files the same mode.
     if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
-        throw_errno("open {} on {}", quote(path_), this_host());
-    const std::string count_path = folder + "/state.count";
+        throw_errno("open {} on {}", quote(path_.string()), this_host());
+    const std::filesystem::path count_path = folder / "state.count";
     const std::int64_t commits_before = parse_integer(trim(read_file(count_path).value_or(""))).value_or(0);
     // SQLite would take that for a new database, and throw the log away.
-    if (read_file(path_, 1) == "" && (commits_before > 0 || !read_file(path_ + "-wal", 1).value_or("").empty()))
+    if (read_file(path_, 1) == "" &&
+        (commits_before > 0 || !read_file(folder / "state.db-wal", 1).value_or("").empty()))
         refuse("it is damaged (the file is empty)");
     sqlite3* opened = nullptr;
     const int result = ::sqlite3_open_v2(path_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
@@ -116,12 +119,12 @@ Database::Database(EventLoop& loop, const std::string& folder, std::function<voi
             refuse(fmt::format("it is damaged ({})", error.what()));
         throw Failure{
             exit_code::cannot_run,
-            fmt::format("cannot use {} on {}: {}", quote(path_), this_host(),
+            fmt::format("cannot use {} on {}: {}", quote(path_.string()), this_host(),
                         error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
                                                   : fmt::format("{}; check the disk", error.what()))};
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    if (!count_file_) throw_errno("open {} on {}", quote(count_path), this_host());
+    if (!count_file_) throw_errno("open {} on {}", quote(count_path.string()), this_host());
     thread_ = std::thread{[this, post = on_loop_.poster()] { write_batches(post); }};
 }
 
@@ -140,12 +143,12 @@ void Database::refuse(const std::string& why) const {
     throw Failure{
         exit_code::cannot_run,
         fmt::format("cannot use {} on {}: {}. It has not been changed. To start without it, move its folder aside",
-                    quote(path_), this_host(), why)};
+                    quote(path_.string()), this_host(), why)};
 }
 
 void Database::prepare_file(std::int64_t commits_before) {
     sqlite3* const connection = connection_.get();
-    // One that has just been killed may need a moment to let go.
+    // A daemon that has just been killed may need a moment to let go.
     ::sqlite3_busy_timeout(connection, 2000);
     // Holds the lock for good, so that two daemons never share a state.
     run(connection, "PRAGMA locking_mode = EXCLUSIVE");
@@ -153,9 +156,9 @@ void Database::prepare_file(std::int64_t commits_before) {
     const bool is_new = version == 0 && run(connection, "SELECT count(*) FROM sqlite_master") == "0";
     if (!is_new && run(connection, "PRAGMA application_id") != std::to_string(application_id))
         refuse("it is another program's database");
-    if (version > schema_version)
+    if (version > current_format)
         refuse(fmt::format("a later rendezvousd wrote it, in format {}, and this one knows only {}; upgrade again",
-                           version, schema_version));
+                           version, current_format));
     if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
         refuse(fmt::format("it is damaged ({})", printable(finding)));
 
@@ -177,9 +180,10 @@ void Database::prepare_file(std::int64_t commits_before) {
             "checksum INTEGER NOT NULL, PRIMARY KEY (kind, user, name))");
         run(connection, "CREATE TABLE commits AS SELECT 0 AS count");
         run(connection, fmt::format("PRAGMA application_id = {}", application_id));
-        run(connection, fmt::format("PRAGMA user_version = {}", schema_version));
+        run(connection, fmt::format("PRAGMA user_version = {}", current_format));
     }
     run(connection, "COMMIT");
+    format_ = is_new ? current_format : version;
 }
 
 std::vector<JournalEntry> Database::load() {
@@ -205,7 +209,9 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
         Statement erase{connection, "DELETE FROM entries WHERE kind = ? AND user = ? AND name = ?"};
         for (const JournalEntry& entry : batch) (entry.bytes ? put : erase).run_with(entry);
         run(connection, fmt::format("UPDATE commits SET count = {}", commits_ + 1));
+        if (format_ != current_format) run(connection, fmt::format("PRAGMA user_version = {}", current_format));
         run(connection, "COMMIT");
+        format_ = current_format;
         // This may lag, after a power cut or on a full disk, and then only checks less.
         const std::string count = fmt::format("{}\n", ++commits_);
         [[maybe_unused]] const ssize_t written = ::pwrite(count_file_.get(), count.data(), count.size(), 0);
@@ -215,7 +221,7 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
         // The log's own space can then be used again.
         ::sqlite3_wal_checkpoint(connection, nullptr);
         return fmt::format("rendezvousd on {} cannot write {}: {}; it goes on once its administrator has made room",
-                           this_host(), quote(path_), error.what());
+                           this_host(), quote(path_.string()), error.what());
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -18,12 +19,12 @@ class Database {
 public:
     /// Opens or makes FOLDER/state.db. Throws a Failure, and changes nothing, if that is damaged, in use, or from a
     /// later release. `troubled` hears why writing fails, and the empty string when it works again.
-    Database(EventLoop& loop, const std::string& folder, std::function<void(const std::string&)> troubled);
+    Database(EventLoop& loop, const std::filesystem::path& folder, std::function<void(const std::string&)> troubled);
     ~Database();
     Database(const Database&) = delete;
     Database& operator=(const Database&) = delete;
 
-    /// Once, before anything is marked. Throws a Failure.
+    /// Reads every entry. Call it once, before anything is put into the journal. Throws a Failure.
     [[nodiscard]] std::vector<JournalEntry> load();
     [[nodiscard]] Journal& journal() { return journal_; }
 
@@ -37,19 +38,22 @@ private:
     [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch);
     void collect();
 
-    std::string path_;
+    std::filesystem::path path_;
     std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
     std::function<void(const std::string&)> troubled_;
     Journal journal_;
     ThreadCallback on_loop_;
-    /// SQLite takes a damaged log for one that a crash cut short. This count, kept beside it too, tells them apart.
+    /// The format that the file is in. An older one is raised by the first batch, which also converts the entries.
+    std::int64_t format_ = 0;
+    /// How many batches the file has had. SQLite takes a damaged log for one that a crash cut short, and this count,
+    /// kept beside it too, tells them apart.
     std::int64_t commits_ = 0;
     UniqueFd count_file_;
 
     std::mutex mutex_;
     std::condition_variable changed_;
     std::optional<std::vector<JournalEntry>> batch_;
-    /// Of the latest try: empty text for success.
+    /// Why the latest try to write failed; empty text if it succeeded.
     std::optional<std::string> result_;
     bool closing_ = false;
     std::thread thread_;

@@ -2,11 +2,24 @@
 
 #include <utility>
 
+#include "common/failure.hpp"
+#include "common/text.hpp"
+
 namespace dlaunch {
+
+void reject_entry(const JournalEntry& entry) {
+    throw Failure{exit_code::cannot_run,
+                  fmt::format("the entry {} of {} cannot be read", quote(entry.name), quote(entry.user))};
+}
+
+void Journal::put(JournalEntry entry) {
+    auto read = [bytes = std::exchange(entry.bytes, std::nullopt)] { return bytes; };
+    mark(std::move(entry), std::move(read));
+}
 
 void Journal::mark(JournalEntry entry, std::function<std::optional<std::string>()> read) {
     marked_[{entry.kind, std::move(entry.user), std::move(entry.name)}] = std::move(read);
-    // Not before the present request is done with, so that a change and its receipt are saved together.
+    // Not before the present request is done with, so that a change and its cached reply are saved together.
     if (!under_way_ && !next_batch_.pending()) next_batch_.soon([this] { send_batch(); });
 }
 

@@ -9,15 +9,28 @@
 
 namespace dlaunch {
 
+/// One row of the saved state, or a change to it.
 struct JournalEntry {
     /// The numbers are on disk.
-    enum class Kind : int { value = 0, queue = 1, cached_reply = 2, job = 3, last_job = 4 };
+    enum class Kind : int {
+        value = 0,
+        queue = 1,
+        cached_reply = 2,
+        job_of_format_1 = 3,
+        last_job = 4,
+        job = 5,
+        member = 6,
+        former_member = 7
+    };
     Kind kind = Kind::value;
     std::string user;
     std::string name;
     /// Empty to erase it.
     std::optional<std::string> bytes;
 };
+
+/// Throws the Failure for a saved entry that cannot be read.
+[[noreturn]] void reject_entry(const JournalEntry& entry);
 
 /// Gathers changes into batches for a disk, one under way at a time, and holds back whatever would tell a client of
 /// a change until that is safe there.
@@ -27,7 +40,10 @@ public:
     Journal(EventLoop& loop, std::function<void(std::vector<JournalEntry>)> commit)
         : commit_{std::move(commit)}, next_batch_{loop} {}
 
-    /// `read` gives the entry's bytes when its batch leaves, so many changes of one cost a single write.
+    /// Puts an entry into the next batch, in place of any of the same name. Entries that are put before the loop's next
+    /// turn go into the same batch.
+    void put(JournalEntry entry);
+    /// Like `put`, but `read` gives the entry's bytes when its batch leaves, so that many changes cost one encoding.
     void mark(JournalEntry entry, std::function<std::optional<std::string>()> read);
     /// Calls back, in order, once everything marked so far is saved. That may be at once.
     void when_saved(Callback callback);

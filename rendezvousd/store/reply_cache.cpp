@@ -3,7 +3,7 @@
 namespace dlaunch {
 namespace {
 
-/// Some 200,000 small ones: more than a barrier of the largest job leaves.
+/// Room for some 200,000 small replies, which is more than a barrier of the largest job leaves.
 constexpr std::size_t most_bytes = 64U << 20U;
 
 std::size_t cost(const StoreReply& reply) {
@@ -42,7 +42,7 @@ std::optional<std::string> ReplyCache::saved_form(const std::string& token) cons
 }
 
 bool ReplyCache::restore(const std::string& token, std::string_view saved) {
-    const auto cached_reply = decode_record<CachedReplyRecord>(saved);
+    const auto cached_reply = decode_reply_record(saved);
     if (cached_reply) add(token, *cached_reply);
     return cached_reply.has_value();
 }

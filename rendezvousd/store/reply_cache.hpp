@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "rendezvousd/job/records.hpp"
+#include "rendezvousd/store/records.hpp"
 
 namespace dlaunch {
 

@@ -5,8 +5,8 @@
 #include "common/failure.hpp"
 #include "common/net/socket.hpp"
 #include "common/text.hpp"
-#include "rendezvousd/job/records.hpp"
 #include "rendezvousd/store/native_session.hpp"
+#include "rendezvousd/store/records.hpp"
 #include "rendezvousd/store/torch_session.hpp"
 
 namespace dlaunch {
@@ -37,7 +37,7 @@ bool StoreService::restore(const JournalEntry& entry) {
     const std::string& bytes = entry.bytes.value_or("");
     if (entry.kind == JournalEntry::Kind::value) return store_.set(entry.name, bytes) == WriteError::none;
     if (entry.kind == JournalEntry::Kind::cached_reply) return reply_cache_.restore(entry.name, bytes);
-    const auto queue = decode_record<QueueRecord>(bytes);
+    const auto queue = decode_queue_record(bytes);
     return queue && std::ranges::all_of(queue->items, [&](const std::string& item) {
                return store_.queue_push(entry.name, item) == WriteError::none;
            });

@@ -3,8 +3,10 @@
 
 #include <array>
 
+#include "common/failure.hpp"
 #include "rendezvousd/job/job.hpp"
 #include "tests/fuzz/target.hpp"
+#include "tests/support/job_disk.hpp"
 
 namespace dlaunch {
 namespace {
@@ -29,7 +31,7 @@ public:
             deliver(agent, *message);
         }
         if (began_ && job_.next_deadline() <= now_) job_.advance_to(now_);
-        if (job_.take_changed()) saved_ = encode_record(HostedJobRecord{.job = job_.record()});
+        disk_.save(job_);
         for (const Envelope& envelope : job_.take_outbox()) static_cast<void>(encode_job(envelope.message));
     }
 
@@ -40,17 +42,19 @@ private:
             job_.receive(links_.at(agent), message, now_);
         } else if (began_ || find_flaw(*join).empty()) {
             began_ = true;
-            Member member{*join};
-            member.route.peer.address = Address::parse(fmt::format("10.0.0.{}", agent / 2)).value_or(Address{});
-            job_.join(links_.at(agent) = ++last_link_, std::move(member), now_);
+            Route route;
+            route.peer.address = Address::parse(fmt::format("10.0.0.{}", agent / 2)).value_or(Address{});
+            job_.join(links_.at(agent) = ++last_link_, *join, route, now_);
         }
     }
 
     void restart_daemon() {
-        if (saved_.empty()) return;
-        const auto record = decode_record<HostedJobRecord>(saved_);
-        expect(record.has_value(), "what was saved can be read");
-        job_ = Job{record.value_or(HostedJobRecord{}).job, now_};
+        if (disk_.empty()) return;
+        try {
+            job_ = disk_.restore(now_);
+        } catch (const Failure&) {
+            expect(false, "what was saved can be read, and is whole");
+        }
         links_ = {};
     }
 
@@ -59,7 +63,7 @@ private:
     std::array<LinkId, 4> links_{};
     LinkId last_link_ = 0;
     bool began_ = false;
-    std::string saved_;
+    JobDisk disk_;
 };
 
 }  // namespace

@@ -28,4 +28,4 @@ function(plant_bug name file right wrong)
 endfunction()
 
 plant_bug(early-eviction rendezvousd/job/liveness.cpp "lease.end = now + lease.timeout" "lease.end = now + lease.timeout / 2")
-plant_bug(extra-restart rendezvousd/job/job_rounds.cpp "restarts_ == terms().max_restarts" "restarts_ > terms().max_restarts")
+plant_bug(extra-restart rendezvousd/job/restart_policy.cpp "has_restarts_left(settings)" "restarts_ <= settings.max_restarts")

@@ -138,8 +138,7 @@ void World::kill_daemon(Duration outage) {
     }
     at(now_ + outage, [this] {
         trace("the daemon is back");
-        const auto record = decode_record<HostedJobRecord>(saved_);
-        job_ = record ? Job{record->job, now_} : Job{true};
+        job_ = disk_.restore(now_);
         daemon_down_ = false;
         daemon_frozen_until_ = {};
         daemon_alarm_ = never;
@@ -166,14 +165,14 @@ void World::daemon_hears(LinkId link, const JobMessage& message) {
     } else if (join->resuming && !job_.knows(join->agent)) {
         to_agent(link, [this](Lifecycle& agent) { agent.received(Forgotten{}, now_); });
     } else {
-        Member member{*join};
-        member.route.peer = {Address::parse(fmt::format("10.0.0.{}", number + 1)).value_or(Address{}), 1};
-        job_.join(link, std::move(member), now_);
+        Route route;
+        route.peer = {Address::parse(fmt::format("10.0.0.{}", number + 1)).value_or(Address{}), 1};
+        job_.join(link, *join, route, now_);
     }
 }
 
 void World::settle_daemon() {
-    if (job_.take_changed()) saved_ = encode_record(HostedJobRecord{.job = job_.record()});
+    disk_.save(job_);
     for (const Envelope& envelope : job_.take_outbox()) {
         const int number = connections_.at(envelope.link).node;
         if (const auto* round = std::get_if<Round>(&envelope.message)) referee_.round_ordered(number, *round);

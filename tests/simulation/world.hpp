@@ -5,6 +5,7 @@
 
 #include "agent/lifecycle.hpp"
 #include "tests/simulation/referee.hpp"
+#include "tests/support/job_disk.hpp"
 
 namespace dlaunch::simulation {
 
@@ -80,8 +81,7 @@ private:
     std::uint64_t last_event_ = 0;
 
     Job job_;
-    /// As the disk has it.
-    std::string saved_;
+    JobDisk disk_;
     bool daemon_down_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;

@@ -260,7 +260,7 @@ def execute(path, statement):
         (lambda path: overwrite(path, 4096, b"\xff" * 64), "it is damaged"),
         (lambda path: os.truncate(path, 5000), "it is damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"hello", b"jello")), "'text' has changed"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "a later rendezvousd wrote it, in format 2"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "a later rendezvousd wrote it, in format 3"),
         (lambda path: execute(path, "PRAGMA application_id = 1"), "another program's"),
     ],
     ids=["header", "page", "cut", "entry", "newer", "foreign"],

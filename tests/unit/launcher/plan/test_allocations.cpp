@@ -17,14 +17,14 @@ Plan plan_for(const Strings& arguments, const std::string& variables, const std:
                      nullptr);
 }
 
-Member member_of(const AgentSpec& spec, const std::string& host, int gpus) {
-    Member member{make_join(spec, {.ranks = spec.task ? 1 : fixed_count(spec.ranks).value_or(gpus)})};
-    member.join.host = host;
-    return member;
+Join join_of(const AgentSpec& spec, const std::string& host, int gpus) {
+    Join join = make_join(spec, {.ranks = spec.task ? 1 : fixed_count(spec.ranks).value_or(gpus)});
+    join.host = host;
+    return join;
 }
 
 /// The agents that would start on hosts n1, n2... with these many ranks, in one of the ways to start them.
-std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
+std::vector<Join> agents_for(const std::vector<int>& sizes, int way) {
     Strings slots;
     Strings counts;
     for (const int size : sizes) {
@@ -40,11 +40,11 @@ std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
             batch, hosts, tasks, node, rank, local_rank);
     };
 
-    std::vector<Member> agents;
+    std::vector<Join> agents;
     for (int node = 0; node < std::ssize(sizes); ++node) {
         const std::string host = fmt::format("n{}", node + 1);
         const int size = sizes[static_cast<std::size_t>(node)];
-        const auto start = [&](const AgentSpec& spec) { agents.push_back(member_of(spec, host, size)); };
+        const auto start = [&](const AgentSpec& spec) { agents.push_back(join_of(spec, host, size)); };
         if (way == 0) start(spec_for_node(plan_for({"--hosts", join(slots, ","), "train"}, "", "login"), node));
         if (way == 1) start(spec_for_node(plan_for({"train"}, batch, "n1"), node));
         if (way == 2) start(plan_for({"train"}, step(fmt::format("1(x{})", sizes.size()), node, node, 0), host).spec);
@@ -57,19 +57,19 @@ std::vector<Member> agents_for(const std::vector<int>& sizes, int way) {
 }
 
 /// "HOST NODE_RANK LOCAL_RANK/LOCAL_WORLD_SIZE of WORLD_SIZE", by rank.
-std::multimap<int, std::string> ranks_given_to(const std::vector<Member>& agents) {
+std::multimap<int, std::string> ranks_given_to(const std::vector<Join>& agents) {
     Job job{false};
-    for (LinkId link = 0; link < agents.size(); ++link) job.join(link, agents[link], {});
+    for (LinkId link = 0; link < agents.size(); ++link) job.join(link, agents[link], {}, {});
     for (const JobMessage& answer : {JobMessage{StoreOpened{}}, JobMessage{Probed{.errors = {""}}}}) {
         for (LinkId link = 0; link < agents.size(); ++link) job.receive(link, answer, {});
     }
     std::multimap<int, std::string> ranks;
     for (const auto& [link, message] : job.take_outbox()) {
         const auto* round = std::get_if<Round>(&message);
-        for (int index = 0; round != nullptr && index < agents[link].join.ranks; ++index) {
+        for (int index = 0; round != nullptr && index < agents[link].ranks; ++index) {
             const Placement& place = round->placement;
             ranks.emplace(place.first_rank + index,
-                          fmt::format("{} {} {}/{} of {}", agents[link].join.host, place.node_rank,
+                          fmt::format("{} {} {}/{} of {}", agents[link].host, place.node_rank,
                                       place.first_local_rank + index, place.local_world_size, place.world_size));
         }
     }
@@ -91,7 +91,7 @@ TEST_CASE("any allocation gives each rank once, in the order of its nodes, whoev
                                  fmt::format("n{} {} {}/{} of {}", node + 1, node, local, sizes[node], world_size));
         }
 
-        std::vector<Member> agents = agents_for(sizes, dice.below(5));
+        std::vector<Join> agents = agents_for(sizes, dice.below(5));
         dice.shuffle(agents);
         INFO("seed " << seed);
         REQUIRE(ranks_given_to(agents) == expected);

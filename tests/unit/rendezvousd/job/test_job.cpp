@@ -3,81 +3,17 @@
 
 #include "rendezvousd/job/job.hpp"
 #include "tests/unit/catch.hpp"
+#include "tests/unit/rendezvousd/job/job_scene.hpp"
 
 using namespace dlaunch;
 using Strings = std::vector<std::string>;
-
-namespace {
-
-Member member_on(const std::string& host, int members, std::optional<int> node_rank = {}, int ranks = 1) {
-    Member member{{.agent = host,
-                   .host = host,
-                   .members = members,
-                   .node_rank = node_rank,
-                   .ranks = ranks,
-                   .heartbeat_timeout = 30s,
-                   .join_timeout = 10min}};
-    member.route.peer.address = *Address::parse(fmt::format("10.0.0.{}", host.substr(1)));
-    return member;
-}
-
-/// A job, and what each of its links has been sent.
-struct Scene {
-    explicit Scene(bool standing = false) : job{standing} {}
-
-    void add(Member member) { job.join(links++, std::move(member), now); }
-    void from(LinkId link, const JobMessage& message) { job.receive(link, message, now); }
-
-    void from_all(const JobMessage& message) {
-        for (LinkId link = 0; link < links; ++link) from(link, message);
-    }
-
-    void admission(Duration time) {
-        now += time;
-        if (job.next_deadline() <= now) job.advance_to(now);
-    }
-
-    template <class Message>
-    std::vector<Message> sent(LinkId link) {
-        for (Envelope& envelope : job.take_outbox()) history.push_back(std::move(envelope));
-        std::vector<Message> messages;
-        for (const Envelope& envelope : history) {
-            if (const auto* message = std::get_if<Message>(&envelope.message);
-                message != nullptr && envelope.link == link) {
-                messages.push_back(*message);
-            }
-        }
-        return messages;
-    }
-
-    void prepare(int attempt = 0) {
-        from_all(StoreOpened{attempt, 1234, "token", "127.0.0.1"});
-        from_all(Probed{attempt, 0, {""}});
-    }
-
-    void start_two(int max_restarts = 0) {
-        for (const int rank : {0, 1}) {
-            Member member = member_on(fmt::format("n{}", rank + 1), 2, rank);
-            member.join.max_restarts = max_restarts;
-            add(member);
-        }
-        prepare();
-    }
-
-    Job job;
-    TimePoint now = TimePoint{} + 1h;
-    LinkId links = 0;
-    std::vector<Envelope> history;
-};
-
-}  // namespace
 
 TEST_CASE("hosts are ordered by their numbers, in whatever order they arrive") {
     std::vector<std::pair<std::string, int>> arrivals{{"n10", 1}, {"n2", 4}, {"n9", 2}};
     const std::map<std::string, int> first_rank{{"n2", 0}, {"n9", 4}, {"n10", 6}};
     for (bool more = true; more; more = std::ranges::next_permutation(arrivals).found) {
-        Scene scene;
-        for (const auto& [host, ranks] : arrivals) scene.add(member_on(host, 3, {}, ranks));
+        JobScene scene;
+        for (const auto& [host, ranks] : arrivals) scene.add(join_from(host, 3, {}, ranks));
         scene.prepare();
         for (LinkId link = 0; link < 3; ++link) {
             const Round round = scene.sent<Round>(link).at(0);
@@ -90,12 +26,12 @@ TEST_CASE("hosts are ordered by their numbers, in whatever order they arrive") {
 }
 
 TEST_CASE("tasks that are dealt round the nodes keep their ranks") {
-    Scene scene;
+    JobScene scene;
     for (int rank = 0; rank < 5; ++rank) {
-        Member member = member_on(fmt::format("n{}", rank % 2 + 1), 5);
-        member.join.agent = std::to_string(rank);
-        member.join.task = Task{rank};
-        scene.add(member);
+        Join join = join_from(fmt::format("n{}", rank % 2 + 1), 5);
+        join.agent = std::to_string(rank);
+        join.task = Task{rank};
+        scene.add(join);
     }
     scene.prepare();
     const Placement placement = scene.sent<Round>(3).at(0).placement;
@@ -104,11 +40,11 @@ TEST_CASE("tasks that are dealt round the nodes keep their ranks") {
 }
 
 TEST_CASE("no rank starts until every node has reached the same address") {
-    Scene scene;
-    Member first = member_on("n1", 2, 0);
-    first.join.addresses = {"172.17.0.1", "10.0.0.1", "10.9.0.1"};
+    JobScene scene;
+    Join first = join_from("n1", 2, 0);
+    first.addresses = {"172.17.0.1", "10.0.0.1", "10.9.0.1"};
     scene.add(first);
-    scene.add(member_on("n2", 2, 1));
+    scene.add(join_from("n2", 2, 1));
     scene.from(0, StoreOpened{0, 1234});
     scene.from(0, Probed{0, 0, {""}});
     scene.from(1, Probed{0, 0, {"10.0.0.1:1234: dropped"}});
@@ -127,7 +63,7 @@ TEST_CASE("no rank starts until every node has reached the same address") {
 }
 
 TEST_CASE("a rank that only lost its peer is not blamed, even if it exits first") {
-    Scene scene;
+    JobScene scene;
     scene.start_two();
     scene.from(0, RankFailed{.rank = 0, .exit_code = 1, .lost_peer = true});
     CHECK(scene.sent<Stop>(1).empty());
@@ -138,7 +74,7 @@ TEST_CASE("a rank that only lost its peer is not blamed, even if it exits first"
         CHECK(scene.sent<Verdict>(0).at(0).exit_code == 42);
     }
     SECTION("nobody follows") {
-        scene.admission(3s);
+        scene.pass(3s);
         CHECK(scene.sent<Stop>(1).size() == 1);
         scene.from_all(Ended{});
         CHECK(scene.sent<Verdict>(1).at(0).exit_code == 1);
@@ -146,7 +82,7 @@ TEST_CASE("a rank that only lost its peer is not blamed, even if it exits first"
 }
 
 TEST_CASE("a stop wins over a failure, is passed on once, and is never restarted") {
-    Scene scene;
+    JobScene scene;
     scene.start_two(5);
     scene.from(1, RankFailed{.rank = 1, .signal = SIGTERM});
     scene.from_all(StopRequest{.signal = SIGTERM, .host = "n1"});
@@ -156,7 +92,7 @@ TEST_CASE("a stop wins over a failure, is passed on once, and is never restarted
 }
 
 TEST_CASE("the next attempt waits for every node, and ignores news of the last") {
-    Scene scene;
+    JobScene scene;
     scene.start_two(1);
     scene.from(1, RankFailed{.exit_code = 3});
     scene.from(1, Ended{});
@@ -171,37 +107,37 @@ TEST_CASE("the next attempt waits for every node, and ignores news of the last")
 }
 
 TEST_CASE("a silent node is lost at its deadline and not before") {
-    Scene scene{GENERATE(false, true)};
+    JobScene scene{GENERATE(false, true)};
     scene.start_two();
     for (int beat = 0; beat < 4; ++beat) {
-        scene.admission(7499ms);
+        scene.pass(7499ms);
         scene.from(0, Heartbeat{});
     }
     CHECK(scene.sent<Stop>(0).empty());
-    scene.admission(4ms);
+    scene.pass(4ms);
     scene.from(0, Ended{});
     CHECK(mentions(scene.sent<Verdict>(0).at(0).reason, "lost node 1, n2"));
 }
 
 TEST_CASE("a standing daemon that hears nobody blames itself") {
-    Scene scene{true};
+    JobScene scene{true};
     scene.start_two();
     CHECK_FALSE(scene.sent<Round>(0).at(0).fenced);
     scene.job.link_closed(0, false, scene.now);
-    scene.admission(1h);
-    scene.add(member_on("n1", 2, 0));
+    scene.pass(1h);
+    scene.add(join_from("n1", 2, 0));
     CHECK(scene.sent<Round>(2).size() == 1);
-    scene.admission(10s);
+    scene.pass(10s);
     scene.from(1, Heartbeat{});
     scene.from_all(Ended{});
     CHECK(scene.sent<Verdict>(2).at(0).exit_code == 0);
 }
 
 TEST_CASE("numbers out of bounds cost only the agent that sent them") {
-    Scene scene;
-    scene.add(member_on("n1", 2, 0));
-    for (const Member& bad :
-         {member_on("n2", 2, 2), member_on("n2", 2, -1), member_on("n2", 0), member_on("n2", 2, 1, 1 << 30)}) {
+    JobScene scene;
+    scene.add(join_from("n1", 2, 0));
+    for (const Join& bad :
+         {join_from("n2", 2, 2), join_from("n2", 2, -1), join_from("n2", 0), join_from("n2", 2, 1, 1 << 30)}) {
         scene.add(bad);
         CHECK(scene.sent<Verdict>(scene.links - 1).at(0).exit_code == 2);
     }
@@ -210,10 +146,10 @@ TEST_CASE("numbers out of bounds cost only the agent that sent them") {
 
 TEST_CASE("a library is moved only if its own choice cannot work") {
     const auto stranded = [](const std::string& first, const std::string& second) {
-        Member a = member_on("n1", 2);
-        Member b = member_on("n2", 2);
-        a.join.library_addresses = {first};
-        b.join.library_addresses = {second};
+        Member a = member_of(join_from("n1", 2), route_from("n1"));
+        Member b = member_of(join_from("n2", 2), route_from("n2"));
+        a.library_addresses = {first};
+        b.library_addresses = {second};
         return !LibraryCheck{{&a, &b}}.stranded().empty();
     };
     CHECK_FALSE(stranded("10.1.0.1", "10.2.0.1"));

@@ -14,13 +14,13 @@ std::vector<JobFinding> with_odd_node(const Change& change, int gpus = 8) {
     members.reserve(64);
     for (int number = 1; number <= 64; ++number) {
         Member& node = nodes.emplace_back();
-        node.join.host = fmt::format("n{}", number);
-        node.join.report = {.version = "1.2.0",
-                            .clock_ms = 100000 + number,
-                            .gpus = gpus,
-                            .gpu_claims = {"0"},
-                            .facts = {{"GPU driver", "570"}}};
-        if (number == 17) change(node.join.report);
+        node.host = fmt::format("n{}", number);
+        node.report = {.version = "1.2.0",
+                       .clock_ms = 100000 + number,
+                       .gpus = gpus,
+                       .gpu_claims = {"0"},
+                       .facts = {{"GPU driver", "570"}}};
+        if (number == 17) change(node.report);
         members.push_back(&node);
     }
     return check_nodes(members);

@@ -1,0 +1,157 @@
+#include "rendezvousd/job/attempt.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "common/failure.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// How long to wait for the rank that its peers have lost. They can notice that it is dying, and exit, before it has,
+/// and stopping it then would hide its exit code.
+constexpr Duration culprit_grace = 3s;
+/// How long ranks may take to stop before the user is told what is awaited.
+constexpr Duration slow_stop = 2s;
+
+}  // namespace
+
+void Attempt::start(Round round, const Membership& members, Outbox& outbox, TimePoint now) {
+    state_ = State::running;
+    number_ = round.attempt;
+    started_at_ = now;
+    for (const MemberId id : members.round()) {
+        if (members.presence(id) == Presence::gone) continue;
+        with_ranks_.insert(id);
+        if (!round.fenced) unfenced_.insert(id);
+        round.placement = members.placement(id);
+        outbox.order(id, round);
+    }
+}
+
+void Attempt::restore(const AttemptRecord& record, std::string change, const Membership& members, Outbox& outbox,
+                      TimePoint now) {
+    change_ = std::move(change);
+    change_effect_ = record.change_effect;
+    is_last_ = record.is_last;
+    if (record.cause && record.told_to_stop) blame_.told_to_stop(*record.cause);
+    if (record.cause && !record.told_to_stop) blame_.other_cause(*record.cause, now - longest_duration);
+    // Those that have gone will not say again that their ranks did not finish.
+    if (change_effect_ == ChangeEffect::stopped) blame_.ranks_stopped(1);
+    if (record.stop_signal) stop(*record.stop_signal, record.stop_from_scheduler, members, outbox, now);
+}
+
+AttemptRecord Attempt::record() const {
+    return {.stop_signal = last_stop_ ? std::optional{last_stop_->signal} : std::nullopt,
+            .stop_from_scheduler = last_stop_ && last_stop_->from_scheduler,
+            .cause = blame_.knows_cause() ? std::optional{blame_.verdict()} : std::nullopt,
+            .told_to_stop = blame_.was_told_to_stop(),
+            .change_effect = change_effect_,
+            .is_last = is_last_};
+}
+
+bool Attempt::rank_failed(MemberId id, const RankFailed& failure, const Membership& members, TimePoint now) {
+    if (failure.attempt != number_ || !has_ranks(id)) return false;
+    const Member& member = members.at(id);
+    std::set<int>& failed = failed_[id];
+    // An agent on a new link repeats itself.
+    if (std::ssize(failed) == member.ranks || !failed.insert(failure.rank).second) return false;
+    const bool is_final =
+        !failure.lost_peer && std::ranges::count(members.settings().recovery.no_restart_on, failure.exit_code) > 0;
+    if (change_effect_ == ChangeEffect::stopped && !is_final) {
+        blame_.ranks_stopped(1);
+        return false;
+    }
+    blame_.rank_failed(member.host, members.placement(id).node_rank, failure, now);
+    if (!blame_.knows_cause()) stop_at_ = std::min(stop_at_, now + culprit_grace);
+    return blame_.knows_cause();
+}
+
+void Attempt::rank_finished(const RankFinished& finished) {
+    if (state_ == State::running && finished.attempt == number_) blame_.rank_finished(finished.rank);
+}
+
+bool Attempt::ranks_ended(MemberId id, const Ended& ended, const Membership& members, Outbox& outbox, TimePoint now) {
+    if (ended.attempt != number_ || with_ranks_.erase(id) == 0) return false;
+    if (ended.stopped > 0 && state_ == State::running) {
+        fail({exit_code::cannot_run,
+              fmt::format("the agent on {} had to stop its ranks; see its output", members.at(id).host)},
+             now);
+        terminate(members, outbox, now);
+    }
+    blame_.ranks_stopped(ended.stopped);
+    return true;
+}
+
+void Attempt::ranks_killed(MemberId id, int count) {
+    blame_.ranks_stopped(count);
+    with_ranks_.erase(id);
+}
+
+void Attempt::member_lost(MemberId id, const Verdict& loss, TimePoint now) {
+    if (with_ranks_.erase(id) > 0) fail(loss, now);
+}
+
+void Attempt::note_fenced(MemberId id) { unfenced_.erase(id); }
+
+void Attempt::fail_for_good(const Verdict& cause, TimePoint now) {
+    fail(cause, now);
+    is_last_ = true;
+}
+
+void Attempt::note_change(std::string why, ChangeEffect effect) {
+    change_effect_ = std::max(change_effect_, effect);
+    if (change_.empty()) change_ = std::move(why);
+}
+
+void Attempt::stop(int signal, bool from_scheduler, const Membership& members, Outbox& outbox, TimePoint now) {
+    // Every agent may pass on the same signal, and ranks that are saving a checkpoint should get it once.
+    if (signals_sent_.contains(SIGKILL) || !signals_sent_.insert(signal).second) return;
+    if (state_ == State::running) report_slow_stop_at_ = now + slow_stop;
+    state_ = State::stopping;
+    changed_ = true;
+    Verdict likely = blame_.verdict();
+    if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
+    const bool after_failure = likely.details.culprit.has_value();
+    const Stop& order = last_stop_.emplace(Stop{number_, signal, from_scheduler, std::move(likely), after_failure});
+    for (const MemberId id : members.round()) {
+        const std::optional<StopRequest>& own = members.stop_request(id);
+        outbox.order(id,
+                     own && signal == SIGTERM ? Stop{number_, own->signal, own->from_scheduler, order.likely} : order);
+    }
+}
+
+void Attempt::terminate(const Membership& members, Outbox& outbox, TimePoint now) {
+    if (state_ == State::running) stop(SIGTERM, false, members, outbox, now);
+}
+
+void Attempt::terminate_for_change(const Membership& members, Outbox& outbox, TimePoint now) {
+    if (!blame_.knows_cause()) change_effect_ = ChangeEffect::stopped;
+    terminate(members, outbox, now);
+}
+
+void Attempt::advance_to(const Membership& members, Outbox& outbox, TimePoint now) {
+    if (now < next_deadline()) return;
+    if (state_ == State::running) {
+        terminate(members, outbox, now);
+    } else {
+        outbox.announce(members, describe_slow_stop(members));
+        report_slow_stop_at_ = never;
+    }
+}
+
+std::string Attempt::describe_slow_stop(const Membership& members) const {
+    std::vector<std::string> hosts;
+    for (const MemberId id : members.round()) {
+        const std::string& host = members.at(id).host;
+        if (has_ranks(id) && (hosts.empty() || hosts.back() != host)) hosts.push_back(host);
+    }
+    const Verdict cause = blame_.verdict();
+    const std::string& stacks = cause.details.stacks;
+    return fmt::format("{}{}{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout{}",
+                       change_effect_ == ChangeEffect::stopped ? change_ : cause.reason, stacks.empty() ? "" : "\n",
+                       stacks, list_some(hosts), blame_.was_told_to_stop() ? ", or at a second Ctrl-C" : "");
+}
+
+}  // namespace dlaunch
