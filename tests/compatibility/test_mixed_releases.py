@@ -97,6 +97,25 @@ def test_the_daemon_is_upgraded_under_a_running_job(run, agents, how):
     assert sorted(peer.finish(None).code for peer in peers) == [-signal.SIGKILL, 0, 0]
 
 
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_the_released_daemon_refuses_a_converted_state_and_leaves_it(run, how):
+    site = Daemon(run, NEW)
+    site.ctl(RELEASED, "kv", "set", "progress", "epoch 3")
+    site.process.signal(how)
+    site.process.finish(None)
+
+    def files():
+        # SQLite makes an empty log as it opens a database.
+        return {path: path.read_bytes() for path in (site.site / "state").iterdir() if path.stat().st_size > 0}
+
+    before = files()
+    refused = run.spawn(RELEASED / "rendezvousd", "--config", site.site / "rendezvousd.json").finish(125)
+    assert "a later rendezvousd wrote it, in format 2" in refused.err and "It has not been changed" in refused.err
+    assert files() == before
+    site.start(NEW)
+    assert site.ctl(RELEASED, "kv", "get", "progress") == "epoch 3\n"
+
+
 def start_peers(run, first, second, *arguments):
     flags = ["--nnodes", 2, "--master-port", free_port(), "--secret-file", run.secret()]
     return [
