@@ -27,8 +27,12 @@ target_compile_features(dlaunch_library INTERFACE cxx_std_17)
 target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>")
 
 add_library(dlaunch_common STATIC)
-dlaunch_add_folders(dlaunch_common net protocol os . EXCEPT ${library_sources})
+dlaunch_add_folders(dlaunch_common net protocol os . EXCEPT arguments.cpp ${library_sources})
 target_link_libraries(dlaunch_common PUBLIC dlaunch_library Threads::Threads Boost::headers dlaunch_openssl)
+
+# Apart from the rest, so that CLI11's parser is compiled once and seldom.
+add_library(dlaunch_arguments STATIC arguments.cpp)
+target_link_libraries(dlaunch_arguments PUBLIC dlaunch_library CLI11::CLI11)
 
 if(DLAUNCH_HAS_NCCL)
   add_library(dlaunch_nccl STATIC library/communicator.cpp library/real_nccl.cpp)
@@ -37,6 +41,6 @@ if(DLAUNCH_HAS_NCCL)
   target_link_libraries(dlaunch_nccl PUBLIC dlaunch_library NCCL::nccl)
 
   add_executable(dlaunch-nccl-check library/nccl_check.cpp)
-  target_link_libraries(dlaunch-nccl-check PRIVATE dlaunch_nccl dlaunch_common CLI11::CLI11)
+  target_link_libraries(dlaunch-nccl-check PRIVATE dlaunch_nccl dlaunch_common dlaunch_arguments)
   set_target_properties(dlaunch-nccl-check PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()

@@ -1,11 +1,12 @@
 add_library(dlaunch_launcher STATIC)
 dlaunch_add_folders(dlaunch_launcher fan_out plan schedulers options hosts)
-target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent
+  PRIVATE dlaunch_arguments nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(dlaunch main.cpp)
 target_link_libraries(dlaunch PRIVATE dlaunch_launcher)
 
 add_executable(dlaunchctl)
 dlaunch_add_folders(dlaunchctl ctl)
-target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(dlaunchctl PRIVATE dlaunch_launcher dlaunch_arguments nlohmann_json::nlohmann_json)
 set_target_properties(dlaunch dlaunchctl PROPERTIES DLAUNCH_STATIC_RUNTIME ${DLAUNCH_STATIC_RUNTIME})

@@ -9,7 +9,7 @@
 #include "common/os/secret_file.hpp"
 #include "common/version.hpp"
 #include "launcher/fan_out/fan_out.hpp"
-#include "launcher/options/option_table.hpp"
+#include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
 #include "launcher/schedulers/task_exchange.hpp"
 

@@ -10,7 +10,7 @@ if(DLAUNCH_SERVICE)
   add_executable(rendezvousd)
   dlaunch_add_folders(rendezvousd service EXCEPT service/systemd.cpp service/without_systemd.cpp)
   target_link_libraries(rendezvousd PRIVATE
-    dlaunch_daemon CLI11::CLI11 nlohmann_json::nlohmann_json "${SQLite3_LIBRARIES}")
+    dlaunch_daemon dlaunch_arguments nlohmann_json::nlohmann_json "${SQLite3_LIBRARIES}")
   # Its target has another name in each generation of CMake.
   target_include_directories(rendezvousd SYSTEM PRIVATE "${SQLite3_INCLUDE_DIRS}")
   if(SYSTEMD_INCLUDE_DIR AND SYSTEMD_LIBRARY)

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <thread>
 
+#include "common/arguments.hpp"
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
 #include "common/log.hpp"
@@ -117,19 +118,14 @@ void check(const Settings& settings) {
 
 int run(int argc, char** argv) {
     Settings settings;
-    CLI::App app{"Checks NCCL across a job. Run it as: dlaunch dlaunch-nccl-check"};
-    app.add_option("--size", settings.bytes, "Bytes to all-reduce, as in 1GiB (64MiB)")
-        ->transform(CLI::AsSizeValue{false}.description(""))
+    CLI::App app{"Checks NCCL across a job. Run it as: dlaunch dlaunch-nccl-check", argv[0]};
+    with_size_unit(app.add_option("--size", settings.bytes, "Bytes to all-reduce, as in 1GiB (64MiB)"))
         ->check(CLI::Range(std::size_t{4}, SIZE_MAX).description(""));
     app.add_option("--iterations", settings.iterations, "All-reduces to time (10)")->check(CLI::PositiveNumber);
     app.add_option("--timeout", settings.timeout_seconds, "Seconds for each step (120)")->check(CLI::PositiveNumber);
     app.add_option("--ranks-per-root", settings.ranks_per_root, "Ranks for each bootstrap root (128)")
         ->check(CLI::PositiveNumber);
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::ParseError& error) {
-        return app.exit(error) == 0 ? 0 : exit_code::bad_input;
-    }
+    if (const auto code = parse_arguments(app, {argv + 1, argv + argc})) return *code;
     check(settings);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "common/arguments.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/signals.hpp"
@@ -27,16 +28,11 @@ constexpr const char* closing = R"(Examples:
 Exits 1 if there is no such job or key, or if doctor finds an error; 2 for bad
 options; 124 at a timeout; and 125 if the daemon or the store cannot be used.)";
 
-/// An empty word is an unset shell variable, and must not stand for a default.
-CLI::Option* add_text(CLI::App* app, const char* name, std::string& value, const char* help) {
-    return app->add_option(name, value, help)->check([](const std::string& given) {
-        return given.empty() ? "it is empty" : "";
-    });
-}
-
 void add_daemon_flags(CLI::App* app, DaemonFlags& flags) {
-    add_text(app, "--daemon", flags.daemon, "A standing rendezvousd (DLAUNCH_DAEMON)")->type_name("HOST[:PORT]");
-    add_text(app, "--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)")->type_name("FILE");
+    not_empty(app->add_option("--daemon", flags.daemon, "A standing rendezvousd (DLAUNCH_DAEMON)"))
+        ->type_name("HOST[:PORT]");
+    not_empty(app->add_option("--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)"))
+        ->type_name("FILE");
 }
 
 void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags) {
@@ -48,7 +44,7 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
         if (sub->get_name() == "jobs") {
             sub->add_flag("--all", command.all, "Also those that have ended, at a daemon");
         } else {
-            add_text(sub, "JOB", command.job, "Its id, the start of that, or the second column of `jobs`");
+            not_empty(sub->add_option("JOB", command.job, "Its id, the start of that, or the second column of `jobs`"));
         }
         if (sub->get_name() == "stop") {
             sub->add_flag("--kill", command.kill, "Skip the grace period");
@@ -56,7 +52,8 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
             sub->add_flag("--json", command.json, "For scripts");
         }
         add_daemon_flags(sub, flags);
-        add_text(sub, "--user", command.user, "For an administrator: only this key's jobs")->type_name("NAME");
+        not_empty(sub->add_option("--user", command.user, "For an administrator: only this key's jobs"))
+            ->type_name("NAME");
         sub->add_flag("--local", command.local, "This machine's, even if DLAUNCH_DAEMON is set")->excludes("--daemon");
     }
 }
@@ -70,7 +67,8 @@ void declare_store_commands(CLI::App& app, StoreCommand& command, DaemonFlags& f
             sub->add_option_function<std::string>(key, [&command](const std::string& word) { command.keys = {word}; })
                 ->required(most_keys == 1);
         }
-        add_text(sub, "--timeout", command.timeout, "How long to wait (10m), or to try to reach the daemon (1m)")
+        not_empty(
+            sub->add_option("--timeout", command.timeout, "How long to wait (10m), or to try to reach the daemon (1m)"))
             ->type_name("TIME");
         add_daemon_flags(sub, flags);
         return sub;
@@ -81,12 +79,13 @@ void declare_store_commands(CLI::App& app, StoreCommand& command, DaemonFlags& f
         ->add_option_function<std::string>(
             "VALUE", [&command](const std::string& word) { command.value = word; }, "Without it, standard input");
     add(kv, "get", "Print a value", "KEY")->add_flag("--raw", command.raw, "Without a newline");
-    add_text(add(kv, "add", "Add to a counter, and print the sum", "KEY"), "AMOUNT", command.number, "1 if left out");
+    not_empty(add(kv, "add", "Add to a counter, and print the sum", "KEY")
+                  ->add_option("AMOUNT", command.number, "1 if left out"));
     add(kv, "wait", "Wait until the keys exist", "KEY", INT_MAX);
     add(kv, "delete", "Remove a key", "KEY");
     add(kv, "list", "Print the keys", "PREFIX", 0);
     CLI::App* barrier = add(&app, "barrier", "Wait until COUNT callers have come", "NAME");
-    add_text(barrier, "COUNT", command.number, "")->required();
+    not_empty(barrier->add_option("COUNT", command.number, ""))->required();
     barrier->add_option_function<int>(
         "--member", [&command](int member) { command.member = member; },
         "From 0, so that a timeout can name the missing");
@@ -121,14 +120,11 @@ int run(int argc, char** argv) {
         ->description("For scripts");
     declare_store_commands(app, store, flags);
     CLI::App* keygen = app.add_subcommand("keygen", "Make a named key for a daemon");
-    add_text(keygen, "NAME", key_name, "Whose it is")->required();
-    add_text(keygen, "-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)")->type_name("FILE");
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::ParseError& error) {
-        if (error.get_exit_code() == 0) return app.exit(error);
-        reject_input("{}; see dlaunchctl --help", printable(error.what(), 400));
-    }
+    not_empty(keygen->add_option("NAME", key_name, "Whose it is"))->required();
+    not_empty(keygen->add_option("-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)"))
+        ->type_name("FILE");
+    throw_on_bad_arguments(app);
+    if (const auto code = parse_arguments(app, arguments)) return *code;
 
     ignore_signal(SIGPIPE);
     std::string output;

@@ -1,134 +1,190 @@
 #include "launcher/options/command_line.hpp"
 
-#include <algorithm>
-#include <numeric>
-#include <span>
-#include <utility>
+#include <CLI/CLI.hpp>
+#include <memory>
 
-#include "common/failure.hpp"
-#include "launcher/options/option_table.hpp"
+#include "common/arguments.hpp"
+#include "common/text.hpp"
+#include "launcher/options/torchrun_grammar.hpp"
 
 namespace dlaunch {
 namespace {
 
-std::size_t edit_distance(std::string_view one, std::string_view other) {
-    std::vector<std::size_t> row(other.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
-    for (const char letter : one) {
-        std::size_t diagonal = row[0]++;
-        for (std::size_t index = 1; index < row.size(); ++index) {
-            const std::size_t replaced = diagonal + (letter == other[index - 1] ? 0 : 1);
-            diagonal = std::exchange(row[index], std::min({replaced, row[index] + 1, row[index - 1] + 1}));
+constexpr const char* introduction = R"(Usage: dlaunch [options] PROGRAM [ARGS...]
+
+Starts the ranks of a distributed job, on this node or across an allocation.
+PROGRAM is an executable, a Python file, or `train` for train.py.
+
+  dlaunch train.py --lr 0.1           one rank per GPU, on each allocated node
+  dlaunch --hosts a:8,b:8 train.py    over ssh
+  dlaunch --nnodes 2 --launcher local train.py    two nodes on this machine
+)";
+
+constexpr const char* closing = R"(
+Each option is also a variable: --join-timeout is DLAUNCH_JOIN_TIMEOUT.
+TIME is seconds, or 500ms, 30s, 5m or 1h. `dlaunchctl status` looks at a running job.
+)";
+
+/// Declares an option with a value. Values stay text until `interpret`, whose errors can name a variable too.
+CLI::Option* add_value(CLI::App& app, const char* names, const char* value_name, const char* help) {
+    return app.add_option(names, CLI::callback_t{}, help)
+        ->type_name(value_name)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+/// Declares a switch, which may have a value after an equals sign: --label=0, --dry-run=json.
+/// It is not one of CLI11's flags, since those take `--label=$UNSET` for `--label`.
+void add_switch(CLI::App& app, const char* names, const char* help) {
+    add_value(app, names, "", help)->expected(0, 1)->default_str("1");
+}
+
+// clang-format off
+void declare_options(CLI::App& app) {
+    app.option_defaults()->group("Common options");
+    add_value(app, "--nnodes", "N|MIN:MAX", "nodes (all that are allocated or listed)");
+    add_value(app, "--nproc-per-node", "N", "ranks per node, gpu, cpu or auto (one per GPU)");
+    add_value(app, "--hosts", "LIST", "start over ssh on a:8,b:8 or gpu[01-16]");
+    add_value(app, "--hostfile", "FILE", "the same, one host per line");
+    add_switch(app, "-m,--module", "PROGRAM is a Python module");
+    add_value(app, "-x,--env", "NAME[=VALUE]", "set a variable for the ranks; repeatable");
+    add_switch(app, "-l,--label", "tag each line with its rank and host");
+    add_value(app, "--log-dir", "DIR", "where --tee 3 keeps a log for each rank");
+    add_value(app, "--max-restarts", "N", "start all ranks again after a failure (0)");
+    add_value(app, "--hang-timeout", "TIME", "show the stacks of a silent job, and end it");
+    add_value(app, "--preload", "MODULES", "import these once per node, and fork the ranks");
+    add_switch(app, "--dry-run", "print the plan and why; =json for scripts");
+
+    app.option_defaults()->group("Hosts");
+    add_value(app, "--include", "LIST", "use only these hosts and GPUs: a@b:0,2");
+    add_value(app, "--exclude", "LIST", "leave these hosts and GPUs out");
+    add_value(app, "--launcher", "HOW", "auto, local, ssh, srun, pbsdsh, blaunch or qrsh");
+    add_value(app, "--launcher-arg", "ARG", "pass ARG to that starter; repeatable");
+    add_switch(app, "--standalone", "this node only, whatever the scheduler says");
+
+    app.option_defaults()->group("The program");
+    add_switch(app, "--no-python", "PROGRAM is an executable, whatever its name");
+    add_switch(app, "--run-path", "PROGRAM is a Python file, whatever its name");
+    add_value(app, "--env-file", "FILE", "variables for the ranks, one per line");
+    add_value(app, "--store", "hosted|rank0", "rank0 leaves MASTER_PORT free for the program's own rendezvous");
+    add_switch(app, "--per-node", "one process per node, which starts its own workers");
+    add_switch(app, "--pass-local-rank", "add --local_rank=N to the arguments");
+    add_value(app, "--role", "NAME", "the ranks' ROLE_NAME (default)");
+
+    app.option_defaults()->group("GPUs and checks");
+    add_value(app, "--gpu-bind", "all|single|none", "the GPUs that a rank sees: the node's (all), or its own; none for CPU jobs");
+    add_switch(app, "--virtual-local-rank", "the same as --gpu-bind single");
+    add_value(app, "--gpus-per-rank", "N", "GPUs for each rank (1)");
+    add_switch(app, "--oversubscribe", "let ranks share a GPU");
+    add_value(app, "--numa-binding", "MODE", "bind ranks near their GPUs: node, socket, exclusive or core-complex");
+    add_switch(app, "--no-checks", "turn the errors of the checks before launch into warnings");
+
+    app.option_defaults()->group("One dlaunch per node, started by you");
+    add_value(app, "--node-rank", "N", "this node's place, from 0");
+    add_value(app, "--master-addr", "HOST", "the host of node rank 0 (127.0.0.1)");
+    add_value(app, "--master-port", "PORT", "where to meet there (29500); also pins MASTER_PORT");
+    add_value(app, "--rdzv-endpoint", "HOST[:PORT]", "where to meet (port 29400); a peer on that host listens");
+    add_value(app, "--rdzv-id", "ID", "the job's id, the same on every node");
+    add_value(app, "--rdzv-backend", "static|c10d", "c10d ignores --node-rank and orders nodes by name");
+    add_value(app, "--rdzv-conf", "KEY=VALUE,...", "join_timeout, last_call_timeout, is_host and others of torchrun's");
+    add_value(app, "--daemon", "HOST[:PORT]", "meet at a standing rendezvousd (port 29400)");
+    add_value(app, "--secret-file", "FILE", "the key that the peers, or the daemon, require");
+
+    app.option_defaults()->group("Network");
+    add_value(app, "--network", "IFACE|CIDR", "the network for MASTER_ADDR, NCCL and Gloo");
+    add_value(app, "--local-addr", "HOST", "the address at which other nodes reach this one");
+    add_value(app, "--store-allow", "CIDR", "also admit these clients to the ranks' store; repeatable");
+
+    app.option_defaults()->group("Failure and recovery");
+    add_value(app, "--spares", "N", "nodes that wait to take a lost one's place (0)");
+    add_value(app, "--node-multiple", "K", "run an elastic job only on multiples of K nodes");
+    add_value(app, "--no-restart-on", "CODES", "exit codes that end the job at once, as in 2,42");
+    add_value(app, "--stall-warning", "TIME", "explain a start-up that has been stuck this long (60s), or off");
+    add_value(app, "--join-timeout", "TIME", "how long to wait for nodes (10m)");
+    add_value(app, "--heartbeat-timeout", "TIME", "how long a node may be silent before it is lost (30s)");
+    add_value(app, "--shutdown-timeout", "TIME", "from the stop signal until SIGKILL (30s)");
+    add_value(app, "--signals-to-handle", "LIST", "more signals that stop the job, as in SIGUSR1");
+
+    app.option_defaults()->group("Output and input");
+    add_value(app, "-r,--redirects", "STREAMS", "to log files: 1 stdout, 2 stderr, 3 both; by local rank, 0:1,1:3");
+    add_value(app, "-t,--tee", "STREAMS", "the same, and to the console too");
+    add_value(app, "--local-ranks-filter", "LIST", "show only these local ranks");
+    add_value(app, "--log-line-prefix-template", "TEXT", "with ${rank}, ${local_rank}, ${role_name} and ${hostname}");
+    add_value(app, "--duplicate-stdout-filters", "LIST", "copy teed lines that hold any of these to filtered_stdout.log");
+    add_value(app, "--duplicate-stderr-filters", "LIST", "the same for filtered_stderr.log");
+    add_value(app, "--stdin-rank", "N|none", "the rank that gets the input or the terminal (0)");
+    add_value(app, "--report", "FILE", "write the outcome as JSON");
+    add_switch(app, "-v,--verbose", "say more, and time the launch");
+    add_switch(app, "-q,--quiet", "say nothing but errors");
+
+    app.option_defaults()->group("Accepted for torchrun's sake, and without effect");
+    add_value(app, "--monitor-interval", "TIME", "dlaunch does not poll");
+    add_value(app, "--start-method", "HOW", "see --preload");
+    add_value(app, "--event-log-handler", "NAME", "see --report");
+    add_value(app, "--logs-specs", "default", "no other plug-in can be loaded");
+
+    app.option_defaults()->group("About dlaunch");
+    add_value(app, "--print-completion", "SHELL", "print a completion script for bash, zsh or tcsh");
+    add_switch(app, "--version", "print the version");
+    add_switch(app, "-h,--help", "print this text");
+}
+// clang-format on
+
+DeclaredOption describe_option(const CLI::Option& option) {
+    const std::vector<std::string>& letters = option.get_snames();
+    return {option.get_lnames().front(), option.get_type_name(), letters.empty() ? '\0' : letters.front().front()};
+}
+
+std::vector<DeclaredOption> describe_options(const CLI::App& app) {
+    std::vector<DeclaredOption> options;
+    for (const CLI::Option* option : app.get_options()) options.push_back(describe_option(*option));
+    return options;
+}
+
+/// Lays the help out with one line for each option. CLI11's own layout differs between its versions.
+std::string format_help(const CLI::App* app, const std::string& /*name*/, CLI::AppFormatMode /*mode*/) {
+    std::string text = app->get_description();
+    for (const std::string& group : app->get_groups()) {
+        text += fmt::format("\n{}:\n", group);
+        for (const CLI::Option* option : app->get_options()) {
+            if (option->get_group() != group) continue;
+            const auto [name, value_name, letter] = describe_option(*option);
+            const std::string usage =
+                fmt::format("{}--{} {}", letter != 0 ? fmt::format("-{}, ", letter) : "", name, value_name);
+            text += fmt::format("  {:<29} {}\n", usage, option->get_description());
         }
     }
-    return row.back();
+    return text + app->get_footer();
 }
 
-[[noreturn]] void reject_unknown(const std::string& typed) {
-    std::string name = lower_case(typed.substr(std::min(typed.find_first_not_of('-'), typed.size()), 64));
-    std::ranges::replace(name, '_', '-');
-    const auto distance = [&](const OptionInfo& option) { return edit_distance(name, option.name); };
-    const OptionInfo& nearest = *std::ranges::min_element(option_table(), {}, distance);
-    const bool is_near = name.size() > 2 && distance(nearest) <= std::max<std::size_t>(name.size() / 3, 2);
-    reject_input("unknown option {}; {} dlaunch --help. Options for your program go after its name", quote(typed),
-                 is_near ? fmt::format("did you mean --{}? See", nearest.name) : "see");
-}
-
-/// torchrun knows two spellings of each name, so a prefix is unique to it only from the first dash on.
-bool is_unique_to_torchrun(const OptionInfo& option, std::string_view prefix) {
-    const auto rivals = std::ranges::count_if(
-        option_table(), [&](const OptionInfo& other) { return other.torchrun && other.name.starts_with(prefix); });
-    return option.torchrun && rivals == 1 && (contains(prefix, "-") || !contains(option.name, "-"));
-}
-
-const OptionInfo& find_by_name(std::string name) {
-    const std::string typed = "--" + name;
-    std::ranges::replace(name, '_', '-');
-    const auto table = option_table();
-    if (const auto exact = std::ranges::find(table, name, &OptionInfo::name); exact != table.end()) return *exact;
-
-    const OptionInfo* found = nullptr;
-    std::vector<std::string> matches;
-    for (const OptionInfo& option : table) {
-        if (name.empty() || !option.name.starts_with(name)) continue;
-        if (is_unique_to_torchrun(option, name)) return option;
-        found = &option;
-        matches.push_back(fmt::format("--{}", option.name));
-    }
-    if (matches.size() > 1) reject_input("{} could be {}; spell it out", quote(typed), join(matches, " or "));
-    if (found == nullptr) reject_unknown(typed);
-    return *found;
-}
-
-const OptionInfo& find_by_letter(const std::string& word) {
-    const auto table = option_table();
-    const auto found = std::ranges::find(table, word[1], &OptionInfo::letter);
-    if (found == table.end() || (found->value.empty() && word.size() > 2))
-        reject_unknown(word.substr(0, word.find('=')));
-    return *found;
-}
-
-/// Removes one option, with its value, from the front of `rest`.
-void read_option(std::span<const std::string>& rest, CommandLine& line) {
-    const std::string& word = rest.front();
-    rest = rest.subspan(1);
-
-    const bool is_long = word.starts_with("--");
-    const std::size_t equals = word.find('=');
-    const std::string name = is_long ? word.substr(0, equals).substr(2) : "";
-    const OptionInfo& option = is_long ? find_by_name(name) : find_by_letter(word);
-    Setting setting{"1", fmt::format("--{}", option.name)};
-    if (is_long && equals != std::string::npos) {
-        setting.value = word.substr(equals + 1);
-    } else if (!is_long && word.size() > 2) {
-        setting.value = word.substr(word[2] == '=' ? 3 : 2);
-    } else if (!option.value.empty()) {
-        // An unset shell variable leaves the next option where the value should be.
-        const bool swallows_option = !rest.empty() && rest.front().starts_with("--") && option.name != "launcher-arg";
-        if (rest.empty() || swallows_option) reject_input("{} needs a value: {}", setting.origin, option.value);
-        setting.value = rest.front();
-        rest = rest.subspan(1);
-    }
-    line.settings[option.name].push_back(std::move(setting));
-}
-
-std::string upper_snake(std::string_view name) {
-    std::string upper{name};
-    for (char& letter : upper) letter = letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
-    return upper;
-}
-
-bool has_pet_variable(const OptionInfo& option) {
-    return option.torchrun && option.name != "logs-specs" && option.name != "numa-binding";
-}
-
-void read_variables(const Environment& environment, CommandLine& line) {
-    for (const OptionInfo& option : option_table()) {
-        // DLAUNCH_VERSION is what a Dockerfile or a module file would call the version that it installs.
-        if (option.name == "version" || option.name == "help" || option.name == "print-completion") continue;
-        for (const std::string_view prefix : {"DLAUNCH_", "PET_"}) {
-            if (line.settings.contains(option.name) || (prefix == "PET_" && !has_pet_variable(option))) break;
-            const std::string variable = fmt::format("{}{}", prefix, upper_snake(option.name));
-            if (const auto value = lookup(environment, variable)) line.settings[option.name] = {{*value, variable}};
-        }
-    }
+std::unique_ptr<CLI::App> make_app() {
+    auto app = std::make_unique<CLI::App>(introduction, "dlaunch");
+    app->footer(closing)->formatter_fn(format_help);
+    app->set_help_flag();  // --help is declared with the others, to have its place among them.
+    throw_on_bad_arguments(*app);
+    declare_options(*app);
+    return app;
 }
 
 }  // namespace
 
 CommandLine read_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
-    CommandLine line;
-    std::span rest{arguments};
-    while (!rest.empty() && rest.front().size() > 1 && rest.front().starts_with('-')) {
-        if (rest.front() == "--") {
-            rest = rest.subspan(1);
-            break;
-        }
-        read_option(rest, line);
+    const auto app = make_app();
+    const std::vector<DeclaredOption> options = describe_options(*app);
+    auto [option_words, program] = spell_out(arguments, options);
+    // There is no exit code to heed: errors are thrown, and the caller acts on --help and --version.
+    static_cast<void>(parse_arguments(*app, std::move(option_words)));
+
+    CommandLine line{.program = std::move(program)};
+    for (const CLI::Option* option : app->get_options()) {
+        const std::string& name = option->get_lnames().front();
+        for (const std::string& value : option->results()) line.settings[name].push_back({value, "--" + name});
     }
-    line.program.assign(rest.begin(), rest.end());
-    read_variables(environment, line);
+    add_settings_from_variables(options, environment, line.settings);
     return line;
 }
+
+std::vector<DeclaredOption> declared_options() { return describe_options(*make_app()); }
+
+std::string help_text() { return make_app()->help(); }
 
 }  // namespace dlaunch

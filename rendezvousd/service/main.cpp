@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "common/arguments.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/net/name_lookup.hpp"
@@ -19,10 +20,7 @@ namespace {
 
 void declare(CLI::App& app, Flags& flags) {
     const auto text = [&](const char* name, std::string& value, const char* type, const char* help) {
-        // An unset shell variable must not quietly mean "no keys" or "no state".
-        app.add_option(name, value, help)->type_name(type)->check([](const std::string& given) {
-            return given.empty() ? "it is empty" : "";
-        });
+        not_empty(app.add_option(name, value, help))->type_name(type);
     };
     app.set_version_flag("--version", fmt::format("rendezvousd {}", version));
     text("--config", flags.config, "FILE", "Settings in JSON, read again on HUP. Flags beat them");
@@ -36,8 +34,8 @@ void declare(CLI::App& app, Flags& flags) {
     app.add_option("--torch-clients", flags.torch_clients, "Serve PyTorch's TCPStore protocol to this network")
         ->type_name("CIDR")
         ->delimiter(',');
-    app.add_option("--store-size", flags.store_size, "The most that each store holds, as in 64MiB (1GiB)")
-        ->transform(CLI::AsSizeValue{false}.description(""))
+    with_size_unit(
+        app.add_option("--store-size", flags.store_size, "The most that each store holds, as in 64MiB (1GiB)"))
         ->type_name("SIZE");
 }
 
@@ -146,16 +144,12 @@ private:
 };
 
 int run(int argc, char** argv) {
-    CLI::App app{"The standing rendezvous daemon of dlaunch: job membership, a key-value store and barriers."};
+    CLI::App app{"The standing rendezvous daemon of dlaunch: job membership, a key-value store and barriers.", argv[0]};
     Flags flags;
     declare(app, flags);
     bool check_only = false;
     app.add_flag("--check-config", check_only, "Check the settings and the keys, and exit");
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::ParseError& error) {
-        return app.exit(error) == 0 ? 0 : exit_code::bad_input;
-    }
+    if (const auto code = parse_arguments(app, {argv + 1, argv + argc})) return *code;
 
     ensure_standard_streams();
     const Configuration configuration = load_configuration(flags);

@@ -1,20 +1,19 @@
 // One argument a line. A first byte from 128 up stands for an option's name.
 
 #include "common/text.hpp"
-#include "launcher/options/option_table.hpp"
 #include "launcher/plan/dry_run.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {
 
 void fuzz(std::string_view input) {
+    static const std::vector<DeclaredOption> declared = declared_options();
     std::vector<std::string> arguments = split(input.substr(0, input.find('\0')), '\n');
     for (std::string& argument : arguments) {
         std::string_view rest = argument;
         const unsigned first = take_byte(rest);
         if (first >= 128)
-            argument = fmt::format("--{}{}{}", option_table()[first % option_table().size()].name,
-                                   rest.empty() ? "" : "=", rest);
+            argument = fmt::format("--{}{}{}", declared[first % declared.size()].name, rest.empty() ? "" : "=", rest);
     }
     arguments.emplace_back("train");
     const Options options = interpret(read_command_line(arguments, {}), {});

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "launcher/options/declared_option.hpp"
+
+namespace dlaunch {
+
+/// Whether torchrun has an option of this long name too.
+[[nodiscard]] bool is_torchrun_option(std::string_view name);
+
+/// The option that a long flag stands for, such as --nproc_per_node or --nproc. An abbreviation that a release
+/// took keeps its meaning, whatever options have been added since. Throws a Failure.
+[[nodiscard]] const DeclaredOption& find_long_option(const std::string& flag, std::span<const DeclaredOption> options);
+
+/// Throws a Failure that suggests the nearest option, if one is near.
+[[noreturn]] void reject_unknown_option(const std::string& flag, std::span<const DeclaredOption> options);
+
+}  // namespace dlaunch
