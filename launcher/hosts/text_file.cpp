@@ -1,6 +1,9 @@
 #include "launcher/hosts/text_file.hpp"
 
 #include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <boost/nowide/utf/convert.hpp>
+#include <cstring>
 
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
@@ -8,40 +11,23 @@
 namespace dlaunch {
 namespace {
 
-/// Room for a PBS nodefile of the largest job, which has a line for each core.
+/// The limits on a file, with room for a PBS nodefile of the largest job, which has a line for each core.
 constexpr std::size_t most_bytes = 32U << 20U;
 constexpr std::size_t most_lines = 2U << 20U;
 
-void append_utf8(std::string& text, char32_t code) {
-    const unsigned extra = (code >= 0x80 ? 1U : 0U) + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-    text += static_cast<char>(extra == 0 ? code : (0xff80U >> extra) | (code >> (6 * extra)));
-    for (unsigned rest = extra; rest > 0; --rest)
-        text += static_cast<char>(0x80U | ((code >> (6 * (rest - 1))) & 0x3fU));
+/// Decodes UTF-16. iconv needs converter modules that slim container images leave out.
+std::string from_utf16(std::string_view bytes, boost::endian::order order) {
+    std::u16string units(bytes.size() / 2, u'\0');
+    std::memcpy(units.data(), bytes.data(), units.size() * 2);
+    for (char16_t& unit : units) boost::endian::conditional_reverse_inplace(unit, order, boost::endian::order::native);
+    return boost::nowide::utf::convert_string<char>(units.data(), units.data() + units.size());
 }
 
-/// iconv would need glibc's converter modules, which slim container images leave out.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-    const auto unit = [&](std::size_t at) -> char32_t {
-        const char32_t first = static_cast<unsigned char>(bytes[at]);
-        const char32_t second = static_cast<unsigned char>(bytes[at + 1]);
-        return big_endian ? (first << 8U) | second : (second << 8U) | first;
-    };
-    std::string text;
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-        char32_t code = unit(at);
-        if (code >= 0xd800 && code < 0xdc00 && at + 3 < bytes.size()) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit(at) & 0x3ffU);
-        }
-        append_utf8(text, code);
-    }
-    return text;
-}
-
+/// UTF-16 begins with a byte-order mark, or with the zero half of an ASCII character. Other bytes pass as they are.
 std::string to_utf8(std::string bytes) {
-    // Without a mark, the zero half of an ASCII first character gives UTF-16 away.
-    if (bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0')) return from_utf16(bytes, false);
-    if (bytes.starts_with("\xfe\xff") || bytes.starts_with('\0')) return from_utf16(bytes, true);
+    using enum boost::endian::order;
+    if (bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0')) return from_utf16(bytes, little);
+    if (bytes.starts_with("\xfe\xff") || bytes.starts_with('\0')) return from_utf16(bytes, big);
     return bytes;
 }
 
