@@ -32,7 +32,7 @@ int run(const std::vector<std::string>& arguments) {
     if (const auto shell = line.settings.find("print-completion"); shell != line.settings.end())
         return print(completion_script(shell->second.back().value));
 
-    const Options options = interpret(line, context.environment);
+    const Options options = interpret(line, context.environment, starter_names());
     const bool wants_key = (options.daemon && !options.standalone) || !options.secret_file.empty();
     const std::string secret = wants_key ? find_daemon_secret(options.secret_file, context.environment) : "";
     if (options.dry_run != Options::DryRun::no) {

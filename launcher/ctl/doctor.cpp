@@ -137,7 +137,7 @@ int run_doctor(std::vector<std::string> arguments) {
     if (!line.program.empty())
         reject_input("doctor takes options and no program, so not {}", quote(line.program.front()));
     line.program = {"doctor"};
-    const Options options = interpret(line, context.environment);
+    const Options options = interpret(line, context.environment, starter_names());
     if (options.dry_run != Options::DryRun::no) reject_input("doctor has no --dry-run; dlaunch has");
     const Plan plan = make_plan(options, context, nullptr);
     if (plan.spec.task) reject_input("run doctor once for the job, or once on each node, and not in every task");

@@ -179,13 +179,15 @@ void read_streams(const SettingReader& reader, Options& options) {
     options.report = reader.text("report");
 }
 
-void read_way_to_start(const SettingReader& reader, Options& options) {
+void read_way_to_start(const SettingReader& reader, const std::vector<std::string>& starters, Options& options) {
     options.hostfile = reader.text("hostfile");
     options.hosts = reader.text("hosts");
     options.include = reader.text("include");
     options.exclude = reader.text("exclude");
-    if (const Setting* launcher = reader.last("launcher"); launcher != nullptr && launcher->value != "auto")
-        options.launcher = *launcher;
+    std::vector<std::string> launchers{"auto"};
+    extend(launchers, starters);
+    if (const std::size_t index = reader.choice("launcher", launchers).value_or(0); index > 0)
+        options.launcher = launchers[index];
     for (const Setting& setting : reader.all("launcher-arg")) options.launcher_arguments.push_back(setting.value);
     options.standalone = reader.is_on("standalone");
 
@@ -205,13 +207,13 @@ void read_way_to_start(const SettingReader& reader, Options& options) {
 
 }  // namespace
 
-Options interpret(const CommandLine& line, const Environment& environment) {
+Options interpret(const CommandLine& line, const Environment& environment, const std::vector<std::string>& starters) {
     const SettingReader reader{line};
     Options options;
     AgentSpec& spec = options.spec;
     read_size(reader, options);
     read_binding(reader, options);
-    read_way_to_start(reader, options);
+    read_way_to_start(reader, starters, options);
     read_network(reader, spec);
     read_torchrun_options(reader, environment, options);
     read_timeouts(reader, environment, spec);

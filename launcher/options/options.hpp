@@ -23,8 +23,8 @@ struct Options {
     std::string hosts;
     std::string include;
     std::string exclude;
-    /// --launcher, unless it is "auto". The planner looks the name up among the starters.
-    std::optional<Setting> launcher;
+    /// The name of the starter that --launcher asks for, unless that is "auto".
+    std::optional<std::string> launcher;
     std::vector<std::string> launcher_arguments;
     bool standalone = false;
 
@@ -44,7 +44,9 @@ struct Options {
     enum class DryRun { no, text, json } dry_run = DryRun::no;
 };
 
+/// Checks each setting and gives it its type. `starters` are the names that --launcher may have.
 /// Throws a Failure that names the flag or the variable at fault.
-[[nodiscard]] Options interpret(const CommandLine& line, const Environment& environment);
+[[nodiscard]] Options interpret(const CommandLine& line, const Environment& environment,
+                                const std::vector<std::string>& starters);
 
 }  // namespace dlaunch

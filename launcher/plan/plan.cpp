@@ -85,7 +85,6 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
 }  // namespace
 
 Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
-    static_cast<void>(chosen_starter(options));  // An unknown name is an error also where no starter is needed.
     Plan plan = follow_rules(options, context, consult);
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);

@@ -53,9 +53,6 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 [[nodiscard]] StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
                                          const std::filesystem::path& executable);
 
-/// The starter that --launcher names, or null if it names none. Throws a Failure if the name is unknown.
-[[nodiscard]] const Starter* chosen_starter(const Options& options);
-
 // One for each way to start.
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
 [[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);

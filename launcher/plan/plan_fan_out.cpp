@@ -6,7 +6,6 @@
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/hosts/hostfile.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/options/setting_reader.hpp"
 #include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
@@ -41,7 +40,7 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
     plan.why = fmt::format("--{} was given", plan.source);
     plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
                            : parse_host_list(options.hosts);
-    plan.starter = options.launcher ? chosen_starter(options) : &ssh_starter;
+    plan.starter = options.launcher ? &find_starter(*options.launcher) : &ssh_starter;
 }
 
 void choose_allocated_hosts(const Options& options, const LaunchContext& context, const Allocation& allocation,
@@ -49,7 +48,7 @@ void choose_allocated_hosts(const Options& options, const LaunchContext& context
     plan.source = allocation.scheduler->name;
     plan.why = fmt::format("this is inside an allocation ({}), and not one of its tasks", allocation.evidence);
     plan.hosts = allocation.hosts;
-    plan.starter = options.launcher ? chosen_starter(options) : allocation.scheduler->starter;
+    plan.starter = options.launcher ? &find_starter(*options.launcher) : allocation.scheduler->starter;
     if (!options.launcher && !find_in_path(std::string{plan.starter->name}, context.environment)) {
         plan.why += fmt::format("; {} is not in PATH", plan.starter->name);
         plan.starter = &ssh_starter;
@@ -83,7 +82,7 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     if (listed) {
         choose_listed_hosts(options, plan);
         if (plan.starter->reach == Starter::Reach::allocation) locate_in_allocation(plan, find_allocation(context));
-    } else if (chosen_starter(options) == &local_starter) {
+    } else if (options.launcher == local_starter.name) {
         plan.source = "local";
         plan.why = "--launcher local was given";
         plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
@@ -143,16 +142,6 @@ StarterInput starter_input(const Plan& plan, const Options& options, const Envir
             .user_arguments = options.launcher_arguments,
             .environment = environment,
             .executable = executable};
-}
-
-const Starter* chosen_starter(const Options& options) {
-    if (!options.launcher) return nullptr;
-    std::vector<std::string> names{"auto"};
-    for (const Starter* starter : all_starters()) {
-        if (starter->name == options.launcher->value) return starter;
-        names.emplace_back(starter->name);
-    }
-    reject(*options.launcher, fmt::format("one of {}", join(names, ", ")));
 }
 
 }  // namespace dlaunch

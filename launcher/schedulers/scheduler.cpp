@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "common/failure.hpp"
+
 namespace dlaunch {
 namespace {
 
@@ -11,6 +13,14 @@ constexpr std::array schedulers{
     &slurm_scheduler,  // Before PBS: its PBS emulation sets PBS variables too.
     &pbs_scheduler,   &lsf_scheduler, &sge_scheduler,
 };
+
+std::vector<const Starter*> all_starters() {
+    std::vector<const Starter*> starters{&local_starter, &ssh_starter};
+    for (const Scheduler* scheduler : schedulers) {
+        if (scheduler->starter != nullptr) starters.push_back(scheduler->starter);
+    }
+    return starters;
+}
 
 }  // namespace
 
@@ -44,12 +54,17 @@ std::string scheduler_job(const Environment& environment) {
     return {};
 }
 
-std::vector<const Starter*> all_starters() {
-    std::vector<const Starter*> starters{&local_starter, &ssh_starter};
-    for (const Scheduler* scheduler : schedulers) {
-        if (scheduler->starter != nullptr) starters.push_back(scheduler->starter);
+std::vector<std::string> starter_names() {
+    std::vector<std::string> names;
+    for (const Starter* starter : all_starters()) names.emplace_back(starter->name);
+    return names;
+}
+
+const Starter& find_starter(std::string_view name) {
+    for (const Starter* starter : all_starters()) {
+        if (starter->name == name) return *starter;
     }
-    return starters;
+    reject_input("there is no starter {}; use one of {}", quote(name), join(starter_names(), ", "));
 }
 
 }  // namespace dlaunch

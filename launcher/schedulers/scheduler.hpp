@@ -41,7 +41,9 @@ extern const Scheduler mpi_scheduler, slurm_scheduler, pbs_scheduler, lsf_schedu
 /// The scheduler's id for the job that this process is in. Empty outside a job.
 [[nodiscard]] std::string scheduler_job(const Environment& environment);
 
-/// Every starter that --launcher can name.
-[[nodiscard]] std::vector<const Starter*> all_starters();
+/// The names of all starters, which --launcher takes.
+[[nodiscard]] std::vector<std::string> starter_names();
+/// Throws a Failure if there is none of that name.
+[[nodiscard]] const Starter& find_starter(std::string_view name);
 
 }  // namespace dlaunch

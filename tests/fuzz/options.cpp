@@ -16,7 +16,7 @@ void fuzz(std::string_view input) {
             argument = fmt::format("--{}{}{}", declared[first % declared.size()].name, rest.empty() ? "" : "=", rest);
     }
     arguments.emplace_back("train");
-    const Options options = interpret(read_command_line(arguments, {}), {});
+    const Options options = interpret(read_command_line(arguments, {}), {}, starter_names());
     if (!options.hostfile.empty()) return;  // It could be any file of this machine.
     const Plan plan = make_plan(options, {.host = "a"}, nullptr);
     expect(plan.spec.members >= 1, "the plan has a node");

@@ -31,7 +31,8 @@ void fuzz(std::string_view input) {
             context.environment[naming_files[choice - others.size()]] = files.emplace_back(value).path();
         }
     }
-    const Options options = interpret(read_command_line({"train"}, context.environment), context.environment);
+    const Options options =
+        interpret(read_command_line({"train"}, context.environment), context.environment, starter_names());
     const Plan plan = make_plan(options, context, nullptr);
     expect(plan.spec.node_rank.value_or(0) >= 0 && plan.spec.members >= 1, "the plan has a place for this node");
     expect(!plan_as_text(plan).empty() && !plan_as_json(plan).empty(), "the plan can be shown");

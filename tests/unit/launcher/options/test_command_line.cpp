@@ -75,5 +75,5 @@ TEST_CASE("the help names every starter") {
     const auto line =
         std::ranges::find_if(lines, [](const std::string& text) { return mentions(text, "--launcher HOW"); });
     REQUIRE(line != lines.end());
-    for (const Starter* starter : all_starters()) CHECK(mentions(*line, std::string{starter->name}));
+    for (const std::string& starter : starter_names()) CHECK(mentions(*line, starter));
 }

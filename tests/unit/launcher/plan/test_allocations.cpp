@@ -13,8 +13,8 @@ namespace {
 
 Plan plan_for(const Strings& arguments, const std::string& variables, const std::string& host) {
     const LaunchContext context{from_assignments(words(variables)), host};
-    return make_plan(interpret(read_command_line(arguments, context.environment), context.environment), context,
-                     nullptr);
+    return make_plan(interpret(read_command_line(arguments, context.environment), context.environment, starter_names()),
+                     context, nullptr);
 }
 
 Join join_of(const AgentSpec& spec, const std::string& host, int gpus) {

@@ -15,7 +15,8 @@ constexpr std::string_view open_mpi =
 Plan plan_for(const std::string& flags, std::string_view variables, LaunchContext context = {}) {
     context.environment = from_assignments(words(variables));
     context.host = "n1";
-    return make_plan(interpret(read_command_line(words(flags + " train"), context.environment), context.environment),
+    return make_plan(interpret(read_command_line(words(flags + " train"), context.environment), context.environment,
+                               starter_names()),
                      context, nullptr);
 }
 
@@ -114,6 +115,7 @@ TEST_CASE("an unknown starter is an error, also where none is needed") {
     CHECK(mentions(failure_of([] { return plan_for("--launcher flux --hosts a", ""); }), "--launcher " + known));
     CHECK(mentions(failure_of([] { return plan_for("--standalone", "DLAUNCH_LAUNCHER=flux"); }),
                    "DLAUNCH_LAUNCHER " + known));
+    CHECK(mentions(failure_of([] { return find_starter("flux"); }), "there is no starter 'flux'"));
 }
 
 TEST_CASE("a scheduler's starter is refused in another scheduler's job") {
