@@ -17,7 +17,8 @@ std::optional<DaemonAddress> DaemonAddress::find(const DaemonFlags& flags, const
                      flags.daemon.empty() ? "DLAUNCH_DAEMON" : "--daemon", quote(text));
     DaemonAddress address;
     address.endpoint_ = *endpoint;
-    if (std::string secret = find_daemon_secret(setting(flags.secret_file, "DLAUNCH_SECRET_FILE"), environment);
+    if (std::string secret =
+            find_daemon_secret(setting(flags.secret_file.native(), "DLAUNCH_SECRET_FILE"), environment);
         !secret.empty()) {
         address.user_ = name_in_secret(secret);
         address.key_.emplace(std::move(secret));

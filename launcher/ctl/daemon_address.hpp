@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 #include "common/net/address.hpp"
@@ -12,21 +13,21 @@ namespace dlaunch {
 /// --daemon and --secret-file, as given.
 struct DaemonFlags {
     std::string daemon;
-    std::string secret_file;
+    std::filesystem::path secret_file;
 };
 
 /// A standing daemon, and the key for it.
 class DaemonAddress {
 public:
-    /// From the flags, or else their variables. Empty if neither names a daemon. Throws a Failure.
+    /// The daemon that the flags name, or else their variables. Empty if neither names one. Throws a Failure.
     [[nodiscard]] static std::optional<DaemonAddress> find(const DaemonFlags& flags, const Environment& environment);
 
     /// Throws a LinkError.
     [[nodiscard]] BlockingLink connect(Service service, TimePoint deadline) const;
-    /// "rendezvousd at head:29400".
+    /// What messages call it: "rendezvousd at head:29400".
     [[nodiscard]] std::string name() const;
 
-    /// The name in the key.
+    /// The user's name that the key holds.
     [[nodiscard]] const std::string& user() const { return user_; }
 
 private:

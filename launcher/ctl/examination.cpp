@@ -47,7 +47,7 @@ std::string kind_unfit_for_nccl(const GpuGrant& grant) {
     return grant.source != "CUDA_VISIBLE_DEVICES" || ::access("/dev/kfd", F_OK) == 0 ? "AMD's GPUs" : "";
 }
 
-/// Tries all at once, and returns those that did not answer.
+/// Connects to all contacts at once, and returns those that did not answer.
 std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
     std::vector<UniqueFd> sockets;
     std::vector<int> errors;
@@ -69,7 +69,8 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
     return unreachable;
 }
 
-/// On the network that NCCL would use, and at a port of the kernel's choosing, as NCCL's are.
+/// Adds a finding if this node cannot connect to every other. Like NCCL, it uses NCCL's network and ports of the
+/// kernel's choosing.
 void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
     const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
     survey.addresses.push_back(Address::loopback().text());  // For a host with no network.

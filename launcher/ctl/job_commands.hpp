@@ -7,15 +7,15 @@ namespace dlaunch {
 struct JobCommand {
     /// jobs, status, stacks or stop.
     std::string name;
-    /// Empty for the only one.
+    /// The job's name. It may be empty if there is only one job.
     std::string job;
-    /// For an administrator, who sees everybody's.
+    /// The user whose jobs are meant. It is for an administrator, who sees everybody's.
     std::string user;
     bool json = false;
     bool kill = false;
-    /// Also jobs that have ended.
+    /// List also the jobs that have ended.
     bool all = false;
-    /// This machine's, even if DLAUNCH_DAEMON is set.
+    /// Look at this machine's jobs, even if DLAUNCH_DAEMON is set.
     bool local = false;
 };
 

@@ -10,16 +10,16 @@ namespace dlaunch {
 /// A job, and a connection to the dlaunch or the daemon that knows it. Calls block, and throw a Failure.
 class LiveJob {
 public:
-    // One for each job, the oldest first.
+    // Both list each job once, the oldest first.
     [[nodiscard]] static std::vector<LiveJob> find_here();
     [[nodiscard]] static std::vector<LiveJob> find_at(const DaemonAddress& daemon);
 
     [[nodiscard]] const JobSummary& summary() const { return summary_; }
-    /// 0 for a daemon's.
+    /// The process id of its dlaunch, or 0 for a job at a daemon.
     [[nodiscard]] int pid() const { return pid_; }
-    /// What else it can be named by: its pid, or at a daemon # and its number.
+    /// Its other name: its pid, or at a daemon # and its number.
     [[nodiscard]] std::string handle() const;
-    /// Its id, its handle, or the pid of any other dlaunch that it has on this machine.
+    /// Whether the name is its id, its handle, or the pid of any other dlaunch that it has on this machine.
     [[nodiscard]] bool is_named(const std::string& name) const;
 
     [[nodiscard]] RankStatus ask(Depth depth);
@@ -31,11 +31,11 @@ private:
         : link_{std::move(link)}, holder_{std::move(holder)} {}
 
     void request(const ControlMessage& message);
-    /// Empty at the deadline, or if the connection has closed.
+    /// The next message. Empty at the deadline, or if the connection has closed.
     [[nodiscard]] std::optional<ControlMessage> receive(TimePoint deadline);
 
     std::shared_ptr<BlockingLink> link_;
-    /// Who is at the other end.
+    /// What messages call the process at the other end.
     std::string holder_;
     int pid_ = 0;
     std::vector<std::string> other_handles_;

@@ -28,11 +28,15 @@ constexpr const char* closing = R"(Examples:
 Exits 1 if there is no such job or key, or if doctor finds an error; 2 for bad
 options; 124 at a timeout; and 125 if the daemon or the store cannot be used.)";
 
+/// Declares an option that names a file.
+void add_file_option(CLI::App* app, const char* name, std::filesystem::path& path, const char* help) {
+    not_empty(app->add_option(name, path, help))->type_name("FILE");
+}
+
 void add_daemon_flags(CLI::App* app, DaemonFlags& flags) {
     not_empty(app->add_option("--daemon", flags.daemon, "A standing rendezvousd (DLAUNCH_DAEMON)"))
         ->type_name("HOST[:PORT]");
-    not_empty(app->add_option("--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)"))
-        ->type_name("FILE");
+    add_file_option(app, "--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)");
 }
 
 void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags) {
@@ -111,7 +115,7 @@ int run(int argc, char** argv) {
     StoreCommand store;
     DaemonFlags flags;
     std::string key_name;
-    std::string key_file;
+    std::filesystem::path key_file;
     declare_job_commands(app, job, flags);
     app.add_subcommand("doctor", about_doctor)
         ->footer("It takes dlaunch's options, such as --hosts a,b.")
@@ -121,8 +125,7 @@ int run(int argc, char** argv) {
     declare_store_commands(app, store, flags);
     CLI::App* keygen = app.add_subcommand("keygen", "Make a named key for a daemon");
     not_empty(keygen->add_option("NAME", key_name, "Whose it is"))->required();
-    not_empty(keygen->add_option("-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)"))
-        ->type_name("FILE");
+    add_file_option(keygen, "-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)");
     throw_on_bad_arguments(app);
     if (const auto code = parse_arguments(app, arguments)) return *code;
 

@@ -16,7 +16,7 @@ namespace {
 
 /// How long a store may take beyond the wait that it was asked for.
 constexpr Duration patience = 5s;
-/// A daemon whose host has died says nothing, so a long wait is asked for again this often.
+/// How often a long wait is asked for again, since a daemon whose host has died says nothing.
 constexpr Duration longest_silence = 30s;
 
 bool waits(const StoreRequest& request) { return request.op == StoreOp::wait || request.op == StoreOp::barrier; }
@@ -46,7 +46,7 @@ StoreRequest make_request(const StoreCommand& command) {
     return request;
 }
 
-/// Asks until it has an answer. The token makes that safe.
+/// Repeats a request until it has an answer. The request's token keeps it from being applied twice.
 StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
     const TimePoint start = Clock::now();
     const TimePoint deadline = start + request.timeout;

@@ -10,7 +10,7 @@ struct StoreCommand {
     /// set, get, add, wait, delete, list or barrier.
     std::string name;
     std::vector<std::string> keys;
-    /// To set. Standard input if there is none.
+    /// The value to set. Without one, standard input is read.
     std::optional<std::string> value;
     /// What to add, or the barrier's size.
     std::string number = "1";

@@ -11,7 +11,7 @@ namespace dlaunch {
 /// One node of a host list or an allocation.
 struct Host {
     std::string name;
-    /// For ssh.
+    /// The user and the port for ssh.
     std::string user;
     std::optional<int> port;
     /// The ranks that a hostfile asks for. A scheduler's slots count CPUs, and are never kept here.
@@ -25,7 +25,7 @@ struct Host {
 [[nodiscard]] std::vector<std::string> names_of(const std::vector<Host>& hosts);
 [[nodiscard]] std::vector<std::string> names_of(const std::vector<Host>& hosts, const std::set<int>& nodes);
 
-/// Letter case aside, and where only one of them has a domain, that too.
+/// Whether two names are equal but for letter case, or for a domain that only one of them has.
 [[nodiscard]] bool is_same_host(const std::string& left, const std::string& right);
 
 /// Finds a host's position in a list of any length. Letter case does not count, and of equals the first wins.
@@ -34,7 +34,7 @@ public:
     explicit HostIndex(const std::vector<Host>& hosts);
 
     [[nodiscard]] std::optional<std::size_t> find(std::string_view name) const;
-    /// Failing that very name, one that `is_same_host`.
+    /// Finds that very name, or else one that `is_same_host`.
     [[nodiscard]] std::optional<std::size_t> find_same(std::string_view name) const;
 
 private:

@@ -10,7 +10,7 @@
 namespace dlaunch {
 namespace {
 
-/// By position in the host list. No slots means the whole host.
+/// The slots that a filter names, by position in the host list. No slots means the whole host.
 using Selection = std::map<std::size_t, std::set<int>>;
 
 Selection parse_selection(const std::vector<Host>& hosts, const std::string& text, std::string_view flag) {

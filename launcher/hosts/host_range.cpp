@@ -87,7 +87,7 @@ private:
 
     std::string_view item_;
     std::string_view origin_;
-    /// One more text than groups: they alternate.
+    /// The texts around the bracketed groups. They alternate, so there is one more text than groups.
     std::vector<std::string> texts_;
     std::vector<std::vector<std::string>> groups_;
     /// The names that the finished groups make.

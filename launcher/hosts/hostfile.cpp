@@ -12,7 +12,8 @@ namespace dlaunch {
 namespace {
 
 constexpr std::size_t longest_line = 65536;
-/// As many as a file may have lines. A few ranges could otherwise keep the parser busy for minutes.
+/// The most names that ranges may expand to, which is as many as a file may have lines.
+/// A few ranges could otherwise keep the parser busy for minutes.
 constexpr std::size_t most_mentions = 2U << 20U;
 
 bool is_name(std::string_view text, std::string_view also_allowed) {
@@ -35,7 +36,7 @@ struct Entry {
     Host shared;
 };
 
-/// [USER@]HOST[:SLOTS], where HOST may be a range or an IPv6 address, bare or in brackets.
+/// Parses [USER@]HOST[:SLOTS], where HOST may be a range or an IPv6 address, bare or in brackets.
 Entry parse_entry(std::string_view token, std::string_view origin) {
     Entry entry;
     std::string_view host = token;
@@ -83,7 +84,7 @@ void apply_attributes(const std::vector<std::string>& tokens, std::string_view o
     if (!host.slots) host.slots = most_slots;
 }
 
-/// Merges repeats. Names differ in anything but letter case, so nothing is ever shortened.
+/// Merges repeats of a host. Only letter case is ignored, so a name with a domain is another host.
 class HostCollector {
 public:
     void add(const Entry& entry, std::string_view origin) {
@@ -138,7 +139,7 @@ std::string strip_comments(std::string_view line, bool& in_block) {
     return kept;
 }
 
-/// Blanks around = and before a count do not separate tokens.
+/// Splits a line into tokens. Blanks around = and before a count do not separate tokens.
 std::vector<std::string> tokens_of(const std::string& line) {
     std::vector<std::string> tokens;
     for (const std::string& word : words(line)) {

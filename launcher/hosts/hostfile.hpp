@@ -13,10 +13,10 @@ namespace dlaunch {
 
 [[nodiscard]] std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::string_view path);
 
-/// "a:8,b:8" or "gpu[01-16]".
+/// Parses a list such as "a:8,b:8" or "gpu[01-16]".
 [[nodiscard]] std::vector<Host> parse_host_list(std::string_view list);
 
-/// Throws a Failure if no job can have that many.
+/// Throws a Failure if no job can have that many hosts.
 void check_host_count(std::size_t hosts, std::string_view origin);
 
 /// Throws a Failure unless the name could be a host's, and could not be taken for an option.

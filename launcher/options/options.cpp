@@ -83,6 +83,7 @@ void add_variable(const Setting& setting, const Environment& environment, Enviro
     }
 }
 
+/// A line of an environment file as NAME=VALUE.
 /// Shell scripts get reused as such files, so `export` and enclosing quotes are understood. Nothing is expanded.
 std::string plain_assignment(std::string_view line) {
     if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,14 +13,14 @@ namespace dlaunch {
 
 /// What the user asked for, checked one option at a time. How the options combine is the planner's concern.
 struct Options {
-    /// The part that reaches every agent as it stands.
+    /// The options that reach every agent unchanged.
     AgentSpec spec;
 
-    /// The most, for an elastic job.
+    /// The number of nodes. For an elastic job it is the largest.
     std::optional<int> nnodes;
     bool nproc_given = false;
     bool per_node = false;
-    std::string hostfile;
+    std::filesystem::path hostfile;
     std::string hosts;
     std::string include;
     std::string exclude;
@@ -35,10 +36,10 @@ struct Options {
     /// Whether this peer holds the endpoint, if --rdzv-conf says.
     std::optional<bool> is_host;
     std::optional<Endpoint> daemon;
-    std::string secret_file;
+    std::filesystem::path secret_file;
 
-    std::string report;
-    /// About options that were accepted and have no effect.
+    std::filesystem::path report;
+    /// Warnings about options that were accepted and have no effect.
     std::vector<std::string> warnings;
 
     enum class DryRun { no, text, json } dry_run = DryRun::no;

@@ -44,7 +44,7 @@ public:
         return found == line_.settings.end() ? nullptr : &found->second.back();
     }
 
-    /// An empty value is nearly always an unset shell variable, and must not quietly mean "not given".
+    /// The value as text. An empty one is an error, since it is nearly always an unset shell variable.
     [[nodiscard]] std::string text(std::string_view name, std::string_view otherwise = "") const {
         const Setting* setting = last(name);
         if (setting != nullptr && setting->value.empty())
@@ -52,7 +52,7 @@ public:
         return setting != nullptr ? setting->value : std::string{otherwise};
     }
 
-    /// For an option whose default in torchrun is the empty string, which scripts pass on.
+    /// The last setting, unless it is empty. Scripts pass on the empty string where that is torchrun's default.
     [[nodiscard]] const Setting* unless_empty(std::string_view name) const {
         const Setting* setting = last(name);
         return setting != nullptr && !trim(setting->value).empty() ? setting : nullptr;

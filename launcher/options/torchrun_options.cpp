@@ -27,7 +27,7 @@ StreamChoice read_stream_choice(const Setting* setting) {
     return choice;
 }
 
-/// Commas separate, and two of them are a comma.
+/// Splits a list of filters. Commas separate, and two of them are a comma.
 std::vector<std::string> read_filters(const Setting* setting) {
     std::vector<std::string> filters{""};
     for (std::string_view rest = setting != nullptr ? setting->value : std::string_view{}; !rest.empty();) {

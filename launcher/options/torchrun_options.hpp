@@ -5,7 +5,7 @@
 
 namespace dlaunch {
 
-/// The options whose values are in torchrun's own notations: logs, --rdzv-conf, signals and plug-ins.
+/// Reads the options whose values are in torchrun's own notations: logs, --rdzv-conf, signals and plug-ins.
 void read_torchrun_options(const SettingReader& reader, const Environment& environment, Options& options);
 
 }  // namespace dlaunch

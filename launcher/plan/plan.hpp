@@ -11,9 +11,9 @@
 namespace dlaunch {
 
 struct PlannedNode {
-    /// Empty for a peer that has yet to introduce itself.
+    /// The name, which is empty for a peer that has yet to introduce itself.
     std::string host;
-    /// Empty where only the node can tell.
+    /// The number of ranks, unless only the node can tell.
     std::optional<int> ranks;
 };
 
@@ -25,10 +25,10 @@ struct Plan {
     std::string source;
     std::string why;
     std::vector<PlannedNode> nodes;
-    /// What the user may not expect of it.
+    /// Warnings about what the user may not expect.
     std::vector<std::string> warnings;
 
-    /// This process's own; in fan-out, what all agents share.
+    /// The spec of this process's agent. In a fan-out, it is what all agents share.
     AgentSpec spec;
 
     // For a fan-out.
@@ -53,7 +53,7 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 [[nodiscard]] StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
                                          const std::filesystem::path& executable);
 
-// One for each way to start.
+// The planner for each way to start.
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
 [[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
 [[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
@@ -61,7 +61,7 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 /// Gives a spec the host's slots and GPUs. `source` says where those came from.
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);
 
-/// The count of every node, if the options fix it.
+/// The number of ranks on every node, if the options fix it.
 [[nodiscard]] std::optional<int> fixed_count(const RankCount& count);
 
 /// Points a spec at the standing daemon, if one was named.

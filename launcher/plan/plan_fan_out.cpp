@@ -38,7 +38,7 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
     const bool from_file = !options.hostfile.empty();
     plan.source = from_file ? "hostfile" : "hosts";
     plan.why = fmt::format("--{} was given", plan.source);
-    plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile)
+    plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile.native())
                            : parse_host_list(options.hosts);
     plan.starter = options.launcher ? &find_starter(*options.launcher) : &ssh_starter;
 }

@@ -73,6 +73,7 @@ private:
         return options_.daemon || options_.rdzv_endpoint || !options_.master_addr.empty();
     }
 
+    /// Whether the tasks are the whole job.
     /// Several runs of srun may make up one job, each of which then knows only its own part.
     [[nodiscard]] bool is_the_job(const TaskGroup& tasks) const {
         if (tasks.size == 0 && !options_.nnodes) {
@@ -204,8 +205,8 @@ private:
 
     [[nodiscard]] std::optional<int> own_place() const { return spec_.task ? spec_.task->rank : spec_.node_rank; }
 
-    /// With --store rank0 the port that the user named belongs to the program.
-    [[nodiscard]] std::uint16_t beside(std::uint16_t master_port) const {
+    /// The daemon's port. With --store rank0 the port that the user named belongs to the program.
+    [[nodiscard]] std::uint16_t daemon_port_for(std::uint16_t master_port) const {
         return static_cast<std::uint16_t>(master_port + (spec_.hosted_store ? 0 : 1));
     }
 
@@ -235,7 +236,7 @@ private:
         const Rendezvous::Hosting embedding = by_rank ? first_node : if_local;
         spec_.rendezvous.hosting = may_embed ? embedding : elsewhere;
         spec_.rendezvous.hosts = {spec_.master_name};
-        spec_.rendezvous.ports = {beside(spec_.master_port.value_or(default_master_port))};
+        spec_.rendezvous.ports = {daemon_port_for(spec_.master_port.value_or(default_master_port))};
         spec_.rendezvous.at_first_node = by_rank;
     }
 
@@ -252,7 +253,8 @@ private:
         }
         spec_.rendezvous.hosting = own_place() == 0 ? here : elsewhere;
         spec_.rendezvous.hosts = first_node_at_;
-        spec_.rendezvous.ports = spec_.master_port ? std::vector{beside(*spec_.master_port)} : ports_for(spec_.job_id);
+        spec_.rendezvous.ports =
+            spec_.master_port ? std::vector{daemon_port_for(*spec_.master_port)} : ports_for(spec_.job_id);
         spec_.rendezvous.at_first_node = true;
     }
 

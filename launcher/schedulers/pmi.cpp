@@ -9,7 +9,7 @@
 namespace dlaunch {
 namespace {
 
-/// Version 1 of the wire protocol: one line of NAME=VALUE words each way.
+/// A client of version 1 of the PMI wire protocol: one line of NAME=VALUE words each way.
 class Pmi final : public ProcessManager {
 public:
     Pmi(int descriptor, int rank) : descriptor_{descriptor}, rank_{rank} {

@@ -15,7 +15,7 @@ public:
     ProcessManager(const ProcessManager&) = delete;
     ProcessManager& operator=(const ProcessManager&) = delete;
 
-    /// Values are a few hundred bytes at most, without blanks or equals signs.
+    /// Publishes a value. Values are a few hundred bytes at most, without blanks or equals signs.
     virtual void put(const std::string& key, const std::string& value) = 0;
     /// Returns when every task has called it; what they had put can then be read.
     virtual void fence() = 0;
