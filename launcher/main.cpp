@@ -6,7 +6,6 @@
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/descriptor.hpp"
-#include "common/os/secret_file.hpp"
 #include "common/version.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
@@ -33,8 +32,7 @@ int run(const std::vector<std::string>& arguments) {
         return print(completion_script(shell->second.back().value));
 
     const Options options = interpret(line, context.environment, starter_names());
-    const bool wants_key = (options.daemon && !options.standalone) || !options.secret_file.empty();
-    const std::string secret = wants_key ? find_daemon_secret(options.secret_file, context.environment) : "";
+    const std::string secret = find_job_secret(options, context.environment);
     if (options.dry_run != Options::DryRun::no) {
         const Plan plan = make_plan(options, context, nullptr);
         return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));

@@ -79,6 +79,7 @@ void Console::show_count(const std::string& text, bool fleeting) {
         erase_count();
         return;
     }
+    if (count_observer_ && !fleeting) count_observer_(text);
     if (!errors_take_escapes()) {
         if (!fleeting) say(text);
         return;

@@ -17,6 +17,8 @@ public:
 
     void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) override;
     void show_count(const std::string& text, bool fleeting) override;
+    /// From now on `observer` too gets each count that is not fleeting.
+    void copy_counts_to(std::function<void(const std::string&)> observer) { count_observer_ = std::move(observer); }
     /// As `say`, with the first line in colour where that is welcome.
     void say_loudly(const std::string& text);
     void say(const std::string& text) override;
@@ -41,6 +43,7 @@ private:
     void lose_reader();
 
     std::function<void(const StopRequest&)> reader_gone_;
+    std::function<void(const std::string&)> count_observer_;
     Callback flushed_;
     Stream output_;
     /// Absent when both streams are one file, whose lines must then be kept apart by one writer.

@@ -19,6 +19,7 @@ constexpr Duration report_file_timeout = 30s;
 void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                             Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
+    if (files_.observer.ended) files_.observer.ended(verdict);
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
     std::string report;

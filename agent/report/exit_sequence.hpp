@@ -19,7 +19,9 @@ public:
           reader_timeout_{reader_timeout},
           files_{std::move(files)},
           writing_{loop},
-          deadline_{loop} {}
+          deadline_{loop} {
+        console_.copy_counts_to(files_.observer.waiting);
+    }
 
     /// Of the agents that share an output, one gives the whole report and writes the files.
     enum class Verbosity { silent, one_line, whole };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,13 @@
 
 namespace dlaunch {
 
+/// Calls for a program that runs a job for a purpose of its own, as the doctor does. They are made on the loop.
+struct JobObserver {
+    /// Gets each lasting line that says which nodes the job is waiting for.
+    std::function<void(const std::string&)> waiting;
+    std::function<void(const Verdict&)> ended;
+};
+
 /// The files in which dlaunch leaves a job's outcome. Either name may be empty.
 struct ReportFiles {
     /// --report.
@@ -16,6 +24,8 @@ struct ReportFiles {
     /// dlaunch's own TORCHELASTIC_ERROR_FILE.
     std::filesystem::path error_file;
     TimePoint started = Clock::now();
+    /// Who else is told. Its functions may be empty.
+    JobObserver observer;
 
     /// Throws a Failure if the report could not be written, so that nobody finds out after the job.
     void check() const;

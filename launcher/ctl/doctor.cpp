@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
+#include "agent/report/report.hpp"
 #include "common/failure.hpp"
-#include "common/os/child_process.hpp"
+#include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "launcher/ctl/captured_job.hpp"
 #include "launcher/ctl/diagnosis.hpp"
 #include "launcher/ctl/examination.hpp"
 #include "launcher/plan/plan.hpp"
@@ -16,74 +18,72 @@
 namespace dlaunch {
 namespace {
 
-std::string program_beside_this(std::string_view name) {
-    const std::string own = own_executable();
-    return fmt::format("{}{}", own.substr(0, own.rfind('/') + 1), name);
+std::filesystem::path program_beside_this(std::string_view name) { return own_executable().parent_path() / name; }
+
+/// The options of a job that runs this program on the nodes that the user's options choose.
+Options doctor_job(const Options& user, const std::filesystem::path& program) {
+    Options job = placement_only(user);
+    job.agent_program = program_beside_this("dlaunch");
+    job.spec.program = {.kind = Program::Kind::executable, .name = program};
+    job.spec.stall_warning = {};
+    return job;
 }
 
-struct Run {
-    int exit_code = 0;
-    std::vector<std::string> lines;
-
-    /// The end of what it said, which is where the cause is.
-    [[nodiscard]] std::string excerpt() const {
-        std::vector<std::string> kept;
-        for (const std::string& line : lines) {
-            // The report's quotations repeat what the ranks have just said.
-            if (!line.starts_with("dlaunch: waiting") && !line.starts_with("dlaunch:   | ") &&
-                !line.starts_with("dlaunch: warning"))
-                kept.push_back(line.starts_with("dlaunch: ") ? line.substr(9) : line);
-        }
-        kept.erase(kept.begin(), kept.end() - std::min<std::ptrdiff_t>(std::ssize(kept), 8));
-        return printable_lines(join(kept, "\n  "));
-    }
-};
-
-/// dlaunch has deadlines of its own. Its roll call is passed on, so that a slow host is not waited for in silence.
-Run run_dlaunch(const std::vector<std::string>& user_options, const std::vector<std::string>& rest,
-                const Environment& environment) {
-    std::vector<std::string> words{program_beside_this("dlaunch")};
-    extend(words, user_options);
-    // The user's variables are for their own jobs.
-    extend(words, {"--label=0", "--redirects=0", "--tee=0", "--local-ranks-filter=", "--log-dir=", "--hang-timeout=off",
-                   "--stall-warning=off"});
-    extend(words, rest);
-    Environment inherited = environment;
-    for (const char* name : {"DLAUNCH_PRELOAD", "DLAUNCH_REPORT"}) inherited.erase(name);
-    ChildProcess child{{.words = std::move(words), .environment = std::move(inherited)}};
-
-    Run run;
-    std::string unfinished;
-    std::array<char, 8192> chunk{};
-    for (ssize_t got = 0; (got = ::read(child.output(), chunk.data(), chunk.size())) > 0;) {
-        std::vector<std::string> lines =
-            split(unfinished + std::string{chunk.data(), static_cast<std::size_t>(got)}, '\n');
-        unfinished = std::move(lines.back());
-        lines.pop_back();
-        for (const std::string& line : lines) {
-            if (line.starts_with("dlaunch: ") && line.find("waiting for") != std::string::npos)
-                write_all(STDERR_FILENO, line + '\n');
-        }
-        extend(run.lines, lines);
-    }
-    run.exit_code = child.wait();
-    return run;
+/// A job with one examiner on each node. It runs whatever the checks find, so that the examiners can report that.
+Options examination_job(const Options& user, bool is_peer) {
+    Options job = doctor_job(user, own_executable());
+    job.spec.program.arguments = {std::string{examine_command}};
+    if (is_peer) job.spec.program.arguments.emplace_back("all");
+    job.nproc_given = true;
+    job.spec.ranks = {RankCount::Rule::given, 1};
+    job.spec.binding.gpus = BindingPolicy::Gpus::none;
+    job.spec.errors_are_fatal = false;
+    job.spec.verbosity = std::min(user.spec.verbosity, 0);
+    return job;
 }
 
-Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const Environment& environment) {
-    std::vector<std::string> job{"--no-checks",    "--nproc-per-node=1", "--gpu-bind=none",
-                                 "--store=hosted", "--per-node=0",       "--max-restarts=0",
-                                 "--no-python",    own_executable(),     std::string{examine_command}};
-    if (is_peer) job.emplace_back("all");
-    const Run run = run_dlaunch(options, job, environment);
+/// A job that runs the NCCL check with the ranks and GPUs that the user's own job would have.
+Options nccl_job(const Options& user, const std::filesystem::path& program) {
+    Options job = doctor_job(user, program);
+    job.spec.binding = user.spec.binding;
+    if (user.per_node) {
+        job.spec.binding.gpus = BindingPolicy::Gpus::all;  // The check starts no workers, so it needs a rank per GPU.
+    } else {
+        job.nproc_given = user.nproc_given;
+        job.spec.ranks = user.spec.ranks;
+    }
+    job.spec.errors_are_fatal = user.spec.errors_are_fatal;
+    job.spec.verbosity = -1;
+    return job;
+}
 
+/// The last lines of a job, for a finding: what its ranks printed, and then the report of a failure.
+std::string ending_of(CapturedJob job) {
+    constexpr std::ptrdiff_t most_lines = 8;
+    std::string text = std::move(job.output);
+    if (auto& culprit = job.verdict.details.culprit) {
+        // The failed rank's error output comes first, and is not quoted again within the report.
+        const std::string excerpt = std::exchange(culprit->evidence.excerpt, {});
+        text += excerpt + '\n';
+        if (const std::string_view hint = hint_for(excerpt); !hint.empty())
+            job.verdict.reason += fmt::format("\nhint: {}", hint);
+    }
+    if (job.verdict.exit_code != 0) text += report_as_text(job.verdict, {});
+    std::vector<std::string> lines = split(text, '\n');
+    std::erase(lines, "");
+    lines.erase(lines.begin(), lines.end() - std::min(std::ssize(lines), most_lines));
+    return printable_lines(join(lines, "\n  "));
+}
+
+Diagnosis examine(const Options& options, bool is_peer, const LaunchContext& context) {
+    const CapturedJob job = run_captured_job(examination_job(options, is_peer), context);
     Diagnosis diagnosis;
-    if (run.exit_code != 0) {
+    if (job.verdict.exit_code != 0) {
         diagnosis.findings.push_back(
-            {true, {}, run.excerpt(), "no job can start until that is mended; then run the doctor again"});
+            {true, {}, ending_of(job), "no job can start until that is mended; then run the doctor again"});
         return diagnosis;
     }
-    for (const std::string& line : run.lines) {
+    for (const std::string& line : split(job.output, '\n')) {
         if (auto node = parse_examination(line)) diagnosis.nodes.push_back(member_of(*node));
     }
     if (diagnosis.nodes.empty())
@@ -95,9 +95,8 @@ Diagnosis examine(const std::vector<std::string>& options, bool is_peer, const E
     return diagnosis;
 }
 
-void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const Environment& environment,
-                Diagnosis& diagnosis) {
-    const std::string program = program_beside_this("dlaunch-nccl-check");
+void check_nccl(const Options& options, const LaunchContext& context, Diagnosis& diagnosis) {
+    const std::filesystem::path program = program_beside_this("dlaunch-nccl-check");
     std::string unfit;
     for (const Member& node : diagnosis.nodes) {
         const auto fact = std::ranges::find(node.report.facts, unfit_for_nccl, &Fact::name);
@@ -107,23 +106,22 @@ void check_nccl(const std::vector<std::string>& options, bool uses_gpus, const E
         diagnosis.nccl_detail = "the errors come first";
     } else if (std::ranges::none_of(diagnosis.nodes, [](const Member& node) { return node.report.gpus > 0; })) {
         diagnosis.nccl_detail = "there is no GPU";
-    } else if (!uses_gpus) {
+    } else if (options.spec.binding.gpus == BindingPolicy::Gpus::none) {
         diagnosis.nccl_detail = "--gpu-bind none was given";
     } else if (!unfit.empty()) {
         diagnosis.nccl_detail = fmt::format("NCCL does not run on {}", printable(unfit));
     } else if (!is_executable_file(program)) {
         diagnosis.nccl_detail = "dlaunch was built without NCCL";
     } else {
-        const Run run = run_dlaunch(
-            options, {"--quiet", "--store=hosted", "--per-node=0", "--max-restarts=0", "--no-python", program},
-            environment);
-        diagnosis.nccl_status = run.exit_code == 0 ? "passed" : "failed";
-        diagnosis.nccl_detail = run.exit_code == 0 ? run.excerpt() : fmt::format("exit code {}", run.exit_code);
-        if (run.exit_code == 0) return;
+        const CapturedJob job = run_captured_job(nccl_job(options, program), context);
+        const bool passed = job.verdict.exit_code == 0;
+        diagnosis.nccl_status = passed ? "passed" : "failed";
+        diagnosis.nccl_detail = passed ? ending_of(job) : fmt::format("exit code {}", job.verdict.exit_code);
+        if (passed) return;
         diagnosis.findings.insert(diagnosis.findings.begin(),
                                   {true,
                                    {},
-                                   "the NCCL check failed:\n  " + run.excerpt(),
+                                   "the NCCL check failed:\n  " + ending_of(job),
                                    "if that does not say enough, run `dlaunch -x NCCL_DEBUG=INFO dlaunch-nccl-check`"});
     }
 }
@@ -142,8 +140,8 @@ int run_doctor(std::vector<std::string> arguments) {
     const Plan plan = make_plan(options, context, nullptr);
     if (plan.spec.task) reject_input("run doctor once for the job, or once on each node, and not in every task");
 
-    Diagnosis diagnosis = examine(arguments, plan.mode == Plan::Mode::peer, context.environment);
-    check_nccl(arguments, options.spec.binding.gpus != BindingPolicy::Gpus::none, context.environment, diagnosis);
+    Diagnosis diagnosis = examine(options, plan.mode == Plan::Mode::peer, context);
+    check_nccl(options, context, diagnosis);
     write_all(STDOUT_FILENO, as_json ? diagnosis_as_json(diagnosis) : diagnosis_as_text(diagnosis));
     return diagnosis.has_error() ? 1 : 0;
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/failure.hpp"
+#include "common/os/secret_file.hpp"
 #include "launcher/hosts/text_file.hpp"
 #include "launcher/options/setting_reader.hpp"
 #include "launcher/options/torchrun_options.hpp"
@@ -228,6 +229,40 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     const std::size_t dry_run = reader.choice("dry-run", {"0", "1", "text", "json"}).value_or(0);
     if (dry_run > 0) options.dry_run = dry_run == 3 ? Options::DryRun::json : Options::DryRun::text;
     return options;
+}
+
+Options placement_only(const Options& options) {
+    const AgentSpec& spec = options.spec;
+    return {.spec = {.job_id = spec.job_id,
+                     .extra_environment = spec.extra_environment,  // NCCL's variables choose its network.
+                     .master_port = spec.master_port,
+                     .local_address = spec.local_address,
+                     .network = spec.network,
+                     .store_allow = spec.store_allow,
+                     .join_timeout = spec.join_timeout,
+                     .heartbeat_timeout = spec.heartbeat_timeout,
+                     .shutdown_timeout = spec.shutdown_timeout,
+                     .recovery = spec.recovery},
+            .nnodes = options.nnodes,
+            .hostfile = options.hostfile,
+            .hosts = options.hosts,
+            .include = options.include,
+            .exclude = options.exclude,
+            .launcher = options.launcher,
+            .launcher_arguments = options.launcher_arguments,
+            .standalone = options.standalone,
+            .node_rank = options.node_rank,
+            .master_addr = options.master_addr,
+            .rdzv_endpoint = options.rdzv_endpoint,
+            .c10d = options.c10d,
+            .is_host = options.is_host,
+            .daemon = options.daemon,
+            .secret_file = options.secret_file};
+}
+
+std::string find_job_secret(const Options& options, const Environment& environment) {
+    const bool wants_key = (options.daemon && !options.standalone) || !options.secret_file.empty();
+    return wants_key ? find_daemon_secret(options.secret_file, environment) : "";
 }
 
 }  // namespace dlaunch

@@ -28,6 +28,8 @@ struct Options {
     std::optional<std::string> launcher;
     std::vector<std::string> launcher_arguments;
     bool standalone = false;
+    /// The dlaunch that a fan-out starts on each node. Empty for this program.
+    std::filesystem::path agent_program;
 
     std::optional<int> node_rank;
     std::string master_addr;
@@ -49,5 +51,12 @@ struct Options {
 /// Throws a Failure that names the flag or the variable at fault.
 [[nodiscard]] Options interpret(const CommandLine& line, const Environment& environment,
                                 const std::vector<std::string>& starters);
+
+/// Only the options that say which nodes a job gets, how they meet and what network they use. All that is about
+/// the program, its ranks and its output has its default.
+[[nodiscard]] Options placement_only(const Options& options);
+
+/// The key from --secret-file, or the user's key for --daemon. Empty if there is none. Throws a Failure.
+[[nodiscard]] std::string find_job_secret(const Options& options, const Environment& environment);
 
 }  // namespace dlaunch

@@ -141,7 +141,7 @@ StarterInput starter_input(const Plan& plan, const Options& options, const Envir
             .own_host = plan.own_host,
             .user_arguments = options.launcher_arguments,
             .environment = environment,
-            .executable = executable};
+            .executable = options.agent_program.empty() ? executable : options.agent_program};
 }
 
 }  // namespace dlaunch

@@ -77,3 +77,27 @@ TEST_CASE("the help names every starter") {
     REQUIRE(line != lines.end());
     for (const std::string& starter : starter_names()) CHECK(mentions(*line, starter));
 }
+
+TEST_CASE("a job's placement keeps its nodes and network, and nothing about its program or output") {
+    const Options options = placement_only(
+        interpret(read_command_line(
+                      words("--hosts a,b --nnodes 1:2 --network ib0 -x NCCL_DEBUG=INFO --join-timeout 5 --label "
+                            "--tee 3 --preload torch --report out --max-restarts 3 --hang-timeout 1 --per-node train"),
+                      {}),
+                  {}));
+    CHECK(options.hosts == "a,b");
+    CHECK(options.nnodes == 2);
+    CHECK(options.spec.recovery.least_members == 1);
+    CHECK(options.spec.network == "ib0");
+    CHECK(options.spec.extra_environment == Strings{"NCCL_DEBUG=INFO"});
+    CHECK(options.spec.join_timeout == 5s);
+
+    CHECK_FALSE(options.spec.output.label);
+    CHECK(options.spec.output.tee.of_all == 0);
+    CHECK(options.spec.preload.empty());
+    CHECK(options.report.empty());
+    CHECK(options.spec.max_restarts == 0);
+    CHECK(options.spec.hang_timeout == 0s);
+    CHECK(options.spec.hosted_store);
+    CHECK(options.spec.program.name.empty());
+}
