@@ -56,6 +56,14 @@ TEST_CASE("hostfiles as people save them") {
     }
 }
 
+TEST_CASE("a broken UTF-16 character is never dropped from a host's name") {
+    const std::string half_a_pair{'\0', '\xdc'};
+    const std::string bytes = as_utf16("no", false) + half_a_pair + as_utf16("de1\n", false);
+    TemporaryFolder folder;
+    CHECK(read_lines(folder.write("hosts", bytes), "hostfile") == std::vector<std::string>{"no\uFFFDde1"});
+    CHECK(mentions(failure_of([&] { return read(bytes); }), "hosts:1"));
+}
+
 TEST_CASE("a bad line is reported with its file, line and token") {
     for (const auto& [line, token] :
          std::vector<std::pair<std::string, std::string>>{{"b slots=0", "'slots=0'"},

@@ -79,12 +79,10 @@ TEST_CASE("the help names every starter") {
 }
 
 TEST_CASE("a job's placement keeps its nodes and network, and nothing about its program or output") {
-    const Options options = placement_only(
-        interpret(read_command_line(
-                      words("--hosts a,b --nnodes 1:2 --network ib0 -x NCCL_DEBUG=INFO --join-timeout 5 --label "
-                            "--tee 3 --preload torch --report out --max-restarts 3 --hang-timeout 1 --per-node train"),
-                      {}),
-                  {}));
+    const Strings arguments = words(
+        "--hosts a,b --nnodes 1:2 --network ib0 -x NCCL_DEBUG=INFO --join-timeout 5 "
+        "--label --tee 3 --preload torch --report out --max-restarts 3 --hang-timeout 1 --per-node train");
+    const Options options = placement_only(interpret(read_command_line(arguments, {}), {}, starter_names()));
     CHECK(options.hosts == "a,b");
     CHECK(options.nnodes == 2);
     CHECK(options.spec.recovery.least_members == 1);
