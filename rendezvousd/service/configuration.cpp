@@ -54,8 +54,9 @@ struct Value {
     }
 };
 
-Json read_json(const std::string& path) {
-    const auto text = read_file(path, longest_file + 1);
+Json read_json(const std::filesystem::path& file) {
+    const std::string& path = file.native();
+    const auto text = read_file(file, longest_file + 1);
     if (!text) reject_input("cannot read the configuration {} on {}: {}", quote(path), this_host(), error_text(errno));
     if (text->size() > longest_file) reject_input("{} is over 1 MiB; is it the configuration?", quote(path));
     // The parser would let the later of two equal keys win in silence.
@@ -97,8 +98,8 @@ Settings gather_settings(const Flags& flags) {
     // A path in the file is relative to the file, and one in a flag to the working directory.
     for (const char* name : {"state_dir", "key_dir", "secret_file"}) {
         if (!settings.contains(name)) continue;
-        const std::string path = settings[name].text("a path");
-        if (!path.starts_with('/')) settings[name].json = flags.config.substr(0, flags.config.rfind('/') + 1) + path;
+        const std::filesystem::path path = settings[name].text("a path");
+        settings[name].json = (std::filesystem::path{flags.config}.parent_path() / path).native();
     }
     const auto take = [&](const std::string& name, bool given, const Json& json) {
         std::string flag = "--" + name;
@@ -117,8 +118,8 @@ Settings gather_settings(const Flags& flags) {
     return settings;
 }
 
-std::string read_named_key(const std::string& folder, const std::string& file) {
-    const std::string path = fmt::format("{}/{}", folder, file);
+std::string read_named_key(const std::filesystem::path& folder, const std::string& file) {
+    const std::string path = folder / file;
     if (!is_file(path)) reject_input("{} is not a file", quote(path));
     std::string secret = read_secret_file(path);
     // Whoever made the key chose the name in it, but the administrator names the file.

@@ -1,25 +1,61 @@
 #include "rendezvousd/service/logging.hpp"
 
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
+#include <spdlog/async_logger.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/details/thread_pool.h>
+#include <spdlog/sinks/base_sink.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <future>
 
+#include "common/os/descriptor.hpp"
 #include "common/os/environment.hpp"
+#include "common/os/signals.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
 
-struct Log {
-    LogFormat format = LogFormat::text;
-    spdlog::logger logger{"rendezvousd", std::make_shared<spdlog::sinks::stderr_sink_st>()};
+/// spdlog's own sink goes through stdio, whose lock a blocked write would hold against exit().
+class StandardErrorSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+protected:
+    void sink_it_(const spdlog::details::log_msg& message) override {
+        spdlog::memory_buf_t line;
+        formatter_->format(message, line);
+        write_all(STDERR_FILENO, {line.data(), line.size()});
+    }
+    void flush_() override {}
 };
 
-Log& the_log() {
-    static Log instance;
+/// Lines wait for a thread of spdlog's, so that a reader that has stalled cannot hold up the loop.
+struct LogQueue {
+    static constexpr std::size_t most_lines = 4096;
+
+    LogQueue() {
+        const AllSignalsBlocked for_the_thread;
+        writer = std::make_shared<spdlog::details::thread_pool>(most_lines, 1);
+    }
+    ~LogQueue() {
+        // The pool's destructor waits until every line is written, which a stalled reader must not make us do.
+        std::packaged_task<void()> finish{[last = std::move(writer)]() mutable { last.reset(); }};
+        const std::future<void> finished = finish.get_future();
+        const AllSignalsBlocked for_the_thread;
+        std::thread{std::move(finish)}.detach();
+        finished.wait_for(1s);
+    }
+    LogQueue(const LogQueue&) = delete;
+    LogQueue& operator=(const LogQueue&) = delete;
+
+    std::shared_ptr<spdlog::details::thread_pool> writer;
+    std::shared_ptr<spdlog::async_logger> logger;
+    LogFormat format = LogFormat::text;
+    std::size_t dropped_and_told = 0;
+};
+
+LogQueue& the_log() {
+    static LogQueue instance;
     return instance;
 }
 
@@ -33,13 +69,16 @@ bool goes_to_journal() {
 
 void set_log_format(LogFormat format) {
     if (format == LogFormat::automatic) format = goes_to_journal() ? LogFormat::journal : LogFormat::text;
-    Log& own = the_log();
+    LogQueue& own = the_log();
     own.format = format;
+    // A new one, since the thread may be using the old one's pattern.
+    own.logger = std::make_shared<spdlog::async_logger>("rendezvousd", std::make_shared<StandardErrorSink>(),
+                                                        own.writer, spdlog::async_overflow_policy::overrun_oldest);
     if (format == LogFormat::json) {
-        own.logger.set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})",
-                               spdlog::pattern_time_type::utc);
+        own.logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})",
+                                spdlog::pattern_time_type::utc);
     } else {
-        own.logger.set_pattern(format == LogFormat::journal ? "%v" : "%Y-%m-%dT%H:%M:%S.%e %n %l: %v");
+        own.logger->set_pattern(format == LogFormat::journal ? "%v" : "%Y-%m-%dT%H:%M:%S.%e %n %l: %v");
     }
 }
 
@@ -47,14 +86,20 @@ void log(LogLevel level, const std::string& text) {
     constexpr std::array levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
     constexpr std::array priorities{"<6>", "<4>", "<3>"};
     const auto index = static_cast<std::size_t>(level);
-    Log& own = the_log();
+    LogQueue& own = the_log();
+    if (const std::size_t dropped = own.writer->overrun_counter();
+        dropped > own.dropped_and_told && own.writer->queue_size() == 0) {
+        const std::size_t count = dropped - std::exchange(own.dropped_and_told, dropped);
+        log(LogLevel::warning, fmt::format("{} of this log were dropped, because its reader had stalled",
+                                           count_of(static_cast<std::int64_t>(count), "line")));
+    }
     std::string line = own.format == LogFormat::journal ? priorities.at(index) : "";
     // Printable text is UTF-8 with no control characters, so JSON has only these two to escape.
     for (const char letter : printable(text, 4000)) {
         if (own.format == LogFormat::json && (letter == '"' || letter == '\\')) line += '\\';
         line += letter;
     }
-    own.logger.log(levels.at(index), spdlog::string_view_t{line});
+    own.logger->log(levels.at(index), spdlog::string_view_t{line});
 }
 
 }  // namespace dlaunch

@@ -15,8 +15,10 @@ enum class LogFormat {
 
 enum class LogLevel { info, warning, error };
 
+/// Call it before the first line.
 void set_log_format(LogFormat format);
-/// One line on standard error, whatever the text holds.
+/// One line on standard error, whatever the text holds. It never blocks: if thousands are waiting, the oldest is
+/// dropped.
 void log(LogLevel level, const std::string& text);
 
 }  // namespace dlaunch

@@ -7,6 +7,7 @@
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/net/name_lookup.hpp"
+#include "common/os/blocking_call.hpp"
 #include "common/os/signals.hpp"
 #include "common/version.hpp"
 #include "rendezvousd/service/configuration.hpp"
@@ -113,24 +114,41 @@ private:
         loop_.stop();
     }
 
+    /// The files may be on a network disk, so they are read off the loop.
     void reload() {
         Supervisor::reloading();
+        reloading_.start(
+            [flags = flags_]() -> std::variant<Configuration, std::string> {
+                try {
+                    return load_configuration(flags);
+                } catch (const Failure& failure) {
+                    return failure.what();
+                }
+            },
+            [this](const auto& outcome) {
+                std::visit([this](const auto& result) { this->finish_reload(result); }, outcome);
+            });
+    }
+
+    void finish_reload(const Configuration& fresh) {
+        set_log_format(fresh.log_format);
         try {
-            const Configuration fresh = load_configuration(flags_);
-            set_log_format(fresh.log_format);
             apply(fresh.rules);
-            if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
-                fresh.state_dir != started_with_.state_dir)
-                log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
-            log(LogLevel::info,
-                fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
-            Supervisor::ready(status());
         } catch (const Failure& failure) {
-            const std::string text =
-                fmt::format("the reload failed, and the old settings and keys stay: {}", failure.what());
-            log(LogLevel::error, text);
-            Supervisor::ready(text);
+            finish_reload(failure.what());
+            return;
         }
+        if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
+            fresh.state_dir != started_with_.state_dir)
+            log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
+        log(LogLevel::info, fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
+        Supervisor::ready(status());
+    }
+
+    static void finish_reload(const std::string& error) {
+        const std::string text = fmt::format("the reload failed, and the old settings and keys stay: {}", error);
+        log(LogLevel::error, text);
+        Supervisor::ready(text);
     }
 
     const Flags& flags_;
@@ -141,6 +159,7 @@ private:
     std::optional<Database> database_;
     std::unique_ptr<StandingService> service_;
     std::optional<HttpServer> http_;
+    BlockingCall reloading_{loop_};
 };
 
 int run(int argc, char** argv) {
