@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from programs import DLAUNCH
+from programs import DLAUNCH, RELEASE
 from results import Comparison
 
 RANKS, LINES, TURNS = 32, 100_000, 7
@@ -41,6 +41,8 @@ def measure() -> list[Comparison]:
         "dlaunch, a file per rank": [*one_node, "--log-dir", "logs", "--redirects", "1"],
         "dlaunch, 4 agents over TLS": [DLAUNCH, "--launcher", "local", "--nnodes", "4", "--nproc-per-node", "8"],
     }
+    if RELEASE:
+        commands["the release"] = [f"{RELEASE}/dlaunch", *one_node[1:]]
     comparison = Comparison(f"{RANKS} ranks log {RANKS * LINES * len(LINE) // 10**6} MB", "ms", "MPICH")
     most_broken = dict.fromkeys(commands, 0)
     with tempfile.TemporaryDirectory() as name:

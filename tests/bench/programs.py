@@ -8,6 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/bin"
 DLAUNCH = str(BIN / "dlaunch")
+# The folder of the last release's programs, under `scripts/bench --release`.
+RELEASE = os.environ.get("DLAUNCH_TEST_RELEASE")
 PYTHON = os.environ["DLAUNCH_TEST_PYTHON"]
 TORCHRUN = str(Path(PYTHON).with_name("torchrun"))
 

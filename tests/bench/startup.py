@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from programs import DLAUNCH, ROOT
+from programs import DLAUNCH, RELEASE, ROOT
 from results import Comparison
 
 TESTCLUSTER = str(ROOT / "scripts/testcluster")
@@ -20,6 +20,8 @@ TURNS = 10
 
 def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) -> Comparison:
     """The second command is the peer that the others are measured against."""
+    if RELEASE:
+        commands = {**commands, "the release": commands["dlaunch"].replace(DLAUNCH, f"{RELEASE}/dlaunch")}
     comparison = Comparison(title, "ms", list(commands)[1])
     with tempfile.NamedTemporaryFile() as export:
         for _ in range(TURNS):

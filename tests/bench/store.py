@@ -5,7 +5,7 @@ import resource
 import subprocess
 from subprocess import PIPE
 
-from programs import BIN, DLAUNCH, IN_OWN_NETWORK, PYTHON, cpu_seconds, in_network_of, memory_kib
+from programs import BIN, DLAUNCH, IN_OWN_NETWORK, PYTHON, RELEASE, cpu_seconds, in_network_of, memory_kib
 from results import Comparison
 
 TURNS = 11
@@ -19,6 +19,8 @@ print(store.port, flush=True)
 sys.stdin.read()
 """
 SERVERS = {"dlaunch": [DLAUNCH, "sh", "-c", "echo $MASTER_PORT; exec cat"], "PyTorch": [PYTHON, "-c", PYTORCH]}
+if RELEASE:
+    SERVERS["the release"] = [f"{RELEASE}/dlaunch", *SERVERS["dlaunch"][1:]]
 WORKLOADS = {
     "crowd": "Store: 16,384 clients publish and meet",
     "gather": "Store: 256 clients read 256 keys",
