@@ -24,19 +24,17 @@ std::string bind_all(Mode mode, const Topology& topology, const std::vector<Gran
     return join(sets, " | ");
 }
 
-/// hwloc's own descriptions of real machines are not part of this project.
-std::optional<Topology> load_recorded(const std::string& name) {
+/// hwloc's own descriptions of real machines are not part of this project. So the tests that need them are hidden, and
+/// tests/e2e/agent/test_topologies.py runs them or reports them as skipped.
+Topology load_recorded(const std::string& name) {
     const char* folder = std::getenv("DLAUNCH_TEST_TOPOLOGIES");
-    const std::string path = fmt::format("{}/{}", folder != nullptr ? folder : "", name);
-    if (!std::filesystem::exists(path)) {
-        WARN("skipped: " << name << " is not in $DLAUNCH_TEST_TOPOLOGIES");
-        return std::nullopt;
-    }
+    const std::filesystem::path path = std::filesystem::path{folder != nullptr ? folder : ""} / name;
+    REQUIRE(std::filesystem::exists(path));
     ::setenv("HWLOC_XMLFILE", path.c_str(), 1);
     auto topology = load_topology();
     ::unsetenv("HWLOC_XMLFILE");
     REQUIRE(topology);
-    return topology;
+    return topology.value_or(Topology{});
 }
 
 }  // namespace
@@ -63,23 +61,21 @@ TEST_CASE("each mode of CPU binding") {
     CHECK(number_ranges(choose_cpus(Mode::exclusive, topology, first_cpus(20), {gpus[2], gpus[3]}, gpus)) == "8-19");
 }
 
-TEST_CASE("binding on a DGX-2") {
+TEST_CASE("binding on a DGX-2", "[.][nvidiaDGX2]") {
     const auto topology = load_recorded("nvidiaDGX2.xml");
-    if (!topology) return;
     const std::vector<GrantedGpu> gpus{{"0", {.bus_id = "0000:34:00.0"}}, {"7"}, {"8"}, {"15"}};
-    CHECK(bind_all(Mode::node, *topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
-    CHECK(bind_all(Mode::socket, *topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
-    CHECK(bind_all(Mode::core_complex, *topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
-    CHECK(bind_all(Mode::exclusive, *topology, gpus) == "0 | 1 | 24 | 25");
+    CHECK(bind_all(Mode::node, topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
+    CHECK(bind_all(Mode::socket, topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
+    CHECK(bind_all(Mode::core_complex, topology, gpus) == "0-1 | 0-1 | 24-25 | 24-25");
+    CHECK(bind_all(Mode::exclusive, topology, gpus) == "0 | 1 | 24 | 25");
 }
 
-TEST_CASE("binding on a Power8, with sparse CPU numbers and PCI domains") {
+TEST_CASE("binding on a Power8, with sparse CPU numbers and PCI domains", "[.][power8gpudistances]") {
     const auto topology = load_recorded("power8gpudistances.xml");
-    if (!topology) return;
     const std::vector<GrantedGpu> gpus{{"a", {.bus_id = "0002:01:00.0"}},
                                        {"b", {.bus_id = "0003:01:00.0"}},
                                        {"c", {.bus_id = "000a:01:00.0"}},
                                        {"d", {.bus_id = "000b:01:00.0"}}};
-    CHECK(bind_all(Mode::exclusive, *topology, gpus) == "0-1,8-9 | 16-17,24-25 | 80-81,88-89 | 96-97,104-105");
-    CHECK(bind_all(Mode::core_complex, *topology, gpus) == "0-1 | 8-9 | 80-81 | 88-89");
+    CHECK(bind_all(Mode::exclusive, topology, gpus) == "0-1,8-9 | 16-17,24-25 | 80-81,88-89 | 96-97,104-105");
+    CHECK(bind_all(Mode::core_complex, topology, gpus) == "0-1 | 8-9 | 80-81 | 88-89");
 }
