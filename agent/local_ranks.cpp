@@ -90,8 +90,9 @@ void LocalRanks::stop(const action::StopRanks& order) {
         suspects.push_back(number);
         files[number] = rank.error_file;
     }
-    if (order.signal == SIGKILL) {
-        send_stop(order, {}, {});  // It waits for no disk, since it may be what fences the ranks.
+    // Only the stop after a failure waits for the disk. Any other is a user's, or fences the ranks.
+    if (files.empty() || order.signal == SIGKILL) {
+        send_stop(order, {}, {});
         return;
     }
     error_files_.then(std::move(files), [this, order, suspects](const Tracebacks& tracebacks) {
@@ -116,6 +117,7 @@ void LocalRanks::send_stop(const action::StopRanks& order, const std::vector<int
 }
 
 void LocalRanks::hear_keeper(const KeeperMessage& message) {
+    if (std::holds_alternative<Cleared>(message)) keeper_deadline_.cancel();
     ErrorFileReader::Files files;
     if (const auto* exit = std::get_if<RankExited>(&message)) {
         output_.read_ahead(exit->rank);

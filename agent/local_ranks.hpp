@@ -66,7 +66,7 @@ private:
     RankOutput output_;
     RankStarter starter_;
     Timer act_soon_;
-    /// The keeper's reports and the orders to stop pass through it, and so keep their order.
+    /// The keeper's reports pass through it, and so keep their order.
     ErrorFileReader error_files_;
     BlockingCall removing_files_;
 

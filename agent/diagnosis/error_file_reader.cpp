@@ -7,7 +7,7 @@ namespace dlaunch {
 namespace {
 
 /// The ranks' stop waits for this, and their output nearly always holds the same traceback.
-constexpr Duration error_file_timeout = 5s;
+constexpr Duration error_file_timeout = 20s;
 
 ErrorFileReader::Tracebacks read_error_files(const ErrorFileReader::Files& files) {
     ErrorFileReader::Tracebacks tracebacks;

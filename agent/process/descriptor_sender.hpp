@@ -9,6 +9,8 @@
 
 namespace dlaunch {
 
+inline constexpr std::size_t most_passed_descriptors = 4;
+
 /// Sends messages, some with descriptors, to a Unix socket. It never blocks: what the socket will not take now waits,
 /// in order. If the reader has gone, messages are dropped; its other link tells of that.
 class DescriptorSender {

@@ -12,6 +12,7 @@
 
 #include "agent/diagnosis/process_status.hpp"
 #include "agent/process/children.hpp"
+#include "agent/process/descriptor_sender.hpp"
 #include "agent/process/rank_processes.hpp"
 #include "agent/process/signal_relay.hpp"
 #include "common/net/transport.hpp"

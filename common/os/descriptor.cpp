@@ -64,24 +64,6 @@ int write_all(int fd, std::string_view bytes, TimePoint deadline) {
     return 0;
 }
 
-bool send_with_descriptors(int socket, std::string_view bytes, const std::vector<int>& descriptors,
-                           TimePoint deadline) {
-    const std::size_t size = std::min(descriptors.size(), most_passed_descriptors) * sizeof(int);
-    iovec data{const_cast<char*>(bytes.data()), bytes.size()};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(most_passed_descriptors * sizeof(int))> control{};
-    msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = CMSG_SPACE(size)};
-    cmsghdr* passed = CMSG_FIRSTHDR(&header);
-    passed->cmsg_level = SOL_SOCKET;
-    passed->cmsg_type = SCM_RIGHTS;
-    passed->cmsg_len = CMSG_LEN(size);
-    std::memcpy(CMSG_DATA(passed), descriptors.data(), size);
-    ssize_t sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
-    if (sent < 0 && errno == EAGAIN && becomes_ready(socket, POLLOUT, deadline))
-        sent = ::sendmsg(socket, &header, MSG_NOSIGNAL);
-    // The bytes go even without their descriptors, so that the receiver can say what it lacks.
-    return write_all(socket, bytes.substr(sent < 0 ? 0 : static_cast<std::size_t>(sent)), deadline) == 0 && sent >= 0;
-}
-
 std::optional<std::string> read_all(int fd, std::size_t limit) {
     std::string bytes;
     std::array<char, 8192> chunk{};

@@ -49,11 +49,6 @@ void set_nonblocking(int fd);
 /// A deadline holds only for a non-blocking one.
 int write_all(int fd, std::string_view bytes, TimePoint deadline = never);
 
-inline constexpr std::size_t most_passed_descriptors = 4;
-/// Writes all the bytes to a Unix socket, and passes descriptors with the first. False if either did not go.
-bool send_with_descriptors(int socket, std::string_view bytes, const std::vector<int>& descriptors,
-                           TimePoint deadline = never);
-
 /// Reads to the end, or until `limit` bytes. On failure errno says why.
 [[nodiscard]] std::optional<std::string> read_all(int fd, std::size_t limit);
 [[nodiscard]] std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t limit = 1U << 20U);

@@ -1,0 +1,56 @@
+"""Nothing that blocks holds up an agent's loop. A FIFO without a peer stands in for a file on a hung mount."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support.processes import SHORT_TIMEOUT, await_condition
+
+FAN_OUT = ["--launcher", "local", "--nnodes", 1, "--heartbeat-timeout", SHORT_TIMEOUT]
+
+# Attempt 0 puts a FIFO where attempt 1 will open its log.
+BLOCK_NEXT_LOG = """
+next=$(dirname "$TORCHELASTIC_ERROR_FILE")/../../attempt_1/0
+[ "$DLAUNCH_ATTEMPT" = 1 ] || { mkdir -p "$next" && mkfifo "$next/stdout.log"; exit 1; }
+echo "attempt 1 runs"
+"""
+
+
+def await_blocked_open(run):
+    """Returns once a thread of the job waits for the other end of a FIFO."""
+
+    def is_blocked():
+        try:
+            threads = [wchan for pid in run.survivors() for wchan in Path(f"/proc/{pid}/task").glob("*/wchan")]
+            return any(wchan.read_text() in ("wait_for_partner", "fifo_open", "pipe_wait") for wchan in threads)
+        except OSError:
+            return False
+
+    await_condition(is_blocked, "an open that blocks")
+
+
+@pytest.mark.parametrize("mode", [[], FAN_OUT], ids=["alone", "fan-out"])
+def test_term_is_obeyed_while_a_log_cannot_be_opened(run, mode):
+    job = run.start(*mode, "--log-dir", "logs", "-r", 1, "--max-restarts", 1, "sh", "-c", BLOCK_NEXT_LOG)
+    await_blocked_open(run)
+    job.signal(signal.SIGTERM)
+    assert "attempt 1 runs" not in job.finish(143).out
+    run.await_nothing_left()
+
+
+def test_a_log_that_cannot_be_opened_costs_a_warning_and_not_the_node(run):
+    job = run.run(*FAN_OUT, "--log-dir", "logs", "-r", 1, "--max-restarts", 1, "sh", "-c", BLOCK_NEXT_LOG)
+    assert "its disk has not answered for 30 s" in job.err
+    assert job.out == "attempt 1 runs\n"
+
+
+def test_an_agent_whose_survey_blocks_keeps_its_link_and_obeys_term(run):
+    os.mkfifo(run.folder / "nccl.conf")
+    job = run.start(*FAN_OUT, "true", env={"NCCL_CONF_FILE": run.folder / "nccl.conf"})
+    await_blocked_open(run)
+    run.outlast(2 * SHORT_TIMEOUT)
+    job.signal(signal.SIGTERM)
+    assert "lost" not in job.finish(143).err
+    run.await_nothing_left()
