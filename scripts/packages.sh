@@ -36,9 +36,9 @@ need() {
 }
 
 # shellcheck disable=SC2207  # One word or none.
-build_packages=(g++ cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev
+build_packages=(g++ ccache cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev
     libhwloc-dev libsqlite3-dev libsystemd-dev)
-test_packages=(openssl catch2 ccache python3-pytest python3-pytest-xdist tmux elfutils gdb git zsh man-db file dpkg-dev procps)
+test_packages=(openssl catch2 python3-pytest python3-pytest-xdist tmux elfutils gdb git zsh man-db file dpkg-dev procps)
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
     openmpi-bin libopenmpi-dev systemd prometheus)
