@@ -21,7 +21,12 @@ MOST_UNITS = 20
 
 HEAVY_LIBRARY = re.compile(r"<(boost|CLI|nlohmann|spdlog)/")
 # These wrap a heavy library, and are for source files only.
-HEAVY_HEADERS = {"common/json.hpp", "common/os/await.hpp", "common/protocol/codec.hpp"}
+HEAVY_HEADERS = {
+    "common/json.hpp",
+    "common/os/await.hpp",
+    "common/protocol/codec.hpp",
+    "rendezvousd/job/record_codec.hpp",
+}
 
 
 def check_includes(file: Path) -> Iterator[str]:
