@@ -61,8 +61,9 @@ EventLoop::EventLoop() {
 EventLoop::~EventLoop() = default;
 
 void EventLoop::run() {
-    const auto until_stopped = asio::make_work_guard(*context_);
+    auto until_stopped = asio::make_work_guard(*context_);
     context_->run();
+    until_stopped.reset();  // Before the restart, since a context that is left without work stops again.
     context_->restart();
 }
 
