@@ -6,49 +6,40 @@
 #include <utility>
 
 #include "agent/agent.hpp"
-#include "agent/launch_messages.hpp"
 #include "agent/launched_survey.hpp"
-#include "agent/link_heartbeat.hpp"
+#include "agent/launcher_session.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
+#include "common/net/dial.hpp"
 #include "common/os/await.hpp"
-#include "common/overloaded.hpp"
 #include "common/protocol/frame.hpp"
-#include "common/protocol/verdicts.hpp"
-#include "common/version.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// With nobody left to read their output or their result, ranks get only the time to tidy up.
-constexpr Duration orphan_grace = 2s;
-constexpr Duration pause_between_calls = 1s;
-
+/// Feeds a LauncherSession with events and carries out its actions. It is also where its Agent's output goes.
 class LaunchedAgent final : public OutputSink {
 public:
     /// An agent that returns after being cut off keeps calling until `call_until`.
     LaunchedAgent(std::string node, LaunchTicket& ticket, std::optional<TimePoint> call_until)
-        : node_{std::move(node)},
-          ticket_{ticket},
+        : ticket_{ticket},
           key_{ticket_.secret},
-          call_until_{call_until},
+          session_{{std::move(node), this_host(), ticket.launcher_host, call_until}},
           signals_{loop_,
                    [this](StopRequest request) {
                        request.may_leave = true;
                        stop(request);
                    },
-                   [this](const SignalRanks& order) { signal_ranks(order); }},
-          deadline_{loop_} {
-        dialing_.start(call());
+                   [this](const SignalRanks& order) { perform(order); }} {
+        dialling_.start(call());
     }
 
     /// Returns for how long to call the launcher again, if the job may take this node back.
     std::optional<Duration> run() {
         loop_.run();
-        if (redial_for_ && !link_ && !told_to_stop_ && !was_dismissed_) return redial_for_;
-        if (!failure_.empty()) throw Failure{exit_code::cannot_run, failure_};
-        return std::nullopt;
+        if (!exit_.redial_for && !exit_.failure.empty()) throw Failure{exit_code::cannot_run, exit_.failure};
+        return exit_.redial_for;
     }
 
     void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) override {
@@ -79,72 +70,119 @@ private:
     }
 
     Async<> call() {
-        const auto is_final = [](const DialError& error) { return error.refused || error.nobody_listens(); };
         while (true) {
             DialPlan plan = plan_call();
             Dialed dialed = co_await dial(loop_, std::move(plan));
-            if (dialed.link || !(Clock::now() < call_until_) || std::ranges::any_of(dialed.errors, is_final)) {
+            if (dialed.link) {
                 connected(std::move(dialed));
                 co_return;
             }
-            co_await sleep_until(loop_, Clock::now() + pause_between_calls);
+            const auto again = session_.dial_failed(describe(dialed.errors), worst_of(dialed.errors), Clock::now());
+            act();
+            if (!again) co_return;
+            co_await sleep_until(loop_, *again);
         }
+    }
+
+    static DialFailure worst_of(const std::vector<DialError>& errors) {
+        if (std::ranges::any_of(errors, &DialError::refused)) return DialFailure::refused;
+        return std::ranges::any_of(errors, &DialError::nobody_listens) ? DialFailure::nobody_listens
+                                                                       : DialFailure::passing;
     }
 
     void connected(Dialed dialed) {
-        if (!dialed.link) {
-            failure_ = fmt::format(
-                "{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open",
-                this_host(), ticket_.launcher_host, describe(dialed.errors));
-            loop_.stop();
-            return;
-        }
+        const auto frame = [this](std::string_view body) {
+            if (is_later_launch_message(body)) {
+                session_.skipped_message();
+            } else {
+                session_.received(decode_launch(body), Clock::now());
+            }
+            act();
+        };
+        const auto closed = [this](const Transfer& why) {
+            session_.disconnected(why.error);
+            act();
+        };
         launcher_address_ = dialed.route.peer.address;
         ticket_.addresses = {launcher_address_.text()};  // The only one worth calling again.
         link_ = std::move(dialed.link);
-        link_->start(launch_frame_limit, {.frame = [this](std::string_view body) { receive(body); },
-                                          .closed = [this](const Transfer& why) { lose_launcher(why.error); },
-                                          .drained = [this] { notify_drained(); }});
-        send(AgentArrival{node_, std::string{version}, call_until_.has_value()});
-        deadline_.after(60s, [this] { lose_launcher("it sent no command"); });
+        link_->start(launch_frame_limit, {.frame = frame, .closed = closed, .drained = [this] { notify_drained(); }});
+        session_.connected(Clock::now());
+        act();
     }
 
-    void receive(std::string_view body) {
-        heartbeat_.heard();
-        if (is_later_launch_message(body)) return;
-        auto message = decode_launch(body);
-        if (!message) {
-            lose_launcher("it sent a message that this version of dlaunch does not know");
-            return;
-        }
-        std::visit(Overloaded{[&](Launch& launch) { begin(launch); }, [&](StopRequest& request) { stop(request); },
-                              [&](SignalRanks& order) { signal_ranks(order); },
-                              [&](Input& input) {
-                                  if (agent_) agent_->take_input(input);
-                              },
-                              [&](Query& query) {
-                                  if (!agent_ || !agent_->ask(query))
-                                      send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
-                              },
-                              [&](Verdict& verdict) {
-                                  was_dismissed_ = true;
-                                  abort(verdict, shutdown_timeout_);
-                              },
-                              [](auto&) {}},
-                   *message);
+    void stop(const StopRequest& request) {
+        session_.stop_requested(request);
+        act();
     }
 
-    void begin(Launch& launch) {
-        if (agent_ || finished_ || surveying_.pending()) return;
-        beat(launch.spec.heartbeat_timeout);
-        surveying_.start([launch] { return survey_for_launch(launch); },
-                         [this, launch, started = Clock::now()](LaunchedSurvey found) mutable {
-                             if (found.failure) finish(*found.failure);
-                             if (!finished_) start_agent(launch, std::move(found.survey), started);
+    void finish(const Verdict& verdict) {
+        session_.finished(verdict);
+        act();
+    }
+
+    void send(const LaunchMessage& message) {
+        if (link_) link_->send(encode_launch(message));
+    }
+
+    /// Carries out what the last event led to.
+    void act() {
+        for (const launcher_session::Action& action : session_.take_actions())
+            std::visit([this](const auto& step) { perform(step); }, action);
+        clock_.at(session_.next_deadline(), [this] {
+            session_.advance_to(Clock::now());
+            act();
+        });
+    }
+
+    void perform(const launcher_session::Send& order) {
+        // On a congested link, the output itself shows that this agent lives.
+        if (!std::holds_alternative<Heartbeat>(order.message) || !congested(Channel::output)) send(order.message);
+    }
+
+    void perform(const launcher_session::HangUp& /*order*/) {
+        link_.reset();
+        notify_drained();
+    }
+
+    void perform(const launcher_session::Prepare& order) {
+        signals_.stop_on(order.launch.spec.stop_signals);
+        surveying_.start([launch = order.launch] { return survey_for_launch(launch); },
+                         [this, launch = order.launch, started = Clock::now()](LaunchedSurvey found) {
+                             if (found.failure) {
+                                 finish(*found.failure);
+                             } else if (session_.prepared()) {
+                                 start_agent(launch, std::move(found.survey), started);
+                             }
                          });
     }
 
-    void start_agent(Launch& launch, Survey survey, TimePoint started) {
+    void perform(const launcher_session::Abort& order) {
+        if (agent_) agent_->abort(order.verdict, order.grace);
+    }
+
+    void perform(const launcher_session::Exit& exit) {
+        exit_ = exit;
+        loop_.stop();
+    }
+
+    void perform(const StopRequest& request) {
+        if (agent_) agent_->stop(request);
+    }
+
+    void perform(const SignalRanks& order) {
+        if (agent_) agent_->signal_ranks(order);
+    }
+
+    void perform(const Input& input) {
+        if (agent_) agent_->take_input(input);
+    }
+
+    void perform(const Query& query) {
+        if (!agent_ || !agent_->ask(query)) send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
+    }
+
+    void start_agent(Launch launch, Survey survey, TimePoint started) {
         AgentContext context{.directory = launch.directory,
                              .umask = launch.umask,
                              .under_launcher = true,
@@ -162,9 +200,6 @@ private:
         } else if (!rendezvous.secret.empty()) {
             context.key.emplace(rendezvous.secret);
         }
-        shutdown_timeout_ = launch.spec.shutdown_timeout;
-        signals_.stop_on(launch.spec.stop_signals);
-        if (launch.spec.recovery.expects_losses()) redial_for_ = launch.spec.join_timeout;
         const auto status = [this](const RankStatus& part) {
             if (!control_ || !control_->pass_on(part)) send(part);
         };
@@ -180,84 +215,20 @@ private:
                                                .stop = [this](const StopRequest& request) { stop(request); }});
     }
 
-    void beat(Duration timeout) {
-        deadline_.after(LinkHeartbeat::interval(timeout), [this, timeout] {
-            if (!heartbeat_.tick()) {
-                lose_launcher(fmt::format("no heartbeat for {}", describe(timeout)));
-                return;
-            }
-            if (!congested(Channel::output)) send(Heartbeat{});
-            beat(timeout);
-        });
-    }
-
-    void stop(const StopRequest& request) {
-        told_to_stop_ = true;
-        if (agent_) {
-            agent_->stop(request);
-        } else {
-            finish(stop_verdict(request));
-        }
-    }
-
-    void signal_ranks(const SignalRanks& order) {
-        if (agent_) agent_->signal_ranks(order);
-    }
-
-    void abort(const Verdict& verdict, Duration grace) {
-        if (agent_) {
-            agent_->abort(verdict, grace);
-        } else {
-            finish(verdict);
-        }
-    }
-
-    void lose_launcher(const std::string& why) {
-        deadline_.cancel();
-        link_.reset();
-        notify_drained();
-        if (finished_) loop_.stop();
-        abort({exit_code::cannot_run,
-               fmt::format("{} lost the launcher on {}: {}", this_host(), ticket_.launcher_host, why)},
-              std::min(orphan_grace, shutdown_timeout_));
-    }
-
-    /// The launcher hangs up when it has read the verdict, and so all the output before it.
-    void finish(const Verdict& verdict) {
-        if (std::exchange(finished_, true)) return;
-        was_dismissed_ |= link_ != nullptr;
-        send(verdict);
-        if (!link_) {
-            failure_ = verdict.reason;
-            loop_.stop();
-        }
-    }
-
-    void send(const LaunchMessage& message) {
-        if (link_) link_->send(encode_launch(message));
-    }
-
-    std::string node_;
     LaunchTicket& ticket_;
     Keeper keeper_;
     EventLoop loop_;
     Key key_;
-    std::optional<TimePoint> call_until_;
+    LauncherSession session_;
     JobSignals signals_;
-    Coroutine dialing_{loop_};
+    Coroutine dialling_{loop_};
     BlockingCall surveying_{loop_};
-    Timer deadline_;
-    LinkHeartbeat heartbeat_;
+    Timer clock_{loop_};
     std::unique_ptr<Link> link_;
     Address launcher_address_;
-    Duration shutdown_timeout_{};
     std::optional<Agent> agent_;
     std::optional<ControlPort> control_;
-    std::optional<Duration> redial_for_;
-    bool told_to_stop_ = false;
-    bool was_dismissed_ = false;
-    bool finished_ = false;
-    std::string failure_;
+    launcher_session::Exit exit_;
 };
 
 /// Reads one frame and no more: srun keeps standard input open.

@@ -2,6 +2,7 @@
 
 #include "agent/lifecycle.hpp"
 #include "agent/process/signal_relay.hpp"
+#include "tests/unit/agent/action_history.hpp"
 #include "tests/unit/agent/state_table_checks.hpp"
 
 using namespace dlaunch;
@@ -9,42 +10,20 @@ using namespace dlaunch;
 namespace {
 
 /// An agent whose ranks have just started, and all that it has done.
-struct Scene {
-    Scene(bool standing, bool fenced) {
-        agent.connected({.standing = standing}, now);
-        agent.received(Round{.fenced = fenced}, now);
-    }
-
-    void let_pass(Duration time) {
-        const TimePoint end = now + time;
-        while (agent.next_deadline() <= end) agent.advance_to(now = agent.next_deadline());
-        now = end;
-    }
-
-    template <class Kind>
-    std::vector<Kind> did() {
-        for (Action& action : agent.take_actions()) history.push_back(std::move(action));
-        std::vector<Kind> actions;
-        for (const Action& action : history) {
-            if (const auto* found = std::get_if<Kind>(&action)) actions.push_back(*found);
-        }
-        return actions;
+struct Scene : ActionHistory<Lifecycle> {
+    Scene(bool standing, bool fenced)
+        : ActionHistory{
+              Lifecycle{{.members = 2, .heartbeat_timeout = 40s, .join_timeout = 10min}, "the daemon", 30s, start}} {
+        decider.connected({.standing = standing}, now);
+        decider.received(Round{.fenced = fenced}, now);
     }
 
     template <class Message>
     std::vector<Message> sent() {
-        std::vector<Message> messages;
-        for (const action::Send& send : did<action::Send>()) {
-            if (const auto* found = std::get_if<Message>(&send.message)) messages.push_back(*found);
-        }
-        return messages;
+        return messages_in<Message>(did<action::Send>());
     }
 
     int exit_code() { return did<action::Exit>().at(0).verdict.exit_code; }
-
-    TimePoint now = TimePoint{} + 1h;
-    Lifecycle agent{{.members = 2, .heartbeat_timeout = 40s, .join_timeout = 10min}, "the daemon", 30s, now};
-    std::vector<Action> history;
 };
 
 }  // namespace
@@ -65,26 +44,26 @@ TEST_CASE("an event that a table ignores changes nothing, and one that it lacks 
 
 TEST_CASE("an agent tells dlaunchctl what it is doing") {
     Scene scene{true, true};
-    CHECK(scene.agent.state() == "running");
-    scene.agent.received(Stop{0, SIGTERM}, scene.now);
-    scene.agent.ranks_ended(1, scene.now);
-    CHECK(scene.agent.state() == "stopping");
-    scene.agent.received(Standby{.spare = true}, scene.now);
-    CHECK(scene.agent.state() == "spare");
-    scene.agent.received(OpenStore{1}, scene.now);
-    CHECK(scene.agent.state() == "starting");
-    scene.agent.received(Round{1}, scene.now);
-    scene.agent.received(Dismissed{"it was silent"}, scene.now);
-    CHECK(scene.agent.state() == "stopping");
-    scene.agent.ranks_ended(1, scene.now);
-    CHECK(scene.agent.state() == "waiting");
+    CHECK(scene.decider.state() == "running");
+    scene.decider.received(Stop{0, SIGTERM}, scene.now);
+    scene.decider.ranks_ended(1, scene.now);
+    CHECK(scene.decider.state() == "stopping");
+    scene.decider.received(Standby{.spare = true}, scene.now);
+    CHECK(scene.decider.state() == "spare");
+    scene.decider.received(OpenStore{1}, scene.now);
+    CHECK(scene.decider.state() == "starting");
+    scene.decider.received(Round{1}, scene.now);
+    scene.decider.received(Dismissed{"it was silent"}, scene.now);
+    CHECK(scene.decider.state() == "stopping");
+    scene.decider.ranks_ended(1, scene.now);
+    CHECK(scene.decider.state() == "waiting");
 }
 
 TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     Scene scene{false, true};
     const TimePoint start = scene.now;
     scene.let_pass(19s);
-    scene.agent.received(HeartbeatAck{scene.sent<Heartbeat>().at(0).sent_at}, scene.now);
+    scene.decider.received(HeartbeatAck{scene.sent<Heartbeat>().at(0).sent_at}, scene.now);
     CHECK(scene.did<Lease>().back().end == (start + 50s).time_since_epoch().count());
 
     scene.let_pass(30999ms);
@@ -92,7 +71,7 @@ TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     scene.let_pass(1ms);
     CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
     CHECK(scene.did<action::Exit>().empty());
-    scene.agent.ranks_ended(0, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
     CHECK(scene.exit_code() == 125);
 }
 
@@ -101,16 +80,16 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
     scene.let_pass(24h);
     CHECK(scene.did<Lease>().empty());
     CHECK(scene.did<action::StopRanks>().empty());
-    scene.agent.ranks_ended(0, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
     CHECK(scene.sent<Ended>().empty());
 
     SECTION("the daemon returns") {
-        scene.agent.connected({.standing = true}, scene.now);
+        scene.decider.connected({.standing = true}, scene.now);
         CHECK(scene.sent<Join>().back().resuming);
         CHECK(scene.sent<Ended>().size() == 1);
-        scene.agent.received(Round{}, scene.now);
+        scene.decider.received(Round{}, scene.now);
         CHECK(scene.did<Round>().size() == 1);
-        scene.agent.received(Verdict{}, scene.now);
+        scene.decider.received(Verdict{}, scene.now);
         CHECK(scene.exit_code() == 0);
     }
     SECTION("it never does") {
@@ -121,27 +100,27 @@ TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards
 
 TEST_CASE("an agent whose ranks succeeded waits for the verdict") {
     Scene scene{false, true};
-    scene.agent.ranks_ended(0, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
     CHECK(scene.did<action::Exit>().empty());
-    scene.agent.disconnected("connection closed", scene.now);
+    scene.decider.disconnected("connection closed", scene.now);
     CHECK(scene.exit_code() == 125);
 }
 
 TEST_CASE("an agent that loses the daemon while stopping exits with what it last heard") {
     Scene scene{false, true};
-    scene.agent.received(Stop{0, SIGTERM, false, {42, "rank 9 failed"}}, scene.now);
-    scene.agent.disconnected("connection closed", scene.now);
+    scene.decider.received(Stop{0, SIGTERM, false, {42, "rank 9 failed"}}, scene.now);
+    scene.decider.disconnected("connection closed", scene.now);
     CHECK(scene.did<action::StopRanks>().size() == 1);
-    scene.agent.ranks_ended(0, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
     CHECK(scene.exit_code() == 42);
 }
 
 TEST_CASE("a round that crosses a stop signal starts no ranks") {
     Scene scene{false, true};
-    scene.agent.ranks_ended(0, scene.now);
-    scene.agent.stop_requested({SIGINT}, scene.now);
-    scene.agent.received(Round{.attempt = 1}, scene.now);
-    scene.agent.received(Stop{1, SIGINT}, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
+    scene.decider.stop_requested({SIGINT}, scene.now);
+    scene.decider.received(Round{.attempt = 1}, scene.now);
+    scene.decider.received(Stop{1, SIGINT}, scene.now);
     CHECK(scene.did<Round>().size() == 1);
     CHECK(scene.sent<Ended>().back().attempt == 1);
 }

@@ -1,0 +1,120 @@
+#include "agent/launcher_session.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/failure.hpp"
+#include "common/overloaded.hpp"
+#include "common/protocol/verdicts.hpp"
+#include "common/version.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// The grace period of ranks whose launcher is lost. Nobody reads their output or their result, so it is short.
+constexpr Duration orphan_grace = 2s;
+constexpr Duration pause_between_calls = 1s;
+constexpr Duration launch_timeout = 60s;
+
+}  // namespace
+
+void LauncherSession::connected(TimePoint now) {
+    if (!state_.take(Event::connected)) return;
+    send(AgentArrival{settings_.node, std::string{version}, settings_.call_until.has_value()});
+    deadline_ = now + launch_timeout;
+}
+
+std::optional<TimePoint> LauncherSession::dial_failed(const std::string& why, DialFailure failure, TimePoint now) {
+    if (failure == DialFailure::passing && now < settings_.call_until) return now + pause_between_calls;
+    finished(
+        {exit_code::cannot_run,
+         fmt::format(
+             "{} cannot reach the launcher on {}: {}; with --master-port P the job needs only ports P and P+1 open",
+             settings_.host, settings_.launcher_host, why)});
+    return std::nullopt;
+}
+
+void LauncherSession::received(std::optional<LaunchMessage> message, TimePoint now) {
+    heartbeat_.heard();
+    if (!message) {
+        disconnected("it sent a message that this version of dlaunch does not know");
+        return;
+    }
+    std::visit(Overloaded{[&](Launch& launch) { begin(std::move(launch), now); },
+                          [&](StopRequest& request) { stop_requested(request); },
+                          [&](Verdict& verdict) {
+                              redial_for_.reset();
+                              abort(verdict, shutdown_timeout_);
+                          },
+                          [&](SignalRanks& order) { actions_.emplace_back(order); },
+                          [&](Input& input) { actions_.emplace_back(std::move(input)); },
+                          [&](Query& query) { actions_.emplace_back(query); }, [](auto&) {}},
+               *message);
+}
+
+void LauncherSession::begin(Launch launch, TimePoint now) {
+    if (!state_.take(Event::launch_received)) return;
+    const AgentSpec& spec = launch.spec;
+    heartbeat_timeout_ = spec.heartbeat_timeout;
+    shutdown_timeout_ = spec.shutdown_timeout;
+    if (spec.recovery.expects_losses()) redial_for_ = spec.join_timeout;
+    deadline_ = now + LinkHeartbeat::interval(spec.heartbeat_timeout);
+    actions_.emplace_back(launcher_session::Prepare{std::move(launch)});
+}
+
+void LauncherSession::disconnected(const std::string& why) {
+    const bool has_reported = state_.is(State::reported);
+    state_.take(Event::link_lost);
+    deadline_ = never;
+    actions_.emplace_back(launcher_session::HangUp{});
+    const Verdict verdict{exit_code::cannot_run,
+                          fmt::format("{} lost the launcher on {}: {}", settings_.host, settings_.launcher_host, why)};
+    if (agent_runs()) {
+        abort(verdict, std::min(orphan_grace, shutdown_timeout_));
+    } else {
+        actions_.emplace_back(has_reported ? launcher_session::Exit{}
+                                           : launcher_session::Exit{redial_for_, verdict.reason});
+    }
+}
+
+void LauncherSession::stop_requested(const StopRequest& request) {
+    redial_for_.reset();
+    if (agent_runs()) {
+        actions_.emplace_back(request);
+    } else {
+        finished(stop_verdict(request));
+    }
+}
+
+void LauncherSession::abort(const Verdict& verdict, Duration grace) {
+    if (agent_runs()) {
+        actions_.emplace_back(launcher_session::Abort{verdict, grace});
+    } else {
+        finished(verdict);
+    }
+}
+
+void LauncherSession::finished(const Verdict& verdict) {
+    if (!state_.take(Event::finished)) return;
+    if (state_.is(State::reported)) {
+        send(verdict);
+    } else {
+        actions_.emplace_back(launcher_session::Exit{redial_for_, verdict.reason});
+    }
+}
+
+void LauncherSession::advance_to(TimePoint now) {
+    if (now < deadline_) return;
+    if (!heartbeat_timeout_) {
+        disconnected("it sent no command");
+    } else if (!heartbeat_.tick()) {
+        disconnected(fmt::format("no heartbeat for {}", describe(*heartbeat_timeout_)));
+    } else {
+        send(Heartbeat{});
+        deadline_ = now + LinkHeartbeat::interval(*heartbeat_timeout_);
+    }
+}
+
+std::vector<launcher_session::Action> LauncherSession::take_actions() { return std::exchange(actions_, {}); }
+
+}  // namespace dlaunch
