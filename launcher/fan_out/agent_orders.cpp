@@ -1,10 +1,6 @@
 #include "launcher/fan_out/agent_orders.hpp"
 
 #include <sys/stat.h>
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 
 #include "agent/io/stdin_reader.hpp"
 #include "common/failure.hpp"
@@ -16,18 +12,18 @@
 namespace dlaunch {
 namespace {
 
-/// By the name that the user knows it by: the other nodes may mount a linked folder somewhere else.
+/// The working directory, by the name that the user knows it by: the other nodes may mount a linked folder somewhere
+/// else.
 std::string working_directory(const Environment& environment) {
-    struct stat named{};
-    struct stat actual{};
+    std::error_code error;
     std::string logical = lookup(environment, "PWD").value_or("");
-    if (logical.starts_with('/') && ::stat(logical.c_str(), &named) == 0 && ::stat(".", &actual) == 0 &&
-        named.st_dev == actual.st_dev && named.st_ino == actual.st_ino) {
-        return logical;
+    if (logical.starts_with('/') && std::filesystem::equivalent(logical, ".", error)) return logical;
+    const std::filesystem::path actual = std::filesystem::current_path(error);
+    if (error) {
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("cannot tell the working directory on {}: {}", this_host(), error.message())};
     }
-    std::array<char, PATH_MAX> path{};
-    if (::getcwd(path.data(), path.size()) == nullptr) throw_errno("tell the working directory on {}", this_host());
-    return path.data();
+    return actual;
 }
 
 unsigned current_umask() {

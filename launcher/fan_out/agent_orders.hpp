@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "agent/launch_messages.hpp"
 #include "common/os/descriptor.hpp"
 #include "launcher/fan_out/forwarded_environment.hpp"
@@ -21,12 +23,12 @@ public:
 
     [[nodiscard]] std::string identity() const { return ticket_.identity(); }
     [[nodiscard]] const std::string& secret() const { return ticket_.secret; }
-    [[nodiscard]] const std::string& executable() const { return executable_; }
-    [[nodiscard]] const std::string& directory() const { return launch_.directory; }
+    [[nodiscard]] const std::filesystem::path& executable() const { return executable_; }
+    [[nodiscard]] std::filesystem::path directory() const { return launch_.directory; }
 
 private:
     const Plan& plan_;
-    std::string executable_;
+    std::filesystem::path executable_;
     LaunchTicket ticket_;
     Launch launch_;
 };

@@ -14,7 +14,7 @@ public:
 
     /// False for an agent that is not expected.
     [[nodiscard]] bool arrive(int node, bool returning);
-    /// Takes these for gone, and says whether the job can go on.
+    /// Counts these nodes as gone, and says whether the job can go on.
     [[nodiscard]] bool can_do_without(const std::set<int>& nodes);
     void job_started() { started_ = true; }
 

@@ -4,7 +4,7 @@
 
 namespace dlaunch {
 
-/// The launcher's environment, sorted for a journey to another node. The rest stays behind.
+/// The launcher's environment, as far as it is passed on to other nodes.
 struct ForwardedEnvironment {
     /// The user's own: it replaces what the node's login has.
     Environment overriding;

@@ -12,7 +12,8 @@
 namespace dlaunch {
 namespace {
 
-/// Logins under way. Each costs this host a key exchange, and a jump host or a directory server a slot.
+/// The most logins that are under way at once. Each costs this host a key exchange, and a jump host or a directory
+/// server a slot.
 constexpr std::ptrdiff_t most_starting = 64;
 constexpr std::size_t tail_bytes = 4096;
 
@@ -53,11 +54,15 @@ void StarterPool::start(std::vector<StarterCommand> commands,
                         std::function<std::string(const StarterCommand&)> ticket_for) {
     queued_.assign(std::move_iterator{commands.begin()}, std::move_iterator{commands.end()});
     ticket_for_ = std::move(ticket_for);
+    for (const StarterCommand& command : queued_) {
+        const std::string& name = command.words.front();
+        if (!command.direct && !programs_.contains(name)) programs_.emplace(name, find_in_path(name, environment_));
+    }
     start_more();
 }
 
 void StarterPool::start_more() {
-    auto starting = std::ranges::count_if(running_, [](const Starter& starter) { return !starter.awaited.empty(); });
+    auto starting = std::ranges::count_if(running_, [](const Running& starter) { return !starter.awaited.empty(); });
     try {
         for (; starting < most_starting && !queued_.empty(); ++starting) {
             StarterCommand command = std::move(queued_.front());
@@ -72,7 +77,7 @@ void StarterPool::start_more() {
 void StarterPool::start_one(StarterCommand command) {
     ChildProcess::Options options{command.words, environment_, ticket_for_(command), command.tied, descriptor_limit_};
     if (!command.direct) {
-        const auto path = find_in_path(command.words.front(), environment_);
+        const auto& path = programs_.at(command.words.front());
         if (!path) {
             throw Failure{exit_code::cannot_run,
                           fmt::format("{} is not in PATH on {}; install it, or choose another --launcher",
@@ -84,29 +89,29 @@ void StarterPool::start_one(StarterCommand command) {
         return std::ranges::any_of(command.unset,
                                    [&](const std::string& prefix) { return variable.first.starts_with(prefix); });
     });
-    Starter& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
+    Running& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
     starter.awaited = starter.command.nodes;
     listen(starter);
 }
 
-void StarterPool::listen(Starter& starter) {
+void StarterPool::listen(Running& starter) {
     starter.watch.when_readable([this, &starter] {
         read_words(starter);
-        if (!starter.silent) listen(starter);
+        if (!starter.output_ended) listen(starter);
         if (hosts_of_failed_task(starter.tail) && !starter.settling.pending()) {
             // The task's own words take another way, and may come just after srun's.
             starter.settling.after(200ms, [this, &starter] {
                 if (!starter.awaited.empty()) report(starter, "reports a failed task");
             });
         }
-        if (starter.silent) reap();
+        if (starter.output_ended) reap();
     });
 }
 
-void StarterPool::read_words(Starter& starter) {
+void StarterPool::read_words(Running& starter) {
     std::array<char, 65536> chunk;  // NOLINT(*-member-init): a pipe's worth, filled by read.
     const ssize_t got = ::read(starter.process.output(), chunk.data(), chunk.size());
-    starter.silent = got == 0;
+    starter.output_ended = got == 0;
     if (got > 0) starter.tail.append(chunk.data(), static_cast<std::size_t>(got));
     starter.tail.erase(0, starter.tail.size() - std::min(starter.tail.size(), tail_bytes));
 }
@@ -121,14 +126,14 @@ void StarterPool::reap() {
         }
         // A killed agent's keeper holds the pipe until it has ended the ranks. ssh may leave a master holding it for
         // ever.
-        const bool gone = code && (starter->silent || !starter->command.direct);
+        const bool gone = code && (starter->output_ended || !starter->command.direct);
         starter = gone ? running_.erase(starter) : std::next(starter);
     }
     start_more();
     if (had_any && running_.empty()) handlers_.emptied();
 }
 
-void StarterPool::report(Starter& starter, const std::string& how) {
+void StarterPool::report(Running& starter, const std::string& how) {
     const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
     std::string text = fmt::format("cannot start the agent on {}: {} {}",
                                    hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
@@ -143,29 +148,29 @@ void StarterPool::report(Starter& starter, const std::string& how) {
 }
 
 void StarterPool::agent_called(int node) {
-    for (Starter& starter : running_) starter.awaited.erase(node);
+    for (Running& starter : running_) starter.awaited.erase(node);
     start_more();
 }
 
 void StarterPool::cancel_pending() {
     queued_.clear();
-    for (Starter& starter : running_) {
+    for (Running& starter : running_) {
         if (starter.awaited.size() == starter.command.nodes.size()) starter.process.signal(SIGTERM);
     }
 }
 
 void StarterPool::end_disposable() {
-    for (Starter& starter : running_) {
+    for (Running& starter : running_) {
         if (starter.command.disposable) starter.process.signal(SIGTERM);
     }
 }
 
 void StarterPool::signal_all(int signal) {
-    for (Starter& starter : running_) starter.process.signal(signal);
+    for (Running& starter : running_) starter.process.signal(signal);
 }
 
 std::string StarterPool::latest_words() const {
-    for (const Starter& starter : running_) {
+    for (const Running& starter : running_) {
         const std::vector<std::string> lines = last_lines(starter.tail, 1);
         if (!starter.awaited.empty() && !lines.empty()) return lines.front();
     }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <list>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -24,13 +26,13 @@ public:
     StarterPool(EventLoop& loop, const Plan& plan, const Environment& environment, std::uint64_t descriptor_limit,
                 Handlers handlers);
 
-    /// `ticket_for` gives what a command reads on standard input.
+    /// Call it before the loop runs, since it searches PATH. `ticket_for` gives what a command reads on standard input.
     void start(std::vector<StarterCommand> commands, std::function<std::string(const StarterCommand&)> ticket_for);
     void agent_called(int node);
 
     /// Starts no more, and ends those that no agent has come through.
     void cancel_pending();
-    /// For when every agent has finished or been given up.
+    /// Ends those that are not worth waiting for, once every agent has finished or been given up.
     void end_disposable();
     void signal_all(int signal);
 
@@ -39,8 +41,8 @@ public:
     [[nodiscard]] std::string latest_words() const;
 
 private:
-    struct Starter {
-        Starter(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
+    struct Running {
+        Running(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
             : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()}, settling{loop} {}
         StarterCommand command;
         ChildProcess process;
@@ -48,15 +50,15 @@ private:
         Timer settling;
         std::set<int> awaited;
         std::string tail;
-        bool silent = false;
+        bool output_ended = false;
     };
 
     void start_more();
     void start_one(StarterCommand command);
-    void listen(Starter& starter);
-    static void read_words(Starter& starter);
+    void listen(Running& starter);
+    static void read_words(Running& starter);
     void reap();
-    void report(Starter& starter, const std::string& how);
+    void report(Running& starter, const std::string& how);
 
     EventLoop& loop_;
     const Plan& plan_;
@@ -64,8 +66,10 @@ private:
     std::uint64_t descriptor_limit_;
     Handlers handlers_;
     std::function<std::string(const StarterCommand&)> ticket_for_;
+    /// Where PATH has each starter's program.
+    std::map<std::string, std::optional<std::filesystem::path>> programs_;
     std::list<StarterCommand> queued_;
-    std::list<Starter> running_;
+    std::list<Running> running_;
     SignalWatch deaths_;
 };
 

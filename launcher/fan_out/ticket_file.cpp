@@ -10,12 +10,16 @@
 
 namespace dlaunch {
 
-TicketFile::TicketFile(std::string_view content, const Environment& environment, const std::string& working_directory) {
+TicketFile::TicketFile(EventLoop& loop, std::string_view content, const Environment& environment,
+                       const std::filesystem::path& working_directory)
+    : removal_{loop} {
+    const std::filesystem::path home = lookup(environment, "HOME").value_or(working_directory);
     int error = 0;
-    for (const std::string& folder : {lookup(environment, "HOME").value_or(working_directory), working_directory}) {
-        path_ = folder + "/.dlaunch-ticket-XXXXXX";
-        const UniqueFd file{::mkostemp(path_.data(), O_CLOEXEC)};  // Mode 0600.
+    for (const std::filesystem::path& folder : {home, working_directory}) {
+        std::string name = folder / ".dlaunch-ticket-XXXXXX";
+        const UniqueFd file{::mkostemp(name.data(), O_CLOEXEC)};  // Mode 0600.
         error = file ? write_all(file.get(), content) : errno;
+        path_ = name;
         if (error == 0) return;
         if (file) ::unlink(path_.c_str());
     }
@@ -24,6 +28,13 @@ TicketFile::TicketFile(std::string_view content, const Environment& environment,
                                                      this_host(), error_text(error))};
 }
 
-TicketFile::~TicketFile() { ::unlink(path_.c_str()); }
+TicketFile::~TicketFile() {
+    if (!path_.empty()) ::unlink(path_.c_str());
+}
+
+void TicketFile::remove() {
+    if (path_.empty() || removal_.pending()) return;
+    removal_.start([path = path_] { ::unlink(path.c_str()); }, [this] { path_.clear(); });
+}
 
 }  // namespace dlaunch

@@ -36,23 +36,31 @@ private:
 TEST_CASE("a link whose reader has only just gone on is not taken for an idle one") {
     EventLoop loop;
     StalledReader reader{loop};
-    AgentLinks links{loop, reader, {"a"}, 1h, {.present = [](int, const AgentArrival&) { return Launch{}; }}};
+    LinkTable table;
+    AgentLinks links{reader,
+                     {.opened = [&](AgentLinkId link) { table.add(link); },
+                      .frame =
+                          [&](AgentLinkId link, std::string_view body) {
+                              table.output_arrived();
+                              links.print(link, std::get<Output>(decode_launch(body).value_or(Heartbeat{})));
+                          },
+                      .paused = [&](AgentLinkId link) { table.paused(link); },
+                      .resumed = [&] { table.all_resumed(); }}};
     auto [near_end, far_end] = make_socket_pair();
     REQUIRE(::fcntl(near_end.get(), F_SETFL, O_NONBLOCK) == 0);
     links.adopt(std::make_unique<Link>(loop, std::move(near_end)));
-    write_all(far_end.get(), encode_launch(AgentArrival{.node = "0"}) + encode_launch(Output{.bytes = "first\n"}) +
-                                 encode_launch(Output{.bytes = "last\n"}));
+    write_all(far_end.get(), encode_launch(Output{.bytes = "first\n"}) + encode_launch(Output{.bytes = "last\n"}));
 
     loop.run();
-    CHECK(links.take_activity());
-    CHECK(links.take_activity());
+    CHECK(table.take_activity());
+    CHECK(table.take_activity());
 
     reader.go_on();
     CHECK(reader.text == "first\n");
-    CHECK(links.take_activity());
+    CHECK(table.take_activity());
 
     loop.run();
     CHECK(reader.text == "first\nlast\n");
-    CHECK(links.take_activity());
-    CHECK_FALSE(links.take_activity());
+    CHECK(table.take_activity());
+    CHECK_FALSE(table.take_activity());
 }
