@@ -1,7 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/for-tests")
 
-add_library(simulated_world OBJECT main.cpp referee.cpp scenario.cpp world.cpp)
-target_link_libraries(simulated_world PUBLIC dlaunch_agent)
+add_library(simulated_world OBJECT launcher_referee.cpp launcher_world.cpp main.cpp referee.cpp scenario.cpp world.cpp)
+target_link_libraries(simulated_world PUBLIC dlaunch_launcher)
 add_executable(simulation)
 target_link_libraries(simulation PRIVATE simulated_world)
 
@@ -29,3 +29,4 @@ endfunction()
 
 plant_bug(early-eviction rendezvousd/job/liveness.cpp "lease.end = now + lease.timeout" "lease.end = now + lease.timeout / 2")
 plant_bug(extra-restart rendezvousd/job/restart_policy.cpp "has_restarts_left(settings)" "restarts_ <= settings.max_restarts")
+plant_bug(second-launch launcher/fan_out/launcher_lifecycle.cpp "arrival.returning ? links_" "!arrival.returning ? links_")

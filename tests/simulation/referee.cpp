@@ -116,14 +116,21 @@ void Referee::world_ended(const std::vector<int>& agents_left) const {
         check_whole(round->second);
         if (round != rounds_.begin()) check_order(std::prev(round)->second, round->second);
     }
-    // The only node of a job needs no daemon to know that it succeeded.
-    const auto is_sole_witness = [&](int node) {
-        return scenario_.terms.members == 1 && !rounds_.empty() && rounds_.rbegin()->second.completed.contains(node) &&
-               exits_.at(node).exit_code == 0;
-    };
-    const bool witnessed = std::ranges::any_of(exits_, [&](const auto& exit) { return is_sole_witness(exit.first); });
-    require(!should_succeed() || witnessed || (verdict_ && verdict_->exit_code == 0),
-            "the job could have succeeded, but: {}", verdict_ ? verdict_->reason : "it has no verdict");
+}
+
+bool Referee::is_sole_witness(int node) const {
+    return scenario_.terms.members == 1 && !rounds_.empty() && rounds_.rbegin()->second.completed.contains(node) &&
+           exits_.at(node).exit_code == 0;
+}
+
+bool Referee::has_succeeded() const {
+    return (verdict_ && verdict_->exit_code == 0) ||
+           std::ranges::any_of(exits_, [&](const auto& exit) { return is_sole_witness(exit.first); });
+}
+
+void Referee::check_outcome() const {
+    require(!should_succeed() || has_succeeded(), "the job could have succeeded, but: {}",
+            verdict_ ? verdict_->reason : "it has no verdict");
 
     for (const auto& [node, exit] : exits_) {
         const bool agrees = verdict_ && exit.exit_code == verdict_->exit_code;

@@ -32,7 +32,14 @@ public:
     void agent_exited(int node, const Verdict& verdict);
     /// Long after the last mishap.
     void world_ended(const std::vector<int>& agents_left) const;
+    /// Then too, for agents that each decide their own exit code.
+    void check_outcome() const;
 
+    /// No mishap so far is one that the job's options do not let it survive.
+    [[nodiscard]] bool should_succeed() const;
+    /// The daemon has said so, or the only node of the job has seen it.
+    [[nodiscard]] bool has_succeeded() const;
+    [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
     [[nodiscard]] int rounds() const { return static_cast<int>(rounds_.size()); }
 
 private:
@@ -46,7 +53,8 @@ private:
 
     static void check_whole(const RoundRecord& round);
     void check_order(const RoundRecord& before, const RoundRecord& after) const;
-    [[nodiscard]] bool should_succeed() const;
+    /// The only node of a job needs no daemon to know that it succeeded.
+    [[nodiscard]] bool is_sole_witness(int node) const;
 
     const Scenario& scenario_;
     std::map<int, RoundRecord> rounds_;

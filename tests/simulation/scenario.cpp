@@ -39,4 +39,18 @@ Scenario::Scenario(Dice& dice)
     }
 }
 
+LauncherScenario::LauncherScenario(Dice& dice, Scenario& scenario) {
+    const int nodes = scenario.terms.members + scenario.terms.recovery.spares;
+    scenario.starts.resize(static_cast<std::size_t>(nodes));
+    for (Mishap& mishap : scenario.mishaps) mishap.node %= nodes;
+
+    for (int node = 0; node < nodes; ++node)
+        starters.push_back(dice.one_in(10) ? static_cast<Starter>(dice.between(1, 4)) : Starter::works);
+    for (int count = dice.between(0, 2); count > 0; --count) {
+        // Half of them come while the agents gather.
+        mishaps.push_back({static_cast<LauncherMishap::Kind>(dice.between(0, 5)), dice.between(0, nodes - 1),
+                           dice.up_to(dice.one_in(2) ? 100s : 5s)});
+    }
+}
+
 }  // namespace dlaunch::simulation

@@ -59,4 +59,22 @@ struct Scenario {
     std::vector<Mishap> mishaps;
 };
 
+struct LauncherMishap {
+    enum class Kind { link_resets, link_resets_unnoticed, twin_arrives, stop_signal, kill_request, launcher_killed };
+    Kind kind = Kind::link_resets;
+    int node = 0;
+    Duration delay{};
+};
+
+/// What goes wrong with the launcher of a Scenario's job, besides.
+struct LauncherScenario {
+    /// Drops the scenario's agents that a launcher would not start.
+    LauncherScenario(Dice& dice, Scenario& scenario);
+
+    enum class Starter { works, fails, never_calls, never_ends, enters_no_directory };
+    /// One for each node.
+    std::vector<Starter> starters;
+    std::vector<LauncherMishap> mishaps;
+};
+
 }  // namespace dlaunch::simulation

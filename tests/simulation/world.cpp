@@ -9,7 +9,6 @@
 namespace dlaunch::simulation {
 namespace {
 
-constexpr Duration shutdown_timeout = 5s;
 constexpr Duration lifetime = 1h;
 
 std::string name_of(const JobMessage& message) {
@@ -49,16 +48,7 @@ std::optional<Verdict> World::run() {
     trace(fmt::format("{} agents, --nnodes {}:{}, --spares {}, --max-restarts {}{}", nodes_.size(),
                       terms.recovery.least_members, terms.members, terms.recovery.spares, terms.max_restarts,
                       scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
-    for (int number = 0; number < std::ssize(nodes_); ++number) {
-        Join join = terms;
-        join.agent = join.host = fmt::format("n{}", number);
-        join.ranks = scenario_.ranks[static_cast<std::size_t>(number)];
-        if (scenario_.node_ranks_given && number < terms.members) join.node_rank = number;
-        at(now_ + scenario_.starts[static_cast<std::size_t>(number)], [this, number, join] {
-            node(number).agent.emplace(join, "the daemon", shutdown_timeout, now_);
-            in_agent(number, [](Lifecycle&) {});
-        });
-    }
+    begin();
     for (const Mishap& mishap : scenario_.mishaps) {
         if (!mishap.at_attempt) at(now_ + mishap.delay, [this, mishap] { happen(mishap); });
     }
@@ -69,11 +59,25 @@ std::optional<Verdict> World::run() {
         next.mapped()();
         if (last_event_ > 2'000'000) throw Violation{"events go round in a loop"};
     }
+    return finish();
+}
+
+void World::begin() {
+    for (int number = 0; number < std::ssize(nodes_); ++number) {
+        Join join = join_of(number);
+        if (scenario_.node_ranks_given && number < join.members) join.node_rank = number;
+        at(now_ + scenario_.starts[static_cast<std::size_t>(number)],
+           [this, number, join] { start_agent(number, join); });
+    }
+}
+
+std::optional<Verdict> World::finish() {
     std::vector<int> left;
     for (int number = 0; number < std::ssize(nodes_); ++number) {
         if (!node(number).gone) left.push_back(number);
     }
     referee_.world_ended(left);
+    referee_.check_outcome();
     return job_.verdict();
 }
 
@@ -104,8 +108,7 @@ void World::dial(int number, int search) {
     in_agent(number, [this, number, search](Lifecycle& agent) {
         if (node(number).search != search) return;
         const bool reachable = now_ >= std::max(node(number).cut_until, daemon_frozen_until_);
-        const bool daemon_gone = decided_ && !scenario_.standing_daemon;
-        if (!reachable || daemon_gone || daemon_down_) {
+        if (!reachable || daemon_has_left() || daemon_down_) {
             agent.dial_failed("no answer", reachable ? DialFailure::nobody_listens : DialFailure::passing);
             at(now_ + dice_.up_to(2s), [this, number, search] { dial(number, search); });
             return;
@@ -127,8 +130,8 @@ void World::hang_up(int number, bool deliberately) {
     });
 }
 
-void World::kill_daemon(Duration outage) {
-    if (std::exchange(daemon_down_, true)) return;
+void World::kill_daemon() {
+    daemon_down_ = true;
     for (auto& [link, connection] : connections_) {
         connection.open_at_daemon = false;
         to_agent(link, [this, number = connection.node](Lifecycle& agent) {
@@ -136,6 +139,11 @@ void World::kill_daemon(Duration outage) {
             agent.disconnected("connection closed", now_);
         });
     }
+}
+
+void World::restart_daemon(Duration outage) {
+    if (daemon_down_) return;
+    kill_daemon();
     at(now_ + outage, [this] {
         trace("the daemon is back");
         job_ = disk_.restore(now_);
@@ -187,7 +195,10 @@ void World::settle_daemon() {
             agent.received(message, now_);
         });
     }
-    if (const auto& verdict = job_.verdict(); verdict && !std::exchange(decided_, true)) referee_.job_ended(*verdict);
+    if (const auto& verdict = job_.verdict(); verdict && !std::exchange(decided_, true)) {
+        referee_.job_ended(*verdict);
+        job_decided(*verdict);
+    }
     if (const TimePoint due = job_.next_deadline(); due < daemon_alarm_) {
         daemon_alarm_ = due;
         at(due, [this] {
@@ -197,6 +208,22 @@ void World::settle_daemon() {
             });
         });
     }
+}
+
+Join World::join_of(int number) const {
+    Join join = scenario_.terms;
+    join.agent = join.host = fmt::format("n{}", number);
+    join.ranks = scenario_.ranks[static_cast<std::size_t>(number)];
+    return join;
+}
+
+void World::start_agent(int number, const Join& join) {
+    Node& own = node(number);
+    own.agent.emplace(join, "the daemon", shutdown_timeout, now_);
+    ++own.agents;
+    own.gone = false;
+    own.alarm = never;
+    in_agent(number, [](Lifecycle&) {});
 }
 
 void World::in_agent(int number, const std::function<void(Lifecycle&)>& event) {
@@ -225,8 +252,9 @@ void World::in_agent(int number, const std::function<void(Lifecycle&)>& event) {
 void World::perform(int number, const Action& action) {
     Node& own = node(number);
     const auto answer_later = [&](const JobMessage& answer) {
-        at(now_ + dice_.up_to(scenario_.longest_delay),
-           [this, number, answer] { in_agent(number, [answer](Lifecycle& agent) { agent.answer(answer); }); });
+        at(now_ + dice_.up_to(scenario_.longest_delay), [this, number, answer, asked = own.agents] {
+            if (node(number).agents == asked) in_agent(number, [answer](Lifecycle& agent) { agent.answer(answer); });
+        });
     };
     std::visit(
         Overloaded{
@@ -245,6 +273,7 @@ void World::perform(int number, const Action& action) {
                 referee_.agent_exited(number, exit.verdict);
                 own.gone = true;
                 hang_up(number, true);
+                agent_exited(number, exit.verdict);
             },
             [&](const action::StopRanks& stop) {
                 end_ranks_after(number, stop.signal == SIGKILL ? 0ms : dice_.up_to(shutdown_timeout), false);
@@ -265,6 +294,7 @@ void World::start_ranks(int number, const Round& round) {
     own.round = round;
     own.failed = false;
     end_ranks_after(number, scenario_.work + dice_.up_to(2s), true);
+    round_started(number, round);
 }
 
 void World::end_ranks_after(int number, Duration delay, bool by_themselves) {
@@ -353,7 +383,7 @@ void World::happen(const Mishap& mishap) {
                      [this](Lifecycle& agent) { agent.stop_requested({.signal = SIGTERM, .may_leave = true}, now_); });
             break;
         case daemon_restarts:
-            kill_daemon(mishap.length);
+            restart_daemon(mishap.length);
             break;
         case daemon_freezes:
             if (now_ > daemon_frozen_until_ + 1ms) daemon_frozen_until_ = now_ + mishap.length;

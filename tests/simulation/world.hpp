@@ -13,14 +13,21 @@ namespace dlaunch::simulation {
 class World {
 public:
     World(std::uint64_t seed, bool tracing);
+    virtual ~World() = default;
+    World(const World&) = delete;
+    World& operator=(const World&) = delete;
 
     /// Throws a Violation. Returns the job's verdict, if it got one.
     std::optional<Verdict> run();
     [[nodiscard]] int rounds() const { return referee_.rounds(); }
 
-private:
+protected:
+    static constexpr Duration shutdown_timeout = 5s;
+
     struct Node {
         std::optional<Lifecycle> agent;
+        /// How many agents it has had.
+        int agents = 0;
         bool gone = false;
         std::optional<LinkId> link;
         /// Grows with each Dial, so that an older search gives way.
@@ -50,6 +57,17 @@ private:
     void trace(const std::string& text) const;
     Node& node(int number) { return nodes_.at(static_cast<std::size_t>(number)); }
 
+    // What differs in a world that has a launcher.
+    virtual void begin();
+    virtual void happen(const Mishap& mishap);
+    virtual void round_started(int /*number*/, const Round& /*round*/) {}
+    virtual void agent_exited(int /*number*/, const Verdict& /*verdict*/) {}
+    virtual void job_decided(const Verdict& /*verdict*/) {}
+    /// An embedded daemon goes with the agent that holds it.
+    [[nodiscard]] virtual bool daemon_has_left() const { return decided_ && !scenario_.standing_daemon; }
+    /// Long after the last mishap. Returns what `run` does.
+    [[nodiscard]] virtual std::optional<Verdict> finish();
+
     // The network.
     void to_daemon(LinkId link, Event event);
     void to_agent(LinkId link, const std::function<void(Lifecycle&)>& event);
@@ -60,9 +78,12 @@ private:
     void in_daemon(const Event& event);
     void daemon_hears(LinkId link, const JobMessage& message);
     void settle_daemon();
-    void kill_daemon(Duration outage);
+    void kill_daemon();
+    void restart_daemon(Duration outage);
 
     // A node.
+    [[nodiscard]] Join join_of(int number) const;
+    void start_agent(int number, const Join& join);
     void in_agent(int number, const std::function<void(Lifecycle&)>& event);
     void perform(int number, const Action& action);
     void start_ranks(int number, const Round& round);
@@ -70,7 +91,6 @@ private:
     void end_ranks(int number, bool by_themselves);
     void fail_rank(int number, bool lost_peer);
     void set_lease(int number, TimePoint end);
-    void happen(const Mishap& mishap);
 
     Dice dice_;
     bool tracing_;

@@ -1,4 +1,4 @@
-"""The real Job and Lifecycle under seeded crashes, delays and partitions: see tests/simulation."""
+"""The daemon's, the agents' and the launcher's decisions under seeded faults: see tests/simulation."""
 
 import re
 
@@ -8,22 +8,31 @@ from support.processes import FOR_TESTS, PATIENCE
 
 
 @pytest.mark.heavy
-def test_the_invariants_hold_for_every_seed(run):
+@pytest.mark.parametrize(
+    ("world", "codes"),
+    [([], (0, 1, 2, 124, 125, 143)), (["--launcher"], (0, 1, 2, 124, 125, 129, 130, 143))],
+    ids=["peers", "launcher"],
+)
+def test_the_invariants_hold_for_every_seed(run, world, codes):
     # Unoptimized and on a busy machine, this computes for minutes.
-    outcomes = run.spawn(FOR_TESTS / "simulation", "--seeds", 10000).finish(patience=10 * PATIENCE).out
+    outcomes = run.spawn(FOR_TESTS / "simulation", *world, "--seeds", 10000).finish(patience=10 * PATIENCE).out
     # A simulation in which nothing happens would hold them too.
     counts = {int(code): int(jobs) for jobs, code in re.findall(r"(\d+) jobs exited (\d+)", outcomes)}
-    assert all(counts[code] > 50 for code in (0, 1, 2, 124, 125, 143))
+    assert all(counts[code] > 50 for code in codes)
 
 
 @pytest.mark.parametrize(
-    ("bug", "violation"),
-    [("early-eviction", "two rounds run at once"), ("extra-restart", "the budget of restarts is exceeded")],
+    ("bug", "world", "violation"),
+    [
+        ("early-eviction", [], "two rounds run at once"),
+        ("extra-restart", [], "the budget of restarts is exceeded"),
+        ("second-launch", ["--launcher"], r"node \d+ is launched twice at once"),
+    ],
 )
-def test_a_planted_bug_is_caught_and_its_seed_replays(run, bug, violation):
+def test_a_planted_bug_is_caught_and_its_seed_replays(run, bug, world, violation):
     program = FOR_TESTS / f"simulation-{bug}"
-    finding = run.spawn(program, "--seeds", 10000).finish(1).out
+    finding = run.spawn(program, *world, "--seeds", 10000).finish(1).out
     seed = re.match(rf"seed (\d+): {violation}", finding)[1]
-    first, second = (run.spawn(program, "--replay", seed).finish(1).out for _ in range(2))
+    first, second = (run.spawn(program, *world, "--replay", seed).finish(1).out for _ in range(2))
     assert first == second and first.endswith(finding) and "daemon -> n" in first
-    run.spawn(FOR_TESTS / "simulation", "--replay", seed).finish()
+    run.spawn(FOR_TESTS / "simulation", *world, "--replay", seed).finish()
