@@ -25,6 +25,8 @@ add_link_options(-Wl,--gc-sections,--as-needed)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports both in correct uses of std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # This one takes the source files of a unit for headers.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 if(DLAUNCH_WERROR)
   add_compile_options(-Werror)
