@@ -17,26 +17,15 @@ namespace {
 constexpr std::ptrdiff_t most_starting = 64;
 constexpr std::size_t tail_bytes = 4096;
 
-std::vector<std::string> last_lines(const std::string& text, std::size_t count) {
+/// The last lines of what a command has printed.
+std::vector<std::string> last_lines(const StarterCommand& command, const std::string& text, std::size_t count) {
     std::vector<std::string> lines;
     for (const std::string& line : split(text, '\n')) {
-        // srun says this of our --cpu-bind=none, and it is never the trouble.
-        if (line.find("lacks support for cpu binding") != std::string::npos) continue;
+        if (!command.harmless_message.empty() && contains(line, command.harmless_message)) continue;
         if (!trim(line).empty()) lines.push_back(printable(trim(line), 600));
     }
     lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(count, lines.size())));
     return lines;
-}
-
-/// srun goes on when one task fails, and only says "srun: error: node02: task 1: Exited with exit code 2".
-std::optional<std::string> hosts_of_failed_task(const std::string& text) {
-    constexpr std::string_view start = "srun: error: ";
-    for (const std::string& line : split(text, '\n')) {
-        const std::size_t end = line.find(": task", start.size());
-        if (line.starts_with(start) && end != std::string::npos)
-            return printable(line.substr(start.size(), end - start.size()));
-    }
-    return std::nullopt;
 }
 
 }  // namespace
@@ -98,8 +87,8 @@ void StarterPool::listen(Running& starter) {
     starter.watch.when_readable([this, &starter] {
         read_words(starter);
         if (!starter.output_ended) listen(starter);
-        if (hosts_of_failed_task(starter.tail) && !starter.settling.pending()) {
-            // The task's own words take another way, and may come just after srun's.
+        if (starter.command.failed_hosts(starter.tail) && !starter.settling.pending()) {
+            // The task's own words take another way, and may come just after the starter's.
             starter.settling.after(200ms, [this, &starter] {
                 if (!starter.awaited.empty()) report(starter, "reports a failed task");
             });
@@ -136,9 +125,9 @@ void StarterPool::reap() {
 void StarterPool::report(Running& starter, const std::string& how) {
     const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
     std::string text = fmt::format("cannot start the agent on {}: {} {}",
-                                   hosts_of_failed_task(starter.tail).value_or(list_some(hosts)),
+                                   starter.command.failed_hosts(starter.tail).value_or(list_some(hosts)),
                                    starter.command.direct ? "it" : starter.command.words.front(), how);
-    for (const std::string& line : last_lines(starter.tail, 6)) text += "\n  " + line;
+    for (const std::string& line : last_lines(starter.command, starter.tail, 6)) text += "\n  " + line;
     // An agent that ran has given its own advice.
     const bool agent_spoke =
         starter.tail.starts_with("dlaunch: ") || starter.tail.find("\ndlaunch: ") != std::string::npos;
@@ -171,7 +160,7 @@ void StarterPool::signal_all(int signal) {
 
 std::string StarterPool::latest_words() const {
     for (const Running& starter : running_) {
-        const std::vector<std::string> lines = last_lines(starter.tail, 1);
+        const std::vector<std::string> lines = last_lines(starter.command, starter.tail, 1);
         if (!starter.awaited.empty() && !lines.empty()) return lines.front();
     }
     return {};

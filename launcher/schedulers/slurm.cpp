@@ -192,6 +192,17 @@ std::vector<std::string> gpu_options(const StarterInput& input, const std::vecto
                       : std::vector<std::string>{"--overlap", fmt::format("--gpus-per-node={}", fewest)};
 }
 
+/// The hosts in a line such as "srun: error: node02: task 1: Exited with exit code 2".
+std::optional<std::string> hosts_of_failed_task(const std::string& text) {
+    constexpr std::string_view start = "srun: error: ";
+    for (const std::string& line : split(text, '\n')) {
+        const std::size_t end = line.find(": task", start.size());
+        if (line.starts_with(start) && end != std::string::npos)
+            return printable(line.substr(start.size(), end - start.size()));
+    }
+    return std::nullopt;
+}
+
 std::string ask_slurm_for_job(const Environment& environment) {
     const auto job = lookup(environment, "SLURM_JOB_ID");
     const auto scontrol = find_in_path("scontrol", environment);
@@ -245,6 +256,8 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
                          "SLURM_EXACT",    "SLURM_LABELIO", "SLURM_HOSTFILE", "SLURM_PTY_"};
         command.advice =
             fmt::format("every node must see {}; --launcher-arg passes options to srun", input.executable.string());
+        command.harmless_message = "lacks support for cpu binding";  // Its answer to --cpu-bind=none.
+        command.failed_hosts = hosts_of_failed_task;
         command.tied = false;  // TERM to srun would kill the agents before they had cleaned up.
         commands.push_back(std::move(command));
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,6 +25,12 @@ struct StarterCommand {
     bool disposable = false;
     /// What to try if it fails.
     std::string advice;
+    /// A part of a line that it may print, and that is never the cause of a failure.
+    std::string_view harmless_message;
+    /// For a command that goes on when one of its agents fails: the hosts that its output names as failed, if any.
+    std::optional<std::string> (*failed_hosts)(const std::string& output) = [](const std::string&) {
+        return std::optional<std::string>{};
+    };
 };
 
 /// What a starter's commands are made from.

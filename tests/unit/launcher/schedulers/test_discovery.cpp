@@ -123,3 +123,9 @@ TEST_CASE("a scheduler's starter is refused in another scheduler's job") {
     CHECK(plan_for("--launcher srun --hosts n2", batch).spec.slurm_variables);
     CHECK_FALSE(plan_for("--launcher ssh --hosts n2", batch).spec.slurm_variables);
 }
+
+TEST_CASE("srun's output tells which host's agent has failed") {
+    const StarterCommand srun = srun_commands({.hosts = {{"n1"}, {"n2"}}}, "").at(0);
+    CHECK(srun.failed_hosts("note\nsrun: error: n2: task 1: Exited with exit code 2\n") == "n2");
+    CHECK_FALSE(srun.failed_hosts("srun: error: Unable to create step\n"));
+}
