@@ -6,7 +6,7 @@
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
-#include "rendezvousd/job/job_size.hpp"
+#include "rendezvousd/job/job_settings.hpp"
 
 namespace dlaunch {
 namespace {

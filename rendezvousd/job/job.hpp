@@ -5,27 +5,18 @@
 #include <string_view>
 #include <vector>
 
-#include "common/protocol/progress.hpp"
-#include "rendezvousd/job/attempt.hpp"
-#include "rendezvousd/job/attempt_setup.hpp"
-#include "rendezvousd/job/inquiries.hpp"
-#include "rendezvousd/job/liveness.hpp"
 #include "rendezvousd/job/membership.hpp"
 #include "rendezvousd/job/outbox.hpp"
-#include "rendezvousd/job/restart_policy.hpp"
-#include "rendezvousd/job/round_forming.hpp"
+#include "rendezvousd/job/round_cycle.hpp"
 
 namespace dlaunch {
 
-/// The one arbiter of a job. It hands each event to the part that it concerns, moves from phase to phase, and gives
-/// the verdict. Events and time go in and messages come out; it has no sockets and no clock.
-///
-///     forming -> setting_up -> running -> finished
-///        ^-----------'------------'
+/// The one arbiter of a job. It admits agents, decides what it means when one returns, leaves or is lost, and leaves
+/// the rounds to its RoundCycle. Events and time go in and messages come out; it has no sockets and no clock.
 class Job {
 public:
     explicit Job(bool standing_daemon, std::vector<std::string> expected_hosts = {})
-        : standing_{standing_daemon}, members_{std::move(expected_hosts)} {}
+        : standing_{standing_daemon}, members_{std::move(expected_hosts)}, cycle_{standing_daemon} {}
 
     /// Goes on after a restart of the daemon, from records that are whole. Leases count from now, and agents say again
     /// what they have said in this attempt.
@@ -50,11 +41,11 @@ public:
     [[nodiscard]] TimePoint next_deadline() const;
 
     /// The job's header on disk, which is all that is kept of a job that has ended.
-    [[nodiscard]] JobRecord record() const;
-    [[nodiscard]] std::string describe_state() const;
-    [[nodiscard]] Progress progress() const;
+    [[nodiscard]] JobRecord record() const { return cycle_.record(members_); }
+    [[nodiscard]] std::string describe_state() const { return cycle_.describe_state(members_); }
+    [[nodiscard]] Progress progress() const { return cycle_.progress(); }
     [[nodiscard]] const JobSettings& settings() const { return members_.settings(); }
-    [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
+    [[nodiscard]] const std::optional<Verdict>& verdict() const { return cycle_.verdict(); }
     [[nodiscard]] bool knows(const std::string& agent) const { return members_.knows(agent); }
     /// Whether nobody is left whose ranks could run, or nobody has been heard for a whole lease.
     [[nodiscard]] bool deserted(TimePoint now) const;
@@ -64,63 +55,26 @@ public:
     [[nodiscard]] std::size_t live_links() const { return outbox_.links(); }
 
 private:
-    enum class Phase { forming, setting_up, running, finished };
-
     /// Returns false if the agent is to be treated as a newcomer.
     bool recognize(LinkId link, const Join& join, TimePoint now);
-    void admit(LinkId link, Member member, const JobSettings& requested, TimePoint now);
     /// Deals with a member whose lease ran out at its end only, as in an outage. It keeps its place.
     void revive(MemberId id, TimePoint now);
     void let_leave(MemberId id, const Verdict& verdict, TimePoint now);
     /// `confirmed`: its ranks are known to be dead. In a job that can go on, its lease is over if they are not.
     void lose(MemberId id, std::string_view how, bool confirmed, TimePoint now);
     void remove(MemberId id, const Verdict& why, JobMessage last_message);
-    void note_change(MemberId id, std::string why);
 
     void on(MemberId id, const Heartbeat& heartbeat, TimePoint now);
     void on(MemberId id, const StopRequest& request, TimePoint now);
     void on(MemberId id, const Fault& fault, TimePoint now);
-    void on(MemberId id, const RankFailed& failure, TimePoint now);
-    void on(MemberId id, const RankFinished& finished, TimePoint now);
-    void on(MemberId id, const Ended& ended, TimePoint now);
-    void on(MemberId id, const Symptoms& symptoms, TimePoint now);
-    void on(MemberId id, const RankStatus& status, TimePoint now);
-    void continue_setup(MemberId id, const JobMessage& answer, TimePoint now);
-    void conclude_inquiries(TimePoint now);
-
-    void form_if_due(TimePoint now);
-    /// Ends the job, or warns, if the nodes' reports give reason to.
-    bool passes_checks();
-    void order_spares();
-    void grow(TimePoint now);
-    /// Ends the attempt for the cause that it has been given, or the job if no ranks run.
-    void break_off(TimePoint now);
-    void end_attempt_if_over(TimePoint now);
-    void regroup(Duration pause, TimePoint now);
-    void finish(Verdict verdict);
-
-    [[nodiscard]] bool gathering() const { return phase_ == Phase::forming && members_.round().empty(); }
-    [[nodiscard]] bool fenced() const;
     [[nodiscard]] TimePoint abandon_at() const;
 
     bool standing_;
-    Phase phase_ = Phase::forming;
     Membership members_;
-    Liveness liveness_;
     Outbox outbox_;
-    RoundForming forming_;
-    AttemptSetup setup_;
-    /// Unstarted, except in Phase::running.
-    Attempt attempt_;
-    RestartPolicy restart_policy_;
-    Inquiries inquiries_;
-
-    /// The latest Round, with the first node's placement.
-    Round round_{.attempt = -1, .placement = {.nodes = 0, .world_size = 0}};
-    std::optional<Verdict> verdict_;
+    RoundCycle cycle_;
+    /// How many agents have yet to hear that the job ended while it was gathering.
     int latecomers_ = 0;
-    /// Whether the header must be saved.
-    bool changed_ = false;
 };
 
 }  // namespace dlaunch

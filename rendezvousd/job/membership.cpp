@@ -8,7 +8,7 @@
 
 namespace dlaunch {
 
-Membership::Membership(const SavedJob& saved)
+Membership::Membership(const SavedJob& saved, TimePoint now)
     : roster_{from_record(saved.header.settings), saved.header.settings_source}, resilient_{saved.header.resilient} {
     former_.insert(saved.former.begin(), saved.former.end());
     for (const std::string& agent : saved.header.agents) former_.try_emplace(agent);
@@ -24,11 +24,11 @@ Membership::Membership(const SavedJob& saved)
     const auto first_spare = std::ranges::find_if(sorted, [](const auto& entry) { return std::get<bool>(entry); });
     if (first_spare != sorted.end())
         next_id_ = std::get<1>(*first_spare) - static_cast<int>(first_spare - sorted.begin());
-    for (const auto& [spare, position, number] : sorted) restore(number, saved.members.at(number));
+    for (const auto& [spare, position, number] : sorted) restore(number, saved.members.at(number), now);
     if (!records_hold_placements_) place_round();
 }
 
-void Membership::restore(int number, const MemberRecord& record) {
+void Membership::restore(int number, const MemberRecord& record, TimePoint now) {
     const MemberId id = record.spare ? std::max(record.position, next_id_) : next_id_;
     next_id_ = id + 1;
     slots_[id] = {number, record.position, record.placement, record.presence, record.reason_to_leave};
@@ -38,11 +38,13 @@ void Membership::restore(int number, const MemberRecord& record) {
         gone_.emplace(id, from_record(record.agent));
     } else {
         roster_.add(id, from_record(record.agent));
+        liveness_.track(id, record.agent.heartbeat_timeout, now);
     }
 }
 
-MemberId Membership::add(Member member, const JobSettings& requested) {
+MemberId Membership::add(Member member, const JobSettings& requested, TimePoint now) {
     const MemberId id = next_id_++;
+    liveness_.track(id, member.heartbeat_timeout, now);
     roster_.add(id, std::move(member), requested);
     slots_[id] = {.record = next_record_++, .position = id};
     resilient_ |= settings().recovery.expects_losses() || roster_.size() > settings().members;
@@ -63,6 +65,7 @@ void Membership::begin_leaving(MemberId id, const Verdict& reason) {
 }
 
 void Membership::remove(MemberId id, const Verdict& why) {
+    liveness_.forget(id);
     Member member = roster_.remove(id);
     if (roster_.settled()) {
         former_[member.agent] = {member.life, {why.exit_code, why.reason}};

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "rendezvousd/job/liveness.hpp"
 #include "rendezvousd/job/records.hpp"
 #include "rendezvousd/job/roster.hpp"
 
@@ -17,10 +18,11 @@ namespace dlaunch {
 class Membership {
 public:
     explicit Membership(std::vector<std::string> expected_hosts = {}) : roster_{std::move(expected_hosts)} {}
-    explicit Membership(const SavedJob& saved);
+    /// For a restored job. Leases count from `now`.
+    Membership(const SavedJob& saved, TimePoint now);
 
-    /// Takes a newcomer in as a spare.
-    MemberId add(Member member, const JobSettings& requested);
+    /// Takes a newcomer in as a spare, and starts its lease.
+    MemberId add(Member member, const JobSettings& requested, TimePoint now);
     void set_life(MemberId id, int life);
     /// Notes what a member's agent was told to stop with. Its own ranks get that signal, and the others TERM.
     void set_stop_request(MemberId id, const StopRequest& request) { slots_.at(id).stop_request = request; }
@@ -31,6 +33,8 @@ public:
     void form_round();
 
     [[nodiscard]] const Roster& roster() const { return roster_; }
+    [[nodiscard]] Liveness& liveness() { return liveness_; }
+    [[nodiscard]] const Liveness& liveness() const { return liveness_; }
     [[nodiscard]] const JobSettings& settings() const { return roster_.settings(); }
     /// Whether the job can outlive a node: it is elastic, or has had a spare.
     [[nodiscard]] bool resilient() const { return resilient_; }
@@ -83,12 +87,13 @@ private:
         std::optional<StopRequest> stop_request;
     };
 
-    void restore(int number, const MemberRecord& record);
+    void restore(int number, const MemberRecord& record, TimePoint now);
     void place_round();
     void mark_changed(MemberId id) { changed_members_[slots_.at(id).record] = id; }
     [[nodiscard]] MemberRecord record_of(MemberId id) const;
 
     Roster roster_;
+    Liveness liveness_;
     std::map<MemberId, Slot> slots_;
     std::vector<MemberId> round_;
     /// Members of the round that are no longer in the roster.

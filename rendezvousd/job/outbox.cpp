@@ -2,6 +2,12 @@
 
 namespace dlaunch {
 
+Outbox::Outbox(const Membership& members) {
+    for (const MemberId id : members.everybody()) {
+        if (members.presence(id) != Presence::gone) recipients_.try_emplace(id);
+    }
+}
+
 void Outbox::connect(MemberId id, LinkId link) {
     Recipient& recipient = recipients_[id];
     if (recipient.link) by_link_.erase(*recipient.link);

@@ -24,8 +24,10 @@ struct Envelope {
 /// An order is a message that an agent must act on. Each member's latest is kept, and sent again on a new link.
 class Outbox {
 public:
-    /// Starts keeping orders for a member that has no link yet.
-    void add(MemberId id) { recipients_.try_emplace(id); }
+    Outbox() = default;
+    /// For a restored job. It keeps orders for the members until they call again.
+    explicit Outbox(const Membership& members);
+
     /// Makes `link` the member's only one, and repeats its latest order there.
     void connect(MemberId id, LinkId link);
     /// Returns the member whose link that was.

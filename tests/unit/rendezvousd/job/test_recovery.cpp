@@ -1,6 +1,6 @@
 #include "launcher/fan_out/agent_roll_call.hpp"
 #include "rendezvousd/job/back_off.hpp"
-#include "rendezvousd/job/job_size.hpp"
+#include "rendezvousd/job/job_settings.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;

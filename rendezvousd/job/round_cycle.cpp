@@ -1,0 +1,272 @@
+#include "rendezvousd/job/round_cycle.hpp"
+
+#include <algorithm>
+
+#include "common/failure.hpp"
+#include "common/protocol/verdicts.hpp"
+#include "common/text.hpp"
+#include "rendezvousd/job/node_checks.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// The pause before another attempt when some node could not reach the first.
+constexpr Duration probing_pause = 1s;
+
+}  // namespace
+
+RoundCycle::RoundCycle(const JobRecord& saved, Membership& members, Outbox& outbox, TimePoint now)
+    : standing_{true},
+      phase_{saved.verdict ? Phase::finished : Phase::running},
+      forming_{saved.attempt ? "" : saved.change},
+      setup_{saved.last_attempt},
+      restart_policy_{saved.restarts},
+      round_{saved.round},
+      verdict_{saved.verdict} {
+    if (verdict_) return;
+    if (!saved.attempt) {
+        regroup({}, members, outbox, now);  // A half-made setup is dropped, and its attempt's number with it.
+        return;
+    }
+    attempt_.start(round_, members, outbox, now);
+    attempt_.restore(*saved.attempt, saved.change, members, outbox, now);
+    order_spares(members, outbox);
+    forming_.review_size(members, now);
+}
+
+void RoundCycle::member_joined(MemberId id, Duration join_timeout, Membership& members, Outbox& outbox, TimePoint now) {
+    if (!gathering()) {
+        const bool is_spare = phase_ != Phase::forming && members.usable() <= std::ssize(members.round());
+        outbox.order(id, Standby{setup_.attempt(), true, is_spare});
+    }
+    forming_.member_joined(members, join_timeout, now);
+    form_if_due(members, outbox, now);
+}
+
+void RoundCycle::note_change(MemberId id, std::string why, const Membership& members) {
+    if (phase_ != Phase::running) {
+        forming_.note_change(std::move(why));
+        return;
+    }
+    // A node whose ranks had finished matters to the others only if it holds their store.
+    const bool matters = attempt_.has_ranks(id) || members.is_first(id);
+    attempt_.note_change(std::move(why), matters ? ChangeEffect::may_have_failed : ChangeEffect::none);
+}
+
+void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& members, Outbox& outbox, TimePoint now) {
+    const auto look_for_trouble = [&] {
+        if (inquiries_.look_for_trouble(members, attempt_, outbox, now)) conclude_inquiries(members, outbox, now);
+    };
+    if (const auto* failure = std::get_if<RankFailed>(&message)) {
+        if (attempt_.rank_failed(id, *failure, members, now)) break_off(members, outbox, now);
+    } else if (const auto* finished = std::get_if<RankFinished>(&message)) {
+        attempt_.rank_finished(*finished);
+    } else if (const auto* ended = std::get_if<Ended>(&message)) {
+        if (!attempt_.ranks_ended(id, *ended, members, outbox, now)) return;
+        inquiries_.ranks_ended(id);
+        look_for_trouble();
+        end_attempt_if_over(members, outbox, now);
+    } else if (const auto* symptoms = std::get_if<Symptoms>(&message)) {
+        if (inquiries_.note_symptoms(id, *symptoms, members, attempt_)) look_for_trouble();
+    } else if (const auto* status = std::get_if<RankStatus>(&message)) {
+        if (inquiries_.note_answer(id, *status, members)) conclude_inquiries(members, outbox, now);
+    } else {
+        continue_setup(id, message, members, outbox, now);
+    }
+}
+
+void RoundCycle::stop(const StopRequest& request, const Membership& members, Outbox& outbox, TimePoint now) {
+    if (verdict_) return;
+    if (phase_ != Phase::running) {
+        finish(stop_verdict(request), members, outbox);
+        return;
+    }
+    changed_ = true;
+    attempt_.note_stop_request(stop_verdict(request));
+    attempt_.stop(signal_for_ranks(request), request.from_scheduler, members, outbox, now);
+}
+
+void RoundCycle::answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now) {
+    if (inquiries_.ask(asker, query, members, attempt_, outbox, now)) conclude_inquiries(members, outbox, now);
+}
+
+void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, TimePoint now) {
+    while (const std::optional<Inquiry> inquiry = inquiries_.take_concluded(now)) {
+        if (!inquiry->trouble) {
+            RankStatus status{.id = inquiry->query, .state = describe_state(members)};
+            if (phase_ != Phase::finished) status.spares = members.hosts_of(members.spares());
+            if (phase_ == Phase::setting_up || phase_ == Phase::running) inquiry->add_ranks_to(status, members);
+            for (RankStatus& part : split_status(status)) outbox.send(inquiry->asker, std::move(part));
+        } else if (const auto hang = inquiries_.explain(*inquiry, members, attempt_, outbox, now)) {
+            // A restart leaves no report, and this is the only time that the stacks can be seen.
+            if (restart_policy_.has_restarts_left(members.settings()))
+                outbox.announce(members, fmt::format("{}\n{}", hang->reason, hang->details.stacks));
+            attempt_.fail(*hang, now);
+            attempt_.terminate(members, outbox, now);
+        }
+    }
+}
+
+void RoundCycle::advance_to(Membership& members, Outbox& outbox, TimePoint now) {
+    conclude_inquiries(members, outbox, now);
+    form_if_due(members, outbox, now);
+    if (phase_ == Phase::forming) forming_.call_roll(members, outbox, now);
+    attempt_.advance_to(members, outbox, now);
+    if (attempt_.state() == Attempt::State::running && forming_.take_last_call(now)) grow(members, outbox, now);
+}
+
+TimePoint RoundCycle::next_deadline() const {
+    const bool may_form = phase_ == Phase::forming || attempt_.state() == Attempt::State::running;
+    return std::min(
+        {may_form ? forming_.next_deadline() : never, attempt_.next_deadline(), inquiries_.next_deadline()});
+}
+
+void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now) {
+    if (phase_ != Phase::forming) return;
+    const RoundForming::Decision decision = forming_.decide(members, now);
+    if (decision == RoundForming::Decision::give_up) finish(forming_.timeout_verdict(members), members, outbox);
+    if (decision != RoundForming::Decision::form) return;
+
+    const std::size_t nodes_before = members.round().size();
+    members.form_round();
+    if (nodes_before == 0 && !passes_checks(members, outbox)) return;
+    phase_ = Phase::setting_up;
+    changed_ = true;
+    forming_.formed(nodes_before, members, outbox);
+    setup_.begin(members, outbox);
+    order_spares(members, outbox);
+}
+
+bool RoundCycle::passes_checks(const Membership& members, Outbox& outbox) {
+    std::vector<const Member*> nodes;
+    for (const MemberId id : members.roster().in_order()) nodes.push_back(&members.at(id));
+    const std::vector<JobFinding> findings = check_nodes(nodes);
+    if (const std::string errors = describe_fatal(findings, nodes); !errors.empty()) {
+        finish({exit_code::cannot_run, errors + "\nno rank was started; --no-checks goes on regardless"}, members,
+               outbox);
+        return false;
+    }
+    // Once for the job, and not once for each node.
+    if (!findings.empty()) outbox.tell(members.round().front(), Note{describe(findings, "warning: ")});
+    return true;
+}
+
+void RoundCycle::order_spares(const Membership& members, Outbox& outbox) const {
+    for (const MemberId id : members.spares()) outbox.order(id, Standby{setup_.attempt(), true, true});
+}
+
+void RoundCycle::continue_setup(MemberId id, const JobMessage& answer, Membership& members, Outbox& outbox,
+                                TimePoint now) {
+    if (phase_ != Phase::setting_up) return;
+    switch (setup_.receive(id, answer, members, outbox, now)) {
+        case AttemptSetup::Outcome::pending:
+            break;
+        case AttemptSetup::Outcome::ready:
+            phase_ = Phase::running;
+            changed_ = true;
+            round_ = setup_.round(members, restart_policy_.restarts(), fenced(members));
+            inquiries_.attempt_began();
+            attempt_.start(round_, members, outbox, now);
+            break;
+        case AttemptSetup::Outcome::try_again:
+            outbox.announce(members, "not every node can reach the first one; trying again");
+            regroup(probing_pause, members, outbox, now);
+            break;
+        case AttemptSetup::Outcome::failed:
+            finish(setup_.failure(), members, outbox);
+            break;
+    }
+}
+
+void RoundCycle::grow(const Membership& members, Outbox& outbox, TimePoint now) {
+    // A job that is finishing, or failing, is left to it.
+    if (attempt_.members_with_ranks() < members.round().size() || attempt_.blame().anything_amiss()) return;
+    std::vector<MemberId> newcomers = members.next_round();
+    if (newcomers.size() <= members.round().size()) return;
+    std::erase_if(newcomers, [&](MemberId id) { return !members.is_spare(id); });
+    attempt_.note_change(fmt::format("{} joined", list_some(members.hosts_of(newcomers))), ChangeEffect::stopped);
+    attempt_.terminate(members, outbox, now);
+}
+
+void RoundCycle::break_off(Membership& members, Outbox& outbox, TimePoint now) {
+    if (phase_ != Phase::running) {
+        finish(attempt_.blame().verdict(), members, outbox);
+        return;
+    }
+    attempt_.terminate(members, outbox, now);
+    end_attempt_if_over(members, outbox, now);
+}
+
+void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePoint now) {
+    if (attempt_.members_with_ranks() > 0) return;
+    conclude_inquiries(members, outbox, never);
+    if (!restart_policy_.allows_another(attempt_, members.settings())) {
+        finish(attempt_.blame().verdict(), members, outbox);
+        return;
+    }
+    for (const MemberId id : members.round()) {
+        if (members.presence(id) != Presence::leaving) continue;
+        const Verdict reason = members.reason_to_leave(id);
+        if (members.roster().size() == 1) {
+            finish(reason, members, outbox);
+            return;
+        }
+        outbox.remove(id, reason);
+        members.remove(id, reason);
+    }
+    const auto [pause, note] = restart_policy_.restart(attempt_, members.settings(), round_.placement.world_size, now);
+    if (!note.empty()) outbox.announce(members, note);
+    regroup(pause, members, outbox, now);
+}
+
+void RoundCycle::regroup(Duration pause, Membership& members, Outbox& outbox, TimePoint now) {
+    phase_ = Phase::forming;
+    changed_ = true;
+    forming_.note_change(std::exchange(attempt_, {}).change());
+    forming_.regroup(pause, setup_.attempt(), members, outbox, now);
+    form_if_due(members, outbox, now);
+}
+
+void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outbox) {
+    phase_ = Phase::finished;
+    changed_ = true;
+    attempt_ = {};
+    verdict.of_job = true;
+    verdict_ = verdict;
+    outbox.tell_all(members, std::move(verdict));
+}
+
+bool RoundCycle::fenced(const Membership& members) const {
+    return !standing_ || members.resilient() || restart_policy_.has_restarts_left(members.settings());
+}
+
+bool RoundCycle::take_changed() {
+    changed_ |= attempt_.take_changed();
+    return std::exchange(changed_, false);
+}
+
+JobRecord RoundCycle::record(const Membership& members) const {
+    const bool ranks_run = phase_ == Phase::running;
+    JobRecord record{.last_attempt = setup_.attempt(),
+                     .restarts = restart_policy_.restarts(),
+                     .round = round_,
+                     .attempt = ranks_run ? std::optional{attempt_.record()} : std::nullopt,
+                     .change = ranks_run ? attempt_.change() : forming_.change(),
+                     .verdict = verdict_};
+    members.describe_in(record);
+    return record;
+}
+
+Progress RoundCycle::progress() const {
+    return {round_.attempt, restart_policy_.restarts(), round_.placement.world_size, round_.placement.nodes};
+}
+
+std::string RoundCycle::describe_state(const Membership& members) const {
+    if (verdict_) return fmt::format("exited {}", verdict_->exit_code);
+    if (members.liveness().cut_off()) return "out of touch";
+    if (phase_ == Phase::forming) return forming_.describe_wait(members);
+    if (phase_ == Phase::setting_up) return "starting";
+    return attempt_.state() == Attempt::State::running ? "running" : "stopping";
+}
+
+}  // namespace dlaunch
