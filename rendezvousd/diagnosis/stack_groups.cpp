@@ -11,7 +11,7 @@ namespace {
 
 using Life = RankState::Life;
 
-/// Empty for a rank whose stack says enough.
+/// Words for a rank's state; empty if its stack says enough.
 std::string condition(const RankState& rank) {
     if (rank.life == Life::exited)
         return rank.exit_code == 0 && rank.signal == 0 ? "exited 0" : describe_end(rank.exit_code, rank.signal);
@@ -28,7 +28,7 @@ std::string summarize(const StackGroup& group) {
                        top.starts_with('<') ? top : top.substr(0, top.find(" (")));
 }
 
-/// Libraries fill the top of a stack, and the program's own frames are at the bottom.
+/// Shortens a stack in its middle. Libraries fill the top of a stack, and the program's own frames are at the bottom.
 std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t most) {
     if (frames.size() <= most) return frames;
     const auto outer = static_cast<std::ptrdiff_t>(most / 2);
@@ -64,7 +64,7 @@ std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks) {
 std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t most_groups, std::size_t most_frames) {
     std::vector<StackGroup> groups = group_stacks(ranks);
     const std::size_t left_out = groups.size() - std::min(groups.size(), most_groups);
-    // The odd ones and the crowd say the most.
+    // The smallest groups and the largest tell the most.
     if (left_out > 0) groups.erase(groups.end() - 1 - static_cast<std::ptrdiff_t>(left_out), groups.end() - 1);
 
     std::vector<std::string> summaries;

@@ -14,13 +14,13 @@ namespace dlaunch {
 /// Reusable barriers. One exists only while somebody waits at it, so its name is free again once it opens.
 class Barriers {
 public:
-    /// These tickets are done waiting: they passed if `failure` is empty.
+    /// Tickets that are done waiting. They passed if `failure` is empty.
     struct Release {
         std::vector<Ticket> tickets;
         std::string failure;
     };
 
-    /// An arrival that contradicts those before it is released alone, with the reason.
+    /// Adds a waiter. One that contradicts those before it is released alone, with the reason.
     [[nodiscard]] Release arrive(Ticket ticket, const std::string& name, std::int64_t size, std::optional<int> member);
 
     /// Fails everybody at the ticket's barrier, so that none of them is later taken for missing.

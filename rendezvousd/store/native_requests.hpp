@@ -7,7 +7,7 @@
 
 namespace dlaunch {
 
-/// Empty if the request has the keys and values that its operation takes, within the limits.
+/// What is wrong with a request; empty if it has the keys and values that its operation takes, within the limits.
 [[nodiscard]] std::string find_flaw(const StoreRequest& request);
 
 /// Carries out a flawless request that does not wait.

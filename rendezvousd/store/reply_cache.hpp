@@ -11,11 +11,11 @@ namespace dlaunch {
 /// The replies to the latest requests that had a token, for clients that lost their connection before they heard.
 class ReplyCache {
 public:
-    /// Null if there is none.
+    /// The reply to the request with that token, or null.
     [[nodiscard]] const StoreReply* find(const std::string& token) const;
     void keep(const std::string& token, const StoreReply& reply);
 
-    /// Has each token reported whose cached reply comes or goes.
+    /// Sets the function that hears each token whose reply comes or goes.
     void observe(std::function<void(const std::string&)> changed) { changed_ = std::move(changed); }
     [[nodiscard]] std::optional<std::string> saved_form(const std::string& token) const;
     [[nodiscard]] bool restore(const std::string& token, std::string_view saved);

@@ -8,7 +8,7 @@
 namespace dlaunch {
 namespace {
 
-/// The containers' own bytes count too, or empty keys would be free.
+/// What an entry costs beside its key and value. Without it, empty keys would be free.
 std::size_t cost(const std::string& key, std::size_t value_bytes) { return key.size() + value_bytes + 160; }
 
 }  // namespace
@@ -74,7 +74,7 @@ WriteError Store::multi_set(std::span<std::string> pairs) {
 WriteError Store::append(const std::string& key, std::string_view tail) {
     const auto found = values_.find(key);
     if (found == values_.end()) return set(key, std::string{tail});
-    // Half, so that the value still fits a reply.
+    // A value may grow to half of a reply's limit, so that it still fits one.
     if (found->second.size() + tail.size() > store_limit::message_bytes / 2) return WriteError::value_too_long;
     if (used_ + tail.size() > capacity_) return WriteError::store_full;
     used_ += tail.size();
@@ -87,7 +87,7 @@ Store::Counted Store::add(const std::string& key, std::int64_t amount) {
     const std::string* text = get(key);
     const auto before = text == nullptr ? 0 : parse_integer(trim(*text));
     if (!before) return {WriteError::not_a_number};
-    // Wraps as PyTorch's does.
+    // The sum wraps around, as PyTorch's does.
     const auto sum =
         static_cast<std::int64_t>(static_cast<std::uint64_t>(*before) + static_cast<std::uint64_t>(amount));
     return {set(key, std::to_string(sum)), sum};

@@ -16,7 +16,7 @@ namespace dlaunch {
 /// Names one parked request. Tickets must grow, so that the lowest is the oldest.
 using Ticket = std::uint64_t;
 
-/// A write that is refused changes nothing.
+/// Why a write was refused. Such a write changes nothing.
 enum class WriteError { none, store_full, too_many_keys, value_too_long, not_a_number };
 [[nodiscard]] std::string_view describe(WriteError error);
 
@@ -30,13 +30,13 @@ public:
 
     explicit Store(std::size_t capacity_bytes = default_capacity) : capacity_{capacity_bytes} {}
 
-    /// What it already holds stays, even if that is more.
+    /// Limits later writes. What the store already holds stays, even if that is more.
     void set_limits(std::size_t capacity_bytes, std::size_t most_keys) {
         capacity_ = capacity_bytes;
         most_keys_ = most_keys;
     }
     [[nodiscard]] std::size_t used_bytes() const { return used_; }
-    /// Has each change reported: the name of the key, and whether it is a queue's.
+    /// Sets the function that hears of each change, with the name of the key and whether it is a queue's.
     void observe(std::function<void(const std::string&, bool)> changed) { changed_ = std::move(changed); }
 
     struct Counted {
@@ -50,20 +50,20 @@ public:
 
     [[nodiscard]] const std::string* get(const std::string& key) const;
     [[nodiscard]] WriteError set(const std::string& key, std::string value);
-    /// All or nothing. Takes key, value, key, value...
+    /// Sets several keys, or none if one is refused. Takes key, value, key, value...
     [[nodiscard]] WriteError multi_set(std::span<std::string> pairs);
     [[nodiscard]] WriteError append(const std::string& key, std::string_view tail);
-    /// Counters are decimal text; a missing one is 0.
+    /// Adds to a counter, which is decimal text. A missing one is 0.
     [[nodiscard]] Counted add(const std::string& key, std::int64_t amount);
-    /// A missing key matches an empty `expected`.
+    /// Sets a key if it has the expected value. A missing key matches an empty `expected`.
     [[nodiscard]] Swapped compare_set(const std::string& key, std::string_view expected, std::string desired);
     bool erase(const std::string& key);
-    /// Queues are not counted or listed.
+    /// The number of keys. Queues are not counted or listed.
     [[nodiscard]] std::size_t count() const { return values_.size(); }
-    /// Empty if the names would take more than `byte_limit`.
+    /// The names of keys; empty if they would take more than `byte_limit`.
     [[nodiscard]] std::optional<std::vector<std::string>> list(std::string_view prefix, std::size_t byte_limit) const;
 
-    /// Queues have names of their own, but one that is not empty satisfies `exists` and `wait`.
+    /// Appends to a queue. Queues are named apart from keys, but one that is not empty satisfies `exists` and `wait`.
     [[nodiscard]] WriteError queue_push(const std::string& queue, std::string value);
     std::optional<std::string> queue_pop(const std::string& queue);
     [[nodiscard]] std::size_t queue_length(const std::string& queue) const;
@@ -78,7 +78,7 @@ public:
     [[nodiscard]] WriteError wait_for_count(Ticket ticket, const std::string& key, std::int64_t size);
     /// One of the keys that the ticket waits for.
     [[nodiscard]] std::string awaited_by(Ticket ticket) const;
-    /// Returns the keys that the ticket still waited for.
+    /// Ends a wait, and returns the keys that the ticket still waited for.
     std::vector<std::string> cancel(Ticket ticket);
     [[nodiscard]] std::vector<Ticket> take_woken();
 

@@ -39,7 +39,7 @@ public:
 
     /// Takes back what was saved, before `save_to`. False if it cannot be read.
     [[nodiscard]] bool restore(const JournalEntry& entry);
-    /// From now on, native clients hear of no change until it is on the disk.
+    /// Saves every later change. Native clients then hear of none until it is on the disk.
     void save_to(Journal& journal, const std::string& user);
 
     /// When the longest wait under way began, or `never`.
@@ -57,9 +57,9 @@ public:
     [[nodiscard]] ReplyCache& reply_cache() { return reply_cache_; }
     /// Null if nothing is saved.
     [[nodiscard]] Journal* journal() { return journal_; }
-    /// With a token, the outcome is cached, and the same request on an older connection gives way.
+    /// Holds a request that must wait. With a token, its outcome is cached, and a copy on an older link is cancelled.
     [[nodiscard]] Ticket park(StoreSession& session, const std::string& token = {});
-    /// Returns the keys that the ticket still waited for.
+    /// Withdraws a parked request, and returns the keys that it still waited for.
     std::vector<std::string> unpark(Ticket ticket);
     /// Answers whatever the last store operation has woken.
     void release_woken();
