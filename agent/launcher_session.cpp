@@ -107,11 +107,14 @@ void LauncherSession::advance_to(TimePoint now) {
     if (now < deadline_) return;
     if (!heartbeat_timeout_) {
         disconnected("it sent no command");
-    } else if (!heartbeat_.tick()) {
-        disconnected(fmt::format("no heartbeat for {}", describe(*heartbeat_timeout_)));
+        return;
+    }
+    const Duration timeout = *heartbeat_timeout_;
+    if (!heartbeat_.tick()) {
+        disconnected(fmt::format("no heartbeat for {}", describe(timeout)));
     } else {
         send(Heartbeat{});
-        deadline_ = now + LinkHeartbeat::interval(*heartbeat_timeout_);
+        deadline_ = now + LinkHeartbeat::interval(timeout);
     }
 }
 

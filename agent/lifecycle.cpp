@@ -324,14 +324,12 @@ void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
 }
 
 void Lifecycle::abort(const Verdict& verdict, Duration grace) {
-    if (!verdict_) {
-        verdict_ = verdict;
-        // Without this the daemon would only see the ranks end.
-        if (ranks_run() && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
-    }
+    // Without this the daemon would only see the ranks end.
+    if (!verdict_ && ranks_run() && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
+    const Verdict& first = verdict_ ? *verdict_ : verdict_.emplace(verdict);
     give_up_at_ = next_note_ = never;
     if (state_.take(Event::verdict_reached)) {
-        actions_.emplace_back(action::Exit{*verdict_});
+        actions_.emplace_back(action::Exit{first});
     } else if (state_.is(State::running) || grace < shutdown_timeout_) {
         stop_ranks({SIGTERM, grace});
     }

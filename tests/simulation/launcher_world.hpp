@@ -13,6 +13,15 @@ class LauncherWorld final : public World {
 public:
     LauncherWorld(std::uint64_t seed, bool tracing);
 
+protected:
+    void begin() override;
+    void happen(const Mishap& mishap) override;
+    void round_started(int number, const Round& round) override;
+    void agent_exited(int number, const Verdict& verdict) override;
+    void job_decided(const Verdict& verdict) override;
+    [[nodiscard]] bool daemon_has_left() const override { return false; }
+    [[nodiscard]] std::optional<Verdict> finish() override;
+
 private:
     /// A node's starter, and the process that it starts.
     struct Process {
@@ -38,14 +47,6 @@ private:
 
     using SessionEvent = std::function<void(LauncherSession&)>;
     using LauncherEvent = std::function<void(LauncherLifecycle&)>;
-
-    void begin() override;
-    void happen(const Mishap& mishap) override;
-    void round_started(int number, const Round& round) override;
-    void agent_exited(int number, const Verdict& verdict) override;
-    void job_decided(const Verdict& verdict) override;
-    [[nodiscard]] bool daemon_has_left() const override { return false; }
-    [[nodiscard]] std::optional<Verdict> finish() override;
 
     void befall(const LauncherMishap& mishap);
     void disturb_all(Mishap::Kind kind);
