@@ -6,7 +6,7 @@ install(TARGETS dlaunch dlaunchctl)
 if(DLAUNCH_SERVICE)
   install(TARGETS rendezvousd)
 endif()
-install(FILES README.md TYPE DOC)
+install(FILES README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs configs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 
 install(DIRECTORY common/include/ TYPE INCLUDE)

@@ -24,7 +24,7 @@ public:
 
     ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity, Handlers handlers);
 
-    /// Returns false if the news is for somebody else.
+    /// Returns false if the status is for somebody else.
     bool pass_on(const RankStatus& status);
 
 private:

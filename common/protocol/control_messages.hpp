@@ -7,7 +7,7 @@
 
 namespace dlaunch {
 
-/// What a dlaunch says first to whoever connects. A daemon sends one for each job that the caller may see.
+/// What a dlaunch says first to whoever connects. A daemon sends one for each job that the client may see.
 struct JobSummary {
     std::string job_id;
     /// Equal for the processes of one job, and for no others.

@@ -129,7 +129,7 @@ struct RankFailed {
     int pid = 0;
     int exit_code = 0;
     int signal = 0;
-    /// Its error excerpt were those of a rank whose peer has vanished.
+    /// Its last lines were those of a rank whose peer has vanished.
     bool lost_peer = false;
     RankEvidence evidence;
     /// How long ago it raised the error that it has now died of.

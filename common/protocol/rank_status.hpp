@@ -65,7 +65,7 @@ struct RankStatus {
     bool last = true;
 };
 
-/// Cuts news into parts that each fit a frame.
+/// Cuts a status into parts that each fit a frame.
 [[nodiscard]] std::vector<RankStatus> split_status(RankStatus status);
 void merge_status(RankStatus part, RankStatus& whole);
 

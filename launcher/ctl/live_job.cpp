@@ -129,8 +129,8 @@ RankStatus LiveJob::ask(Depth depth) {
 void LiveJob::stop(bool kill) {
     request(StopRequest{.kill = kill});
     if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
-    const auto has_ended_within = [this](Duration patience) {
-        const TimePoint deadline = Clock::now() + patience;
+    const auto has_ended_within = [this](Duration timeout) {
+        const TimePoint deadline = Clock::now() + timeout;
         while (const auto message = receive(deadline)) {
             if (std::holds_alternative<EndOfSummaries>(*message)) return true;
         }

@@ -15,7 +15,7 @@ namespace dlaunch {
 namespace {
 
 /// How long a store may take beyond the wait that it was asked for.
-constexpr Duration patience = 5s;
+constexpr Duration daemon_timeout = 5s;
 /// How often a long wait is asked for again, since a daemon whose host has died says nothing.
 constexpr Duration longest_silence = 30s;
 
@@ -54,10 +54,10 @@ StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
     bool sent = false;
     for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
         try {
-            BlockingLink link = daemon.connect(Service::store, Clock::now() + patience);
+            BlockingLink link = daemon.connect(Service::store, Clock::now() + daemon_timeout);
             request.timeout = time_until(deadline, Clock::now());
             sent = true;
-            return ask_store(link, request, std::min(deadline + patience, Clock::now() + longest_silence));
+            return ask_store(link, request, std::min(deadline + daemon_timeout, Clock::now() + longest_silence));
         } catch (const LinkError& error) {
             if (error.kind == LinkError::Kind::refused || Clock::now() >= deadline) {
                 throw Failure{exit_code::cannot_run,
@@ -85,7 +85,7 @@ StoreReply ask_own_job(const Environment& environment, StoreRequest request) {
     const auto port = static_cast<std::uint16_t>(lookup_number(environment, "MASTER_PORT", UINT16_MAX).value_or(0));
     try {
         BlockingLink link{host, port, Hello{.service = Service::store}, nullptr, Clock::now() + 1min};
-        return ask_store(link, request, Clock::now() + request.timeout + patience);
+        return ask_store(link, request, Clock::now() + request.timeout + daemon_timeout);
     } catch (const LinkError& error) {
         throw Failure{exit_code::cannot_run, fmt::format("{} cannot use the store at {}: {}", this_host(),
                                                          printable(host_and_port(host, port)), error.what())};

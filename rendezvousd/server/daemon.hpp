@@ -36,7 +36,7 @@ public:
 
     Daemon(EventLoop& loop, Options options) : loop_{loop}, options_{std::move(options)}, delivery_deadline_{loop} {}
 
-    /// Takes a caller of the membership service.
+    /// Takes a client of the membership service.
     void serve(Client client, const User& user = {});
     /// A link to an embedded daemon for the agent in its process.
     [[nodiscard]] std::unique_ptr<Link> connect_within_process();
@@ -46,7 +46,7 @@ public:
     [[nodiscard]] int links() const { return static_cast<int>(connections_.size()); }
 
     // For a standing daemon.
-    /// Takes a caller of the control service.
+    /// Takes a client of the control service.
     void serve_control(Client client, const User& user);
     /// A user may have `most_jobs` that have not ended, and as many again are remembered for `keep_finished`.
     void set_limits(std::size_t most_jobs, Duration keep_finished);

@@ -52,7 +52,7 @@ private:
     Journal* journal_;
     Warn warn_;
     ServiceRules rules_;
-    /// The secrets that callers may prove. Its own is random, and admits nobody.
+    /// The secrets that clients may prove. Its own is random, and admits nobody.
     Key keys_;
     Users users_;
     std::map<std::string, UserFigures> outcomes_;

@@ -10,7 +10,7 @@ namespace dlaunch {
 
 /// Who may come in.
 struct Access {
-    /// Whether callers must prove a key. If not, everybody is the user with the empty name.
+    /// Whether clients must prove a key. If not, everybody is the user with the empty name.
     bool needs_key = false;
     /// The keys that are admitted. One with no name belongs to the user with the empty name.
     std::vector<std::string> secrets;
@@ -22,13 +22,13 @@ struct Access {
     std::size_t most_connections = 262144;
 };
 
-/// Finds the user that a caller is, and keeps count of each user's connections.
+/// Finds the user that a client is, and keeps count of each user's connections.
 class Users {
 public:
     /// Severs the connections that could not be made now, or would have other rights.
     void configure(Access access);
 
-    /// Refuses the caller if it may not come in.
+    /// Refuses the client if it may not come in.
     [[nodiscard]] std::optional<User> admit(Client& client);
 
     /// Everybody who has a key or has called, with their connections.
@@ -43,7 +43,7 @@ private:
         bool from_this_host = false;
     };
 
-    /// Empty if that caller may come in.
+    /// Empty if that client may come in.
     [[nodiscard]] std::string objection_to(const Admission& admission) const;
 
     Access access_;

@@ -23,7 +23,7 @@ struct Configuration {
     // A change of these takes a restart.
     Endpoint listen{"127.0.0.1", default_daemon_port};
     std::optional<Endpoint> metrics_listen;
-    std::string state_dir;
+    std::filesystem::path state_dir;
 
     LogFormat log_format = LogFormat::automatic;
     ServiceRules rules;

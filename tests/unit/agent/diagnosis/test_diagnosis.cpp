@@ -17,7 +17,7 @@ namespace {
 
 constexpr TimePoint start = TimePoint{} + 1h;
 
-/// Reviews as the agent does, whenever the vigil asks.
+/// Reviews as the agent does, whenever the tracker asks.
 Symptoms review_until(SymptomTracker& tracker, const SymptomTracker::Sample& sample, TimePoint end) {
     while (tracker.next_review() < end) static_cast<void>(tracker.review(sample, tracker.next_review()));
     return tracker.review(sample, end);
@@ -116,7 +116,7 @@ TEST_CASE("the counters of cgroup version 2") {
     CHECK(mentions(evidence.memory, "killed 2 processes in its cgroup, whose limit is 2048 MiB"));
 }
 
-TEST_CASE("news of any size passes in frames, and comes out the same") {
+TEST_CASE("a status of any size passes in frames, and comes out the same") {
     RankStatus status{.id = 7, .departed_clients = 2, .state = "running"};
     for (int rank = 0; rank < 5000; ++rank) {
         status.ranks.push_back({.rank = rank, .stack = std::string(6000, static_cast<char>('a' + rank / 3 % 26))});
