@@ -57,9 +57,12 @@ void RankStarter::plan(const Round& round, const Environment& network_variables)
         unstarted_.push_back(std::move(plan));
     }
     handlers_.planned(std::move(ranks));
-    state_ = preloader_ ? State::forking : State::spawning;
-    fork_from_template();
-    proceed();
+    if (preloader_) {
+        fork_from(*preloader_);
+    } else {
+        state_ = State::spawning;
+        proceed();
+    }
 }
 
 // A rank's descriptors are made only when the keeper can take them, so that few are open at once.
@@ -74,8 +77,8 @@ void RankStarter::proceed() {
     if (unstarted_.empty()) finish();
 }
 
-void RankStarter::fork_from_template() {
-    if (!preloader_) return;
+void RankStarter::fork_from(Preloader& preloader) {
+    state_ = State::forking;
     std::vector<PreparedRank> prepared;
     try {
         for (RankPlan& plan : std::exchange(unstarted_, {})) prepared.push_back(prepare(std::move(plan)));
@@ -83,7 +86,7 @@ void RankStarter::fork_from_template() {
         fail(failure);
         return;
     }
-    preloader_->fork(std::move(prepared), [this](std::vector<PreparedRank> unforked) {
+    preloader.fork(std::move(prepared), [this](std::vector<PreparedRank> unforked) {
         for (PreparedRank& rank : unforked) spawn(std::move(rank));
         finish();
     });

@@ -39,7 +39,7 @@ private:
     enum class State { idle, making_logs, spawning, forking };
 
     void plan(const Round& round, const Environment& network_variables);
-    void fork_from_template();
+    void fork_from(Preloader& preloader);
     /// Tells the keeper that it has all the ranks that it will get.
     void finish();
     void fail(const Failure& failure);

@@ -71,6 +71,7 @@ void EventLoop::stop() { context_->stop(); }
 
 Timer::Timer(EventLoop& loop) : loop_{loop} {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): Asio's cancel is declared to throw, but has no error to report.
 Timer::~Timer() { cancel(); }
 
 void Timer::at(TimePoint when, Callback callback) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/json.hpp"
+#include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
 
 namespace dlaunch {
