@@ -52,8 +52,9 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
     Notification answered{loop};
     std::optional<Greeting> answer;
     std::optional<Transfer> ending;
-    const auto hear = [&](std::string_view body) {
-        answer = decode_answer(body, plan.hello, error.target.address.text());
+    // With its own copy: when another target has won, the plan goes before this link does.
+    const auto hear = [&, hello = plan.hello](std::string_view body) {
+        answer = decode_answer(body, hello, error.target.address.text());
         link.stream().pause();
         answered.notify();
     };
