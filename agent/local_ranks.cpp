@@ -24,7 +24,11 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
       keeper_{loop,
               keeper,
               {.message = [this](const KeeperMessage& message) { hear_keeper(message); },
-               .closed = [this] { error_files_.then({}, [this](const Tracebacks&) { lose_keeper("was killed"); }); },
+               .closed =
+                   [this] {
+                       keeper_closed_ = true;
+                       error_files_.then({}, [this](const Tracebacks&) { lose_keeper("was killed"); });
+                   },
                .drained = [this] { starter_.proceed(); }}},
       keeper_deadline_{loop},
       output_{loop, spec, sink},
@@ -203,6 +207,7 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
         lifecycle_.fault(stuck, Clock::now());
     }
     end();
+    if (keeper_closed_) lose_keeper("was killed");  // The step that would have said so has just been dropped.
 }
 
 void LocalRanks::lose_keeper(const std::string& how) {

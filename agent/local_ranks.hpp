@@ -61,6 +61,8 @@ private:
     Handlers handlers_;
 
     KeeperLink keeper_;
+    /// Its link has closed. It counts as lost once its earlier reports have been handled.
+    bool keeper_closed_ = false;
     bool keeper_lost_ = false;
     Timer keeper_deadline_;
     RankOutput output_;
