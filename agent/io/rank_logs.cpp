@@ -36,32 +36,47 @@ void RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks, const
         return;
     }
     review();
-    LogFolderRequest request = request_for(attempt, first_local_rank, ranks, environment);
-    disk_deadline_.after(disk_timeout, [this, root = request.root, ready] {
-        making_folder_.cancel();
+    const auto root = request_.emplace(request_for(attempt, first_local_rank, ranks, environment)).root;
+    ready_ = std::move(ready);
+    disk_deadline_.after(disk_timeout, [this, root] {
         warn(root, fmt::format("its disk has not answered for {}", describe(disk_timeout)));
-        ready();
+        request_.reset();
+        std::exchange(ready_, nullptr)();
     });
+    // An earlier attempt's call may be making the job's folder, of which there must be only one.
+    if (!making_folder_.pending()) make_folder();
+}
+
+void RankLogs::make_folder() {
+    std::optional<LogFolderRequest> request = std::exchange(request_, std::nullopt);
+    if (!request) return;
+    request->job_folder = folder_.job_folder;
     making_folder_.start(
-        [request = std::move(request), earlier = std::exchange(folder_, {folder_.job_folder})]() mutable {
+        [request = std::move(*request), earlier = std::exchange(folder_, {folder_.job_folder})]() mutable {
             earlier.files.clear();  // Closing can block too.
             return make_log_folder(request);
         },
-        [this, ready = std::move(ready)](LogFolder made) {
+        [this](LogFolder made) {
+            if (request_ || !ready_) {
+                adopt({made.job_folder});  // Its attempt has gone on without it.
+                make_folder();
+                return;
+            }
             disk_deadline_.cancel();
             adopt(std::move(made));
-            ready();
+            std::exchange(ready_, nullptr)();
         });
 }
 
 void RankLogs::cancel_attempt() {
-    making_folder_.cancel();
+    request_.reset();
+    ready_ = nullptr;
     disk_deadline_.cancel();
 }
 
 LogFolderRequest RankLogs::request_for(int attempt, int first_local_rank, int ranks,
                                        const Environment& environment) const {
-    LogFolderRequest request{spec_.output.log_dir, spec_.job_id, folder_.job_folder, attempt, first_local_rank, ranks};
+    LogFolderRequest request{spec_.output.log_dir, spec_.job_id, {}, attempt, first_local_rank, ranks};
     if (request.root.empty())
         request.root =
             std::filesystem::path{lookup(environment, "TMPDIR").value_or("/tmp")} / ("torchelastic_" + random_hex(4));

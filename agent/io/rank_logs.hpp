@@ -35,6 +35,7 @@ public:
 private:
     [[nodiscard]] LogFolderRequest request_for(int attempt, int first_local_rank, int ranks,
                                                const Environment& environment) const;
+    void make_folder();
     void adopt(LogFolder made);
     [[nodiscard]] FileWriter::FileRef file_named(const std::filesystem::path& name) const;
     [[nodiscard]] const std::vector<std::string>& filters(Channel channel) const;
@@ -45,6 +46,10 @@ private:
     OutputSink& sink_;
     Callback drained_;
     LogFolder folder_;
+    /// Set while an attempt waits for its turn at the disk.
+    std::optional<LogFolderRequest> request_;
+    /// Set while an attempt waits for its folder.
+    Callback ready_;
     BlockingCall making_folder_;
     bool warned_ = false;
     Callback written_;

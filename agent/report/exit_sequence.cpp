@@ -22,27 +22,29 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
     if (files_.observer.ended) files_.observer.ended(verdict);
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
-    std::string report;
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
-        report = verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason;
+        report_ = verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason;
     if (verbosity != Verbosity::whole || (files_.report.empty() && files_.error_file.empty())) {
-        print({}, report);
+        print({});
         return;
     }
-    deadline_.after(report_file_timeout, [this, report] {
+    give_files(report_file_timeout);
+    writing_.start([files = files_, job_id, verdict, progress] { return files.write(job_id, verdict, progress); },
+                   [this](const std::vector<std::string>& complaints) { print(complaints); });
+}
+
+void ExitSequence::give_files(Duration timeout) {
+    deadline_.after(timeout, [this, timeout] {
         writing_.cancel();
         const std::filesystem::path& file = files_.report.empty() ? files_.error_file : files_.report;
         print({fmt::format("cannot write {} on {}: its disk has not answered for {}", quote(file.native()), this_host(),
-                           describe(report_file_timeout))},
-              report);
+                           describe(timeout))});
     });
-    writing_.start([files = files_, job_id, verdict, progress] { return files.write(job_id, verdict, progress); },
-                   [this, report](const std::vector<std::string>& complaints) { print(complaints, report); });
 }
 
-void ExitSequence::print(const std::vector<std::string>& complaints, const std::string& report) {
+void ExitSequence::print(const std::vector<std::string>& complaints) {
     for (const std::string& complaint : complaints) console_.say(complaint);
-    if (!report.empty()) console_.say_loudly(report);
+    if (!report_.empty()) console_.say_loudly(report_);
     deadline_.at(told_to_stop_ ? Clock::now() + std::max(reader_timeout_, last_chance) : never,
                  [this] { loop_.stop(); });
     if (leaving_) leave();
@@ -57,7 +59,11 @@ void ExitSequence::told_to_stop(const StopRequest& request) {
     const bool first = !std::exchange(told_to_stop_, true);
     if (request.kill) reader_timeout_ = {};
     if (!exit_code_ || request.signal == SIGPIPE || !(first || request.kill)) return;
-    // The job is over, so all that can be holding dlaunch up is a reader or a disk.
+    if (writing_.pending()) {
+        give_files(std::clamp(reader_timeout_, last_chance, report_file_timeout));
+        return;
+    }
+    // The job is over, so all that can be holding dlaunch up is a reader.
     deadline_.after(last_chance, [this, signal = request.signal] {
         exit_code_ = exit_code::of_signal(signal);
         loop_.stop();

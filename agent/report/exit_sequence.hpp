@@ -34,8 +34,10 @@ public:
     [[nodiscard]] int exit_code() const { return exit_code_.value_or(0); }
 
 private:
+    /// Prints the report without the files, if they take longer than this.
+    void give_files(Duration timeout);
     /// `complaints` are about the files.
-    void print(const std::vector<std::string>& complaints, const std::string& report);
+    void print(const std::vector<std::string>& complaints);
 
     EventLoop& loop_;
     Console& console_;
@@ -43,6 +45,7 @@ private:
     ReportFiles files_;
     bool told_to_stop_ = false;
     std::optional<int> exit_code_;
+    std::string report_;
     bool leaving_ = false;
     BlockingCall writing_;
     Timer deadline_;
