@@ -46,11 +46,20 @@ def test_a_log_that_cannot_be_opened_costs_a_warning_and_not_the_node(run):
     assert job.out == "attempt 1 runs\n"
 
 
-def test_an_agent_whose_survey_blocks_keeps_its_link_and_obeys_term(run):
+def start_with_blocked_survey(run):
     os.mkfifo(run.folder / "nccl.conf")
-    job = run.start(*FAN_OUT, "true", env={"NCCL_CONF_FILE": run.folder / "nccl.conf"})
+    return run.start(*FAN_OUT, "true", env={"NCCL_CONF_FILE": run.folder / "nccl.conf"})
+
+
+def test_term_is_obeyed_while_a_survey_blocks(run):
+    job = start_with_blocked_survey(run)
     await_blocked_open(run)
-    run.outlast(2 * SHORT_TIMEOUT)
     job.signal(signal.SIGTERM)
-    assert "lost" not in job.finish(143).err
+    job.finish(143)
+    run.await_nothing_left()
+
+
+def test_a_survey_that_blocks_for_good_is_named_and_not_taken_for_a_lost_node(run):
+    errors = start_with_blocked_survey(run).finish(125).err
+    assert "look for a file system that hangs there" in errors and "lost" not in errors
     run.await_nothing_left()
