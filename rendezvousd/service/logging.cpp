@@ -33,11 +33,9 @@ protected:
 struct LogQueue {
     static constexpr std::size_t most_lines = 4096;
 
-    LogQueue() {
-        const AllSignalsBlocked for_the_thread;
-        writer = std::make_shared<spdlog::details::thread_pool>(most_lines, 1);
-    }
+    LogQueue() = default;
     ~LogQueue() {
+        if (!writer) return;
         // The pool's destructor waits until every line is written, which a stalled reader must not make us do.
         std::packaged_task<void()> finish{[last = std::move(writer)]() mutable { last.reset(); }};
         const std::future<void> finished = finish.get_future();
@@ -48,8 +46,9 @@ struct LogQueue {
     LogQueue(const LogQueue&) = delete;
     LogQueue& operator=(const LogQueue&) = delete;
 
+    /// Null until lines are queued.
     std::shared_ptr<spdlog::details::thread_pool> writer;
-    std::shared_ptr<spdlog::async_logger> logger;
+    std::shared_ptr<spdlog::logger> logger;
     LogFormat format = LogFormat::text;
     std::size_t dropped_and_told = 0;
 };
@@ -72,8 +71,10 @@ void set_log_format(LogFormat format) {
     LogQueue& own = the_log();
     own.format = format;
     // A new one, since the thread may be using the old one's pattern.
-    own.logger = std::make_shared<spdlog::async_logger>("rendezvousd", std::make_shared<StandardErrorSink>(),
-                                                        own.writer, spdlog::async_overflow_policy::overrun_oldest);
+    const auto sink = std::make_shared<StandardErrorSink>();
+    own.logger = own.writer ? std::make_shared<spdlog::async_logger>("rendezvousd", sink, own.writer,
+                                                                     spdlog::async_overflow_policy::overrun_oldest)
+                            : std::make_shared<spdlog::logger>("rendezvousd", sink);
     if (format == LogFormat::json) {
         own.logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})",
                                 spdlog::pattern_time_type::utc);
@@ -82,12 +83,19 @@ void set_log_format(LogFormat format) {
     }
 }
 
+void queue_log_lines() {
+    LogQueue& own = the_log();
+    const AllSignalsBlocked for_the_thread;
+    own.writer = std::make_shared<spdlog::details::thread_pool>(LogQueue::most_lines, 1);
+    set_log_format(own.format);
+}
+
 void log(LogLevel level, const std::string& text) {
     constexpr std::array levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
     constexpr std::array priorities{"<6>", "<4>", "<3>"};
     const auto index = static_cast<std::size_t>(level);
     LogQueue& own = the_log();
-    if (const std::size_t dropped = own.writer->overrun_counter();
+    if (const std::size_t dropped = own.writer ? own.writer->overrun_counter() : 0;
         dropped > own.dropped_and_told && own.writer->queue_size() == 0) {
         const std::size_t count = dropped - std::exchange(own.dropped_and_told, dropped);
         log(LogLevel::warning, fmt::format("{} of this log were dropped, because its reader had stalled",

@@ -17,8 +17,10 @@ enum class LogLevel { info, warning, error };
 
 /// Call it before the first line.
 void set_log_format(LogFormat format);
-/// One line on standard error, whatever the text holds. It never blocks: if thousands are waiting, the oldest is
-/// dropped.
+/// From now on `log` never blocks: lines wait for a thread, and if thousands are waiting the oldest is dropped.
+void queue_log_lines();
+
+/// One line on standard error, whatever the text holds.
 void log(LogLevel level, const std::string& text);
 
 }  // namespace dlaunch

@@ -88,7 +88,10 @@ public:
         Supervisor::ready(status());
     }
 
-    void run() { loop_.run(); }
+    void run() {
+        queue_log_lines();  // Only now, so that the lines of the start come before the word that it is ready.
+        loop_.run();
+    }
 
 private:
     [[nodiscard]] Journal* journal() { return database_ ? &database_->journal() : nullptr; }
