@@ -76,7 +76,7 @@ bool Stream::deliver(std::string_view fresh) {
     if (!held.empty()) held += fresh;
     const std::string_view bytes = held.empty() ? fresh : held;
     const auto handlers = handlers_;
-    const auto witness = lifetime_.witness();
+    const auto witness = delivery_.emplace().witness();
 
     delivering_ = true;
     const std::size_t used = handlers->data(bytes);
@@ -84,11 +84,14 @@ bool Stream::deliver(std::string_view fresh) {
     delivering_ = false;
 
     in_ = used == 0 && !held.empty() ? std::move(held) : std::string{bytes.substr(used)};
-    if (output_ == needs_write || unsent() == 0) return true;
-    const bool was_congested = congested();
-    flush();
-    if (was_congested && unsent() == 0 && handlers_->drained) Callback{handlers_->drained}();
-    return !witness.expired();
+    if (output_ != needs_write && unsent() > 0) {
+        const bool was_congested = congested();
+        flush();
+        if (was_congested && unsent() == 0 && handlers_->drained) Callback{handlers_->drained}();
+        if (witness.expired()) return false;
+    }
+    delivery_.reset();
+    return true;
 }
 
 void Stream::flush() {

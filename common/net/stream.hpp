@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/net/transport.hpp"
@@ -68,7 +69,8 @@ private:
     bool delivering_ = false;
     bool paused_ = false;
     bool closed_ = false;
-    Lifetime lifetime_;
+    /// Exists only while handlers run, so that an idle stream does not pay for it.
+    std::optional<Lifetime> delivery_;
 };
 
 }  // namespace dlaunch

@@ -32,12 +32,12 @@ struct Watch::State {
 
     explicit State(asio::io_context& context) : descriptor{context.get_executor()} {}
 
-    static void await(const std::shared_ptr<State>& state, Descriptor::wait_type event, Callback State::* slot,
-                      Callback callback) {
-        if (std::exchange((*state).*slot, std::move(callback))) return;  // A wait is under way.
+    template <Callback State::* Slot>
+    static void await(const std::shared_ptr<State>& state, Descriptor::wait_type event, Callback callback) {
+        if (std::exchange((*state).*Slot, std::move(callback))) return;  // A wait is under way.
         // An error counts as ready. It is what a regular file gives, and any other shows in the read or the write.
-        state->descriptor.async_wait(event, [state, slot](error_code) {
-            if (const Callback ready = std::exchange((*state).*slot, nullptr)) ready();
+        state->descriptor.async_wait(event, [state](error_code) {
+            if (const Callback ready = std::exchange((*state).*Slot, nullptr)) ready();
         });
     }
 
@@ -119,11 +119,11 @@ Watch::~Watch() {
 }
 
 void Watch::when_readable(Callback callback) {
-    State::await(state_, State::Descriptor::wait_read, &State::readable, std::move(callback));
+    State::await<&State::readable>(state_, State::Descriptor::wait_read, std::move(callback));
 }
 
 void Watch::when_writable(Callback callback) {
-    State::await(state_, State::Descriptor::wait_write, &State::writable, std::move(callback));
+    State::await<&State::writable>(state_, State::Descriptor::wait_write, std::move(callback));
 }
 
 }  // namespace dlaunch
