@@ -34,9 +34,9 @@ bool nccl_accepts(std::string_view filter, std::string_view name) {
 
 std::optional<std::string> nccl_setting(const std::string& name, const Environment& environment) {
     if (auto value = lookup(environment, name)) return value;
-    const std::string own_file =
+    const std::filesystem::path own_file =
         lookup(environment, "NCCL_CONF_FILE").value_or(lookup(environment, "HOME").value_or("") + "/.nccl.conf");
-    for (const std::string& path : {own_file, std::string{"/etc/nccl.conf"}}) {
+    for (const std::filesystem::path& path : {own_file, std::filesystem::path{"/etc/nccl.conf"}}) {
         if (auto value = lookup(from_assignments(split(read_file(path).value_or(""), '\n')), name)) return value;
     }
     return std::nullopt;

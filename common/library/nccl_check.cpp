@@ -1,15 +1,16 @@
 // dlaunch-nccl-check: a rank program that bootstraps NCCL, verifies an all-reduce and times it.
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <iomanip>
-#include <iostream>
 #include <thread>
 
 #include "common/arguments.hpp"
 #include "common/failure.hpp"
 #include "common/library/real_nccl.hpp"
 #include "common/log.hpp"
+#include "common/os/descriptor.hpp"
 #include "dlaunch/nccl.hpp"
 
 namespace dlaunch {
@@ -111,9 +112,9 @@ void check(const Settings& settings) {
     if (self.rank != 0) return;
     // Each byte crosses a rank's link 2 (n - 1) / n times, as nccl-tests counts it.
     const double bus_bytes = static_cast<double>(bytes) * 2 * (self.world_size - 1) / self.world_size;
-    std::cout << std::fixed << std::setprecision(2) << "all-reduce correct on " << count_of(self.world_size, "rank")
-              << "; init " << init_time.count() << " s; bus bandwidth " << bus_bytes / each.count() / 1e9
-              << " GB/s with " << bytes << " bytes\n";
+    write_all(STDOUT_FILENO,
+              fmt::format("all-reduce correct on {}; init {:.2f} s; bus bandwidth {:.2f} GB/s with {} bytes\n",
+                          count_of(self.world_size, "rank"), init_time.count(), bus_bytes / each.count() / 1e9, bytes));
 }
 
 int run(int argc, char** argv) {

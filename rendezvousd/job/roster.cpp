@@ -1,6 +1,7 @@
 #include "rendezvousd/job/roster.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <tuple>
 
 #include "common/failure.hpp"
@@ -52,7 +53,7 @@ std::string Roster::find_conflict(const Member& newcomer, const JobSettings& req
 std::optional<Verdict> Roster::find_mismatch(const Member& newcomer) const {
     std::vector<const Member*> members = all();
     // An agent with another program would wait as a spare and exit 0, never having run.
-    const auto file = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+    const auto file = [](const std::filesystem::path& path) { return path.filename(); };
     const auto runs_the_same = [&](const Member* other) { return file(other->program) == file(newcomer.program); };
     if (!members.empty() && std::ranges::none_of(members, runs_the_same)) {
         return Verdict{exit_code::bad_input,

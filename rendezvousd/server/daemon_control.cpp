@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "common/protocol/control_messages.hpp"
+#include "common/text.hpp"
 #include "rendezvousd/server/daemon.hpp"
 
 namespace dlaunch {

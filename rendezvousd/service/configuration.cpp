@@ -133,9 +133,9 @@ std::string read_named_key(const std::filesystem::path& folder, const std::strin
 }
 
 void read_key_folder(const Value& value, Access& access) {
-    const std::string folder = value.text("a folder");
-    if (::access((folder + "/.").c_str(), R_OK) != 0)
-        reject_input("{}: cannot read {}: {}", value.origin, quote(folder), error_text(errno));
+    const std::filesystem::path folder = value.text("a folder");
+    if (::access((folder / ".").c_str(), R_OK) != 0)
+        reject_input("{}: cannot read {}: {}", value.origin, quote(folder.native()), error_text(errno));
     for (const std::string& file : list_folder(folder)) {
         try {
             if (file.ends_with(".key") && !file.starts_with('.'))

@@ -15,7 +15,7 @@ std::string name_of(const JobMessage& message) {
     constexpr std::array names{"Join",      "Heartbeat",   "StoreOpened", "Probed",       "PortFreed", "RankFailed",
                                "Ended",     "StopRequest", "Fault",       "HeartbeatAck", "RollCall",  "Note",
                                "OpenStore", "Probe",       "FreePort",    "Round",        "Stop",      "Verdict",
-                               "Forgotten", "Symptoms",    "Inquire",     "RankNews",     "Query",     "Standby",
+                               "Forgotten", "Symptoms",    "Inquire",     "RankStatus",   "Query",     "Standby",
                                "Dismissed", "RankFinished"};
     static_assert(names.size() == std::variant_size_v<JobMessage>);
     std::string name = names.at(message.index());
