@@ -22,6 +22,7 @@ constexpr std::uint64_t gibibyte = 1U << 30U;
 std::optional<std::uint32_t> hash_of_file(const std::filesystem::path& path) {
     constexpr off_t end_bytes = 256 << 10;
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+    if (!file) return std::nullopt;
     const auto head = read_all(file.get(), end_bytes);
     const off_t size = ::lseek(file.get(), 0, SEEK_END);
     if (!head || ::lseek(file.get(), std::max(end_bytes, size - end_bytes), SEEK_SET) < 0) return std::nullopt;

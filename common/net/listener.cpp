@@ -5,6 +5,7 @@
 #include <boost/asio/basic_socket_acceptor.hpp>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
 #include "common/os/await.hpp"
@@ -33,7 +34,9 @@ Listener::~Listener() = default;
 Async<> Listener::accept_all() {
     bool exhausted = false;
     while (true) {
-        co_await acceptor_->async_wait(Acceptor::wait_read, boost::asio::use_awaitable);
+        boost::system::error_code shows_in_accept;
+        co_await acceptor_->async_wait(Acceptor::wait_read,
+                                       boost::asio::redirect_error(boost::asio::use_awaitable, shows_in_accept));
         co_await stop_if_cancelled();
         const int error = accept_batch();
         if (error == EAGAIN) exhausted = false;
