@@ -1,0 +1,94 @@
+"""Carries out a scenario's faults, and ends those that last for a time."""
+
+import functools
+import signal
+from collections.abc import Callable
+
+from soak.cluster import Cluster
+from soak.daemon import Daemon
+from soak.processes import Process, with_role
+from soak.record import Deed, Fault, RankLine, Repair
+from soak.scenario import Action, Role, Step
+from soak.watch import Watch
+
+SIGNALS = {
+    Action.KILL: signal.SIGKILL,
+    Action.TERM: signal.SIGTERM,
+    Action.FREEZE: signal.SIGSTOP,
+    Action.FAIL: signal.SIGUSR1,
+}
+
+
+class Faults:
+    def __init__(self, cluster: Cluster, watch: Watch, daemon: Daemon) -> None:
+        self._cluster = cluster
+        self._watch = watch
+        self._daemon = daemon
+        # How to end each fault that lasts.
+        self.lasting: dict[Fault, Callable[[], None]] = {}
+        # The processes that have had TERM, and have not exited yet.
+        self.stopping: set[Process] = set()
+
+    def apply(self, step: Step) -> bool:
+        """False if the step's process does not exist now."""
+        if step.action == Action.REPAIR:
+            for fault in list(self.lasting)[:1]:
+                self._end(fault)
+            return True
+        if step.role == Role.HOST:
+            self._hit_host(step)
+            return True
+        processes = self._cluster.processes()
+        targets = with_role(step.role, [each for each in processes if each.host == step.host])
+        if step.role == Role.RANK:
+            started = {line.pid for line in self._watch.record.all(RankLine) if line.deed == Deed.START}
+            ranks = [each for each in with_role(Role.RANK, processes) if each.pid in started]
+            targets = [each for each in ranks if each.host == step.host] or ranks  # The host may be a spare.
+        if targets:
+            self._hit_process(step, targets[self._watch.record.scenario.seed % len(targets)], processes)
+        return bool(targets)
+
+    def _hit_process(self, step: Step, target: Process, processes: list[Process]) -> None:
+        has_keeper = any(keeper.parent == target.pid for keeper in with_role(Role.KEEPER, processes))
+        fault = Fault(step.action, step.role, target.host, target.pid, step.role == Role.AGENT and not has_keeper)
+        if fault in self.lasting:
+            return
+        self._watch.note(fault)
+        target.send(SIGNALS[step.action])
+        if step.action == Action.TERM and (pidfd := target.open()) is not None:
+            self.stopping.add(target)
+            self._watch.on_exit(pidfd, lambda: self.stopping.discard(target))
+        if step.action == Action.FREEZE:
+            self._end_later(fault, step, lambda: target.send(signal.SIGCONT))
+        elif step.role == Role.DAEMON:
+            self._daemon.expect_exit()
+            self._end_later(fault, step, self._daemon.start)
+
+    def _hit_host(self, step: Step) -> None:
+        fault = Fault(step.action, Role.HOST, step.host)
+        cut = Fault(Action.CUT, Role.HOST, step.host)
+        self._watch.note(fault)
+        if step.action == Action.DOWN:
+            self._cluster.set_down(step.host)
+        elif cut not in self.lasting:
+            self._cluster.cut(step.host)
+            self._end_later(cut, step, lambda: self._cluster.reconnect(step.host))
+        if step.action == Action.CRASH:
+            self._cluster.kill_everything((step.host,))
+            self._cluster.remove_temporary_files(step.host)
+
+    def _end_later(self, fault: Fault, step: Step, repair: Callable[[], None]) -> None:
+        self.lasting[fault] = repair
+        job = self._watch.record.scenario.job
+        # A job may be unable to end before the fault does.
+        longest = 3 * job.lease + job.join_timeout
+        self._watch.after(longest if step.duration is None else step.duration, functools.partial(self._end, fault))
+
+    def _end(self, fault: Fault) -> None:
+        if repair := self.lasting.pop(fault, None):
+            self._watch.note(Repair(fault, frozenset(each.pid for each in self._cluster.processes())))
+            repair()
+
+    def end_all(self) -> None:
+        for fault in list(self.lasting):
+            self._end(fault)

@@ -1,0 +1,244 @@
+"""What one run does: a job, and the steps that disturb it. All of it follows from a seed."""
+
+import enum
+import random
+from dataclasses import dataclass, replace
+
+LOGIN = "login"
+NODES = ("node01", "node02", "node03", "node04")
+DAEMON_HOST = NODES[-1]
+# Nothing healthy is silent for this many seconds, even on a busy machine.
+LONG_LEASE = 15
+
+
+class Mode(enum.StrEnum):
+    SSH = "ssh"
+    SALLOC = "salloc"
+    SRUN = "srun"
+    SRUN_RANKS = "srun-ranks"
+    PEERS = "peers"
+    DAEMON_SSH = "daemon-ssh"
+    DAEMON_PEERS = "daemon-peers"
+
+    @property
+    def has_launcher(self) -> bool:
+        return self in (Mode.SSH, Mode.SALLOC, Mode.DAEMON_SSH)
+
+    @property
+    def has_daemon(self) -> bool:
+        return self in (Mode.DAEMON_SSH, Mode.DAEMON_PEERS)
+
+    @property
+    def has_slurm(self) -> bool:
+        return self in (Mode.SALLOC, Mode.SRUN, Mode.SRUN_RANKS)
+
+
+class Role(enum.StrEnum):
+    RANK = "rank"
+    TEMPLATE = "template"
+    KEEPER = "keeper"
+    AGENT = "agent"
+    SSH = "ssh"
+    LAUNCHER = "launcher"
+    DAEMON = "daemon"
+    HOST = "host"
+
+
+class Action(enum.StrEnum):
+    KILL = "kill"
+    TERM = "term"
+    FREEZE = "freeze"
+    CUT = "cut"  # The host's packets are dropped.
+    CRASH = "crash"  # The host loses its processes and temporary files, without a packet to say so.
+    DOWN = "down"  # `scontrol update state=down`.
+    FAIL = "fail"  # The rank exits with a code of its own.
+    FINISH = "finish"  # From now on, every rank succeeds.
+    REPAIR = "repair"  # The oldest fault that lasts is ended early.
+
+
+class Moment(enum.StrEnum):
+    """What a step waits for, after the step before it."""
+
+    NOW = "now"
+    RANK_STARTS = "a rank starts"
+    RANK_STOPS = "a rank is stopped"
+    ALL_JOINED = "all have joined"
+
+
+@dataclass(frozen=True)
+class Job:
+    mode: Mode
+    hosts: tuple[str, ...]
+    least: int
+    most: int
+    ranks_per_node: int
+    restarts: int
+    lease: int
+    join_timeout: int
+    preload: bool = False
+    on_term: str = "die"  # What a rank does at TERM: die, exit (with 0) or ignore.
+    children: int = 0  # The length of the chain of process groups below each rank.
+
+    @property
+    def spares(self) -> int:
+        return len(self.hosts) - self.most
+
+    @property
+    def replaceable_hosts(self) -> tuple[str, ...]:
+        """Those that do not embed the job's daemon."""
+        return self.hosts if self.mode.has_launcher or self.mode.has_daemon else self.hosts[1:]
+
+
+@dataclass(frozen=True)
+class Step:
+    action: Action
+    role: Role = Role.RANK
+    host: str = ""
+    moment: Moment = Moment.NOW
+    delay: float = 0
+    # Seconds until a freeze or a cut ends, or the daemon is started again. None: until the job is over.
+    duration: float | None = None
+
+    def __str__(self) -> str:
+        what = f"{self.action} {self.role} on {self.host}" if self.host else self.action
+        return f"{self.delay} s after '{self.moment}': {what}"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int
+    job: Job
+    steps: tuple[Step, ...]
+    # The job's spares, range and restarts cover all of its faults.
+    survivable: bool = False
+
+
+def make_scenario(seed: int) -> Scenario:
+    dice = random.Random(seed)
+    job = choose_job(dice)
+    if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
+        return Scenario(seed, job, return_at_the_end(dice, job))
+    survivable = dice.random() < 0.35
+    if survivable and dice.random() < 0.5:
+        job = replace(job, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
+    faults = survivable_faults(dice, job) if survivable else any_faults(dice, job)
+    steps = give_moments(dice, job, faults, survivable)
+    if any(step.action == Action.DOWN for step in steps):
+        job = replace(job, children=0)  # Slurm kills agent and keeper at once, and then nobody fences the children.
+    return Scenario(seed, job, steps, survivable)
+
+
+def choose_job(dice: random.Random) -> Job:
+    mode = dice.choice(list(Mode))
+    count = dice.choice((1, 2, 2, 3, 3, 3) if mode.has_daemon else (2, 2, 3, 3, 3, 4))
+    most = least = count
+    if mode != Mode.SRUN_RANKS:
+        most = max(1, count - dice.choice((0, 1, 1, 2)))
+        least = dice.choice((most, dice.randint(1, most)))
+    return Job(
+        mode,
+        NODES[:count],
+        least,
+        most,
+        ranks_per_node=2 if mode == Mode.SRUN_RANKS else dice.randint(1, 2),
+        restarts=dice.choice((0, 1, 3, 3)),
+        lease=dice.choice((1, 2, 2)),
+        join_timeout=dice.choice((4, 6)),
+        preload=dice.random() < 0.2,
+        on_term=dice.choice(("die", "die", "exit", "ignore")),
+        children=dice.choice((0, 0, 1, 4)),
+    )
+
+
+def choose_duration(dice: random.Random, job: Job) -> float | None:
+    """Brief, about as long as the lease, past it, or until the job is over."""
+    leases = dice.choice(((0.05, 0.5), (0.7, 1.3), (1.5, 3), None))
+    return round(job.lease * dice.uniform(*leases), 3) if leases else None
+
+
+def any_faults(dice: random.Random, job: Job) -> list[Step]:
+    """On each host either the agent or the keeper is killed and frozen: with both gone, nobody could end the ranks."""
+    victims = {host: dice.choice((Role.AGENT, Role.AGENT, Role.KEEPER)) for host in job.hosts}
+    faults = []
+    for _ in range(dice.randint(2, 5)):
+        host = dice.choice(job.hosts)
+        choices = [(action, Role.RANK, host) for action in (Action.KILL, Action.FAIL, Action.FREEZE)]
+        choices += [(action, victims[host], host) for action in (Action.KILL, Action.FREEZE, Action.FREEZE)] * 2
+        choices += [(Action.TERM, Role.AGENT, host), (Action.CRASH, Role.HOST, host)]
+        choices += [(Action.CUT, Role.HOST, host)] * 3
+        if job.preload:
+            choices += [(action, Role.TEMPLATE, host) for action in (Action.KILL, Action.FREEZE)]
+        if job.mode.has_launcher:
+            choices += [(action, Role.LAUNCHER, LOGIN) for action in (Action.KILL, Action.TERM, Action.FREEZE)]
+            choices += [(Action.CUT, Role.HOST, LOGIN)]
+        if job.mode.has_launcher and not job.mode.has_slurm:
+            choices += [(Action.KILL, Role.SSH, LOGIN)]
+        if job.mode.has_slurm:
+            choices += [(Action.DOWN, Role.HOST, host)]
+        if job.mode.has_daemon:
+            actions = (Action.KILL, Action.KILL, Action.TERM, Action.FREEZE, Action.FREEZE, Action.FREEZE)
+            choices += [(action, Role.DAEMON, DAEMON_HOST) for action in actions]
+            choices += [(Action.CUT, Role.HOST, DAEMON_HOST)] * 2
+        faults.append(Step(*dice.choice(choices), duration=choose_duration(dice, job)))
+    return faults
+
+
+def survivable_faults(dice: random.Random, job: Job) -> list[Step]:
+    """No more failed ranks than restarts, and no more lost nodes than the job can do without."""
+    losses = [(Action.KILL, Role.AGENT), (Action.KILL, Role.KEEPER)]
+    if job.least < job.most:
+        losses += [(Action.TERM, Role.AGENT)]
+    if job.mode.has_slurm:
+        losses += [(Action.DOWN, Role.HOST)] * 2
+    if job.lease < LONG_LEASE:
+        losses += [(Action.FREEZE, Role.AGENT), (Action.CUT, Role.HOST), (Action.CRASH, Role.HOST)] * 2
+    lost = dice.sample(job.replaceable_hosts, len(job.hosts) - job.least)
+    faults = [Step(*dice.choice(losses), host, duration=choose_duration(dice, job)) for host in lost]
+    for _ in range(dice.randint(min(job.restarts, 1), min(job.restarts, 2))):
+        faults.append(Step(dice.choice((Action.KILL, Action.FAIL)), Role.RANK, dice.choice(job.hosts)))
+    dice.shuffle(faults)
+    return faults
+
+
+def return_at_the_end(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """A node is replaced, and comes back as the ranks succeed, perhaps while the daemon or the launcher is away."""
+    loss = dice.choice(((Action.FREEZE, Role.AGENT), (Action.FREEZE, Role.AGENT), (Action.CUT, Role.HOST)))
+    host = dice.choice(job.replaceable_hosts[: job.most])
+    outages = []
+    if job.mode.has_daemon:
+        outages = [(action, Role.DAEMON, DAEMON_HOST) for action in (Action.FREEZE, Action.FREEZE, Action.KILL)]
+    if job.mode.has_launcher:
+        outages += [(Action.FREEZE, Role.LAUNCHER, LOGIN)]
+    outage = []
+    if outages and dice.random() < 0.8:
+        outage = [Step(*dice.choice(outages), duration=round(job.lease * dice.uniform(0.5, 2.5), 3))]
+    first, *rest = *outage, Step(Action.FINISH)
+    return (
+        Step(*loss, host, Moment.ALL_JOINED, round(dice.uniform(0.1, 0.4), 3)),
+        replace(first, moment=Moment.RANK_STARTS, delay=round(dice.uniform(0.05, job.lease), 3)),
+        *rest,
+        Step(Action.REPAIR, delay=round(dice.choice((0, 0.02, job.lease)) * dice.random(), 3)),
+    )
+
+
+def give_moments(dice: random.Random, job: Job, faults: list[Step], survivable: bool) -> tuple[Step, ...]:
+    """Orders the faults and the ranks' success, so that faults fall into the start, a restart and the end."""
+    faults.insert(len(faults) - (dice.random() < 0.3 and len(faults) > 0), Step(Action.FINISH))
+    # A peer that first calls a standing daemon after the job has ended rightly starts a new job, if MIN allows.
+    could_start_anew = job.mode == Mode.DAEMON_PEERS and 2 * job.least <= len(job.hosts)
+    steps: list[Step] = []
+    for step in faults:
+        instant, short, about_a_lease = dice.uniform(0, 0.02), dice.uniform(0, 0.4), dice.uniform(0.6, 1.6)
+        if not steps and (survivable or could_start_anew):
+            choices = [(Moment.ALL_JOINED, instant), (Moment.ALL_JOINED, short)]
+        elif not steps:
+            choices = [(Moment.NOW, instant), (Moment.NOW, short), (Moment.RANK_STARTS, 0), (Moment.ALL_JOINED, short)]
+            choices += [(Moment.ALL_JOINED, short)] * 2
+        elif steps[-1].action == Action.FINISH:
+            choices = [(Moment.NOW, 0), (Moment.NOW, instant / 4), (Moment.NOW, instant)]
+        else:
+            choices = [(Moment.NOW, instant), (Moment.NOW, short), (Moment.NOW, about_a_lease * min(job.lease, 2))]
+            choices += [(Moment.RANK_STOPS, 0), (Moment.RANK_STARTS, 0), (Moment.RANK_STARTS, short)]
+        moment, delay = dice.choice(choices)
+        steps.append(replace(step, moment=moment, delay=round(delay, 3)))
+    return tuple(steps)
