@@ -24,7 +24,10 @@ struct JobSummary {
     std::optional<Verdict> verdict;
 };
 
-struct EndOfSummaries {};
+struct EndOfSummaries {
+    /// After a daemon's list: the client is no administrator, and has been sent only its own user's jobs.
+    bool own_jobs_only = false;
+};
 
 /// Which of a daemon's jobs the requests that follow are about.
 struct ChooseJob {

@@ -41,7 +41,13 @@ LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::op
 
 std::string run_job_command(const JobCommand& command, const DaemonFlags& flags) {
     const auto daemon = command.local ? std::nullopt : DaemonAddress::find(flags, current_environment());
-    std::vector<LiveJob> jobs = daemon ? LiveJob::find_at(*daemon) : LiveJob::find_here();
+    if (!daemon && !command.user.empty()) {
+        reject_input(
+            "--user is for the administrator of a standing daemon, and on {} you see only your own jobs; "
+            "leave it out, or add --daemon",
+            this_host());
+    }
+    std::vector<LiveJob> jobs = daemon ? LiveJob::find_at(*daemon, command.user) : LiveJob::find_here();
     if (!command.user.empty())
         std::erase_if(jobs, [&](const LiveJob& job) { return job.summary().user != command.user; });
     if (command.name == "jobs") {

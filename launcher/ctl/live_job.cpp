@@ -65,14 +65,22 @@ std::vector<LiveJob> LiveJob::find_here() {
     return jobs;
 }
 
-std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon) {
+std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon, const std::string& user) {
     try {
         const auto link =
             std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_timeout));
         std::vector<LiveJob> jobs;
         while (true) {
             const ControlMessage message = receive_known(*link, daemon.name(), Clock::now() + answer_timeout);
-            if (std::holds_alternative<EndOfSummaries>(message)) return jobs;
+            const auto* end = std::get_if<EndOfSummaries>(&message);
+            if (end != nullptr && end->own_jobs_only && !user.empty() && user != daemon.user()) {
+                throw Failure{
+                    exit_code::cannot_run,
+                    fmt::format("{} shows the jobs of {} only to that user and to its administrators; leave out "
+                                "--user, or give an administrator's key with --secret-file",
+                                daemon.name(), quote(user))};
+            }
+            if (end != nullptr) return jobs;
             if (!std::holds_alternative<JobSummary>(message)) continue;
             jobs.push_back({link, daemon.name()});
             jobs.back().summary_ = std::get<JobSummary>(message);

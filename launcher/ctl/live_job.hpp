@@ -12,7 +12,8 @@ class LiveJob {
 public:
     // Both list each job once, the oldest first.
     [[nodiscard]] static std::vector<LiveJob> find_here();
-    [[nodiscard]] static std::vector<LiveJob> find_at(const DaemonAddress& daemon);
+    /// Throws a Failure if `user` is given, and the daemon does not show that user's jobs to this key.
+    [[nodiscard]] static std::vector<LiveJob> find_at(const DaemonAddress& daemon, const std::string& user);
 
     [[nodiscard]] const JobSummary& summary() const { return summary_; }
     /// The process id of its dlaunch, or 0 for a job at a daemon.

@@ -23,7 +23,7 @@ void Daemon::serve_control(Client client, const User& user) {
             summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
         connection.link->send(encode_control(summary));
     }
-    connection.link->send(encode_control(EndOfSummaries{}));
+    connection.link->send(encode_control(EndOfSummaries{.own_jobs_only = !user.is_administrator}));
 }
 
 void Daemon::receive_control(LinkId id, std::string_view body) {

@@ -82,6 +82,19 @@ def test_jobs_and_stored_keys_belong_to_a_name(run, site):
     assert jobs["bob"].finish().out.count("running") == 1
 
 
+@pytest.mark.parametrize("command", ["jobs", "stop"])
+def test_only_an_administrator_may_ask_for_anothers_jobs(run, site, command):
+    refused = run.ctl(command, "--user", "alice", *site.flags("bob"), code=125)
+    assert "only to that user and to its administrators" in refused.err and refused.out == ""
+    for key in ("alice", "admin"):
+        run.ctl(command, "--user", "alice", *site.flags(key), code=0 if command == "jobs" else 1)
+
+
+def test_without_a_daemon_nobody_may_ask_for_anothers_jobs(run):
+    refused = run.ctl("jobs", "--user", "alice", code=2)
+    assert "you see only your own jobs" in refused.err and refused.out == ""
+
+
 def test_a_client_that_skips_the_list_still_cannot_choose_anothers_job(run):
     # Without a key the caller is the user with the empty name, and the state still holds Alice's job.
     site = Site(run, ["alice"])

@@ -346,7 +346,7 @@ TEST_CASE("control messages keep the release's bytes") {
               "460000000402024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500");
     set.check(sample_stop_request(), "0b000000061e020208686f73740202");
-    set.check(EndOfSummaries{}, "0100000008");
+    set.check(EndOfSummaries{}, "0100000008", "020000000800");
     set.check(ChooseJob{.identity = "identity"}, "0a0000000a106964656e74697479");
 }
 
