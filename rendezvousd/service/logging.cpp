@@ -9,7 +9,10 @@
 
 #include <array>
 #include <future>
+#include <nlohmann/json.hpp>
+#include <system_error>
 
+#include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/environment.hpp"
 #include "common/os/signals.hpp"
@@ -40,7 +43,11 @@ struct LogQueue {
         std::packaged_task<void()> finish{[last = std::move(writer)]() mutable { last.reset(); }};
         const std::future<void> finished = finish.get_future();
         const AllSignalsBlocked for_the_thread;
-        std::thread{std::move(finish)}.detach();
+        try {
+            std::thread{std::move(finish)}.detach();
+        } catch (const std::system_error&) {
+            return;  // The pool has then been destroyed on this thread, and StopSignal has bounded that wait.
+        }
         finished.wait_for(1s);
     }
     LogQueue(const LogQueue&) = delete;
@@ -76,7 +83,7 @@ void set_log_format(LogFormat format) {
                                                                      spdlog::async_overflow_policy::overrun_oldest)
                             : std::make_shared<spdlog::logger>("rendezvousd", sink);
     if (format == LogFormat::json) {
-        own.logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})",
+        own.logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%v})",
                                 spdlog::pattern_time_type::utc);
     } else {
         own.logger->set_pattern(format == LogFormat::journal ? "%v" : "%Y-%m-%dT%H:%M:%S.%e %n %l: %v");
@@ -86,7 +93,13 @@ void set_log_format(LogFormat format) {
 void queue_log_lines() {
     LogQueue& own = the_log();
     const AllSignalsBlocked for_the_thread;
-    own.writer = std::make_shared<spdlog::details::thread_pool>(LogQueue::most_lines, 1);
+    try {
+        own.writer = std::make_shared<spdlog::details::thread_pool>(LogQueue::most_lines, 1);
+    } catch (const std::system_error& error) {
+        log(LogLevel::warning, fmt::format("cannot start a thread for this log on {}: {}; if its reader stalls, so "
+                                           "does the daemon; raise `ulimit -u`",
+                                           this_host(), error.what()));
+    }
     set_log_format(own.format);
 }
 
@@ -101,12 +114,10 @@ void log(LogLevel level, const std::string& text) {
         log(LogLevel::warning, fmt::format("{} of this log were dropped, because its reader had stalled",
                                            count_of(static_cast<std::int64_t>(count), "line")));
     }
-    std::string line = own.format == LogFormat::journal ? priorities.at(index) : "";
-    // Printable text is UTF-8 with no control characters, so JSON has only these two to escape.
-    for (const char letter : printable(text, 4000)) {
-        if (own.format == LogFormat::json && (letter == '"' || letter == '\\')) line += '\\';
-        line += letter;
-    }
+    std::string line = printable(text, 4000);
+    if (own.format == LogFormat::journal) line.insert(0, priorities.at(index));
+    if (own.format == LogFormat::json)
+        line = nlohmann::json(line).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     own.logger->log(levels.at(index), spdlog::string_view_t{line});
 }
 

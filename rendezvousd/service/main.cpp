@@ -14,6 +14,7 @@
 #include "rendezvousd/service/database.hpp"
 #include "rendezvousd/service/http_server.hpp"
 #include "rendezvousd/service/metrics.hpp"
+#include "rendezvousd/service/stop_signal.hpp"
 #include "rendezvousd/service/systemd.hpp"
 
 namespace dlaunch {
@@ -58,7 +59,8 @@ void log_verdict(const std::string& user, const std::string& job, const Verdict&
 /// The process around a StandingService.
 class Process {
 public:
-    Process(const Flags& flags, const Configuration& configuration) : flags_{flags}, started_with_{configuration} {
+    Process(EventLoop& loop, const Flags& flags, const Configuration& configuration)
+        : loop_{loop}, flags_{flags}, started_with_{configuration} {
         UniqueFd port = activated_socket();
         if (!port) port = open_port(configuration.listen, "--listen");
         if (!configuration.state_dir.empty())
@@ -107,16 +109,6 @@ private:
         Supervisor::status(why.empty() ? status() : why);
     }
 
-    void react(int signal) {
-        if (signal == SIGHUP) {
-            reload();
-            return;
-        }
-        // Whatever has been acknowledged is on the disk already.
-        Supervisor::stopping();
-        loop_.stop();
-    }
-
     /// The files may be on a network disk, so they are read off the loop.
     void reload() {
         Supervisor::reloading();
@@ -154,10 +146,10 @@ private:
         Supervisor::ready(text);
     }
 
+    EventLoop& loop_;
     const Flags& flags_;
     Configuration started_with_;
-    EventLoop loop_;
-    SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP}, [this](ReceivedSignal signal) { react(signal.number); }};
+    SignalWatch signals_{loop_, {SIGHUP}, [this](ReceivedSignal) { reload(); }};
     Supervisor supervisor_{loop_};
     std::optional<Database> database_;
     std::unique_ptr<StandingService> service_;
@@ -171,11 +163,12 @@ int run(int argc, char** argv) {
     declare(app, flags);
     bool check_only = false;
     app.add_flag("--check-config", check_only, "Check the settings and the keys, and exit");
+    throw_on_bad_arguments(app);
     if (const auto code = parse_arguments(app, {argv + 1, argv + argc})) return *code;
 
     ensure_standard_streams();
-    const Configuration configuration = load_configuration(flags);
     if (check_only) {
+        const Configuration configuration = load_configuration(flags);
         const std::vector<std::string>& refused = configuration.rules.access.refused_keys;
         if (!refused.empty()) reject_input("{}", join(refused, "\n"));
         write_all(STDOUT_FILENO, fmt::format("the configuration is valid, with {}\n",
@@ -185,8 +178,14 @@ int run(int argc, char** argv) {
     raise_descriptor_limit();
     ignore_signal(SIGPIPE);
     ignore_signal(SIGXFSZ);
+    EventLoop loop;
+    const StopSignal stop{loop, [&] {
+                              Supervisor::stopping();
+                              loop.stop();
+                          }};
+    const Configuration configuration = load_configuration(flags);
     set_log_format(configuration.log_format);
-    Process{flags, configuration}.run();
+    Process{loop, flags, configuration}.run();
     return 0;
 }
 

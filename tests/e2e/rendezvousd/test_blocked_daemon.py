@@ -1,10 +1,13 @@
 """Nothing that blocks holds up the daemon's loop."""
 
+import contextlib
 import fcntl
 import os
 import signal
 
-from support.processes import RENDEZVOUSD
+import pytest
+
+from support.processes import RENDEZVOUSD, await_condition
 
 
 def test_it_serves_and_obeys_term_while_nobody_reads_its_log(run):
@@ -28,3 +31,20 @@ def test_it_serves_and_obeys_term_while_a_reload_waits_for_its_file(run):
     run.run("--daemon", daemon.address, "--rdzv-id", "job", "--nnodes", 1, "true")
     daemon.signal(signal.SIGTERM)
     daemon.finish()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("file", ["site.json", "state.count"])
+def test_it_obeys_a_signal_while_its_start_waits_for_a_file(run, file, number):
+    path = run.folder / file
+    os.mkfifo(path)  # A stand-in for a file on a hung mount.
+    flags = ["--config", path] if file == "site.json" else ["--state-dir", run.folder]
+    daemon = run.spawn(RENDEZVOUSD, "--listen", "127.0.0.1:0", *flags)
+
+    def open_once_it_is_read():
+        with contextlib.suppress(OSError):
+            return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+
+    with open(await_condition(open_once_it_is_read, "the daemon to open the file"), "wb"):
+        daemon.signal(number)
+        assert daemon.finish().out == ""
