@@ -29,15 +29,37 @@ void Stream::send(std::string_view bytes) {
     if (!delivering_ && output_ == moved) flush();
 }
 
+void Stream::send_shared(std::shared_ptr<const std::string> bytes) {
+    if (closed_ || output_ == broken || bytes->empty()) return;
+    if (!backlog_) backlog_ = std::make_unique<Backlog>();
+    if (!out_.empty()) backlog_->push(std::make_shared<const std::string>(std::exchange(out_, {})), false);
+    backlog_->push(std::move(bytes), true);
+    if (!delivering_ && output_ == moved) flush();
+}
+
+void Stream::Backlog::push(std::shared_ptr<const std::string> piece, bool is_shared) {
+    constexpr std::size_t overhead = 128;
+    const std::size_t size = piece->size();
+    pieces.push_back({std::move(piece), overhead + (is_shared ? 0 : size)});
+    bytes += size;
+    memory += pieces.back().memory;
+}
+
+void Stream::Backlog::pop() {
+    bytes -= pieces.front().bytes->size();
+    memory -= pieces.front().memory;
+    pieces.pop_front();
+}
+
 void Stream::sever(std::string why) {
     if (std::exchange(closed_, true)) return;
     deferred_.soon([this, reason = std::move(why)] { close({broken, 0, reason}); });
 }
 
-void Stream::resume() {
+void Stream::resume(Offer offer) {
     if (!std::exchange(paused_, false) || closed_) return;
-    deferred_.soon([this] {
-        if (!paused_ && !closed_ && (in_.empty() || deliver({}))) await_input();
+    deferred_.soon([this, offer] {
+        if (!paused_ && !closed_ && ((in_.empty() && offer == Offer::if_any) || deliver({}))) await_input();
     });
 }
 
@@ -94,19 +116,27 @@ bool Stream::deliver(std::string_view fresh) {
     return true;
 }
 
+void Stream::write_some() {
+    const std::string_view first = backlog_ ? *backlog_->pieces.front().bytes : out_;
+    const Transfer result = transport_->write(first.substr(out_sent_));
+    out_sent_ += result.bytes;
+    output_ = result.status;
+    if (!backlog_ || out_sent_ < first.size()) return;
+    out_sent_ = 0;
+    backlog_->pop();
+    if (backlog_->pieces.empty()) backlog_.reset();
+}
+
 void Stream::flush() {
     if (closed_ || output_ == broken) return;
     output_ = moved;
-    while (unsent() > 0 && output_ == moved) {
-        const Transfer result = transport_->write(std::string_view{out_}.substr(out_sent_));
-        out_sent_ += result.bytes;
-        output_ = result.status;
-    }
+    while (unsent() > 0 && output_ == moved) write_some();
     if (output_ == needs_write) watch_.when_writable([this] { retry_output(); });
     if (output_ == needs_write || output_ == needs_read) {
-        if (out_sent_ > out_.size() / 2) out_.erase(0, std::exchange(out_sent_, 0));
+        if (!backlog_ && out_sent_ > out_.size() / 2) out_.erase(0, std::exchange(out_sent_, 0));
         return;
     }
+    backlog_.reset();
     std::string{}.swap(out_);
     out_sent_ = 0;
     if (output_ == key_refused) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,14 +33,22 @@ public:
 
     /// A failure to send shows as `closed`, after everything that the peer had sent.
     void send(std::string_view bytes);
-    [[nodiscard]] std::size_t unsent() const { return out_.size() - out_sent_; }
+    /// Like `send`, but keeps a reference to the bytes in place of a copy.
+    void send_shared(std::shared_ptr<const std::string> bytes);
+    [[nodiscard]] std::size_t unsent() const { return (backlog_ ? backlog_->bytes : 0) + out_.size() - out_sent_; }
+    /// The memory that unsent bytes take, without the shared ones.
+    [[nodiscard]] std::size_t output_memory() const { return out_.size() + (backlog_ ? backlog_->memory : 0); }
+    /// How many bytes the `data` handler has left unused. It is 0 while that runs.
+    [[nodiscard]] std::size_t unread() const { return in_.size(); }
     [[nodiscard]] bool congested() const { return unsent() > congestion_bytes; }
 
     /// Sends what the socket will take now, for a caller that is about to close it.
     void flush();
 
     void pause() { paused_ = true; }
-    void resume();
+    /// Whether resuming calls the `data` handler even if it has left no bytes unused.
+    enum class Offer { if_any, always };
+    void resume(Offer offer = Offer::if_any);
     [[nodiscard]] bool paused() const { return paused_; }
 
     [[nodiscard]] int socket() const { return socket_.get(); }
@@ -50,6 +59,22 @@ public:
 private:
     static constexpr std::size_t congestion_bytes = 256U << 10U;
 
+    /// Output that goes before `out_`. It exists only while shared bytes wait, so an idle stream does not pay for it.
+    struct Backlog {
+        struct Piece {
+            std::shared_ptr<const std::string> bytes;
+            std::size_t memory = 0;
+        };
+        std::list<Piece> pieces;
+        std::size_t bytes = 0;
+        std::size_t memory = 0;
+
+        void push(std::shared_ptr<const std::string> piece, bool is_shared);
+        void pop();
+    };
+
+    /// Writes once, from the first piece of output.
+    void write_some();
     void await_input();
     void receive();
     /// Returns false if the stream was destroyed meanwhile.
@@ -63,7 +88,9 @@ private:
     Timer deferred_;
     std::shared_ptr<Handlers> handlers_;
     std::string in_;
+    std::unique_ptr<Backlog> backlog_;
     std::string out_;
+    /// How much of the first piece of output has been sent.
     std::size_t out_sent_ = 0;
     Transfer::Status output_ = Transfer::Status::moved;
     bool delivering_ = false;

@@ -9,9 +9,9 @@ namespace dlaunch {
 /// Every native message is a frame: its length as 32 little-endian bits, then that many bytes.
 inline constexpr std::size_t frame_header_bytes = 4;
 
-/// Fills in the header, for which `frame` has room at its front.
-inline void seal_frame(std::string& frame) {
-    const std::size_t length = frame.size() - frame_header_bytes;
+/// Fills in the header, for which `frame` has room at its front. `sent_apart` counts the body's bytes that it lacks.
+inline void seal_frame(std::string& frame, std::size_t sent_apart = 0) {
+    const std::size_t length = frame.size() - frame_header_bytes + sent_apart;
     for (std::size_t index = 0; index < frame_header_bytes; ++index) {
         frame[index] = static_cast<char>(length >> (8 * index));
     }

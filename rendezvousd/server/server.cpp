@@ -15,6 +15,9 @@ constexpr unsigned char tls_handshake_record = 0x16;
 /// A handshake under way holds several times the memory of a finished one.
 constexpr int most_handshakes = 512;
 constexpr int most_turns_per_address = 64;
+/// Unfinished greetings above the first size may hold the second, from all addresses together.
+constexpr std::size_t ordinary_greeting_bytes = 4U << 10U;
+constexpr std::size_t most_greeting_bytes = 16U << 20U;
 
 /// If there is none, errno is EAGAIN for a connection that is still open.
 std::optional<unsigned char> peek_byte(const UniqueFd& socket) {
@@ -147,12 +150,25 @@ void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transpor
                  if (why.status == Transfer::Status::key_refused)
                      warn_(fmt::format("{} refused the key of {}", this_host(), pending->route.peer.text()));
                  forget(pending);
+             },
+         .kept =
+             [this, pending](std::string_view rest) {
+                 if (rest.size() > ordinary_greeting_bytes) keep_greeting(pending, rest.size());
              }});
+}
+
+void Server::keep_greeting(PendingRef pending, std::size_t bytes) {
+    greeting_bytes_ += bytes - std::exchange(pending->greeting_bytes, bytes);
+    if (greeting_bytes_ <= most_greeting_bytes) return;
+    warn_(fmt::format("dropped {}: unfinished greetings are at the limit of {} bytes", pending->route.peer.text(),
+                      most_greeting_bytes));
+    forget(pending);
 }
 
 void Server::dispatch(PendingRef pending, std::string_view body) {
     Client client{std::move(pending->link), {}, pending->route, pending->tls != PendingConnection::Tls::no};
     client.identity = client.link->stream().transport().peer_identity();
+    client.link->drop_kept_handler();
     forget(pending);
     auto greeting = decode_greeting(body);
     if (!greeting || !std::holds_alternative<Hello>(*greeting)) return;
@@ -185,6 +201,7 @@ void Server::forget(PendingRef pending) {
     const auto entry = sources_.find(pending->route.peer.address);
     Source& source = entry->second;
     const auto tls = pending->tls;
+    greeting_bytes_ -= pending->greeting_bytes;
     if (tls == shaking) --handshakes_;
     if (tls == shaking || tls == queued) --source.turns;
     std::list<PendingConnection>& waiting = tls == queued ? handshake_queue_ : source.behind;

@@ -58,6 +58,8 @@ private:
         Timer deadline;
         Route route;
         std::string preamble;
+        /// How much has arrived of a greeting that is longer than any ordinary one.
+        std::size_t greeting_bytes = 0;
         enum class Tls { no, behind_its_own, queued, shaking } tls = Tls::no;
     };
     using PendingRef = std::list<PendingConnection>::iterator;
@@ -77,6 +79,7 @@ private:
     void give_turns(Source& source);
     void start_handshakes();
     void await_hello(PendingRef pending, std::unique_ptr<Transport> transport);
+    void keep_greeting(PendingRef pending, std::size_t bytes);
     void dispatch(PendingRef pending, std::string_view body);
     void expire(PendingRef pending);
     void forget(PendingRef pending);
@@ -89,6 +92,7 @@ private:
     std::list<PendingConnection> pending_;
     std::list<PendingConnection> handshake_queue_;
     int handshakes_ = 0;
+    std::size_t greeting_bytes_ = 0;
     int handshake_limit_ = INT32_MAX;
     std::map<Address, Source> sources_;
     SocketAddress address_;

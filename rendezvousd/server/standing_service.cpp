@@ -1,6 +1,7 @@
 #include "rendezvousd/server/standing_service.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
@@ -15,6 +16,7 @@ StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* j
       journal_{journal},
       warn_{throttled(warn)},
       keys_{random_hex(32)},
+      users_{warn_},
       daemon_{loop,
               {.on_verdict =
                    [this, tell = std::move(on_verdict)](const std::string& user, const std::string& job,
@@ -44,14 +46,10 @@ void StandingService::restore(std::vector<JournalEntry> saved) {
     using enum JournalEntry::Kind;
     std::vector<JournalEntry> of_jobs;
     JobSerial last_serial = 0;
-    for (JournalEntry& slot : saved) {
-        // Each is freed once it is taken in, since a store can be large.
-        JournalEntry entry = std::exchange(slot, {});
-        if (entry.kind == value || entry.kind == queue || entry.kind == cached_reply) {
-            // Limits that have been lowered since cost nothing that was stored.
-            StoreService& store = stores_.try_emplace(entry.user, loop_, warn_, SIZE_MAX).first->second;
-            if (!store.restore(entry)) reject_entry(entry);
-        } else if (is_part_of_job(entry.kind)) {
+    const auto others = std::ranges::partition(saved, is_part_of_store, &JournalEntry::kind);
+    restore_stores({saved.begin(), others.begin()});
+    for (JournalEntry& entry : others) {
+        if (is_part_of_job(entry.kind)) {
             of_jobs.push_back(std::move(entry));
         } else if (entry.kind == job_of_format_1) {
             convert(entry, of_jobs);
@@ -62,7 +60,18 @@ void StandingService::restore(std::vector<JournalEntry> saved) {
         }
     }
     daemon_.restore(load_jobs(of_jobs), last_serial);
-    for (auto& [user, store] : stores_) store.save_to(*journal_, user);
+}
+
+void StandingService::restore_stores(std::span<JournalEntry> saved) {
+    if (!std::ranges::is_sorted(saved, {}, &JournalEntry::user)) std::ranges::sort(saved, {}, &JournalEntry::user);
+    while (!saved.empty()) {
+        const std::string user = saved.front().user;
+        const auto count =
+            static_cast<std::size_t>(std::ranges::upper_bound(saved, user, {}, &JournalEntry::user) - saved.begin());
+        // Limits that have been lowered since cost nothing that was stored.
+        stores_.try_emplace(user, loop_, warn_, SIZE_MAX).first->second.save_to(*journal_, user, saved.first(count));
+        saved = saved.subspan(count);
+    }
 }
 
 /// Every job is converted in the journal's first batch, so a crash leaves either format whole. That batch leaves only
@@ -81,14 +90,26 @@ void StandingService::configure(ServiceRules rules) {
     server_.use_key(rules_.access.needs_key ? std::optional{keys_} : std::nullopt);
     server_.limit_handshakes(rules_.unfinished_handshakes);
     users_.configure(rules_.access);
+    constexpr std::size_t room_for_largest_job = 64U << 20U;  // For the answers to dlaunchctl about it.
+    users_.limit_backlogs(std::max(buffer_limit(), room_for_largest_job));
     daemon_.set_limits(rules_.jobs, rules_.keep_finished);
-    for (auto& [user, store] : stores_) store.store().set_limits(rules_.bytes, rules_.keys);
-    torch_store_.store().set_limits(rules_.bytes, rules_.keys);
+    for (auto& [user, store] : stores_) apply_limits(store);
+    apply_limits(torch_store_);
+}
+
+std::size_t StandingService::buffer_limit() const {
+    constexpr std::size_t least_default = 16U << 20U;
+    return rules_.buffers.value_or(std::max(rules_.bytes, least_default));
+}
+
+void StandingService::apply_limits(StoreService& service) const {
+    service.store().set_limits(rules_.bytes, rules_.keys);
+    service.limit_buffers(buffer_limit());
 }
 
 StoreService& StandingService::store_of(const std::string& user) {
     const auto [entry, is_new] = stores_.try_emplace(user, loop_, warn_);
-    if (is_new) entry->second.store().set_limits(rules_.bytes, rules_.keys);
+    if (is_new) apply_limits(entry->second);
     if (is_new && journal_ != nullptr) entry->second.save_to(*journal_, user);
     return entry->second;
 }
@@ -111,10 +132,14 @@ std::vector<UserFigures> StandingService::figures() {
 
 bool StandingService::admits_torch(const Route& route) const {
     const Address& peer = route.peer.address;
-    if (std::ranges::any_of(rules_.torch_clients, [&](const Cidr& network) { return network.contains(peer); }))
-        return true;
-    warn_(fmt::format("dropped {}; if it is a PyTorch client, allow it with --torch-clients {}", route.peer.text(),
-                      peer.text()));
+    if (std::ranges::none_of(rules_.torch_clients, [&](const Cidr& network) { return network.contains(peer); })) {
+        warn_(fmt::format("dropped {}; if it is a PyTorch client, allow it with --torch-clients {}", route.peer.text(),
+                          peer.text()));
+        return false;
+    }
+    if (std::cmp_less(torch_store_.clients(), rules_.access.most_connections)) return true;
+    warn_(fmt::format("dropped {}: PyTorch's clients are at the limit of {} connections", route.peer.text(),
+                      rules_.access.most_connections));
     return false;
 }
 

@@ -14,6 +14,8 @@ struct ServiceRules {
     std::size_t jobs = 4096;
     std::size_t keys = 4'000'000;
     std::size_t bytes = Store::default_capacity;
+    /// For requests and replies that are under way. Without it, `bytes` is taken, and at least 16 MiB.
+    std::optional<std::size_t> buffers;
     Duration keep_finished = 7 * 24h;
 };
 
@@ -43,8 +45,11 @@ public:
 
 private:
     void restore(std::vector<JournalEntry> saved);
+    void restore_stores(std::span<JournalEntry> saved);
     /// Replaces a job of format 1 on the disk, and adds its new entries to `of_jobs`.
     void convert(const JournalEntry& old_job, std::vector<JournalEntry>& of_jobs);
+    [[nodiscard]] std::size_t buffer_limit() const;
+    void apply_limits(StoreService& service) const;
     [[nodiscard]] StoreService& store_of(const std::string& user);
     [[nodiscard]] bool admits_torch(const Route& route) const;
 

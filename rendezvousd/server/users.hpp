@@ -25,6 +25,11 @@ struct Access {
 /// Finds the user that a client is, and keeps count of each user's connections.
 class Users {
 public:
+    explicit Users(Warn warn) : warn_{std::move(warn)} {}
+
+    /// Limits what the links of one user's agents and dlaunchctl hold, in messages that are unread or have not wholly
+    /// arrived. Past it, the links that hold the most are severed.
+    void limit_backlogs(std::size_t bytes) { most_backlog_ = bytes; }
     /// Severs the connections that could not be made now, or would have other rights.
     void configure(Access access);
 
@@ -41,12 +46,27 @@ private:
         User user;
         std::string identity;
         bool from_this_host = false;
+        /// A store has a budget of its own.
+        bool is_store_client = false;
+    };
+    class LinkAccount;
+
+    /// What one user's links held when each last held much.
+    struct Backlogs {
+        std::map<Link*, std::size_t> by_link;
+        std::size_t bytes = 0;
+
+        void note(Link* link, std::size_t held);
     };
 
+    void note_backlog(const Admission& admission);
     /// Empty if that client may come in.
     [[nodiscard]] std::string objection_to(const Admission& admission) const;
 
+    Warn warn_;
     Access access_;
+    std::size_t most_backlog_ = SIZE_MAX;
+    std::map<std::string, Backlogs> backlogs_;
     std::map<std::string, std::string> secrets_by_identity_;
     std::list<Admission> admissions_;
     std::map<std::string, std::size_t> counts_;

@@ -187,6 +187,8 @@ void apply_rule(const std::string& name, const Value& value, ServiceRules& rules
         rules.keys = value.count(INT32_MAX);
     } else if (name == "limits.bytes") {
         rules.bytes = value.count(std::size_t{1} << 40U);
+    } else if (name == "limits.buffers") {
+        rules.buffers = value.count(std::size_t{1} << 40U);
     } else {
         apply_access(name, value, rules.access);
     }

@@ -4,15 +4,22 @@
 #include <sqlite3.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <boost/container_hash/hash.hpp>
+#include <tuple>
+
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
+#include "rendezvousd/service/own_thread.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// Format 1 had one entry for a whole job. A release refuses a format above its own.
-constexpr int current_format = 2;
+/// Format 1 had one entry for a whole job, and format 2 one for a whole queue or value. A release refuses a format
+/// above its own, so a state gets the newest only once it needs it.
+constexpr int least_written_format = 2;
+constexpr int newest_format = 3;
 /// Marks the file as this program's: "DLCH".
 constexpr int application_id = 0x444c4348;
 constexpr Duration retry_pause = 500ms;
@@ -21,6 +28,10 @@ constexpr Duration retry_pause = 500ms;
 std::int64_t checksum(const JournalEntry& entry) {
     return stable_hash(fmt::format("{} {} {}", static_cast<int>(entry.kind), entry.user, entry.name)) ^
            stable_hash(entry.bytes.value_or(""));
+}
+
+bool needs_newest_format(const JournalEntry& entry) {
+    return entry.kind == JournalEntry::Kind::queue_item || entry.kind == JournalEntry::Kind::appended_block;
 }
 
 struct SqlError : std::runtime_error {
@@ -59,12 +70,15 @@ public:
 
     [[nodiscard]] std::int64_t number(int column) const { return ::sqlite3_column_int64(statement_.get(), column); }
 
-    [[nodiscard]] std::string bytes(int column) const {
+    [[nodiscard]] std::string bytes(int column) const { return std::string{view(column)}; }
+
+    /// Valid until the next step.
+    [[nodiscard]] std::string_view view(int column) const {
         const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement_.get(), column));
-        return data == nullptr
-                   ? ""
-                   : std::string{data, static_cast<std::size_t>(::sqlite3_column_bytes(statement_.get(), column))};
+        return {data, static_cast<std::size_t>(::sqlite3_column_bytes(statement_.get(), column))};
     }
+
+    [[nodiscard]] int type(int column) const { return ::sqlite3_column_type(statement_.get(), column); }
 
 private:
     void bind(int position, const std::string& bytes) {
@@ -83,6 +97,41 @@ std::string run(sqlite3* connection, const std::string& sql) {
     while (!first.empty() && statement.step()) {
     }
     return first;
+}
+
+/// A digest of rows' keys and row ids that does not depend on their order. It shows whether the index matches the table
+/// from one scan of each. PRAGMA integrity_check searches the index for each row, which slows down as the file grows.
+struct RowDigest {
+    std::size_t rows = 0;
+    std::size_t sum = 0;
+
+    /// The row's first columns are rowid, kind, user and name.
+    void add(const Statement& row) {
+        std::size_t hash = 0;
+        for (int column = 0; column < 4; ++column) {
+            const int type = row.type(column);
+            boost::hash_combine(hash, type);
+            boost::hash_combine(hash, type == SQLITE_INTEGER ? static_cast<std::size_t>(row.number(column))
+                                                             : std::hash<std::string_view>{}(row.view(column)));
+        }
+        ++rows;
+        sum += hash;
+    }
+    bool operator==(const RowDigest&) const = default;
+};
+
+/// Empty if the index is out of order, or has a key twice.
+std::optional<RowDigest> digest_index(sqlite3* connection) {
+    RowDigest digest;
+    std::tuple<std::int64_t, std::string, std::string> before{INT64_MIN, "", ""};
+    for (Statement row{connection, "SELECT rowid, kind, user, name FROM entries ORDER BY kind, user, name"};
+         row.step();) {
+        digest.add(row);
+        const std::tuple key{row.number(1), row.view(2), row.view(3)};
+        if (key <= before) return std::nullopt;
+        before = key;
+    }
+    return digest;
 }
 
 }  // namespace
@@ -125,7 +174,7 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     if (!count_file_) throw_errno("open {} on {}", quote(count_path.string()), this_host());
-    thread_ = std::thread{[this, post = on_loop_.poster()] { write_batches(post); }};
+    thread_ = start_thread("saving the state", [this, post = on_loop_.poster()] { write_batches(post); });
 }
 
 Database::~Database() {
@@ -156,10 +205,11 @@ void Database::prepare_file(std::int64_t commits_before) {
     const bool is_new = version == 0 && run(connection, "SELECT count(*) FROM sqlite_master") == "0";
     if (!is_new && run(connection, "PRAGMA application_id") != std::to_string(application_id))
         refuse("it is another program's database");
-    if (version > current_format)
+    if (version > newest_format)
         refuse(fmt::format("a later rendezvousd wrote it, in format {}, and this one knows only {}; upgrade again",
-                           version, current_format));
-    if (const std::string finding = run(connection, "PRAGMA integrity_check(1)"); finding != "ok")
+                           version, newest_format));
+    // What integrity_check would add to this, `load` does.
+    if (const std::string finding = run(connection, "PRAGMA quick_check(1)"); finding != "ok")
         refuse(fmt::format("it is damaged ({})", printable(finding)));
 
     if (!is_new) commits_ = parse_integer(run(connection, "SELECT count FROM commits")).value_or(0);
@@ -180,21 +230,27 @@ void Database::prepare_file(std::int64_t commits_before) {
             "checksum INTEGER NOT NULL, PRIMARY KEY (kind, user, name))");
         run(connection, "CREATE TABLE commits AS SELECT 0 AS count");
         run(connection, fmt::format("PRAGMA application_id = {}", application_id));
-        run(connection, fmt::format("PRAGMA user_version = {}", current_format));
+        run(connection, fmt::format("PRAGMA user_version = {}", least_written_format));
     }
     run(connection, "COMMIT");
-    format_ = is_new ? current_format : version;
+    format_ = is_new ? least_written_format : version;
 }
 
 std::vector<JournalEntry> Database::load() {
     std::vector<JournalEntry> entries;
     try {
-        for (Statement all{connection_.get(), "SELECT kind, user, name, bytes, checksum FROM entries"}; all.step();) {
+        const std::optional<RowDigest> index = digest_index(connection_.get());
+        entries.reserve(index ? index->rows : 0);
+        RowDigest table;
+        for (Statement all{connection_.get(), "SELECT rowid, kind, user, name, bytes, checksum FROM entries"};
+             all.step();) {
+            table.add(all);
             entries.push_back(
-                {static_cast<JournalEntry::Kind>(all.number(0)), all.bytes(1), all.bytes(2), all.bytes(3)});
-            if (checksum(entries.back()) != all.number(4))
+                {static_cast<JournalEntry::Kind>(all.number(1)), all.bytes(2), all.bytes(3), all.bytes(4)});
+            if (checksum(entries.back()) != all.number(5))
                 refuse(fmt::format("it is damaged (the entry {} has changed)", quote(entries.back().name)));
         }
+        if (index != table) refuse("it is damaged (its index does not match its entries)");
     } catch (const SqlError& error) {
         refuse(fmt::format("it is damaged ({})", error.what()));
     }
@@ -209,9 +265,11 @@ std::string Database::write(const std::vector<JournalEntry>& batch) {
         Statement erase{connection, "DELETE FROM entries WHERE kind = ? AND user = ? AND name = ?"};
         for (const JournalEntry& entry : batch) (entry.bytes ? put : erase).run_with(entry);
         run(connection, fmt::format("UPDATE commits SET count = {}", commits_ + 1));
-        if (format_ != current_format) run(connection, fmt::format("PRAGMA user_version = {}", current_format));
+        const std::int64_t format = std::max<std::int64_t>(
+            format_, std::ranges::any_of(batch, needs_newest_format) ? newest_format : least_written_format);
+        if (format != format_) run(connection, fmt::format("PRAGMA user_version = {}", format));
         run(connection, "COMMIT");
-        format_ = current_format;
+        format_ = format;
         // This may lag, after a power cut or on a full disk, and then only checks less.
         const std::string count = fmt::format("{}\n", ++commits_);
         [[maybe_unused]] const ssize_t written = ::pwrite(count_file_.get(), count.data(), count.size(), 0);

@@ -16,7 +16,8 @@ Barriers::Release Barriers::arrive(Ticket ticket, const std::string& name, std::
     if (member && (*member < 0 || *member >= size))
         return refuse(fmt::format(" of {} has no member {}", size, *member));
 
-    const auto entry = barriers_.try_emplace(name, Barrier{static_cast<int>(size)}).first;
+    const auto [entry, is_new] = barriers_.try_emplace(name, Barrier{static_cast<int>(size)});
+    if (is_new) name_bytes_ += name.size();
     Barrier& barrier = entry->second;
     if (barrier.size != size) return refuse(fmt::format(" is waiting for {} members, not {}", barrier.size, size));
     if (member && !barrier.members.insert(*member).second)
@@ -56,7 +57,7 @@ void Barriers::withdraw(Ticket ticket) {
     if (!entry) return;
     Barrier& barrier = entry.mapped()->second;
     if (const auto member = barrier.arrivals.extract(ticket).mapped()) barrier.members.erase(*member);
-    if (barrier.arrivals.empty()) barriers_.erase(entry.mapped());
+    if (barrier.arrivals.empty()) release(entry.mapped(), {});
 }
 
 Barriers::Release Barriers::release(BarrierRef barrier, std::string failure) {
@@ -65,6 +66,7 @@ Barriers::Release Barriers::release(BarrierRef barrier, std::string failure) {
         released.tickets.push_back(ticket);
         by_ticket_.erase(ticket);
     }
+    name_bytes_ -= barrier->first.size();
     barriers_.erase(barrier);
     return released;
 }

@@ -29,6 +29,8 @@ public:
     void withdraw(Ticket ticket);
     /// The name and the size of the ticket's barrier.
     [[nodiscard]] std::optional<std::pair<std::string, int>> awaited_by(Ticket ticket) const;
+    /// The size of the barriers' names.
+    [[nodiscard]] std::size_t name_bytes() const { return name_bytes_; }
 
 private:
     struct Barrier {
@@ -42,6 +44,7 @@ private:
 
     std::map<std::string, Barrier> barriers_;
     std::unordered_map<Ticket, BarrierRef> by_ticket_;
+    std::size_t name_bytes_ = 0;
 };
 
 }  // namespace dlaunch

@@ -14,13 +14,15 @@ struct JournalEntry {
     /// The numbers are on disk.
     enum class Kind : int {
         value = 0,
-        queue = 1,
+        whole_queue = 1,
         cached_reply = 2,
         job_of_format_1 = 3,
         last_job = 4,
         job = 5,
         member = 6,
-        former_member = 7
+        former_member = 7,
+        queue_item = 8,
+        appended_block = 9
     };
     Kind kind = Kind::value;
     std::string user;

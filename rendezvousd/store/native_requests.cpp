@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/codec.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -65,7 +66,7 @@ StoreReply get_all(const Store& store, const std::vector<std::string>& keys) {
     return reply;
 }
 
-StoreReply list_sorted(const Store& store, const std::string& prefix) {
+StoreReply list_sorted(Store& store, const std::string& prefix) {
     auto keys = store.list(prefix, store_limit::message_bytes);
     if (!keys) return refusal(reply_too_long);
     std::ranges::sort(*keys);
@@ -94,6 +95,38 @@ std::string find_flaw(const StoreRequest& request) {
         return fmt::format("a value may have at most {} bytes", store_limit::value_bytes);
     }
     return {};
+}
+
+std::size_t reply_bytes(const Store& store, const StoreRequest& request) {
+    const auto whole_values = [&] {
+        std::size_t bytes = 0;
+        for (const std::string& key : request.keys) {
+            if (const std::string* value = store.get(key)) bytes += value->size();
+        }
+        return bytes;
+    };
+    switch (request.op) {
+        case StoreOp::get:
+            return request.token.empty() ? store.bytes_to_copy(request.keys) : whole_values();
+        case StoreOp::compare_set:
+            return std::max(whole_values(), request.values[1].size());
+        case StoreOp::list:
+            return store.used_bytes();
+        case StoreOp::queue_pop:
+            return store.next_item_bytes(request.keys[0]);
+        default:
+            return 0;
+    }
+}
+
+std::optional<std::int64_t> peek_request_id(std::string_view body) {
+    constexpr std::size_t longest_type_and_id = 20;
+    if (body.size() < longest_type_and_id) return std::nullopt;
+    std::size_t no_items = 0;
+    codec::Reader reader{body, no_items};
+    std::size_t type = 0;
+    std::int64_t id = 0;
+    return reader.get(type) && reader.get(id) ? id : 0;
 }
 
 StoreReply apply(Store& store, StoreRequest& request) {

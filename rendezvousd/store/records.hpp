@@ -13,6 +13,7 @@
 
 namespace dlaunch {
 
+/// A queue as formats 1 and 2 have it.
 struct QueueRecord {
     std::vector<std::string> items;
 };

@@ -6,7 +6,6 @@
 #include "common/net/socket.hpp"
 #include "common/text.hpp"
 #include "rendezvousd/store/native_session.hpp"
-#include "rendezvousd/store/records.hpp"
 #include "rendezvousd/store/torch_session.hpp"
 
 namespace dlaunch {
@@ -33,29 +32,79 @@ std::vector<StoreWait> StoreService::waits() const {
     return waits;
 }
 
-bool StoreService::restore(const JournalEntry& entry) {
-    const std::string& bytes = entry.bytes.value_or("");
-    if (entry.kind == JournalEntry::Kind::value) return store_.set(entry.name, bytes) == WriteError::none;
-    if (entry.kind == JournalEntry::Kind::cached_reply) return reply_cache_.restore(entry.name, bytes);
-    const auto queue = decode_queue_record(bytes);
-    return queue && std::ranges::all_of(queue->items, [&](const std::string& item) {
-               return store_.queue_push(entry.name, item) == WriteError::none;
-           });
+void StoreService::save_to(Journal& journal, const std::string& user, std::span<JournalEntry> saved) {
+    entries_.emplace(store_, reply_cache_, journal, user, saved);
 }
 
-void StoreService::save_to(Journal& journal, const std::string& user) {
-    using enum JournalEntry::Kind;
-    journal_ = &journal;
-    store_.observe([this, user](const std::string& key, bool is_queue) {
-        journal_->mark({is_queue ? queue : value, user, key}, [this, key, is_queue]() -> std::optional<std::string> {
-            if (is_queue && store_.queue_length(key) > 0) return encode_record(QueueRecord{store_.queue_items(key)});
-            const std::string* text = is_queue ? nullptr : store_.get(key);
-            return text != nullptr ? std::optional{*text} : std::nullopt;
+void StoreService::when_saved(std::size_t bytes, Callback callback) {
+    budget_.add_unsaved(bytes);
+    journal()->when_saved([this, bytes, saved = std::move(callback)] {
+        budget_.remove_unsaved(bytes);
+        review_waiting();
+        saved();
+    });
+}
+
+void StoreService::limit_buffers(std::size_t bytes) {
+    budget_.set_limit(bytes);
+    review_waiting();
+}
+
+void StoreService::hold(StoreSession& session, std::size_t bytes) {
+    budget_.hold(&session, bytes);
+    review_waiting();
+}
+
+BufferBudget::Answer StoreService::ask_for_room(StoreSession& session) {
+    const BufferBudget::Answer answer = budget_.ask(&session);
+    review_waiting();
+    return answer;
+}
+
+void StoreService::review_waiting() {
+    constexpr Duration room_timeout = 10s;
+    if (!budget_.has_waiting()) {
+        if (room_deadline_.pending()) room_deadline_.cancel();
+        return;
+    }
+    if (!room_deadline_.pending()) {
+        room_deadline_.after(room_timeout, [this] {
+            budget_.give_up();
+            review_waiting();
         });
+    }
+    if (next_resume_.pending()) return;
+    next_resume_.soon([this] {
+        auto* session = static_cast<StoreSession*>(budget_.next_to_resume());
+        if (session == nullptr) return;
+        room_deadline_.cancel();
+        review_waiting();
+        session->resume();
     });
-    reply_cache_.observe([this, user](const std::string& token) {
-        journal_->mark({cached_reply, user, token}, [this, token] { return reply_cache_.saved_form(token); });
-    });
+}
+
+bool StoreService::has_room_to_wait(std::size_t bytes) const {
+    // A wait this small is bounded by the limits on connections and on their waits.
+    constexpr std::size_t always_allowed = 1024;
+    return bytes <= always_allowed || store_.waiting_bytes() + barriers_.name_bytes() + bytes <= budget_.limit();
+}
+
+std::string StoreService::describe_full_buffers() const {
+    return fmt::format(
+        "requests and replies that are under way fill the {} bytes of the limit on buffers; look for a client that has "
+        "stopped sending or reading, or for a slow disk",
+        budget_.limit());
+}
+
+std::string StoreService::describe_full_waits() const {
+    return fmt::format(
+        "the waits under way would pass the {} bytes of the limit on buffers; wait for fewer keys at a time",
+        budget_.limit());
+}
+
+void StoreService::warn_of_refusal(const StoreSession& session, std::string_view reason) const {
+    warn_(fmt::format("the store on {} refused a request from {}: {}", this_host(),
+                      route_of(session.socket()).peer.text(), reason));
 }
 
 Ticket StoreService::park(StoreSession& session, const std::string& token) {
@@ -99,7 +148,9 @@ void StoreService::close(StoreSession& session, std::string_view reason) {
         warn_(fmt::format("the store on {} dropped the client at {}: {}", this_host(),
                           route_of(session.socket()).peer.text(), reason));
     }
+    budget_.forget(&session);
     sessions_.erase(&session);
+    review_waiting();
     departed_clients_ = std::min(departed_clients_ + 1, INT32_MAX / 2);
 }
 

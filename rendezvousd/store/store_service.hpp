@@ -9,9 +9,11 @@
 #include "common/protocol/store_messages.hpp"
 #include "common/warn.hpp"
 #include "rendezvousd/store/barriers.hpp"
+#include "rendezvousd/store/buffer_budget.hpp"
 #include "rendezvousd/store/journal.hpp"
 #include "rendezvousd/store/reply_cache.hpp"
 #include "rendezvousd/store/store.hpp"
+#include "rendezvousd/store/store_entries.hpp"
 
 namespace dlaunch {
 
@@ -25,6 +27,8 @@ public:
 
     /// A request that this session parked is over; it succeeded if `failure` is empty.
     virtual void released(Ticket ticket, StoreStatus status, const std::string& failure) = 0;
+    /// It was told to wait for room, and may now ask again.
+    virtual void resume() = 0;
     [[nodiscard]] virtual int socket() const = 0;
 };
 
@@ -34,13 +38,15 @@ public:
     StoreService(EventLoop& loop, Warn warn, std::size_t capacity_bytes = Store::default_capacity)
         : loop_{loop}, warn_{std::move(warn)}, store_{capacity_bytes} {}
 
+    /// Limits what clients hold in transit, and apart from that what their waits hold. Without it nothing does.
+    void limit_buffers(std::size_t bytes);
+
     void serve_torch(UniqueFd socket);
     void serve_native(std::unique_ptr<Link> link);
 
-    /// Takes back what was saved, before `save_to`. False if it cannot be read.
-    [[nodiscard]] bool restore(const JournalEntry& entry);
-    /// Saves every later change. Native clients then hear of none until it is on the disk.
-    void save_to(Journal& journal, const std::string& user);
+    /// Takes back what was saved, and saves every later change. Native clients then hear of none until it is on the
+    /// disk. Throws a Failure if an entry cannot be read.
+    void save_to(Journal& journal, const std::string& user, std::span<JournalEntry> saved = {});
 
     /// When the longest wait under way began, or `never`.
     [[nodiscard]] TimePoint oldest_wait() const { return parked_.empty() ? never : parked_.begin()->second.since; }
@@ -56,7 +62,21 @@ public:
 
     [[nodiscard]] ReplyCache& reply_cache() { return reply_cache_; }
     /// Null if nothing is saved.
-    [[nodiscard]] Journal* journal() { return journal_; }
+    [[nodiscard]] Journal* journal() { return entries_ ? &entries_->journal() : nullptr; }
+    /// Like the journal's own, and counts `bytes` against the limit until then.
+    void when_saved(std::size_t bytes, Callback callback);
+
+    [[nodiscard]] const BufferBudget& budget() const { return budget_; }
+    /// Records all that the session holds now.
+    void hold(StoreSession& session, std::size_t bytes);
+    [[nodiscard]] BufferBudget::Answer ask_for_room(StoreSession& session);
+    /// Whether a wait that takes that much memory may begin.
+    [[nodiscard]] bool has_room_to_wait(std::size_t bytes) const;
+    /// The reasons for a refusal by either.
+    [[nodiscard]] std::string describe_full_buffers() const;
+    [[nodiscard]] std::string describe_full_waits() const;
+    void warn_of_refusal(const StoreSession& session, std::string_view reason) const;
+
     /// Holds a request that must wait. With a token, its outcome is cached, and a copy on an older link is cancelled.
     [[nodiscard]] Ticket park(StoreSession& session, const std::string& token = {});
     /// Withdraws a parked request, and returns the keys that it still waited for.
@@ -76,6 +96,8 @@ private:
     };
 
     void adopt(std::unique_ptr<StoreSession> session);
+    /// Resumes the sessions that wait for room, one in each turn of the loop, or gives up if none comes.
+    void review_waiting();
     void release_one(Ticket ticket, StoreStatus status, const std::string& failure);
 
     EventLoop& loop_;
@@ -83,7 +105,10 @@ private:
     Store store_;
     Barriers barriers_;
     ReplyCache reply_cache_;
-    Journal* journal_ = nullptr;
+    std::optional<StoreEntries> entries_;
+    BufferBudget budget_{store_.shared_values()};
+    Timer next_resume_{loop_};
+    Timer room_deadline_{loop_};
     std::unordered_map<std::string, Ticket> by_token_;
     Ticket last_ticket_ = 0;
     std::map<Ticket, Parked> parked_;

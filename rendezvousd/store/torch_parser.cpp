@@ -81,6 +81,23 @@ std::optional<TorchRequest> TorchParser::next(std::string_view& bytes) {
     return std::exchange(request_, {});
 }
 
+void TorchParser::put_back(TorchRequest request) {
+    request_ = std::move(request);
+    strings_wanted_ = static_cast<std::uint32_t>(request_.strings.size());
+    for (const std::string& text : request_.strings) request_bytes_ += static_cast<std::uint32_t>(text.size());
+    next_part_ = Part::fields;
+}
+
+TorchParser::Outlook TorchParser::outlook(std::string_view rest) const {
+    if (next_part_ != Part::fields || request_.strings.size() == strings_wanted_) return {};
+    const std::size_t longest = layout_of(request_.op).strings == 1 ? store_limit::key_bytes : store_limit::value_bytes;
+    const auto next_length = peek<std::uint64_t>(rest);
+    const std::size_t later_strings = strings_wanted_ - request_.strings.size() - 1;
+    const std::size_t most_text = request_bytes_ + next_length.value_or(longest) + (later_strings * longest);
+    return {held_bytes() + next_length.value_or(0),
+            std::min(most_text, store_limit::message_bytes) + (strings_wanted_ * string_overhead)};
+}
+
 bool TorchParser::read_opcode(std::string_view& bytes) {
     if (bytes.empty()) return false;
     const auto opcode = static_cast<unsigned char>(bytes.front());
@@ -137,7 +154,7 @@ bool TorchParser::read_count(std::string_view& bytes) {
         bytes.remove_prefix(sizeof *count);
         repeats = *count;
     }
-    strings_wanted_ = repeats * layout.strings;
+    strings_wanted_ = static_cast<std::uint32_t>(repeats * layout.strings);
     request_.strings.reserve(layout.strings);
     next_part_ = Part::fields;
     return true;
@@ -159,7 +176,7 @@ bool TorchParser::read_string(std::string_view& bytes) {
     if (bytes.size() - sizeof *length < *length) return false;
 
     request_.strings.emplace_back(bytes.substr(sizeof *length, *length));
-    request_bytes_ += *length;
+    request_bytes_ += static_cast<std::uint32_t>(*length);
     bytes.remove_prefix(sizeof *length + *length);
     return true;
 }

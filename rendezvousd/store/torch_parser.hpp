@@ -44,6 +44,20 @@ public:
     /// Removes whole fields from the front of `bytes`. Returns nothing when it needs more, or after an error.
     [[nodiscard]] std::optional<TorchRequest> next(std::string_view& bytes);
 
+    /// Has `next` give this request again. It must be the latest, and one without a number.
+    void put_back(TorchRequest request);
+
+    /// The memory of the unfinished request.
+    [[nodiscard]] std::size_t held_bytes() const {
+        return request_bytes_ + (request_.strings.size() * string_overhead);
+    }
+    /// What that is known to come to, and the most that it can come to. `rest` is what `next` has left.
+    struct Outlook {
+        std::size_t least_bytes = 0;
+        std::size_t most_bytes = 0;
+    };
+    [[nodiscard]] Outlook outlook(std::string_view rest) const;
+
     /// Not empty once the stream has proved unusable.
     [[nodiscard]] const std::string& error() const { return error_; }
 
@@ -55,6 +69,7 @@ public:
 
 private:
     enum class Dialect { unknown, current, old, v2_1 };
+    static constexpr std::size_t string_overhead = 64;
 
     bool read_opcode(std::string_view& bytes);
     std::optional<TorchOp> translate_old(unsigned char opcode);
@@ -64,8 +79,8 @@ private:
     Dialect dialect_ = Dialect::unknown;
     enum class Part { opcode, count, fields } next_part_ = Part::opcode;
     TorchRequest request_;
-    std::size_t strings_wanted_ = 0;
-    std::size_t request_bytes_ = 0;
+    std::uint32_t strings_wanted_ = 0;
+    std::uint32_t request_bytes_ = 0;
     std::string error_;
 };
 

@@ -16,7 +16,11 @@ TorchSession::TorchSession(StoreService& service, UniqueFd socket)
     : service_{service}, stream_{service.loop(), std::move(socket)} {
     stream_.start({.data = [this](std::string_view bytes) { return receive(bytes); },
                    .closed = [this](const Transfer&) { service_.close(*this); },
-                   .drained = [this] { stream_.resume(); }});
+                   .drained =
+                       [this] {
+                           service_.hold(*this, holding(stream_.unread()));
+                           resume();
+                       }});
 }
 
 template <class Number>
@@ -29,21 +33,104 @@ void TorchSession::reply_string(std::string_view text) {
     stream_.send(text);
 }
 
+void TorchSession::reply_value(const std::string& key, const std::string& value) {
+    if (value.size() < SharedValues::least_bytes) {
+        reply_string(value);
+        return;
+    }
+    reply_number<std::uint64_t>(value.size());
+    stream_.send_shared(service_.store().shared_values().share(key, value));
+}
+
+void TorchSession::resume() {
+    if (!stream_.congested()) stream_.resume(Stream::Offer::always);  // The parser may hold a request.
+}
+
 std::size_t TorchSession::receive(std::string_view bytes) {
     std::string_view rest = bytes;
-    while (!stream_.congested()) {
-        auto request = parser_.next(rest);
-        const std::string_view fault = request ? execute(*request) : parser_.error();
-        service_.release_woken();
-        if (!fault.empty()) {
-            stream_.flush();
-            service_.close(*this, fault);
-            return 0;
+    std::string fault;
+    while (fault.empty() && !stream_.paused()) {
+        // A client that does not read its replies gets no more work done.
+        if (stream_.congested()) {
+            stream_.pause();
+        } else if (auto request = parser_.next(rest)) {
+            reserved_bytes_ = 0;
+            fault = answer(*request);
+            service_.release_woken();
+        } else {
+            fault = parser_.error();
+            break;
         }
-        if (!request) return bytes.size() - rest.size();
     }
-    stream_.pause();  // A client that does not read its replies gets no more work done.
-    return bytes.size() - rest.size();
+    if (fault.empty()) fault = keep(rest);
+    if (fault.empty()) return bytes.size() - rest.size();
+    stream_.flush();
+    service_.close(*this, fault);
+    return 0;
+}
+
+std::string TorchSession::answer(TorchRequest& request) {
+    const bool may_wait = request.op == TorchOp::wait || request.op == TorchOp::barrier;
+    // A barrier's key exists, and is waited for all the same.
+    if (may_wait && service_.budget().limit() != SIZE_MAX &&
+        !service_.has_room_to_wait(request.op == TorchOp::wait ? service_.store().bytes_to_wait(request.strings)
+                                                               : request.strings[0].size()))
+        return service_.describe_full_waits();
+
+    if (!service_.budget().has_room() && reply_bytes(request) > BufferBudget::small_bytes) {
+        const BufferBudget::Answer room = service_.ask_for_room(*this);
+        if (room == BufferBudget::Answer::refused) return service_.describe_full_buffers();
+        if (room == BufferBudget::Answer::wait) {
+            parser_.put_back(std::move(request));
+            stream_.pause();
+            return {};
+        }
+    }
+    return std::string{execute(request)};
+}
+
+std::size_t TorchSession::reply_bytes(const TorchRequest& request) const {
+    const Store& store = service_.store();
+    const std::span strings{request.strings};
+    switch (request.op) {
+        case TorchOp::get:
+        case TorchOp::multi_get:
+            return store.bytes_to_copy(strings);
+        case TorchOp::compare_set:
+            return std::max({store.bytes_to_copy(strings.first(1)), strings[1].size(), strings[2].size()});
+        case TorchOp::list_keys:
+            return store.used_bytes();
+        case TorchOp::queue_pop:
+            return store.next_item_bytes(strings[0]);
+        default:
+            return 0;
+    }
+}
+
+std::string TorchSession::keep(std::string_view rest) {
+    if (stream_.unsent() > BufferBudget::uncounted_bytes) {
+        // What the socket takes need not be counted.
+        const bool was_congested = stream_.congested();
+        stream_.flush();
+        if (was_congested) resume();
+    }
+    // All that the request can come to is reserved at once, so that two never wait for each other's rest.
+    if (const auto outlook = parser_.outlook(rest);
+        reserved_bytes_ == 0 && outlook.least_bytes > BufferBudget::small_bytes) {
+        const BufferBudget::Answer room = service_.ask_for_room(*this);
+        if (room == BufferBudget::Answer::refused) return service_.describe_full_buffers();
+        if (room == BufferBudget::Answer::wait) stream_.pause();
+        if (room == BufferBudget::Answer::granted) reserved_bytes_ = outlook.most_bytes;
+    }
+    const std::size_t bytes = holding(rest.size());
+    service_.hold(*this, bytes);
+    const bool must_go =
+        reserved_bytes_ == 0 && bytes > BufferBudget::uncounted_bytes && service_.budget().is_overrun();
+    return must_go ? service_.describe_full_buffers() : "";
+}
+
+std::size_t TorchSession::holding(std::size_t unread_bytes) const {
+    return std::max(reserved_bytes_, parser_.held_bytes() + unread_bytes) + stream_.output_memory();
 }
 
 std::string_view TorchSession::execute(TorchRequest& request) {
@@ -79,7 +166,7 @@ std::string_view TorchSession::execute(TorchRequest& request) {
             break;
         case TorchOp::wait:
             // Every `get` of PyTorch's starts with a wait, which is seldom worth parking.
-            if (!wait_ && all_exist()) {
+            if (wait_ == 0 && all_exist()) {
                 reply_number(ready);
             } else {
                 store.wait(begin_wait(), strings);
@@ -117,18 +204,23 @@ std::string_view TorchSession::compare_set(TorchRequest& request) {
     const WriteError error = service_.store().compare_set(key, expected, std::move(request.strings[2])).error;
     if (error != WriteError::none) return describe(error);
     const std::string* value = service_.store().get(key);
-    reply_string(value != nullptr ? *value : expected);
+    if (value != nullptr) {
+        reply_value(key, *value);
+    } else {
+        reply_string(expected);
+    }
     return {};
 }
 
 std::string_view TorchSession::get(const std::vector<std::string>& keys) {
-    std::size_t reply_bytes = 0;
+    static const std::string missing;
+    std::size_t bytes = 0;
     for (const std::string& key : keys) {
         const std::string* found = service_.store().get(key);
-        const std::string_view value = found != nullptr ? *found : std::string_view{};
-        reply_bytes += value.size();
-        if (reply_bytes > store_limit::message_bytes) return reply_too_long;
-        reply_string(value);
+        const std::string& value = found != nullptr ? *found : missing;
+        bytes += value.size();
+        if (bytes > store_limit::message_bytes) return reply_too_long;
+        reply_value(key, value);
     }
     return {};
 }
@@ -148,15 +240,16 @@ void TorchSession::queue_pop(const std::string& queue) {
 
 Ticket TorchSession::begin_wait() {
     abandon_wait();
-    return wait_.emplace(service_.park(*this));
+    wait_ = service_.park(*this);
+    return wait_;
 }
 
 void TorchSession::abandon_wait() {
-    if (const auto ticket = std::exchange(wait_, std::nullopt)) service_.unpark(*ticket);
+    if (wait_ != 0) service_.unpark(std::exchange(wait_, 0));
 }
 
 void TorchSession::released(Ticket /*ticket*/, StoreStatus /*status*/, const std::string& /*failure*/) {
-    wait_.reset();
+    wait_ = 0;
     reply_number(ready);
 }
 

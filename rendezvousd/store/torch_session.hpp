@@ -12,16 +12,25 @@ public:
     ~TorchSession() override { abandon_wait(); }
 
     void released(Ticket ticket, StoreStatus status, const std::string& failure) override;
+    void resume() override;
     [[nodiscard]] int socket() const override { return stream_.socket(); }
 
 private:
     std::size_t receive(std::string_view bytes);
-    /// Returns the reason to hang up, if there is one.
+    // These return the reason to hang up, if there is one.
+    /// Executes a request, or puts it back until there is room for its reply.
+    std::string answer(TorchRequest& request);
+    /// Decides about the bytes that are left of a read, and counts them.
+    std::string keep(std::string_view rest);
     std::string_view execute(TorchRequest& request);
     std::string_view compare_set(TorchRequest& request);
     std::string_view get(const std::vector<std::string>& keys);
     std::string_view list_keys();
     void queue_pop(const std::string& queue);
+
+    /// An estimate, on the high side, of the memory that the reply would take.
+    [[nodiscard]] std::size_t reply_bytes(const TorchRequest& request) const;
+    [[nodiscard]] std::size_t holding(std::size_t unread_bytes) const;
 
     Ticket begin_wait();
     void abandon_wait();
@@ -29,11 +38,15 @@ private:
     template <class Number>
     void reply_number(Number number);
     void reply_string(std::string_view text);
+    void reply_value(const std::string& key, const std::string& value);
 
     StoreService& service_;
     Stream stream_;
     TorchParser parser_;
-    std::optional<Ticket> wait_;
+    /// The wait under way, or 0.
+    Ticket wait_ = 0;
+    /// The most that the large request that is arriving can take, or 0.
+    std::size_t reserved_bytes_ = 0;
 };
 
 }  // namespace dlaunch

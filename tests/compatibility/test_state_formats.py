@@ -1,7 +1,8 @@
-"""A state of format 1 becomes one of format 2 in one step, and a recorded state of format 2 opens whole.
+"""A state of format 1 becomes one of format 2 in one step, and recorded states of formats 2 and 3 open whole.
 
 tests/data/state-2.db is never made again. It is the state of release 0.1.0 after its conversion and one more event:
 in the job "running", node 1's agent exited, and the spare took its place.
+tests/data/state-3.db is never made again either. It is that state after `grow_queue_and_value`.
 """
 
 import os
@@ -11,6 +12,8 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 
+import pytest
+
 from compatibility.recorded_agent import ENDED, RecordedAgent
 from compatibility.recordings import install_site, recorded
 from support.processes import DATA, RENDEZVOUSD
@@ -18,6 +21,7 @@ from support.wire import NativeClient as Native
 
 STORED = recorded("stored-jobs.json")
 JOB_OF_FORMAT_1, JOB, MEMBER, FORMER_MEMBER = 3, 5, 6, 7
+TAILS = [b"a" * 3000, b"b" * 3000, b"c" * 3000]
 LOG_HEADER, LOG_FRAME = 32, 24 + 4096
 
 
@@ -134,6 +138,37 @@ def test_a_state_of_format_2_opens_whole(run):
         [b"first"],
         [b"second"],
     ]
+
+
+def grow_queue_and_value(client):
+    assert client.ask(Native.PUSH, [b"queue"], [b"pushed"])["status"] == Native.OK
+    assert client.ask(Native.POP, [b"queue"])["values"] == [b"second"]
+    for tail in TAILS:
+        assert client.ask(Native.APPEND, [b"text"], [tail])["status"] == Native.OK
+
+
+def assert_queue_and_value_have_grown(client):
+    assert client.ask(Native.GET, [b"text", b"counter"])["values"] == [b"hello" + b"".join(TAILS), b"42"]
+    assert [client.ask(Native.POP, [b"queue"])["values"] for _ in range(3)] == [[b"third"], [b"pushed"], []]
+
+
+@pytest.mark.parametrize("older_state", [released_state, state_of_format_2])
+def test_a_state_becomes_format_3_only_when_a_queue_or_a_long_value_grows(run, older_state):
+    folder = older_state(run)
+    for version, change in ((2, lambda client: client.ask(Native.SET, [b"plain"], [b""])), (3, grow_queue_and_value)):
+        daemon = run.daemon("--state-dir", folder)
+        change(Native(daemon.port))
+        daemon.signal(signal.SIGKILL)
+        daemon.finish(-signal.SIGKILL)
+        assert contents(folder)[0] == version
+    assert_queue_and_value_have_grown(Native(run.daemon("--state-dir", folder).port))
+
+
+def test_a_state_of_format_3_opens_whole(run):
+    (run.folder / "state").mkdir()
+    folder = shutil.copy(DATA / "state-3.db", run.folder / "state/state.db").parent
+    assert contents(folder)[0] == 3
+    assert_queue_and_value_have_grown(Native(run.daemon("--state-dir", folder).port))
 
 
 def test_a_state_that_lacks_a_member_is_refused(run):

@@ -253,6 +253,12 @@ def execute(path, statement):
         database.execute(statement)
 
 
+def replace_in_index(path, old, new):
+    with closing(sqlite3.connect(path)) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE type = 'index'").fetchone()
+    overwrite(path, path.read_bytes().index(old, (page - 1) * 4096, page * 4096), new)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -260,10 +266,12 @@ def execute(path, statement):
         (lambda path: overwrite(path, 4096, b"\xff" * 64), "it is damaged"),
         (lambda path: os.truncate(path, 5000), "it is damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"hello", b"jello")), "'text' has changed"),
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "a later rendezvousd wrote it, in format 3"),
+        (lambda path: replace_in_index(path, b"text", b"texu"), "its index does not match its entries"),
+        (lambda path: replace_in_index(path, b"text", b"aaaa"), "its index does not match its entries"),
+        (lambda path: execute(path, "PRAGMA user_version = 4"), "a later rendezvousd wrote it, in format 4"),
         (lambda path: execute(path, "PRAGMA application_id = 1"), "another program's"),
     ],
-    ids=["header", "page", "cut", "entry", "newer", "foreign"],
+    ids=["header", "page", "cut", "entry", "index", "index out of order", "newer", "foreign"],
 )
 def test_a_database_that_cannot_be_used_is_left_as_it_is(run, spoil, message):
     (run.folder / "state").mkdir()
