@@ -54,27 +54,57 @@ struct Value {
     }
 };
 
+/// Refuses deep nesting, and a key that is there twice, of which the parser would let the later win in silence.
+/// This is a pass of its own, because the parser takes quadratic time for a list of objects if it has a callback.
+class ShapeCheck final : public Json::json_sax_t {
+public:
+    explicit ShapeCheck(std::string path) : path_{std::move(path)} {}
+
+    bool start_object(std::size_t /*size*/) override { return open(); }
+    bool start_array(std::size_t /*size*/) override { return open(); }
+    bool end_object() override { return close(); }
+    bool end_array() override { return close(); }
+    bool key(std::string& name) override {
+        if (!keys_by_depth_.back().insert(name).second)
+            reject_input("{}: {} is there twice", printable(path_), quote(name));
+        return true;
+    }
+    bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+        const std::string_view what = error.what();
+        reject_input("{}: {}", printable(path_), printable(what.substr(what.find("] ") + 2), 400));
+    }
+
+    bool null() override { return true; }
+    bool boolean(bool /*value*/) override { return true; }
+    bool number_integer(std::int64_t /*value*/) override { return true; }
+    bool number_unsigned(std::uint64_t /*value*/) override { return true; }
+    bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+    bool string(std::string& /*value*/) override { return true; }
+    bool binary(Json::binary_t& /*value*/) override { return true; }
+
+private:
+    bool open() {
+        if (keys_by_depth_.size() > 8) reject_input("{} is nested too deeply", quote(path_));
+        keys_by_depth_.emplace_back();
+        return true;
+    }
+    bool close() {
+        keys_by_depth_.pop_back();
+        return true;
+    }
+
+    std::string path_;
+    std::vector<std::set<std::string>> keys_by_depth_;
+};
+
 Json read_json(const std::filesystem::path& file) {
     const std::string& path = file.native();
     const auto text = read_file(file, longest_file + 1);
     if (!text) reject_input("cannot read the configuration {} on {}: {}", quote(path), this_host(), error_text(errno));
     if (text->size() > longest_file) reject_input("{} is over 1 MiB; is it the configuration?", quote(path));
-    // The parser would let the later of two equal keys win in silence.
-    std::vector<std::set<std::string>> seen;
-    const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-        if (depth > 8) reject_input("{} is nested too deeply", quote(path));
-        if (event == Json::parse_event_t::object_start) seen.emplace_back();
-        if (event == Json::parse_event_t::object_end) seen.pop_back();
-        if (event == Json::parse_event_t::key && !seen.back().insert(parsed.get<std::string>()).second)
-            reject_input("{}: {} is there twice", printable(path), quote(parsed.get<std::string>()));
-        return true;
-    };
-    try {
-        return Json::parse(*text, watch, true, true);
-    } catch (const Json::exception& error) {
-        const std::string_view what = error.what();
-        reject_input("{}: {}", printable(path), printable(what.substr(what.find("] ") + 2), 400));
-    }
+    ShapeCheck check{path};
+    Json::sax_parse(*text, &check, Json::input_format_t::json, true, true);
+    return Json::parse(*text, nullptr, true, true);
 }
 
 using Settings = std::map<std::string, Value>;

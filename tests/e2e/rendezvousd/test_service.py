@@ -85,6 +85,7 @@ def test_socket_activation(run):
         ('{"insecure": true, "insecure": false}', "'insecure' is there twice"),
         ('{\n"insecure": true,\n}', "line 3"),
         ("[" * 100_000, "nested too deeply"),
+        ('{"torch_clients": [' + "{}," * 340_000 + "{}]}", "torch_clients takes networks"),
         ("[]", "takes an object"),
         ("", "parse error"),
     ],
@@ -129,6 +130,15 @@ def test_a_jobs_name_stays_plain_text(run, form):
     message = f"job '{shown}' ended with code 0"
     assert json.loads(line)["message"] == message if form == "json" else line.endswith(message)
     assert line.startswith("<6>job") == (form == "journal")
+
+
+def test_the_json_log_is_utf_8_whatever_a_job_is_called(run):
+    with open(run.folder / "log", "wb") as log:
+        daemon = run.spawn(RENDEZVOUSD, "--listen", "127.0.0.1:0", "--log-format", "json", stderr=log)
+    (address,) = daemon.wait_for("listening on (.*)\n")
+    run.run("--daemon", address, "--rdzv-id", b"\xed\xa0\x80\xf4\x90\x80\x80", "true")
+    line = await_condition((run.folder / "log").read_bytes, "the log").decode()
+    assert json.loads(line)["message"].endswith("ended with code 0")
 
 
 def fetch(address, path, **options):
