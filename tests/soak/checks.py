@@ -1,5 +1,6 @@
 """The promises that every run must keep. No check depends on how fast the machine is, unless it is `strict`."""
 
+import itertools
 import re
 import signal
 from collections import defaultdict
@@ -24,12 +25,14 @@ from soak.scenario import LOGIN, LONG_LEASE, Action, Mode, Role
 RANK_FAILED = 42
 KILLED = 128 + signal.SIGKILL
 TERMINATED = 128 + signal.SIGTERM
-CANNOT_RUN = (124, 125)
+DEADLINE = 124
+CANNOT_RUN = 125
 # Lines of dlaunch that tell of a job that goes on, and so explain no failure.
 PROGRESS_NOTE = re.compile(
     r"dlaunch: (waiting for|going on with|warning:|reached |a spare is gone|\S+ is waiting for|\S+ waits as a spare"
     r"|.*; (calling it again|asking to join again|waiting for those))"
 )
+DAEMON_VERDICT = re.compile(r"job '.*' of \S+ ended with code (\d+)")
 CRASH = re.compile(r"terminate called|Segmentation fault|Aborted|Assertion .* failed|internal error|Traceback")
 
 
@@ -38,7 +41,7 @@ def check(record: Record, strict: bool = False) -> list[str]:
     checks = {
         "orphan": orphans(record),
         "overlap": overlaps(record),
-        "second run": second_runs(record),
+        "second run": itertools.chain(second_runs(record), second_verdicts(record)),
         "hang": (f"still waiting for {overdue.awaited}" for overdue in record.all(Overdue)),
         "crash": crashes(record),
         "silent failure": silent_failures(record),
@@ -115,6 +118,20 @@ def second_runs(record: Record) -> Iterator[str]:
                     yield f"after the job ended with code {verdict.code}, {event}"
 
 
+def second_verdicts(record: Record) -> Iterator[str]:
+    """A standing daemon ends a launch once. It may say so again after a restart, if that had not been saved."""
+    if record.scenario.job.mode == Mode.DAEMON_PEERS and not record.all(AllJoined):
+        return
+    has_ended = False
+    for line in record.all(Output):
+        if line.text.startswith("listening on"):
+            has_ended = False
+        elif DAEMON_VERDICT.search(line.text):
+            if has_ended:
+                yield f"the daemon has ended the job twice: {line.text}"
+            has_ended = True
+
+
 def crashes(record: Record) -> Iterator[str]:
     for death in record.all(DaemonDied):
         yield f"the daemon ended with code {death.code}"
@@ -156,9 +173,12 @@ def silent_failures(record: Record) -> Iterator[str]:
 
 def wrong_exit_codes(record: Record) -> Iterator[str]:
     faults = {(fault.action, fault.role) for fault in record.all(Fault)}
-    possible = set(CANNOT_RUN)
+    possible = {DEADLINE, CANNOT_RUN}
     if has_succeeded(record):
         possible.add(0)
+    verdicts = [found[1] for line in record.all(Output) if (found := DAEMON_VERDICT.search(line.text))]
+    if record.scenario.job.mode.has_launcher and verdicts[:1] == ["0"]:
+        possible.remove(DEADLINE)  # The launcher may miss the news, but the job has not lacked nodes.
     if any(line.deed == Deed.FAIL for line in record.all(RankLine)):
         possible.add(RANK_FAILED)
     if (Action.FAIL, Role.RANK) in faults:

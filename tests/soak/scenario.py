@@ -117,6 +117,7 @@ def make_scenario(seed: int) -> Scenario:
     dice = random.Random(seed)
     job = choose_job(dice)
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
+        job = replace(job, children=dice.choice((0, 0, job.children)))  # They delay the news of success.
         return Scenario(seed, job, return_at_the_end(dice, job))
     survivable = dice.random() < 0.35
     if survivable and dice.random() < 0.5:
@@ -211,7 +212,7 @@ def return_at_the_end(dice: random.Random, job: Job) -> tuple[Step, ...]:
         outages += [(Action.FREEZE, Role.LAUNCHER, LOGIN)]
     outage = []
     if outages and dice.random() < 0.8:
-        outage = [Step(*dice.choice(outages), duration=round(job.lease * dice.uniform(0.5, 2.5), 3))]
+        outage = [Step(*dice.choice(outages), duration=round(job.lease * dice.uniform(0.7, 2), 3))]
     first, *rest = *outage, Step(Action.FINISH)
     return (
         Step(*loss, host, Moment.ALL_JOINED, round(dice.uniform(0.1, 0.4), 3)),

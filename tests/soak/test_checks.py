@@ -83,6 +83,14 @@ def test_only_a_peer_that_never_joined_may_start_a_new_job():
     assert broken(*twice, mode=Mode.DAEMON_PEERS, least=2) == ["second run"]
 
 
+def test_a_standing_daemon_ends_a_launch_once_and_its_verdict_holds():
+    verdict = Output("node04", "rendezvousd info: job 'ab' of researcher ended with code 0")
+    restart = Output("node04", "listening on 0.0.0.0:29400")
+    assert broken(verdict, verdict, *SUCCESS, mode=Mode.DAEMON_SSH) == ["second run"]
+    assert broken(verdict, restart, verdict, *SUCCESS, mode=Mode.DAEMON_SSH) == []
+    assert broken(verdict, LOSS, Exit("login", 124), mode=Mode.DAEMON_SSH) == ["wrong exit code"]
+
+
 def test_a_missed_deadline_is_a_hang():
     assert broken(rank("start"), Overdue("the job's end")) == ["hang"]
 
