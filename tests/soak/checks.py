@@ -46,6 +46,7 @@ def check(record: Record, strict: bool = False) -> list[str]:
         "crash": crashes(record),
         "silent failure": silent_failures(record),
         "wrong exit code": wrong_exit_codes(record),
+        "needless restart": needless_restarts(record),
         "needless failure": needless_failures(record, strict),
     }
     return [f"{name}: {first}" for name, findings in checks.items() if (first := next(findings, None))]
@@ -190,6 +191,18 @@ def wrong_exit_codes(record: Record) -> Iterator[str]:
     for end in record.all(Exit):
         if end.code not in possible and not is_our_signal(record, end) and not is_slurms_failure(record, end):
             yield f"the command on {end.host} exited {end.code}, but what happened allows only {sorted(possible)}"
+
+
+def needless_restarts(record: Record) -> Iterator[str]:
+    """Only a rank's own failure spends a restart. Slurm may kill the ranks of a node before their agent."""
+    failures = sum(
+        (fault.role == Role.RANK and fault.action != Action.FREEZE) or fault.action == Action.DOWN
+        for fault in record.all(Fault)
+    )
+    allowed = min(failures, record.scenario.job.restarts)
+    for line in record.all(RankLine):
+        if line.restarts > allowed:
+            yield f"{line.restarts} spent where {allowed} may be: {line}"
 
 
 def needless_failures(record: Record, strict: bool) -> Iterator[str]:

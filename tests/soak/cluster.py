@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from soak.interrupts import uninterrupted
 from soak.modes import Command
 from soak.processes import Process, adopt_orphans, living_processes, reap_orphans
 from soak.scenario import LOGIN, NODES
@@ -147,8 +148,10 @@ def cluster_with(programs: Path) -> Iterator[Cluster]:
     folder.chmod(0o755)
     testcluster = ["env", f"TESTCLUSTER_DIR={folder}", str(HERE.parents[1] / "scripts/testcluster")]
     try:
-        subprocess.run([*testcluster, "up", str(len(NODES)), "--slurm"], check=True, stdout=subprocess.DEVNULL)
+        with uninterrupted():
+            subprocess.run([*testcluster, "up", str(len(NODES)), "--slurm"], check=True, stdout=subprocess.DEVNULL)
         yield Cluster(folder, programs)
     finally:
-        subprocess.run([*testcluster, "down"], check=True)
+        with uninterrupted():
+            subprocess.run([*testcluster, "down"], check=True)
         reap_orphans()

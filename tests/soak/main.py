@@ -6,7 +6,6 @@ import math
 import multiprocessing
 import multiprocessing.connection
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -17,7 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from soak.checks import check
-from soak.cluster import cluster_with, copy_programs
+from soak.cluster import PATIENCE, cluster_with, copy_programs
+from soak.interrupts import exit_at_first_signal
+from soak.processes import stop_with_parent
 from soak.record import Fault, Record
 from soak.run import play
 from soak.scenario import Mode, Scenario, make_scenario
@@ -42,6 +43,7 @@ def parse_options() -> argparse.Namespace:
     add("--replay", type=int, metavar="SEED", help="run this seed, once or --runs times, and keep its timeline")
     add("--mode", type=Mode, choices=list(Mode), action="append", help="skip the seeds of other modes; repeatable")
     add("--parallel", type=int, default=4 * len(os.sched_getaffinity(0)), metavar="P", help="clusters (4 a core)")
+    add("--patience", type=float, default=PATIENCE, metavar="S", help="a hang is this long past all timeouts (180)")
     add("--strict", action="store_true", help="demand success also under short leases; needs a quiet machine")
     add("--logs", type=Path, default=ROOT / "build/soak", metavar="DIR", help="where timelines go (build/soak)")
     options = parser.parse_args()
@@ -64,13 +66,14 @@ def choose_scenarios(options: argparse.Namespace) -> Iterator[Scenario]:
     return itertools.takewhile(lambda _: time.monotonic() < end, itertools.islice(scenarios, options.runs))
 
 
-def work(programs: Path, link: Connection) -> None:
+def work(programs: Path, patience: float, link: Connection) -> None:
     """A worker: sends None when its cluster is up, and then a record for each scenario, until it is sent None."""
     os.setsid()  # Ctrl-C goes to the main process alone, which ends each worker once.
+    stop_with_parent()
     with cluster_with(programs) as cluster:
         link.send(None)
         while scenario := link.recv():
-            link.send(play(scenario, cluster))
+            link.send(play(scenario, cluster, patience))
 
 
 def report(record: Record, options: argparse.Namespace, tally: Tally) -> None:
@@ -122,7 +125,7 @@ def soak(programs: Path, options: argparse.Namespace) -> Tally:
     try:
         for _ in range(min(options.parallel, options.runs or options.parallel)):
             ours, theirs = multiprocessing.Pipe()
-            workers.append(multiprocessing.Process(target=work, args=(programs, theirs)))
+            workers.append(multiprocessing.Process(target=work, args=(programs, options.patience, theirs)))
             workers[-1].start()
             theirs.close()
             links.append(ours)
@@ -139,8 +142,7 @@ def soak(programs: Path, options: argparse.Namespace) -> Tally:
 def main() -> int:
     options = parse_options()
     os.umask(0o022)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_at_first_signal()
     with tempfile.TemporaryDirectory(prefix="soak-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
         programs = Path(folder) / "bin"

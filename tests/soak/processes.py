@@ -10,13 +10,22 @@ from pathlib import Path
 
 from soak.scenario import Role
 
+PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+
+
+def prctl(option: int, value: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), f"prctl {option}")
+
+
+def stop_with_parent() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def adopt_orphans() -> None:
     """Makes whatever this process starts stay its descendant, daemons and their children included."""
-    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-        raise OSError(ctypes.get_errno(), "become a subreaper")
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def reap_orphans() -> None:
@@ -99,7 +108,7 @@ def with_role(role: Role, processes: list[Process]) -> list[Process]:
         case Role.AGENT | Role.LAUNCHER:
             return [each for each in processes if each.name == "dlaunch" and names.get(each.parent) != "dlaunch"]
         case Role.TEMPLATE:
-            templates = [each for each in processes if each.name.startswith("python")]
+            templates = [each for each in processes if "preload.py" in each.command]
             return sorted(templates, key=lambda each: int(each.start_time))[:1]  # The later ones are its forks.
         case _:
             name = {Role.KEEPER: "rank-keeper", Role.SSH: "ssh", Role.DAEMON: "rendezvousd", Role.RANK: "rank.pl"}[role]

@@ -12,7 +12,7 @@ my ($journal, $finish, $superseded) = map { open_pipe($_) } 'journal', 'finish',
 open(my $name, '<', '/proc/sys/kernel/hostname') or die "hostname: $!";
 chomp(my $host = <$name>);
 
-sub note { syswrite $journal, "$_[0] $attempt $ENV{RANK} $ENV{WORLD_SIZE} $host $$\n" }
+sub note { syswrite $journal, "$_[0] $attempt $ENV{RANK} $ENV{WORLD_SIZE} $host $$ $ENV{TORCHELASTIC_RESTART_COUNT}\n" }
 
 sub wait_for {
     my $wanted = '';

@@ -25,11 +25,12 @@ class RankLine:
     world_size: int
     host: str
     pid: int
+    restarts: int = 0
 
     @staticmethod
     def parse(line: str) -> "RankLine":
-        deed, attempt, rank, world_size, host, pid = line.split()
-        return RankLine(Deed(deed), int(attempt), int(rank), int(world_size), host, int(pid))
+        deed, attempt, rank, world_size, host, pid, restarts = line.split()
+        return RankLine(Deed(deed), int(attempt), int(rank), int(world_size), host, int(pid), int(restarts))
 
     def __str__(self) -> str:
         return f"rank {self.rank}/{self.world_size} of attempt {self.attempt} on {self.host} ({self.pid}): {self.deed}"
@@ -81,7 +82,7 @@ class Repair:
 
 @dataclass(frozen=True)
 class AllJoined:
-    """Every host runs ranks or waits as a spare."""
+    """Every host has run ranks, waits as a spare, or was calling the daemon before the others were started."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shlex
 from soak.cluster import HOSTS, PATIENCE, Cluster
 from soak.daemon import Daemon
 from soak.faults import Faults
-from soak.modes import SHUTDOWN_TIMEOUT, job_commands
+from soak.modes import SHUTDOWN_TIMEOUT, Command, job_commands
 from soak.processes import Process
 from soak.record import AllJoined, Deed, Exit, LeftFile, LeftProcess, Output, Overdue, RankLine, Record
 from soak.scenario import Action, Moment, Role, Scenario, Step
@@ -16,10 +16,10 @@ from soak.watch import Watch
 SEARCH_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.4)
 
 
-def play(scenario: Scenario, cluster: Cluster) -> Record:
+def play(scenario: Scenario, cluster: Cluster, patience: float) -> Record:
     record = Record(scenario)
     with Watch(cluster, record) as watch:
-        Run(cluster, watch).play()
+        Run(cluster, watch, patience).play()
     cluster.clear()
     if scenario.job.mode.has_slurm:
         cluster.await_idle_slurm()
@@ -27,7 +27,7 @@ def play(scenario: Scenario, cluster: Cluster) -> Record:
 
 
 class Run:
-    def __init__(self, cluster: Cluster, watch: Watch) -> None:
+    def __init__(self, cluster: Cluster, watch: Watch, patience: float) -> None:
         self._cluster = cluster
         self._watch = watch
         self._record = watch.record
@@ -36,7 +36,7 @@ class Run:
         self._faults = Faults(cluster, watch, self._daemon)
         self._running_hosts: set[str] = set()
         # Once the faults are over, the job may lose a lease, wait for nodes, and do both once more.
-        self._deadline = 2 * (job.lease + job.join_timeout + SHUTDOWN_TIMEOUT) + PATIENCE
+        self._deadline = 2 * (job.lease + job.join_timeout + SHUTDOWN_TIMEOUT) + patience
 
     def play(self) -> None:
         self._launch()
@@ -55,10 +55,29 @@ class Run:
         if self._job.mode.has_daemon:
             self._daemon.start()
             self._watch.wait(PATIENCE, self._daemon.has_listened)
-        for command in job_commands(self._job, self._cluster.programs):
-            self._watch.note(Output(command.host, f"$ {shlex.join(command.words)}"))
-            self._running_hosts.add(command.host)
-            self._watch.start(command, functools.partial(self._exited, command.host))
+        commands = {command.host: command for command in job_commands(self._job, self._cluster.programs)}
+        if late := commands.pop(self._record.scenario.late_host, None):
+            self._start_cut_off(late)
+        for command in commands.values():
+            self._start(command)
+
+    def _start(self, command: Command) -> None:
+        self._watch.note(Output(command.host, f"$ {shlex.join(command.words)}"))
+        self._running_hosts.add(command.host)
+        self._watch.start(command, functools.partial(self._exited, command.host))
+
+    def _start_cut_off(self, command: Command) -> None:
+        """A peer belongs to the job if it was started before the job's last round formed. Its first note proves it."""
+
+        def has_spoken() -> bool:
+            return any(line.text.startswith(f"dlaunch: {command.host} ") for line in self._record.all(Output))
+
+        self._faults.apply(Step(Action.CUT, Role.HOST, command.host))
+        self._start(command)
+        if self._watch.wait(self._deadline, has_spoken):
+            self._watch.note_joined(command.host)
+        else:
+            self._give_up(f"{command.host} to say what it waits for")
 
     def _exited(self, host: str, code: int) -> None:
         self._running_hosts.remove(host)
@@ -98,6 +117,8 @@ class Run:
                 await_deed(Deed.START)
             case Moment.RANK_STOPS:
                 await_deed(Deed.STOP)
+            case Moment.COMMAND_EXITS:
+                self._watch.wait(self._deadline, lambda: self._record.all(Exit))
             case Moment.ALL_JOINED:
                 if not self._watch.wait(self._deadline, lambda: self._record.all(AllJoined) or self._record.all(Exit)):
                     self._watch.note(Output("soak", "not all hosts have joined"))

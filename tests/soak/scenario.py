@@ -63,6 +63,7 @@ class Moment(enum.StrEnum):
     RANK_STARTS = "a rank starts"
     RANK_STOPS = "a rank is stopped"
     ALL_JOINED = "all have joined"
+    COMMAND_EXITS = "a command has exited"
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,15 @@ class Scenario:
     steps: tuple[Step, ...]
     # The job's spares, range and restarts cover all of its faults.
     survivable: bool = False
+    # A peer that is started before the others, and is cut off from the start.
+    late_host: str = ""
 
 
 def make_scenario(seed: int) -> Scenario:
     dice = random.Random(seed)
     job = choose_job(dice)
+    if job.mode == Mode.DAEMON_PEERS and 2 * job.least <= len(job.hosts) and dice.random() < 0.25:
+        return Scenario(seed, replace(job, join_timeout=15), call_after_the_end(dice), late_host=job.hosts[-1])
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
         job = replace(job, children=dice.choice((0, 0, job.children)))  # They delay the news of success.
         return Scenario(seed, job, return_at_the_end(dice, job))
@@ -158,13 +163,15 @@ def choose_duration(dice: random.Random, job: Job) -> float | None:
 
 
 def any_faults(dice: random.Random, job: Job) -> list[Step]:
-    """On each host either the agent or the keeper is killed and frozen: with both gone, nobody could end the ranks."""
-    victims = {host: dice.choice((Role.AGENT, Role.AGENT, Role.KEEPER)) for host in job.hosts}
+    """Where the keeper may be killed, the agent is neither killed nor frozen, or nobody could end the ranks."""
+    of_agent = [(Action.KILL, Role.AGENT), (Action.FREEZE, Role.AGENT), (Action.FREEZE, Role.AGENT)]
+    of_keeper = [(Action.KILL, Role.KEEPER)] * 2
+    allowed = {host: dice.choice((of_agent, of_agent, of_keeper)) for host in job.hosts}
     faults = []
     for _ in range(dice.randint(2, 5)):
         host = dice.choice(job.hosts)
         choices = [(action, Role.RANK, host) for action in (Action.KILL, Action.FAIL, Action.FREEZE)]
-        choices += [(action, victims[host], host) for action in (Action.KILL, Action.FREEZE, Action.FREEZE)] * 2
+        choices += [(action, role, host) for action, role in (*allowed[host], (Action.FREEZE, Role.KEEPER))] * 2
         choices += [(Action.TERM, Role.AGENT, host), (Action.CRASH, Role.HOST, host)]
         choices += [(Action.CUT, Role.HOST, host)] * 3
         if job.preload:
@@ -219,6 +226,16 @@ def return_at_the_end(dice: random.Random, job: Job) -> tuple[Step, ...]:
         replace(first, moment=Moment.RANK_STARTS, delay=round(dice.uniform(0.05, job.lease), 3)),
         *rest,
         Step(Action.REPAIR, delay=round(dice.choice((0, 0.02, job.lease)) * dice.random(), 3)),
+    )
+
+
+def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:
+    """The late peer first reaches the daemon when the others have succeeded, perhaps after the daemon's restart."""
+    restart = [Step(Action.KILL, Role.DAEMON, DAEMON_HOST, Moment.COMMAND_EXITS, duration=0)] * (dice.random() < 0.3)
+    return (
+        Step(Action.FINISH, moment=Moment.ALL_JOINED),
+        *restart,
+        Step(Action.REPAIR, moment=Moment.COMMAND_EXITS, delay=round(dice.uniform(0, 0.4), 3)),
     )
 
 

@@ -133,6 +133,14 @@ def test_a_code_needs_its_cause(code, cause):
     assert broken(cause, LOSS, Exit("login", code)) == []
 
 
+def test_only_a_failed_rank_spends_a_restart_and_only_within_the_budget():
+    kill = Fault(Action.KILL, Role.RANK, "node01")
+    once, twice = (replace(rank("start", count), restarts=count) for count in (1, 2))
+    assert broken(kill, once) == []
+    assert broken(replace(kill, role=Role.KEEPER), once) == ["needless restart"]
+    assert broken(kill, once, kill, twice) == ["needless restart"]
+
+
 def test_success_is_demanded_only_where_load_cannot_end_a_lease():
     failure = [FREEZE, LOSS, Exit("login", 125)]
     assert broken(*failure, survivable=True, lease=LONG_LEASE) == ["needless failure"]

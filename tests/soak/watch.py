@@ -61,9 +61,9 @@ class Watch(contextlib.ExitStack):
         for line in map(RankLine.parse, self._journal.take()):
             self.record.add(line, self.now())
             if line.deed == Deed.START:
-                self._note_joined(line.host)
+                self.note_joined(line.host)
 
-    def _note_joined(self, host: str) -> None:
+    def note_joined(self, host: str) -> None:
         if host not in self._joined_hosts:
             self._joined_hosts.add(host)
             if self._joined_hosts >= set(self.record.scenario.job.hosts):
@@ -85,7 +85,7 @@ class Watch(contextlib.ExitStack):
             for text in output.take():
                 self.note(Output(command.host, text))
                 if " waits as a spare" in text:
-                    self._note_joined(text.split()[1])
+                    self.note_joined(text.split()[1])
             if output.ended:
                 self._selector.unregister(output.descriptor)
 

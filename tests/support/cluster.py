@@ -118,13 +118,17 @@ class Cluster:
             kill_all(pids)
 
 
-@contextlib.contextmanager
-def cluster_of(*arguments):
+def require_cluster(slurm):
     if os.geteuid() != 0:
         missing("root, for network namespaces,")
     require("ip", "nft", "sshd", "ssh")
-    if any(str(argument).startswith("--slurm") for argument in arguments):
+    if slurm:
         require("slurmd", "slurmctld", "munged", "srun")
+
+
+@contextlib.contextmanager
+def cluster_of(*arguments):
+    require_cluster(slurm=any(str(argument).startswith("--slurm") for argument in arguments))
     cluster = Cluster(Path(tempfile.mkdtemp(prefix="testcluster-", dir="/tmp")))
     cluster.folder.chmod(0o755)
     try:
