@@ -42,7 +42,8 @@ def parse_options() -> argparse.Namespace:
     add("--first-seed", type=int, default=0, metavar="SEED", help="where the seeds begin (0)")
     add("--replay", type=int, metavar="SEED", help="run this seed, once or --runs times, and keep its timeline")
     add("--mode", type=Mode, choices=list(Mode), action="append", help="skip the seeds of other modes; repeatable")
-    add("--parallel", type=int, default=4 * len(os.sched_getaffinity(0)), metavar="P", help="clusters (4 a core)")
+    clusters = min(6 * len(os.sched_getaffinity(0)), 48)  # A run spends nine tenths of its time waiting.
+    add("--parallel", type=int, default=clusters, metavar="P", help="clusters (6 a core, and at most 48)")
     add("--patience", type=float, default=PATIENCE, metavar="S", help="a hang is this long past all timeouts (180)")
     add("--strict", action="store_true", help="demand success also under short leases; needs a quiet machine")
     add("--logs", type=Path, default=ROOT / "build/soak", metavar="DIR", help="where timelines go (build/soak)")

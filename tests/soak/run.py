@@ -110,7 +110,7 @@ class Run:
             def has_come() -> bool:
                 return any(isinstance(event, RankLine) and event.deed == deed for event in events[before:])
 
-            self._watch.wait(min(self._job.lease, 2) + 3, lambda: has_come() or not self._running_hosts)
+            self._watch.wait(min(self._job.lease, 2) + 4, lambda: has_come() or not self._running_hosts)
 
         match moment:
             case Moment.RANK_STARTS:

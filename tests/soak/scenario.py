@@ -1,6 +1,7 @@
 """What one run does: a job, and the steps that disturb it. All of it follows from a seed."""
 
 import enum
+import math
 import random
 from dataclasses import dataclass, replace
 
@@ -124,6 +125,9 @@ def make_scenario(seed: int) -> Scenario:
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
         job = replace(job, children=dice.choice((0, 0, job.children)))  # They delay the news of success.
         return Scenario(seed, job, return_at_the_end(dice, job))
+    if job.least < len(job.hosts) and dice.random() < 0.15:
+        job = replace(job, most=len(job.hosts), restarts=3)  # So the node gets ranks as soon as it returns.
+        return Scenario(seed, job, fault_while_cut_off(dice, job))
     survivable = dice.random() < 0.35
     if survivable and dice.random() < 0.5:
         job = replace(job, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
@@ -168,8 +172,10 @@ def any_faults(dice: random.Random, job: Job) -> list[Step]:
     of_keeper = [(Action.KILL, Role.KEEPER)] * 2
     allowed = {host: dice.choice((of_agent, of_agent, of_keeper)) for host in job.hosts}
     faults = []
+    host = job.hosts[0]
     for _ in range(dice.randint(2, 5)):
-        host = dice.choice(job.hosts)
+        # Faults that meet on one host find the most, and those on a spare the least.
+        host = dice.choice((*job.hosts, *job.hosts[: job.most], *[host] * 2 * len(faults)))
         choices = [(action, Role.RANK, host) for action in (Action.KILL, Action.FAIL, Action.FREEZE)]
         choices += [(action, role, host) for action, role in (*allowed[host], (Action.FREEZE, Role.KEEPER))] * 2
         choices += [(Action.TERM, Role.AGENT, host), (Action.CRASH, Role.HOST, host)]
@@ -200,7 +206,8 @@ def survivable_faults(dice: random.Random, job: Job) -> list[Step]:
         losses += [(Action.DOWN, Role.HOST)] * 2
     if job.lease < LONG_LEASE:
         losses += [(Action.FREEZE, Role.AGENT), (Action.CUT, Role.HOST), (Action.CRASH, Role.HOST)] * 2
-    lost = dice.sample(job.replaceable_hosts, len(job.hosts) - job.least)
+    running_first = sorted(job.replaceable_hosts, key=lambda host: dice.random() + (host in job.hosts[job.most :]) / 2)
+    lost = running_first[: len(job.hosts) - job.least]
     faults = [Step(*dice.choice(losses), host, duration=choose_duration(dice, job)) for host in lost]
     for _ in range(dice.randint(min(job.restarts, 1), min(job.restarts, 2))):
         faults.append(Step(dice.choice((Action.KILL, Action.FAIL)), Role.RANK, dice.choice(job.hosts)))
@@ -229,6 +236,19 @@ def return_at_the_end(dice: random.Random, job: Job) -> tuple[Step, ...]:
     )
 
 
+def fault_while_cut_off(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """The daemon cannot hear of a node's fault at once, and the job goes on until that node has called again."""
+    host = dice.choice(job.replaceable_hosts)
+    faults = [(Action.KILL, Role.KEEPER)] * 3 + [(Action.FREEZE, Role.KEEPER), (Action.FREEZE, Role.AGENT)]
+    faults += [(Action.FAIL, Role.RANK), (Action.TERM, Role.AGENT)]
+    outage = round(job.lease * dice.uniform(0.3, 2), 3)
+    return (
+        Step(Action.CUT, Role.HOST, host, Moment.ALL_JOINED, round(dice.uniform(0, 0.4), 3), outage),
+        Step(*dice.choice(faults), host, delay=round(outage * dice.random(), 3), duration=choose_duration(dice, job)),
+        Step(Action.FINISH, delay=round(outage + dice.uniform(1, 4), 3)),
+    )
+
+
 def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:
     """The late peer first reaches the daemon when the others have succeeded, perhaps after the daemon's restart."""
     restart = [Step(Action.KILL, Role.DAEMON, DAEMON_HOST, Moment.COMMAND_EXITS, duration=0)] * (dice.random() < 0.3)
@@ -237,6 +257,14 @@ def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:
         *restart,
         Step(Action.REPAIR, moment=Moment.COMMAND_EXITS, delay=round(dice.uniform(0, 0.4), 3)),
     )
+
+
+def ends_an_attempt(job: Job, fault: Step) -> bool:
+    """Whether it is likely to. After any other fault, a run would wait in vain for ranks to stop or start."""
+    if fault.role == Role.RANK:
+        return fault.action != Action.FREEZE
+    is_brief = fault.action in (Action.FREEZE, Action.CUT) and (fault.duration or math.inf) < 0.7 * job.lease
+    return not is_brief and fault.role != Role.TEMPLATE and fault.host not in job.hosts[job.most :]
 
 
 def give_moments(dice: random.Random, job: Job, faults: list[Step], survivable: bool) -> tuple[Step, ...]:
@@ -256,7 +284,8 @@ def give_moments(dice: random.Random, job: Job, faults: list[Step], survivable: 
             choices = [(Moment.NOW, 0), (Moment.NOW, instant / 4), (Moment.NOW, instant)]
         else:
             choices = [(Moment.NOW, instant), (Moment.NOW, short), (Moment.NOW, about_a_lease * min(job.lease, 2))]
-            choices += [(Moment.RANK_STOPS, 0), (Moment.RANK_STARTS, 0), (Moment.RANK_STARTS, short)]
+            if ends_an_attempt(job, steps[-1]):
+                choices += [(Moment.RANK_STOPS, 0), (Moment.RANK_STARTS, 0), (Moment.RANK_STARTS, short)] * 2
         moment, delay = dice.choice(choices)
         steps.append(replace(step, moment=moment, delay=round(delay, 3)))
     return tuple(steps)
