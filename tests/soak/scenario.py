@@ -171,7 +171,7 @@ def any_faults(dice: random.Random, job: Job) -> list[Step]:
     of_agent = [(Action.KILL, Role.AGENT), (Action.FREEZE, Role.AGENT), (Action.FREEZE, Role.AGENT)]
     of_keeper = [(Action.KILL, Role.KEEPER)] * 2
     allowed = {host: dice.choice((of_agent, of_agent, of_keeper)) for host in job.hosts}
-    faults = []
+    faults: list[Step] = []
     host = job.hosts[0]
     for _ in range(dice.randint(2, 5)):
         # Faults that meet on one host find the most, and those on a spare the least.
