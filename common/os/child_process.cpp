@@ -13,6 +13,10 @@
 
 namespace dlaunch {
 
+int shell_exit_code(int wait_status) {
+    return WIFSIGNALED(wait_status) ? exit_code::of_signal(WTERMSIG(wait_status)) : WEXITSTATUS(wait_status);
+}
+
 ChildProcess::ChildProcess(Options options) {
     default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
     Pipe input = make_pipe();
@@ -39,16 +43,8 @@ ChildProcess::~ChildProcess() {
 
 std::optional<int> ChildProcess::exit_code() {
     int status = 0;
-    if (!exit_code_ && ::waitpid(pid_, &status, WNOHANG) == pid_) {
-        exit_code_ = WIFSIGNALED(status) ? exit_code::of_signal(WTERMSIG(status)) : WEXITSTATUS(status);
-    }
+    if (!exit_code_ && ::waitpid(pid_, &status, WNOHANG) == pid_) exit_code_ = shell_exit_code(status);
     return exit_code_;
-}
-
-int ChildProcess::wait() {
-    siginfo_t ended{};
-    if (!exit_code_) ::waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOWAIT);
-    return exit_code().value_or(exit_code::cannot_run);
 }
 
 void ChildProcess::signal(int signal) {

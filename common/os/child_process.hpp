@@ -12,6 +12,9 @@
 
 namespace dlaunch {
 
+/// What a shell makes of a status from waitpid.
+[[nodiscard]] int shell_exit_code(int wait_status);
+
 /// A helper program in a session of its own, out of reach of the terminal's signals and unable to prompt.
 /// It is killed and reaped, at the latest, when this object goes.
 class ChildProcess {
@@ -38,9 +41,6 @@ public:
 
     /// Reaps it if it has ended, and then gives its code as a shell would.
     [[nodiscard]] std::optional<int> exit_code();
-
-    /// Blocks until it has ended.
-    int wait();
 
     /// To its whole process group.
     void signal(int signal);

@@ -22,10 +22,23 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
     return pointers;
 }
 
-std::string_view exec_advice(int error) {
-    if (error == ENOEXEC) return "; if it is a script, give it a #! line";
-    if (error == ENOENT) return "; check its #! line (also for Windows line ends), or the loader that it was built for";
-    return "";
+std::string_view exec_advice(int error, const std::filesystem::path& program) {
+    switch (error) {
+        case ENOEXEC:
+            return "; if it is a script, give it a #! line";
+        case ENOENT:
+            return ::access(program.c_str(), F_OK) == 0
+                       ? "; check its #! line (also for Windows line ends), or the loader that it was built for"
+                       : "; it was removed after dlaunch had found it";
+        case E2BIG:
+            return "; an argument or a variable has 128 KiB or more, or all of them a quarter of `ulimit -s`";
+        case ETXTBSY:
+            return "; something still has it open for writing";
+        case EACCES:
+            return "; check its mode, that of its interpreter, and whether its disk is mounted noexec";
+        default:
+            return "";
+    }
 }
 
 /// Runs in the parent's memory, so whatever it allocates must be freed before it leaves.
@@ -48,12 +61,17 @@ std::string_view exec_advice(int error) {
         ::sched_setaffinity(0, sizeof mask, mask.data());
     }
     reset_signals();
-    if (order.directory.empty() || ::chdir(order.directory.c_str()) == 0)
-        ::execve(order.path.c_str(), words, environment);
+    if (!order.directory.empty() && ::chdir(order.directory.c_str()) != 0) {
+        const int error = errno;
+        write_all(STDERR_FILENO, fmt::format("dlaunch: cannot enter the working directory {} on {}: {}\n",
+                                             quote(order.directory.native()), this_host(), error_text(error)));
+        ::_exit(exit_code::cannot_run);
+    }
+    ::execve(order.path.c_str(), words, environment);
 
     const int error = errno;
     write_all(STDERR_FILENO, fmt::format("dlaunch: cannot run {} on {}: {}{}\n", quote(order.path.native()),
-                                         this_host(), error_text(error), exec_advice(error)));
+                                         this_host(), error_text(error), exec_advice(error, order.path)));
     ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
 }
 

@@ -40,7 +40,7 @@ struct Spawn {
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard
-/// error, and exits with 126 or 127.
+/// error, and exits with 125, 126 or 127.
 [[nodiscard]] pid_t spawn(Spawn order);
 
 /// The absolute path of this program.

@@ -10,6 +10,7 @@
 #include "agent/peer_agent.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"
+#include "common/os/child_process.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/signals.hpp"
 #include "common/protocol/frame.hpp"
@@ -64,7 +65,7 @@ public:
     int wait() {
         int status = 0;
         if (::waitpid(std::exchange(pid_, 0), &status, 0) < 0) return exit_code::cannot_run;
-        return WIFSIGNALED(status) ? exit_code::of_signal(WTERMSIG(status)) : WEXITSTATUS(status);
+        return shell_exit_code(status);
     }
 
 private:
