@@ -34,27 +34,34 @@ bool RankOutput::congested(const Source& source) const {
     return (source.is_shown() && sink_.congested(source.stream.channel)) || (source.log && logs_.congested());
 }
 
-void RankOutput::resume_held() {
-    // Those served go to the back, so that a loud rank cannot starve the others.
-    std::list<Source> served;
-    for (auto source = sources_.begin(); source != sources_.end();) {
-        const auto current = source++;
-        if (!current->held || congested(*current)) continue;
-        serve(*current);
-        served.splice(served.end(), sources_, current);
+void RankOutput::set_held(Source& source, bool held) {
+    if (held && !source.held) source.held = held_.insert(held_.end(), &source);
+    if (!held && source.held) {
+        held_.erase(*source.held);
+        source.held.reset();
     }
-    sources_.splice(sources_.end(), served);
+}
+
+void RankOutput::resume_held() {
+    // One that is served and held again goes to the back, so a loud rank cannot starve the others.
+    for (Source* source : std::vector<Source*>{held_.begin(), held_.end()}) {
+        if (!congested(*source)) serve(*source);
+    }
 }
 
 void RankOutput::add(Stream stream, UniqueFd read_end) {
-    Source& source = sources_.emplace_back(loop_, std::move(stream), std::move(read_end));
+    const int rank = stream.rank;
+    Source& source = sources_
+                         .emplace(std::piecewise_construct, std::tuple{rank},
+                                  std::forward_as_tuple(loop_, std::move(stream), std::move(read_end)))
+                         ->second;
     if (source.stream.route.to_file) source.log = logs_.file(source.stream.local_rank, source.stream.channel);
     source.watch.when_readable([this, &source] { serve(source); });
 }
 
 void RankOutput::serve(Source& source) {
     // The rest of an unfinished line may be waiting in the pipe, so its deadline waits too.
-    source.held = source.allowance == 0 && congested(source);
+    set_held(source, source.allowance == 0 && congested(source));
     if (source.held) return;
 
     source.allowance -= std::min(source.allowance, read_once(source));
@@ -96,16 +103,17 @@ void RankOutput::pass_on(const Source& source, std::string_view bytes) {
 }
 
 void RankOutput::read_ahead(int rank) {
-    for (Source& source : sources_) {
-        if (source.stream.rank != rank) continue;
+    for (auto [entry, end] = sources_.equal_range(rank); entry != end; ++entry) {
+        Source& source = entry->second;
         source.allowance = 512U << 10U;
         if (source.held) serve(source);
     }
 }
 
 RankOutput::Tail RankOutput::tail(int rank) {
-    for (Source& source : sources_) {
-        if (source.stream.rank != rank || !source.stream.has_errors) continue;
+    for (auto [entry, end] = sources_.equal_range(rank); entry != end; ++entry) {
+        Source& source = entry->second;
+        if (!source.stream.has_errors) continue;
         drain(source);
         serve(source);
         return source.tail;
@@ -114,16 +122,18 @@ RankOutput::Tail RankOutput::tail(int rank) {
 }
 
 void RankOutput::close_all() {
-    for (Source& source : sources_) {
+    for (auto& [rank, source] : sources_) {
         drain(source);
         pass_on(source, source.lines.take());
     }
+    held_.clear();
     sources_.clear();
 }
 
 std::optional<TimePoint> RankOutput::last_output(int rank) const {
-    if (std::ranges::any_of(sources_, [&](const Source& source) { return source.held && source.stream.rank == rank; }))
-        return Clock::now();
+    for (auto [entry, end] = sources_.equal_range(rank); entry != end; ++entry) {
+        if (entry->second.held) return Clock::now();
+    }
     const auto found = last_output_.find(rank);
     return found == last_output_.end() ? std::nullopt : std::optional{found->second};
 }

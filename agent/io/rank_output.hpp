@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -69,7 +70,8 @@ private:
         Tail tail;
         /// Bytes that may be read in spite of congestion.
         std::size_t allowance = 0;
-        bool held = false;
+        /// Its place in `held_`.
+        std::optional<std::list<Source*>::iterator> held;
         bool ended = false;
 
         [[nodiscard]] bool is_shown() const {
@@ -78,6 +80,7 @@ private:
     };
 
     [[nodiscard]] bool congested(const Source& source) const;
+    void set_held(Source& source, bool held);
     void resume_held();
     void serve(Source& source);
     /// Returns how many bytes there were.
@@ -88,7 +91,10 @@ private:
     EventLoop& loop_;
     OutputSink& sink_;
     RankLogs logs_;
-    std::list<Source> sources_;
+    /// By rank.
+    std::multimap<int, Source> sources_;
+    /// Those that wait for congestion to ease, the longest first.
+    std::list<Source*> held_;
     std::map<int, TimePoint> last_output_;
     Callback on_next_output_;
     TimePoint echo_until_;
