@@ -33,10 +33,10 @@ GpuInventory read_driver_files(const std::filesystem::path& root) {
 }
 
 GpuInventory take_gpu_inventory() {
-    const std::optional<GpuInventory> answer = ask_nvml();
-    if (answer && !answer->gpus.empty()) return *answer;
+    GpuInventory answer = ask_nvml();
+    if (!answer.gpus.empty()) return answer;
     GpuInventory inventory = read_driver_files("/");
-    if (answer) inventory.trouble = answer->trouble;
+    inventory.trouble = answer.trouble;
     return inventory;
 }
 

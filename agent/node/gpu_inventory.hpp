@@ -32,8 +32,8 @@ struct GpuInventory {
 /// Asks NVML if that is installed, else /proc. Neither creates a CUDA context. It blocks.
 [[nodiscard]] GpuInventory take_gpu_inventory();
 
-/// Empty without the library. A helper process makes the calls, since a sick driver can block them for ever.
-[[nodiscard]] std::optional<GpuInventory> ask_nvml();
+/// Empty without the library. A helper process loads and calls it, since a sick driver can block either for ever.
+[[nodiscard]] GpuInventory ask_nvml();
 
 /// `root` is where /proc and /dev are found.
 [[nodiscard]] GpuInventory read_driver_files(const std::filesystem::path& root);

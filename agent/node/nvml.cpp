@@ -106,10 +106,13 @@ private:
 
 }  // namespace
 
-std::optional<GpuInventory> ask_nvml() {
-    const SharedLibrary library{"libnvidia-ml.so.1"};
-    if (!library) return std::nullopt;
-    HelperProcess helper{[&] { return encode_inventory(Nvml{library}.inventory()); }};
+GpuInventory ask_nvml() {
+    const std::string name = "libnvidia-ml.so.1";
+    if (!SharedLibrary::is_installed(name)) return {};
+    HelperProcess helper{[&] {
+        const SharedLibrary library{name};
+        return encode_inventory(library ? Nvml{library}.inventory() : GpuInventory{});
+    }};
     const auto answer = helper.await(Clock::now() + nvml_timeout);
     if (!answer) return GpuInventory{.trouble = fmt::format("NVML did not answer in {}", describe(nvml_timeout))};
     return decode_inventory(*answer).value_or(GpuInventory{.trouble = "NVML crashed"});

@@ -13,6 +13,12 @@ public:
     explicit SharedLibrary(const std::string& name, int flags = RTLD_LOCAL)
         : handle_{::dlopen(name.c_str(), RTLD_LAZY | flags), ::dlclose} {}
 
+    /// Looks for the library, but runs none of its code.
+    [[nodiscard]] static bool is_installed(const std::string& name) {
+        ::dlerror();
+        return SharedLibrary{name, RTLD_NOLOAD} || ::dlerror() == nullptr;
+    }
+
     explicit operator bool() const { return handle_ != nullptr; }
 
     /// Null if the library lacks it.

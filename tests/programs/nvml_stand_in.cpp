@@ -1,5 +1,5 @@
 // A stand-in for libnvidia-ml.so.1. STAND_IN_GPUS lists one word for each GPU: ok, busy, lost, unknown, denied,
-// mig or other (another model). "hang" and "crash" make the whole library do so.
+// mig or other (another model). "hang", "hang-loading" and "crash" make the whole library do so.
 
 #include <unistd.h>
 
@@ -34,6 +34,10 @@ std::vector<std::string> gpus() {
 
 int give(const std::string& text, char* buffer, unsigned size) {
     return std::snprintf(buffer, size, "%s", text.c_str()) < 0 ? 1 : 0;
+}
+
+[[gnu::constructor]] void on_loading() {
+    if (setting("STAND_IN_GPUS", "") == "hang-loading") ::pause();
 }
 
 }  // namespace

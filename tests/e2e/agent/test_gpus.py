@@ -75,7 +75,10 @@ def test_a_grant_is_never_widened_and_is_bound_even_if_unseen(run):
         assert bindings(job) == expected
 
 
-@pytest.mark.parametrize(("kind", "message"), [("hang", "NVML did not answer in 5 s"), ("crash", "NVML crashed")])
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("hang", "NVML did not answer in 5 s"), ("hang-loading", "NVML did not answer in 5 s"), ("crash", "NVML crashed")],
+)
 def test_a_sick_driver_does_not_stop_the_launch(run, kind, message):
     assert message in run.run("true", env=stand_in_gpus(kind)).err
     assert run.survivors() == []
