@@ -6,6 +6,7 @@
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/thread.hpp"
 #include "common/version.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
@@ -54,5 +55,7 @@ int run(const std::vector<std::string>& arguments) {
 }  // namespace dlaunch
 
 int main(int argc, char** argv) {
-    return dlaunch::run_reporting_failure("dlaunch", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+    const int code = dlaunch::run_reporting_failure("dlaunch", [&] { return dlaunch::run({argv + 1, argv + argc}); });
+    if (dlaunch::has_detached_work()) ::_exit(code);
+    return code;
 }

@@ -4,6 +4,9 @@
 #include <deque>
 #include <mutex>
 
+#include "common/os/signals.hpp"
+#include "common/os/thread.hpp"
+
 namespace dlaunch {
 
 struct FileWriter::Shared {
@@ -12,14 +15,17 @@ struct FileWriter::Shared {
     /// Those with something queued.
     std::deque<FileRef> files;
     std::size_t unwritten = 0;
+    bool failed = false;
     bool closed = false;
 };
 
 FileWriter::FileWriter(EventLoop& loop, Callback progressed)
-    : loop_{loop}, progressed_{std::move(progressed)}, shared_{std::make_shared<Shared>()} {}
+    : shared_{std::make_shared<Shared>()},
+      on_loop_{loop, std::move(progressed)},
+      thread_{start_thread("write output",
+                           [shared = shared_, post = on_loop_.poster()] { write_until_closed(*shared, post); })} {}
 
 FileWriter::~FileWriter() {
-    if (!thread_.joinable()) return;
     const bool idle = unwritten() == 0;
     {
         const std::scoped_lock lock{shared_->mutex};
@@ -36,10 +42,6 @@ FileWriter::~FileWriter() {
 
 void FileWriter::write(const FileRef& file, std::optional<int> source, std::string_view bytes,
                        std::string_view prefix) {
-    if (!thread_.joinable()) {
-        const Callback post = on_loop_.emplace(loop_, progressed_).poster();
-        thread_ = std::thread{[shared = shared_, post] { write_until_closed(*shared, post); }};
-    }
     {
         const std::scoped_lock lock{shared_->mutex};
         const std::size_t before = file->queued_.size();
@@ -59,7 +61,13 @@ std::size_t FileWriter::unwritten() const {
     return shared_->unwritten;
 }
 
+bool FileWriter::has_failed() const {
+    const std::scoped_lock lock{shared_->mutex};
+    return shared_->failed;
+}
+
 void FileWriter::write_until_closed(Shared& shared, const Callback& post) {
+    unblock_signals({SIGTTOU});  // So that `stty tostop` stops a job in the background.
     std::unique_lock lock{shared.mutex};
     while (true) {
         shared.changed.wait(lock, [&] { return shared.closed || !shared.files.empty(); });
@@ -70,10 +78,12 @@ void FileWriter::write_until_closed(Shared& shared, const Callback& post) {
         file->in_flight_.swap(file->queued_);
         lock.unlock();
         const std::size_t bytes = file->in_flight_.size();
-        file->error_ = write_all(file->fd_, file->in_flight_);
+        const int error = write_all(file->fd_, file->in_flight_);
+        file->error_ = error;
         file.reset();  // Closing can block too.
         lock.lock();
         shared.unwritten -= bytes;
+        shared.failed |= error != 0;
         post();
     }
 }

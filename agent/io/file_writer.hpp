@@ -12,8 +12,8 @@
 
 namespace dlaunch {
 
-/// Writes to files from a thread of its own, started on first use. A standard stream is shared with the shell, so
-/// it must stay blocking; and a slow reader or disk must not hold up heartbeats.
+/// Writes to files from a thread of its own. A standard stream is shared with the shell, so it must stay blocking;
+/// and a slow reader or disk must not hold up heartbeats.
 class FileWriter {
 public:
     class File {
@@ -35,7 +35,7 @@ public:
     };
     using FileRef = std::shared_ptr<File>;
 
-    /// `progressed` runs on the loop after bytes have left, or have failed to.
+    /// `progressed` runs on the loop after bytes have left, or have failed to. Throws a Failure if it gets no thread.
     FileWriter(EventLoop& loop, Callback progressed);
     ~FileWriter();
     FileWriter(const FileWriter&) = delete;
@@ -44,6 +44,8 @@ public:
     /// Keeps the lines of different sources apart. Bytes with no source go as they are.
     void write(const FileRef& file, std::optional<int> source, std::string_view bytes, std::string_view prefix = {});
     [[nodiscard]] std::size_t unwritten() const;
+    /// Some write, to any file, has failed.
+    [[nodiscard]] bool has_failed() const;
     [[nodiscard]] bool congested() const { return unwritten() > congestion_bytes; }
 
     static constexpr std::size_t congestion_bytes = 1U << 20U;
@@ -52,10 +54,8 @@ private:
     struct Shared;
     static void write_until_closed(Shared& shared, const Callback& post);
 
-    EventLoop& loop_;
-    Callback progressed_;
     std::shared_ptr<Shared> shared_;
-    std::optional<ThreadCallback> on_loop_;
+    ThreadCallback on_loop_;
     std::thread thread_;
 };
 

@@ -1,6 +1,8 @@
 #include "agent/io/log_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,6 +26,12 @@ std::filesystem::path make_job_folder(const std::filesystem::path& root, const s
     return absolute;
 }
 
+bool still_has_job_folder(const LogFolderRequest& request) {
+    struct stat folder{};
+    if (!request.root_is_temporary) return ::stat(request.job_folder.c_str(), &folder) == 0;
+    return ::lstat(request.job_folder.c_str(), &folder) == 0 && S_ISDIR(folder.st_mode) && folder.st_uid == ::geteuid();
+}
+
 }  // namespace
 
 LogFolder make_log_folder(const LogFolderRequest& request) {
@@ -33,7 +41,8 @@ LogFolder make_log_folder(const LogFolderRequest& request) {
         made.error = errno;
         made.failed = path;
     };
-    made.job_folder = request.job_folder.empty() ? make_job_folder(request.root, request.job_id) : request.job_folder;
+    made.job_folder =
+        still_has_job_folder(request) ? request.job_folder : make_job_folder(request.root, request.job_id);
     if (made.job_folder.empty()) {
         note_failure(request.root);
         return made;

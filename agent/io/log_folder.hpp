@@ -12,13 +12,15 @@ namespace dlaunch {
 struct LogFolderRequest {
     std::filesystem::path root;
     std::string job_id;
-    /// That of the earlier attempts, if they had one.
+    /// That of the earlier attempts, if they had one. Another takes its place if it has been removed.
     std::filesystem::path job_folder;
     int attempt = 0;
     int first_local_rank = 0;
     int ranks = 0;
     /// Relative to the attempt's folder.
     std::vector<std::filesystem::path> files;
+    /// The root is in TMPDIR, where another user can take the name of a folder that has been removed.
+    bool root_is_temporary = false;
 };
 
 /// As much of it as could be made.

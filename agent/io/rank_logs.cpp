@@ -22,12 +22,9 @@ std::filesystem::path filtered_log_name(Channel channel) { return fmt::format("f
 }  // namespace
 
 RankLogs::RankLogs(EventLoop& loop, const AgentSpec& spec, OutputSink& sink, Callback drained)
-    : spec_{spec},
-      sink_{sink},
-      drained_{std::move(drained)},
-      making_folder_{loop},
-      disk_deadline_{loop},
-      writer_{loop, [this] { review(); }} {}
+    : spec_{spec}, sink_{sink}, drained_{std::move(drained)}, making_folder_{loop}, disk_deadline_{loop} {
+    if (wants_folder(spec.output)) writer_.emplace(loop, [this] { review(); });
+}
 
 void RankLogs::begin_attempt(int attempt, int first_local_rank, int ranks, const Environment& environment,
                              Callback ready) {
@@ -77,7 +74,8 @@ void RankLogs::cancel_attempt() {
 LogFolderRequest RankLogs::request_for(int attempt, int first_local_rank, int ranks,
                                        const Environment& environment) const {
     LogFolderRequest request{spec_.output.log_dir, spec_.job_id, {}, attempt, first_local_rank, ranks};
-    if (request.root.empty())
+    request.root_is_temporary = request.root.empty();
+    if (request.root_is_temporary)
         request.root =
             std::filesystem::path{lookup(environment, "TMPDIR").value_or("/tmp")} / ("torchelastic_" + random_hex(4));
     for (const Channel channel : {Channel::output, Channel::errors}) {
@@ -109,7 +107,7 @@ FileWriter::FileRef RankLogs::file_named(const std::filesystem::path& name) cons
 }
 
 void RankLogs::write(const FileWriter::FileRef& file, std::string_view bytes) {
-    writer_.write(file, std::nullopt, bytes);
+    if (writer_) writer_->write(file, std::nullopt, bytes);
 }
 
 const std::vector<std::string>& RankLogs::filters(Channel channel) const {
@@ -117,13 +115,13 @@ const std::vector<std::string>& RankLogs::filters(Channel channel) const {
 }
 
 void RankLogs::write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix) {
-    if (filters(channel).empty()) return;
+    if (!writer_ || filters(channel).empty()) return;
     const FileWriter::FileRef file = file_named(filtered_log_name(channel));
     while (file && !lines.empty()) {
         const std::string_view line = lines.substr(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
         lines.remove_prefix(line.size());
         if (std::ranges::any_of(filters(channel), [&](const std::string& part) { return contains(line, part); }))
-            writer_.write(file, rank, line, prefix);
+            writer_->write(file, rank, line, prefix);
     }
 }
 
@@ -133,12 +131,14 @@ void RankLogs::when_written(Callback written) {
 }
 
 void RankLogs::review() {
-    for (const auto& [name, file] : folder_.files) {
-        if (file->error() != 0) warn(attempt_folder() / name, error_text(file->error()));
+    if (!warned_ && writer_ && writer_->has_failed()) {
+        for (const auto& [name, file] : folder_.files) {
+            if (file->error() != 0) warn(attempt_folder() / name, error_text(file->error()));
+        }
     }
     drained_();
     if (!written_) return;
-    if (writer_.unwritten() == 0) {
+    if (!writer_ || writer_->unwritten() == 0) {
         disk_deadline_.cancel();
         std::exchange(written_, nullptr)();
         return;

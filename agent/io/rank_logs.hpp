@@ -25,7 +25,7 @@ public:
     void write(const FileWriter::FileRef& file, std::string_view bytes);
     void write_filtered(int rank, Channel channel, std::string_view lines, std::string_view prefix);
 
-    [[nodiscard]] bool congested() const { return writer_.congested(); }
+    [[nodiscard]] bool congested() const { return writer_ && writer_->congested(); }
     // Each is empty while there is none.
     [[nodiscard]] const std::filesystem::path& job_folder() const { return folder_.job_folder; }
     [[nodiscard]] const std::filesystem::path& attempt_folder() const { return folder_.attempt_folder; }
@@ -54,7 +54,8 @@ private:
     bool warned_ = false;
     Callback written_;
     Timer disk_deadline_;
-    FileWriter writer_;
+    /// Absent if no logs are wanted.
+    std::optional<FileWriter> writer_;
 };
 
 }  // namespace dlaunch

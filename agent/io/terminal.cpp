@@ -1,10 +1,12 @@
 #include "agent/io/terminal.hpp"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 
 #include "common/os/folder.hpp"
@@ -32,7 +34,14 @@ RawTerminal::RawTerminal() {
     raw_.c_cc[VMIN] = 1;
     raw_.c_cc[VTIME] = 0;
 
-    Pipe guard_pipe = make_pipe();
+    start_guard();
+    ::tcsetattr(STDIN_FILENO, TCSANOW, &raw_);
+}
+
+void RawTerminal::start_guard() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    Pipe guard_pipe{UniqueFd{ends[0]}, UniqueFd{ends[1]}};
     std::vector<int> others;
     for (const std::string& name : list_folder("/proc/self/fd")) {
         const auto fd = static_cast<int>(parse_integer(name).value_or(0));
@@ -53,13 +62,14 @@ RawTerminal::RawTerminal() {
     if (guard_ < 0) return;
     ::setpgid(guard_, guard_);  // Out of the way of a SIGKILL for dlaunch's group.
     guard_pipe_ = std::move(guard_pipe.write);
-    ::tcsetattr(STDIN_FILENO, TCSANOW, &raw_);
 }
 
 RawTerminal::~RawTerminal() {
-    if (!guard_pipe_) return;
-    guard_pipe_.reset();
-    ::waitpid(guard_, nullptr, 0);
+    if (guard_pipe_) {
+        guard_pipe_.reset();
+        ::kill(guard_, SIGCONT);
+        ::waitpid(guard_, nullptr, 0);
+    }
     if (is_in_foreground()) restore();
 }
 

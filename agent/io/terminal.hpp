@@ -25,6 +25,8 @@ public:
     RawTerminal& operator=(const RawTerminal&) = delete;
 
 private:
+    /// Does nothing at the limit on processes or descriptors. Only a SIGKILL then leaves the terminal raw.
+    void start_guard();
     void restore() const;
 
     termios before_{};

@@ -1,10 +1,8 @@
 #include "common/os/blocking_call.hpp"
 
 #include <exception>
-#include <system_error>
-#include <thread>
 
-#include "common/os/signals.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 
@@ -15,20 +13,14 @@ void BlockingCall::run(Callback work, Callback done) {
         if (*thrown) std::rethrow_exception(*thrown);
         done();
     });
-    const auto call = std::make_shared<Callback>([work = std::move(work), thrown, post = finished.poster()] {
+    auto catching = [work = std::move(work), thrown] {
         try {
             work();
         } catch (...) {
             *thrown = std::current_exception();
         }
-        post();
-    });
-    try {
-        const AllSignalsBlocked for_the_thread;
-        std::thread{[call] { (*call)(); }}.detach();
-    } catch (const std::system_error&) {
-        (*call)();  // At the limit on processes, a call that may block is better than a job that fails.
-    }
+    };
+    run_detached(std::move(catching), finished.poster());
 }
 
 }  // namespace dlaunch

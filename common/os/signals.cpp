@@ -63,19 +63,39 @@ void block_signals(const std::vector<int>& signals) {
     ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
 }
 
+void unblock_signals(const std::vector<int>& signals) {
+    const sigset_t set = set_of(signals);
+    ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+}
+
+std::optional<int> pending_signal(const std::vector<int>& signals) {
+    sigset_t pending;
+    ::sigpending(&pending);
+    for (const int signal : signals) {
+        if (::sigismember(&pending, signal) == 1) return signal;
+    }
+    return std::nullopt;
+}
+
+void await_signal(int signal, TimePoint deadline) {
+    const sigset_t set = set_of({signal});
+    const std::chrono::nanoseconds left = time_until(deadline, Clock::now());
+    const timespec timeout{left / 1s, (left % 1s).count()};
+    ::sigtimedwait(&set, nullptr, &timeout);
+}
+
 void reset_signals() {
-    // These are the ones that dlaunch, nohup or a shell's `&` may have left ignored.
-    for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ})
+    // These are the ones that dlaunch, nohup or a shell's `&` may have left ignored, and those that can stop a job.
+    for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ, SIGALRM, SIGXCPU})
         default_signal(signal);
     const sigset_t none = set_of({});
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
 void suspend_self() {
-    const sigset_t set = set_of({SIGTSTP});
     static_cast<void>(::raise(SIGTSTP));
-    ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
-    ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+    unblock_signals({SIGTSTP});
+    block_signals({SIGTSTP});
 }
 
 bool is_ignored(int signal) {

@@ -54,6 +54,11 @@ private:
 };
 
 void block_signals(const std::vector<int>& signals);
+void unblock_signals(const std::vector<int>& signals);
+/// The first of these blocked signals that has been sent and not yet taken.
+[[nodiscard]] std::optional<int> pending_signal(const std::vector<int>& signals);
+/// Takes a blocked signal, or returns at the deadline.
+void await_signal(int signal, TimePoint deadline);
 /// For a child that is about to exec: nothing blocked, nothing ignored.
 void reset_signals();
 

@@ -7,6 +7,7 @@
 
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 
@@ -29,7 +30,7 @@ TicketFile::TicketFile(EventLoop& loop, std::string_view content, const Environm
 }
 
 TicketFile::~TicketFile() {
-    if (!path_.empty()) ::unlink(path_.c_str());
+    if (!path_.empty()) run_within(5s, [path = path_] { ::unlink(path.c_str()); });  // Its mount may hang.
 }
 
 void TicketFile::remove() {
