@@ -236,7 +236,8 @@ void Agent::perform(const Round& round) {
         }
         act();
     };
-    watch_.emplace(loop_, spec_, survey_, round, ranks_.ranks(), store_ ? &store_->service() : nullptr,
+    watch_.emplace(loop_, spec_, survey_, round, ranks_.ranks(), ranks_.keeper().scratch_folder(),
+                   store_ ? &store_->service() : nullptr,
                    RankWatch::Handlers{
                        .last_output = [this](int rank) { return ranks_.output().last_output(rank); },
                        .on_next_output = [this](Callback call) { ranks_.output().on_next_output(std::move(call)); },

@@ -147,14 +147,15 @@ private:
 
     void perform(const launcher_session::Prepare& order) {
         signals_.stop_on(order.launch.spec.stop_signals);
-        surveying_.start([launch = order.launch] { return survey_for_launch(launch); },
-                         [this, launch = order.launch, started = Clock::now()](LaunchedSurvey found) {
-                             if (found.failure) {
-                                 finish(*found.failure);
-                             } else if (session_.prepared()) {
-                                 start_agent(launch, std::move(found.survey), started);
-                             }
-                         });
+        surveying_.start(
+            [launch = order.launch, scratch = keeper_.scratch_folder()] { return survey_for_launch(launch, scratch); },
+            [this, launch = order.launch, started = Clock::now()](LaunchedSurvey found) {
+                if (found.failure) {
+                    finish(*found.failure);
+                } else if (session_.prepared()) {
+                    start_agent(launch, std::move(found.survey), started);
+                }
+            });
     }
 
     void perform(const launcher_session::Abort& order) {

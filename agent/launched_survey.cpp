@@ -6,7 +6,7 @@
 
 namespace dlaunch {
 
-LaunchedSurvey survey_for_launch(const Launch& launch) {
+LaunchedSurvey survey_for_launch(const Launch& launch, const ScratchFolder& scratch) {
     std::error_code error;
     std::filesystem::current_path(launch.directory, error);
     if (error) {
@@ -22,7 +22,9 @@ LaunchedSurvey survey_for_launch(const Launch& launch) {
     if (::access(lookup(fallback, "TMPDIR").value_or("").c_str(), W_OK) != 0) fallback.erase("TMPDIR");
     environment.merge(fallback);
     environment["PWD"] = launch.directory;
-    return {std::nullopt, survey_node(launch.spec, environment)};
+    Survey survey = survey_node(launch.spec, environment);
+    if (!survey.fault) survey.fault = scratch.create();
+    return {std::nullopt, std::move(survey)};
 }
 
 }  // namespace dlaunch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/launch_messages.hpp"
+#include "agent/node/scratch_folder.hpp"
 #include "agent/plan/survey.hpp"
 
 namespace dlaunch {
@@ -13,6 +14,6 @@ struct LaunchedSurvey {
 
 /// Enters the launcher's working directory, and surveys the node under the launcher's variables. It blocks, so run it
 /// in a BlockingCall.
-[[nodiscard]] LaunchedSurvey survey_for_launch(const Launch& launch);
+[[nodiscard]] LaunchedSurvey survey_for_launch(const Launch& launch, const ScratchFolder& scratch);
 
 }  // namespace dlaunch

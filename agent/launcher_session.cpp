@@ -119,10 +119,11 @@ void LauncherSession::advance_to(TimePoint now) {
         deadline_ = now + LinkHeartbeat::interval(timeout);
     }
     if (state_.is(State::preparing) && now >= prepare_by_) {
-        finished({exit_code::cannot_run,
-                  fmt::format("{} has not finished reading {}, the program and its settings in {}; look for a file "
-                              "system that hangs there",
-                              settings_.host, quote(directory_.native()), describe(prepare_timeout()))});
+        finished(
+            {exit_code::cannot_run,
+             fmt::format("{} has not finished reading {}, the program, its settings and TMPDIR in {}; look for a file "
+                         "system that hangs there",
+                         settings_.host, quote(directory_.native()), describe(prepare_timeout()))});
     }
 }
 

@@ -65,6 +65,7 @@ void LocalRanks::start(const Round& round, const Environment& network_variables)
     if (keeper_lost_) {
         end();
     } else {
+        keeper_.wake();
         starter_.start(round, network_variables);
     }
 }
@@ -115,6 +116,7 @@ void LocalRanks::send_stop(const action::StopRanks& order, const std::vector<int
         stop.deferred.push_back(number);
     }
     keeper_.send(stop);
+    keeper_.wake();
     if (order.signal != SIGKILL && keeper_deadline_.pending()) return;
     keeper_deadline_.after((order.signal == SIGKILL ? Duration::zero() : order.grace) + keeper_timeout,
                            [this] { lose_keeper("stopped answering"); });

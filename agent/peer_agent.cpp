@@ -8,40 +8,45 @@
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/report/exit_sequence.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
 
+/// Twice the time that NVML gets, which has a warning of its own.
+constexpr Duration survey_notice = 10s;
+constexpr Duration shortest_survey_timeout = 30s;
+
 class PeerAgent {
 public:
     PeerAgent(const AgentSpec& spec, const Environment& environment, ReportFiles files)
-        : console_{loop_, [this](const StopRequest& request) { stop(request); }},
+        : spec_{spec},
+          started_{files.started},
+          terminal_{find_terminal()},
+          console_{loop_, [this](const StopRequest& request) { stop(request); }},
           signals_{loop_,
                    [this](StopRequest request) {
                        request.may_leave = true;
                        stop(request);
                    },
-                   [this](const SignalRanks& order) { agent_.signal_ranks(order); }, spec.stop_signals},
-          stdin_reader_{loop_, [this](const Input& input) { agent_.take_input(input); }},
-          agent_{loop_,
-                 keeper_,
-                 console_,
-                 spec,
-                 survey_node(spec, environment),
-                 make_context(spec, files.started),
-                 {.done = [this](const Verdict& verdict) { finish(verdict); },
-                  .status = [this](const RankStatus& status) { control_.pass_on(status); }}},
-          exit_{loop_, console_, spec.shutdown_timeout, std::move(files)},
-          control_{loop_,
-                   spec,
-                   "agent",
-                   spec.rendezvous.hosts.empty() ? random_hex(8)
-                                                 : fmt::format("{} {} {}", spec.job_id, spec.rendezvous.hosts.front(),
-                                                               spec.rendezvous.ports.front()),
-                   {.describe = [this](JobSummary& summary) { agent_.fill_in(summary); },
-                    .ask = [this](const Query& query) { return agent_.ask(query); },
-                    .stop = [this](const StopRequest& request) { stop(request); }}} {}
+                   [this](const SignalRanks& order) {
+                       if (agent_) agent_->signal_ranks(order);
+                   },
+                   spec.stop_signals},
+          stdin_reader_{loop_, terminal_.has_value(),
+                        [this](const Input& input) {
+                            if (agent_) agent_->take_input(input);
+                        }},
+          exit_{loop_, console_, spec.shutdown_timeout, std::move(files)} {
+        const auto survey = [spec, environment, scratch = keeper_.scratch_folder()] {
+            Survey found = survey_node(spec, environment);
+            if (!found.fault) found.fault = scratch.create();
+            return found;
+        };
+        surveying_.start(survey, [this](Survey found) { start_agent(std::move(found)); });
+        survey_deadline_.after(survey_notice, [this] { note_slow_survey(); });
+    }
 
     int run() {
         loop_.run();
@@ -49,39 +54,88 @@ public:
     }
 
 private:
-    AgentContext make_context(const AgentSpec& spec, TimePoint started) {
-        AgentContext context{.terminal = find_terminal(), .started = started};
-        if (!spec.rendezvous.secret.empty()) context.key.emplace(spec.rendezvous.secret);
-        if (context.terminal) context.want_input = [this] { stdin_reader_.request(); };
-        return context;
+    void note_slow_survey() {
+        if (spec_.verbosity >= 0)
+            console_.say(
+                fmt::format("{} is waiting for a disk: that of the program, its settings or TMPDIR", this_host()));
+        const Duration timeout = std::max(spec_.join_timeout, shortest_survey_timeout);
+        survey_deadline_.after(timeout - survey_notice, [this, timeout] {
+            abandon_survey(
+                {exit_code::cannot_run,
+                 fmt::format("{} has not finished reading the program, its settings and TMPDIR in {}; look for a "
+                             "file system that hangs there",
+                             this_host(), describe(timeout))});
+        });
+    }
+
+    void abandon_survey(const Verdict& verdict) {
+        surveying_.cancel();
+        survey_deadline_.cancel();
+        exit_.announce(spec_.job_id, verdict, {}, ExitSequence::Verbosity::whole);
+        exit_.leave();
+    }
+
+    void start_agent(Survey survey) {
+        survey_deadline_.cancel();
+        AgentContext context{.terminal = terminal_, .started = started_};
+        if (!spec_.rendezvous.secret.empty()) context.key.emplace(spec_.rendezvous.secret);
+        if (terminal_) context.want_input = [this] { stdin_reader_.request(); };
+        const auto status = [this](const RankStatus& part) {
+            if (control_) control_->pass_on(part);
+        };
+        open_control_port(agent_.emplace(loop_, keeper_, console_, spec_, std::move(survey), std::move(context),
+                                         Agent::Handlers{.done =
+                                                             [this](const Verdict& verdict) {
+                                                                 if (agent_) finish(*agent_, verdict);
+                                                             },
+                                                         .status = status}));
+    }
+
+    void open_control_port(Agent& agent) {
+        const Rendezvous& rendezvous = spec_.rendezvous;
+        control_.emplace(loop_, spec_, "agent",
+                         rendezvous.hosts.empty() ? random_hex(8)
+                                                  : fmt::format("{} {} {}", spec_.job_id, rendezvous.hosts.front(),
+                                                                rendezvous.ports.front()),
+                         ControlPort::Handlers{.describe = [&agent](JobSummary& summary) { agent.fill_in(summary); },
+                                               .ask = [&agent](const Query& query) { return agent.ask(query); },
+                                               .stop = [this](const StopRequest& request) { stop(request); }});
     }
 
     void stop(const StopRequest& request) {
         exit_.told_to_stop(request);
-        agent_.stop(request);
+        if (agent_) {
+            agent_->stop(request);
+        } else if (surveying_.pending()) {
+            abandon_survey(stop_verdict(request));
+        }
     }
 
-    void finish(const Verdict& verdict) {
+    void finish(Agent& agent, const Verdict& verdict) {
         using enum ExitSequence::Verbosity;
-        const AgentSpec& spec = agent_.spec();
-        ExitSequence::Verbosity verbosity = agent_.speaks_for_node() || !agent_.has_run() ? one_line : silent;
-        if ((verdict.lead && verdict.of_job) || (verbosity == one_line && !(spec.shares_output && verdict.of_job)))
+        ExitSequence::Verbosity verbosity = agent.speaks_for_node() || !agent.has_run() ? one_line : silent;
+        if ((verdict.lead && verdict.of_job) || (verbosity == one_line && !(spec_.shares_output && verdict.of_job)))
             verbosity = whole;
         // After the other agents have had their say, so that the report comes last.
-        agent_.when_free_to_exit([this, verdict, verbosity] {
-            exit_.announce(agent_.spec().job_id, verdict, agent_.progress(), verbosity);
+        agent.when_free_to_exit([this, &agent, verdict, verbosity] {
+            exit_.announce(spec_.job_id, verdict, agent.progress(), verbosity);
             exit_.leave();
         });
     }
 
+    const AgentSpec& spec_;
+    TimePoint started_;
+    std::optional<TerminalShape> terminal_;
     Keeper keeper_;
     EventLoop loop_;
     Console console_;
     JobSignals signals_;
     StdinReader stdin_reader_;
-    Agent agent_;
+    BlockingCall surveying_{loop_};
+    Timer survey_deadline_{loop_};
+    std::optional<Agent> agent_;
     ExitSequence exit_;
-    ControlPort control_;
+    std::optional<ControlPort> control_;
 };
 
 }  // namespace

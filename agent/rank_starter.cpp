@@ -11,6 +11,28 @@
 namespace dlaunch {
 namespace {
 
+constexpr Duration node_check_timeout = 30s;
+/// A first attempt that follows the survey this soon relies on it.
+constexpr Duration survey_lifetime = 2s;
+
+/// Blocks. Mends what has been removed since the survey, or says why no rank can start. Ranks would otherwise fail
+/// alike in every attempt, and use the restarts up.
+std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::filesystem::path& directory,
+                                  const std::filesystem::path& program) {
+    try {
+        static_cast<void>(scratch.restore());
+        if (!directory.empty() && ::access((directory / ".").c_str(), X_OK) != 0)
+            throw_errno("enter the working directory {} on {} any more", quote(directory.native()), this_host());
+    } catch (const Failure& failure) {
+        return Verdict{failure.code(), failure.what()};
+    }
+    if (::access((directory / program).c_str(), X_OK) == 0) return std::nullopt;
+    const int cause = errno;
+    return Verdict{cause == ENOENT ? exit_code::not_found : exit_code::not_executable,
+                   fmt::format("cannot run {} on {} any more: {}; leave it in place until the job has ended",
+                               quote(program.native()), this_host(), error_text(cause))};
+}
+
 UniqueFd duplicate(int fd) {
     UniqueFd copy{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
     if (!copy) throw_errno("connect a rank's streams");
@@ -28,6 +50,9 @@ RankStarter::RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, 
       context_{context},
       output_{output},
       handlers_{std::move(handlers)},
+      survey_holds_until_{Clock::now() + survey_lifetime},
+      checking_{loop},
+      check_deadline_{loop},
       terminal_{context.terminal} {
     if (!spec.preload.empty() && !survey.fault) preloader_.emplace(loop, keeper, sink, spec, survey, spawn_order({}));
 }
@@ -43,13 +68,38 @@ SpawnRank RankStarter::spawn_order(RankPlan plan) const {
 }
 
 void RankStarter::start(const Round& round, const Environment& network_variables) {
+    if (Clock::now() < std::exchange(survey_holds_until_, {})) {
+        make_logs(round, network_variables);
+        return;
+    }
+    state_ = State::checking_node;
+    checking_.start([scratch = keeper_.scratch_folder(), directory = context_.directory,
+                     program = survey_.command.path] { return check_node(scratch, directory, program); },
+                    [this, round, network_variables](const std::optional<Verdict>& fault) {
+                        check_deadline_.cancel();
+                        if (fault) {
+                            fail(*fault);
+                        } else {
+                            make_logs(round, network_variables);
+                        }
+                    });
+    check_deadline_.after(node_check_timeout, [this] {
+        fail(Verdict{
+            exit_code::cannot_run,
+            fmt::format("{} has not reached the working directory, the program and {} in {}; look for a file "
+                        "system that hangs there",
+                        this_host(), quote(keeper_.scratch_folder().path().native()), describe(node_check_timeout))});
+    });
+}
+
+void RankStarter::make_logs(const Round& round, const Environment& network_variables) {
     state_ = State::making_logs;
     output_.logs().begin_attempt(round.attempt, round.placement.first_local_rank, survey_.ranks, survey_.environment,
                                  [this, round, network_variables] { plan(round, network_variables); });
 }
 
 void RankStarter::plan(const Round& round, const Environment& network_variables) {
-    const RankFolders folders{keeper_.scratch_folder(), output_.logs().attempt_folder()};
+    const RankFolders folders{keeper_.scratch_folder().path(), output_.logs().attempt_folder()};
     LocalRankMap ranks;
     for (RankPlan& plan : plan_ranks(spec_, survey_, round, network_variables, folders)) {
         ranks[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
@@ -99,13 +149,19 @@ void RankStarter::cancel() {
 }
 
 void RankStarter::finish() {
+    checking_.cancel();
+    check_deadline_.cancel();
     unstarted_.clear();
     if (std::exchange(state_, State::idle) != State::idle) keeper_.send(AllSpawned{});
 }
 
 void RankStarter::fail(const Failure& failure) {
+    fail(Verdict{failure.code(), fmt::format("{} on {}; see `ulimit -Hn` there", failure.what(), this_host())});
+}
+
+void RankStarter::fail(const Verdict& verdict) {
     finish();
-    handlers_.failed({failure.code(), fmt::format("{} on {}", failure.what(), this_host())});
+    handlers_.failed(verdict);
 }
 
 PreparedRank RankStarter::prepare(RankPlan plan) {

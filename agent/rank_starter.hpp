@@ -36,13 +36,15 @@ public:
     void end_template() { preloader_.reset(); }
 
 private:
-    enum class State { idle, making_logs, spawning, forking };
+    enum class State { idle, checking_node, making_logs, spawning, forking };
 
+    void make_logs(const Round& round, const Environment& network_variables);
     void plan(const Round& round, const Environment& network_variables);
     void fork_from(Preloader& preloader);
     /// Tells the keeper that it has all the ranks that it will get.
     void finish();
     void fail(const Failure& failure);
+    void fail(const Verdict& verdict);
     [[nodiscard]] SpawnRank spawn_order(RankPlan plan) const;
     [[nodiscard]] PreparedRank prepare(RankPlan plan);
     /// Returns the master of its pty, if it has one.
@@ -58,6 +60,9 @@ private:
     Handlers handlers_;
 
     State state_ = State::idle;
+    TimePoint survey_holds_until_;
+    BlockingCall checking_;
+    Timer check_deadline_;
     std::deque<RankPlan> unstarted_;
     std::optional<Preloader> preloader_;
     std::optional<RankInput> input_;

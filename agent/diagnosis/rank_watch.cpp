@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "agent/diagnosis/tcp_connections.hpp"
+#include "common/failure.hpp"
 
 namespace dlaunch {
 
@@ -13,14 +14,26 @@ namespace {
 /// After this long, a review goes ahead with the heartbeats that were read before.
 constexpr Duration heartbeat_read_timeout = 1s;
 
-std::map<int, std::int64_t> read_time_stamps(const LocalRankMap& ranks) {
+struct HeartbeatFiles {
+    /// By rank.
     std::map<int, std::int64_t> stamps;
+    bool folder_restored = false;
+};
+
+/// Blocks.
+HeartbeatFiles read_heartbeat_files(const LocalRankMap& ranks, const ScratchFolder& scratch) {
+    HeartbeatFiles files;
+    try {
+        files.folder_restored = scratch.restore();
+    } catch (const Failure&) {
+        return files;  // Whatever has the folder's name is not ours. The next attempt says so.
+    }
     for (const auto& [number, rank] : ranks) {
         struct stat file{};
         if (::stat(rank.heartbeat_file.c_str(), &file) == 0)
-            stamps[number] = file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
+            files.stamps[number] = file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
     }
-    return stamps;
+    return files;
 }
 
 struct Inspection {
@@ -49,11 +62,12 @@ Inspection inspect_ranks(RankStatus status, const Inquire& question, std::uint16
 }  // namespace
 
 RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
-                     const LocalRankMap& ranks, const StoreService* store, Handlers handlers)
+                     const LocalRankMap& ranks, ScratchFolder scratch, const StoreService* store, Handlers handlers)
     : loop_{loop},
       survey_{survey},
       round_{round},
       ranks_{ranks},
+      scratch_{std::move(scratch)},
       store_{store},
       handlers_{std::move(handlers)},
       tracker_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
@@ -65,15 +79,21 @@ RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& surve
 void RankWatch::read_heartbeats() {
     next_review_.after(heartbeat_read_timeout, [this] { review(); });
     if (reading_heartbeats_.pending()) return;
-    reading_heartbeats_.start([ranks = ranks_] { return read_time_stamps(ranks); },
-                              [this](std::map<int, std::int64_t> stamps) {
-                                  heartbeats_ = std::move(stamps);
+    reading_heartbeats_.start([ranks = ranks_, scratch = scratch_] { return read_heartbeat_files(ranks, scratch); },
+                              [this](HeartbeatFiles files) {
+                                  const auto is_gone = [&](const auto& beat) {
+                                      return !files.stamps.contains(beat.first);
+                                  };
+                                  if (files.folder_restored || std::ranges::any_of(heartbeats_, is_gone))
+                                      last_removal_ = Clock::now();
+                                  heartbeats_ = std::move(files.stamps);
                                   review();
                               });
 }
 
 SymptomTracker::Sample RankWatch::take_sample() const {
     SymptomTracker::Sample sample;
+    sample.last_output = last_removal_;
     // Time spent on making log folders, or on --preload's imports, is not the ranks' silence.
     if (ranks_.empty()) sample.last_output = Clock::now();
     for (const auto& [number, rank] : ranks_) {

@@ -5,6 +5,7 @@
 #include "agent/diagnosis/local_rank.hpp"
 #include "agent/diagnosis/stack_collection.hpp"
 #include "agent/diagnosis/symptom_tracker.hpp"
+#include "agent/node/scratch_folder.hpp"
 #include "agent/plan/survey.hpp"
 #include "common/os/blocking_call.hpp"
 #include "rendezvousd/store/store_service.hpp"
@@ -25,7 +26,7 @@ public:
 
     /// `store` is null on every node but the first.
     RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
-              const LocalRankMap& ranks, const StoreService* store, Handlers handlers);
+              const LocalRankMap& ranks, ScratchFolder scratch, const StoreService* store, Handlers handlers);
     ~RankWatch() { handlers_.on_next_output(nullptr); }
     RankWatch(const RankWatch&) = delete;
     RankWatch& operator=(const RankWatch&) = delete;
@@ -50,11 +51,14 @@ private:
     const Survey& survey_;
     Round round_;
     const LocalRankMap& ranks_;
+    ScratchFolder scratch_;
     const StoreService* store_;
     Handlers handlers_;
     SymptomTracker tracker_;
     /// The time stamps of the heartbeat files, by rank, as last read.
     std::map<int, std::int64_t> heartbeats_;
+    /// When a heartbeat file or their folder was last found removed, which may have hidden a touch.
+    TimePoint last_removal_;
     BlockingCall reading_heartbeats_;
     Timer next_review_;
     std::list<Answer> answers_;

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "common/os/readiness.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 namespace {
@@ -47,8 +48,16 @@ struct StdinReader::Shared {
     }
 };
 
-StdinReader::StdinReader(EventLoop& loop, std::function<void(const Input&)> deliver)
-    : loop_{loop}, deliver_{std::move(deliver)}, shared_{std::make_shared<Shared>()} {
+StdinReader::StdinReader(EventLoop& loop, bool wanted, std::function<void(const Input&)> deliver)
+    : deliver_{std::move(deliver)},
+      shared_{std::make_shared<Shared>()},
+      on_loop_{loop, [this] { collect(); }},
+      state_{wanted ? State::untouched : State::ended} {
+    if (!wanted) return;
+    // A read that blocks cannot be recalled; the process's exit ends it.
+    start_thread("read input", [shared = shared_, post = on_loop_.poster()] {
+        read_on_request(*shared, post);
+    }).detach();
     if (find_terminal())
         terminal_signals_.emplace(loop, std::vector{SIGWINCH, SIGTSTP, SIGCONT},
                                   [this](ReceivedSignal signal) { react(signal.number); });
@@ -61,23 +70,18 @@ StdinReader::~StdinReader() {
 }
 
 void StdinReader::request() {
-    if (ended_) {
+    if (state_ == State::ended) {
         deliver_({.end = true});
         return;
     }
-    if (!on_loop_) {
-        const Callback post = on_loop_.emplace(loop_, [this] { collect(); }).poster();
-        claim_terminal();
-        // A read that blocks cannot be recalled; the process's exit ends it.
-        std::thread{[shared = shared_, post] { read_on_request(*shared, post); }}.detach();
-    }
+    if (std::exchange(state_, State::reading) == State::untouched) claim_terminal();
     const std::scoped_lock lock{shared_->mutex};
     shared_->requested = true;
     shared_->changed.notify_one();
 }
 
 void StdinReader::read_on_request(Shared& shared, const Callback& post) {
-    block_signals({SIGTTIN});  // In the background, a read then fails instead of suspending the job.
+    // With SIGTTIN blocked, a read in the background fails instead of suspending the job.
     while (shared.await_request()) {
         std::string piece = read_piece();
         const std::scoped_lock lock{shared.mutex};
@@ -93,13 +97,13 @@ void StdinReader::collect() {
     shared_->changed.notify_one();
     lock.unlock();
     if (!piece) return;
-    ended_ = piece->empty();
+    if (piece->empty()) state_ = State::ended;
     claim_terminal();
-    deliver_({*piece, ended_});
+    deliver_({*piece, piece->empty()});
 }
 
 void StdinReader::claim_terminal() {
-    if (terminal_signals_ && on_loop_ && !raw_ && is_in_foreground()) raw_.emplace();
+    if (terminal_signals_ && state_ != State::untouched && !raw_ && is_in_foreground()) raw_.emplace();
 }
 
 void StdinReader::react(int signal) {
@@ -108,7 +112,7 @@ void StdinReader::react(int signal) {
         suspend_self();
     }
     claim_terminal();
-    if (on_loop_) deliver_({.resized = find_terminal()});
+    if (state_ != State::untouched) deliver_({.resized = find_terminal()});
 }
 
 bool has_input() {

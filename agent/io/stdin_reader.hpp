@@ -14,8 +14,8 @@ namespace dlaunch {
 /// descriptor is shared with the shell and must stay blocking.
 class StdinReader {
 public:
-    /// Make it before any thread. It leaves the input and the terminal alone until the first `request`.
-    StdinReader(EventLoop& loop, std::function<void(const Input&)> deliver);
+    /// Leaves the input and the terminal alone until the first `request`. Unless the input is `wanted`, it is empty.
+    StdinReader(EventLoop& loop, bool wanted, std::function<void(const Input&)> deliver);
     ~StdinReader();
     StdinReader(const StdinReader&) = delete;
     StdinReader& operator=(const StdinReader&) = delete;
@@ -23,19 +23,19 @@ public:
     void request();
 
 private:
+    enum class State { untouched, reading, ended };
     struct Shared;
     static void read_on_request(Shared& shared, const Callback& post);
     void collect();
     void claim_terminal();
     void react(int signal);
 
-    EventLoop& loop_;
     std::function<void(const Input&)> deliver_;
     std::shared_ptr<Shared> shared_;
-    std::optional<ThreadCallback> on_loop_;
+    ThreadCallback on_loop_;
     std::optional<SignalWatch> terminal_signals_;
     std::optional<RawTerminal> raw_;
-    bool ended_ = false;
+    State state_;
 };
 
 /// False for /dev/null, which is not worth forwarding.

@@ -1,29 +1,82 @@
 #include "agent/process/children.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <thread>
+
 #include "agent/diagnosis/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/folder.hpp"
-#include "common/os/readiness.hpp"
 #include "common/os/signals.hpp"
 
 namespace dlaunch {
+namespace {
+
+constexpr std::size_t longest_child_list = 64U << 20U;
+/// SYS_pidfd_send_signal, which older headers lack. It is the same on x86, Arm and POWER.
+constexpr long pidfd_send_signal_call = 424;
+
+/// A descriptor that stands for the process that has this id now, whoever gets the id later.
+UniqueFd open_process(std::string_view pid) {
+    return UniqueFd{::open(fmt::format("/proc/{}", pid).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+}
+
+bool signal_process(const UniqueFd& process, int signal) {
+    return ::syscall(pidfd_send_signal_call, process.get(), signal, nullptr, 0) == 0;
+}
+
+/// False before Linux 5.1, and where /proc belongs to another namespace.
+bool can_signal_descendants() {
+    return read_link("/proc/self") == std::to_string(::getpid()) && signal_process(open_process("self"), 0);
+}
+
+std::set<std::string> child_ids(const UniqueFd& process) {
+    const std::filesystem::path threads = fmt::format("/proc/self/fd/{}/task", process.get());
+    std::set<std::string> ids;
+    for (const std::string& thread : list_folder(threads)) {
+        for (std::string& id : words(read_file(threads / thread / "children", longest_child_list).value_or("")))
+            ids.insert(std::move(id));
+    }
+    return ids;
+}
+
+/// Adds a descriptor for each child of the process.
+void open_children(const UniqueFd& process, std::deque<UniqueFd>& found) {
+    std::map<std::string, UniqueFd> opened;
+    for (const std::string& id : child_ids(process)) opened[id] = open_process(id);
+    if (opened.empty()) return;
+    // An id may have been reused before it was opened. If it is listed again, its descriptor is the child's or is dead.
+    for (const std::string& id : child_ids(process)) {
+        if (UniqueFd& child = opened[id]) found.push_back(std::move(child));
+    }
+}
+
+}  // namespace
 
 void become_subreaper() {
     default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
     if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("become a subreaper");
 }
 
-std::vector<pid_t> list_children() {
+// Orphans go to the main thread.
+ChildList::ChildList()
+    : file_{::open(fmt::format("/proc/self/task/{}/children", ::getpid()).c_str(), O_RDONLY | O_CLOEXEC)} {}
+
+std::vector<pid_t> ChildList::read() const {
     siginfo_t any{};
     if (::waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
 
-    // Orphans go to the main thread. Kernels built without that file need a search.
+    // Kernels built without the file need a search.
     const pid_t self = ::getpid();
-    const auto listed = read_file(fmt::format("/proc/self/task/{}/children", self), 64U << 20U);
+    const auto listed =
+        ::lseek(file_.get(), 0, SEEK_SET) == 0 ? read_all(file_.get(), longest_child_list) : std::nullopt;
     std::vector<pid_t> children;
     for (const std::string& name : listed ? words(*listed) : list_folder("/proc")) {
         const auto pid = parse_integer(name);
@@ -41,22 +94,35 @@ void signal_child_and_group(pid_t child, int signal) {
     ::kill(group > 1 && group != ::getpgrp() ? -group : child, signal);
 }
 
-void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job) {
-    const SignalQueue deaths{{SIGCHLD}};
+void kill_trees(const std::vector<pid_t>& children) {
+    const bool reaches_down = can_signal_descendants();
+    std::set<pid_t> killed_groups;
+    std::deque<UniqueFd> descendants;
+    // Each is asked for its children while it still has them, and dies before it can react to their deaths.
+    for (const pid_t child : children) {
+        if (reaches_down) open_children(open_process(std::to_string(child)), descendants);
+        // A signal to a group costs time for each member, and all of them may be children.
+        if (killed_groups.insert(::getpgid(child)).second) signal_child_and_group(child, SIGKILL);
+        ::kill(child, SIGKILL);
+        for (; !descendants.empty(); descendants.pop_front()) {
+            open_children(descendants.front(), descendants);
+            signal_process(descendants.front(), SIGKILL);
+        }
+    }
+}
+
+Clock::duration pause_after_listing(std::size_t children) { return static_cast<int>(children) * 50us; }
+
+void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job, const ChildList& list) {
     const TimePoint deadline = Clock::now() + 10s;
     while (Clock::now() < deadline) {
-        bool any_left = false;
-        bool any_reaped = false;
-        for (const pid_t child : list_children()) {
-            if (!belongs_to_job(child)) continue;
-            any_left = true;
-            signal_child_and_group(child, SIGKILL);
-            any_reaped |= ::waitpid(child, nullptr, WNOHANG) == child;
-        }
-        if (!any_left) return;
-        if (!any_reaped) becomes_ready(deaths.fd(), POLLIN, deadline);
-        while (deaths.next()) {
-        }
+        std::vector<pid_t> children = list.read();
+        std::erase_if(children, std::not_fn(belongs_to_job));
+        if (children.empty()) return;
+        kill_trees(children);
+        std::this_thread::sleep_for(pause_after_listing(children.size()));
+        const auto reaped = [](pid_t child) { return ::waitpid(child, nullptr, WNOHANG) == child; };
+        if (std::ranges::count_if(children, reaped) == 0) await_signal(SIGCHLD, deadline);
     }
 }
 

@@ -5,19 +5,38 @@
 #include <functional>
 #include <vector>
 
+#include "common/os/descriptor.hpp"
+
 namespace dlaunch {
 
-// A process id is safe to signal only while it is an unreaped child's. So a subreaper ends a tree from the
-// top: each death hands it the next generation.
+// A process id is safe to signal only while it is an unreaped child's. So a subreaper ends a tree from the top: each
+// death hands it the next generation. Since Linux 5.1 it can also reach further down, through a process's descriptor.
 
 void become_subreaper();
 
-[[nodiscard]] std::vector<pid_t> list_children();
+/// This process's children. It keeps its file open, and so works when no descriptor is left.
+class ChildList {
+public:
+    ChildList();
+
+    [[nodiscard]] std::vector<pid_t> read() const;
+
+private:
+    UniqueFd file_;
+};
 
 /// Signals the child's process group, or the child alone if that is this process's group too.
 void signal_child_and_group(pid_t child, int signal);
 
+/// Kills these children, their groups, and as many of their descendants as can be reached without waiting for a death.
+void kill_trees(const std::vector<pid_t>& children);
+
+/// How long to wait before the next look at this many children. Each look costs time for every child, so a look at each
+/// death would cost their number squared.
+[[nodiscard]] Clock::duration pause_after_listing(std::size_t children);
+
 /// Kills and reaps every descendant that passes the test. Gives up after a few seconds on those that cannot die.
-void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job);
+/// SIGCHLD must be blocked.
+void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job, const ChildList& list = {});
 
 }  // namespace dlaunch

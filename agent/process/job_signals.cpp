@@ -9,13 +9,19 @@ namespace dlaunch {
 namespace {
 
 std::vector<int> job_signals(const std::vector<int>& stop_signals) {
-    std::vector<int> signals{SIGTERM, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2};
-    if (!is_ignored(SIGHUP)) signals.push_back(SIGHUP);  // nohup must keep its promise.
-    std::ranges::copy_if(stop_signals, std::back_inserter(signals), [](int signal) { return signal != SIGHUP; });
+    std::vector<int> signals = stopping_signals(stop_signals);
+    signals.insert(signals.end(), {SIGUSR1, SIGUSR2});
     return signals;
 }
 
 }  // namespace
+
+std::vector<int> stopping_signals(const std::vector<int>& stop_signals) {
+    std::vector<int> signals{SIGTERM, SIGINT, SIGQUIT};
+    if (!is_ignored(SIGHUP)) signals.push_back(SIGHUP);  // nohup must keep its promise.
+    std::ranges::copy_if(stop_signals, std::back_inserter(signals), [](int signal) { return signal != SIGHUP; });
+    return signals;
+}
 
 void hold_job_signals(const std::vector<int>& stop_signals) {
     block_signals(job_signals(stop_signals));
@@ -26,10 +32,15 @@ void hold_job_signals(const std::vector<int>& stop_signals) {
 
 JobSignals::JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
                        std::function<void(const SignalRanks&)> signal_ranks, const std::vector<int>& stop_signals)
-    : stop_{std::move(stop)},
-      signal_ranks_{std::move(signal_ranks)},
-      stop_signals_{stop_signals},
-      watch_{loop, job_signals(stop_signals), [this](ReceivedSignal signal) { receive(signal); }} {}
+    : loop_{loop}, stop_{std::move(stop)}, signal_ranks_{std::move(signal_ranks)} {
+    stop_on(stop_signals);
+}
+
+void JobSignals::stop_on(const std::vector<int>& signals) {
+    if (watch_ && signals == stop_signals_) return;
+    stop_signals_ = signals;
+    watch_.emplace(loop_, job_signals(signals), [this](ReceivedSignal signal) { receive(signal); });
+}
 
 void JobSignals::receive(ReceivedSignal signal) {
     const bool from_scheduler = is_slurm_step_daemon(signal.sender);

@@ -9,6 +9,9 @@
 
 namespace dlaunch {
 
+/// The usual signals that stop a job, and those of --signals-to-handle.
+[[nodiscard]] std::vector<int> stopping_signals(const std::vector<int>& stop_signals);
+
 /// Makes the process safe from the signals that concern a job, until a JobSignals picks them up.
 /// Call it before any fork or thread.
 void hold_job_signals(const std::vector<int>& stop_signals = {});
@@ -19,17 +22,18 @@ public:
     JobSignals(EventLoop& loop, std::function<void(const StopRequest&)> stop,
                std::function<void(const SignalRanks&)> signal_ranks, const std::vector<int>& stop_signals = {});
 
-    /// USR1 and USR2 stop the job if they are among these.
-    void stop_on(const std::vector<int>& signals) { stop_signals_ = signals; }
+    /// These stop the job too, as with --signals-to-handle.
+    void stop_on(const std::vector<int>& signals);
 
 private:
     void receive(ReceivedSignal signal);
 
+    EventLoop& loop_;
     std::function<void(const StopRequest&)> stop_;
     std::function<void(const SignalRanks&)> signal_ranks_;
     std::vector<int> stop_signals_;
     int interrupts_ = 0;
-    SignalWatch watch_;
+    std::optional<SignalWatch> watch_;
 };
 
 }  // namespace dlaunch

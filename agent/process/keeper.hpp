@@ -1,9 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 
+#include "agent/node/scratch_folder.hpp"
 #include "common/os/descriptor.hpp"
 
 namespace dlaunch {
@@ -12,15 +12,18 @@ namespace dlaunch {
 /// survives ends every process of the job and removes the scratch folder.
 class Keeper {
 public:
-    /// Forks. Call it before any thread exists, and before opening what the keeper should not hold.
+    /// Forks. Call it while no other thread can hold a lock, and before opening what the keeper should not hold.
     Keeper();
     /// Waits until the keeper and every process of the job are gone.
     ~Keeper();
     Keeper(const Keeper&) = delete;
     Keeper& operator=(const Keeper&) = delete;
 
-    /// For the ranks' error and heartbeat files.
-    [[nodiscard]] const std::filesystem::path& scratch_folder() const;
+    /// For the ranks' error and heartbeat files. The agent creates it, as part of its survey.
+    [[nodiscard]] const ScratchFolder& scratch_folder() const;
+
+    /// Continues it if somebody has stopped it. Not to be called once it is being ended.
+    void wake() const;
 
     /// The socket that the keeper reads. It stays open for as long as this object exists.
     [[nodiscard]] int commands() const;

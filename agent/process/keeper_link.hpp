@@ -24,9 +24,13 @@ public:
     KeeperLink(EventLoop& loop, Keeper& keeper, Handlers handlers);
 
     void send(const KeeperMessage& message, const std::vector<int>& descriptors = {});
+    /// For orders that must be obeyed even if somebody has stopped the keeper.
+    void wake() const {
+        if (endings_.empty()) keeper_.wake();
+    }
     /// The keeper is behind with its reading.
     [[nodiscard]] bool backed_up() const { return commands_.backed_up(); }
-    [[nodiscard]] const std::filesystem::path& scratch_folder() const { return keeper_.scratch_folder(); }
+    [[nodiscard]] const ScratchFolder& scratch_folder() const { return keeper_.scratch_folder(); }
 
     /// Hears no more, and calls back when the keeper and every process of the job are gone.
     void end(Keeper::Ending ending, Callback ended);

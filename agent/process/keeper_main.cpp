@@ -15,6 +15,7 @@
 #include "agent/process/descriptor_sender.hpp"
 #include "agent/process/rank_processes.hpp"
 #include "agent/process/signal_relay.hpp"
+#include "agent/process/signal_timer.hpp"
 #include "common/net/transport.hpp"
 #include "common/os/signals.hpp"
 #include "common/overloaded.hpp"
@@ -26,12 +27,12 @@ namespace {
 /// A plain poll loop: this process must stay small and simple enough never to be the one that fails.
 class KeeperLoop {
 public:
-    KeeperLoop(UniqueFd commands, UniqueFd reports, std::uint64_t rank_descriptor_limit)
-        : commands_{std::move(commands)}, reports_{std::move(reports)}, ranks_{rank_descriptor_limit} {}
+    KeeperLoop(int commands, UniqueFd reports, std::uint64_t rank_descriptor_limit)
+        : commands_{commands}, reports_{std::move(reports)}, ranks_{children_, rank_descriptor_limit} {}
 
     void run() {
         while (true) {
-            std::array<pollfd, 3> sources{{{commands_.get(), POLLIN, 0},
+            std::array<pollfd, 3> sources{{{commands_, POLLIN, 0},
                                            {signals_.fd(), POLLIN, 0},
                                            {unsent_.empty() ? -1 : reports_.get(), POLLOUT, 0}}};
             const TimePoint deadline =
@@ -48,6 +49,10 @@ public:
         }
     }
 
+    void kill_all() const {
+        kill_descendants([](pid_t) { return true; }, children_);
+    }
+
     /// Unread bytes would turn the close into a reset, which proves nothing.
     void hang_up() {
         while (daemon_link_ && ::recv(daemon_link_.get(), chunk_.data(), chunk_.size(), MSG_DONTWAIT) > 0) {
@@ -60,7 +65,7 @@ private:
         alignas(cmsghdr) std::array<char, CMSG_SPACE(most_passed_descriptors * sizeof(int))> control{};
         msghdr header{
             .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-        const ssize_t got = ::recvmsg(commands_.get(), &header, MSG_CMSG_CLOEXEC);
+        const ssize_t got = ::recvmsg(commands_, &header, MSG_CMSG_CLOEXEC);
         if (got <= 0) return got < 0 && errno == EINTR;
 
         if (const cmsghdr* passed = CMSG_FIRSTHDR(&header)) {
@@ -99,7 +104,11 @@ private:
                        [&](SignalRanks& signal_ranks) {
                            relay_.request({signal_ranks.signal}, signal_ranks.from_scheduler, Clock::now());
                        },
-                       [&](Lease& lease) { lease_end_ = TimePoint{Clock::duration{lease.end}}; }, [](auto&) {}},
+                       [&](Lease& lease) {
+                           lease_end_ = TimePoint{Clock::duration{lease.end}};
+                           wake_up_.at(lease_end_);
+                       },
+                       [](auto&) {}},
             message);
     }
 
@@ -121,6 +130,7 @@ private:
             unsent_ += encode_keeper(report);
             if (!std::holds_alternative<Cleared>(report)) continue;
             lease_end_ = never;
+            wake_up_.at(never);
             relay_ = {};
             daemon_link_.reset();
         }
@@ -128,11 +138,14 @@ private:
         if (!unsent_.empty()) unsent_.erase(0, Transport{reports_.get()}.write(unsent_).bytes);
     }
 
-    UniqueFd commands_;
+    int commands_;
     UniqueFd reports_;
-    SignalQueue signals_{{SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}};
+    SignalQueue signals_{{SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU}};
+    ChildList children_;
     RankProcesses ranks_;
     SignalRelay relay_;
+    /// The lease must end even if somebody has stopped this process.
+    SignalTimer wake_up_{SIGCONT};
     TimePoint lease_end_ = never;
     std::array<char, 16384> chunk_{};
     std::string unread_;
@@ -143,14 +156,15 @@ private:
 
 }  // namespace
 
-void run_keeper(UniqueFd commands, UniqueFd reports, std::uint64_t rank_descriptor_limit) {
+void run_keeper(int commands, UniqueFd reports, std::uint64_t rank_descriptor_limit) {
     // Its own session and name keep it out of the way of a SIGKILL meant for dlaunch's group, or of `pkill dlaunch`.
     ::setsid();
     ::prctl(PR_SET_NAME, "rank-keeper");
+    ::prctl(PR_SET_PDEATHSIG, SIGCONT);  // The agent's death must end the ranks even if this process is stopped.
     become_subreaper();
-    KeeperLoop loop{std::move(commands), std::move(reports), rank_descriptor_limit};
+    KeeperLoop loop{commands, std::move(reports), rank_descriptor_limit};
     loop.run();
-    kill_descendants([](pid_t) { return true; });
+    loop.kill_all();
     loop.hang_up();
 }
 

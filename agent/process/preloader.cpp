@@ -53,7 +53,7 @@ std::string encode_order(const RankPlan& plan, const Environment& of_template) {
 Preloader::Preloader(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                      SpawnRank start)
     : loop_{loop}, keeper_{keeper}, sink_{sink}, spec_{spec}, writing_script_{loop}, deadline_{loop} {
-    const std::filesystem::path script = keeper.scratch_folder() / "preload.py";
+    const std::filesystem::path script = keeper.scratch_folder().path() / "preload.py";
     writing_script_.start([command = survey.command, name = spec.program.name,
                            script] { return write_template_script(command, name, script); },
                           [this, &survey, script, start = std::move(start)](const std::string& objection) {
@@ -70,7 +70,7 @@ Preloader::Preloader(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, cons
 }
 
 void Preloader::start_template(const Survey& survey, const std::filesystem::path& script, SpawnRank order) {
-    RankPlan plan = plan_template(spec_, survey, keeper_.scratch_folder());
+    RankPlan plan = plan_template(spec_, survey, keeper_.scratch_folder().path());
     words_ = plan.words;
     plan.words.insert(plan.words.begin() + interpreter_words, {script.native(), join(spec_.preload, ",")});
     environment_ = std::move(plan.environment);

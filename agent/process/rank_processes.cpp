@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "agent/diagnosis/process_status.hpp"
-#include "agent/process/children.hpp"
 #include "common/os/exec.hpp"
 
 namespace dlaunch {
@@ -22,6 +21,8 @@ constexpr Duration leftover_settling = 1s;
 constexpr Duration leftover_grace = 2s;
 /// A process that survives SIGKILL this long is stuck in the kernel, usually in a driver or on NFS.
 constexpr Duration kill_timeout = 5s;
+/// A process that was forked while its parent was being killed raises no event.
+constexpr Duration kill_interval = 100ms;
 /// Freeing a large model, and exit handlers that upload logs, take some seconds.
 constexpr Duration longest_deferral = 10s;
 
@@ -30,7 +31,7 @@ constexpr Duration longest_deferral = 10s;
 void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased) {
     const bool is_rank = order.rank != template_rank;
     active_ |= is_rank;
-    if (!leased) return;
+    if (!leased || (is_rank && killing())) return;
     if (!streams.back()) {
         reports_.emplace_back(SpawnFailed{EMFILE});
         return;
@@ -60,7 +61,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
 
 void RankProcesses::adopt(const AdoptRank& order, const UniqueFd& gate, bool leased) {
     active_ = true;
-    if (!leased) return;
+    if (!leased || killing()) return;
     siginfo_t child{};
     if (!gate || ::waitid(P_PID, static_cast<id_t>(order.pid), &child, WEXITED | WNOHANG | WNOWAIT) != 0) {
         reports_.emplace_back(SpawnFailed{gate ? errno : EMFILE});
@@ -77,7 +78,8 @@ void RankProcesses::kill_template() const {
 
 void RankProcesses::defer_stop(const std::vector<int>& ranks) {
     if (!stop_signals_.empty()) return;
-    for (auto& [pid, rank] : ranks_) rank.deferred = std::ranges::count(ranks, rank.number) > 0;
+    const std::set<int> deferred{ranks.begin(), ranks.end()};
+    for (auto& [pid, rank] : ranks_) rank.deferred = deferred.contains(rank.number);
 }
 
 void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
@@ -124,7 +126,7 @@ void RankProcesses::reap() {
 }
 
 void RankProcesses::advance_to(TimePoint now) {
-    reap();
+    if (!ranks_.empty() || now >= pause_end_) reap();
     if (!active_) return;
     if (now >= deferral_end_) {
         deferral_end_ = never;
@@ -132,26 +134,34 @@ void RankProcesses::advance_to(TimePoint now) {
             if (!rank.signalled) signal_rank(pid, rank, SIGTERM, true);
         }
     }
-    if (now >= kill_at_) {
+    if (now >= kill_at_ && !killing()) {
         stop(SIGKILL, {}, true, now);
-        give_up_at_ = std::min(give_up_at_, now + kill_timeout);
+        give_up_at_ = now + kill_timeout;
+        pause_end_ = now;
     }
-    const bool killing = give_up_at_ != never;
-    if (!killing && !(all_spawned_ && ranks_.empty())) return;
+    if (!killing() && !(all_spawned_ && ranks_.empty())) return;
+    if (now < pause_end_) {
+        next_sweep_ = pause_end_;
+    } else {
+        sweep(now);
+    }
+}
 
-    std::vector<pid_t> children = list_children();
+void RankProcesses::sweep(TimePoint now) {
+    std::vector<pid_t> children = children_->read();
     std::erase(children, template_);
     if (all_spawned_ && ((children.empty() && ranks_.empty()) || now >= give_up_at_)) {
         clear(children);
         return;
     }
-    for (const pid_t child : children) {
-        if (killing) {
-            signal_child_and_group(child, SIGKILL);
-        } else {
-            dismiss_leftover(child, now);
-        }
+    next_sweep_ = never;
+    if (!killing()) {
+        for (const pid_t child : children) next_sweep_ = std::min(next_sweep_, dismiss_leftover(child, now));
+    } else if (!children.empty()) {
+        kill_trees(children);
+        next_sweep_ = now + kill_interval;
     }
+    pause_end_ = Clock::now() + pause_after_listing(children.size());
 }
 
 RankProcesses::Leftover RankProcesses::schedule_end(pid_t child, TimePoint now) {
@@ -169,7 +179,7 @@ RankProcesses::Leftover RankProcesses::schedule_end(pid_t child, TimePoint now) 
     return {.term_at = std::ranges::any_of(stop_signals_, heeded) ? never : now};
 }
 
-void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
+TimePoint RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
     if (!leftovers_.contains(child)) leftovers_[child] = schedule_end(child, now);
     Leftover& leftover = leftovers_.at(child);
     if (now >= leftover.term_at) {
@@ -181,23 +191,20 @@ void RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
         leftover.kill_at = never;
         signal_child_and_group(child, SIGKILL);
     }
+    return std::min(leftover.term_at, leftover.kill_at);
 }
 
 void RankProcesses::clear(std::vector<int> unkillable) {
     std::vector<KeeperMessage> reports = take_reports();
     reports.emplace_back(Cleared{std::move(unkillable)});
     const pid_t kept = template_;
-    *this = RankProcesses{descriptor_limit_};
+    *this = RankProcesses{*children_, descriptor_limit_};
     template_ = kept;
     reports_ = std::move(reports);
 }
 
 TimePoint RankProcesses::next_deadline() const {
-    if (give_up_at_ != never) return give_up_at_;
-    TimePoint deadline = std::min(kill_at_, deferral_end_);
-    for (const auto& [child, leftover] : leftovers_)
-        deadline = std::min({deadline, leftover.term_at, leftover.kill_at});
-    return deadline;
+    return killing() ? next_sweep_ : std::min({next_sweep_, kill_at_, deferral_end_});
 }
 
 std::vector<KeeperMessage> RankProcesses::take_reports() { return std::exchange(reports_, {}); }

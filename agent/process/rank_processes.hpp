@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "agent/process/children.hpp"
 #include "agent/process/keeper_messages.hpp"
 #include "common/os/descriptor.hpp"
 
@@ -16,7 +17,8 @@ namespace dlaunch {
 class RankProcesses {
 public:
     /// Ranks get this soft limit on open files, the one that dlaunch was started with.
-    explicit RankProcesses(std::uint64_t descriptor_limit) : descriptor_limit_{descriptor_limit} {}
+    RankProcesses(const ChildList& children, std::uint64_t descriptor_limit)
+        : children_{&children}, descriptor_limit_{descriptor_limit} {}
 
     using Streams = std::array<UniqueFd, 3>;
 
@@ -53,11 +55,16 @@ private:
     };
 
     void signal_rank(pid_t pid, Rank& rank, int signal, bool send);
+    [[nodiscard]] bool killing() const { return give_up_at_ != never; }
     void reap();
+    /// Looks at every child, and ends those that are due.
+    void sweep(TimePoint now);
     [[nodiscard]] Leftover schedule_end(pid_t child, TimePoint now);
-    void dismiss_leftover(pid_t child, TimePoint now);
+    /// Returns when it is next due.
+    TimePoint dismiss_leftover(pid_t child, TimePoint now);
     void clear(std::vector<int> unkillable);
 
+    const ChildList* children_;
     std::uint64_t descriptor_limit_;
     pid_t template_ = 0;
     bool active_ = false;
@@ -69,6 +76,9 @@ private:
     TimePoint kill_at_ = never;
     TimePoint deferral_end_ = never;
     TimePoint give_up_at_ = never;
+    TimePoint next_sweep_ = never;
+    /// No sweep comes before this, whatever happens.
+    TimePoint pause_end_;
     std::vector<KeeperMessage> reports_;
 };
 

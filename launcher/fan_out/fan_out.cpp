@@ -14,6 +14,7 @@
 #include "launcher/fan_out/agent_orders.hpp"
 #include "launcher/fan_out/launcher_lifecycle.hpp"
 #include "launcher/fan_out/starter_pool.hpp"
+#include "launcher/fan_out/startup_watchdog.hpp"
 #include "launcher/fan_out/ticket_file.hpp"
 
 namespace dlaunch {
@@ -35,7 +36,7 @@ public:
           exit_{loop_, console_, plan.spec.shutdown_timeout, std::move(files)},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
                    [this](const SignalRanks& order) { links_.broadcast(order); }, plan.spec.stop_signals},
-          stdin_reader_{loop_,
+          stdin_reader_{loop_, has_input(),
                         [this](const Input& input) {
                             lifecycle_.input_read(input);
                             act();
@@ -205,7 +206,10 @@ private:
 
 int run_fan_out(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files) {
     hold_job_signals(plan.spec.stop_signals);
-    return FanOut{plan, options, environment, std::move(files)}.run();
+    StartupWatchdog watchdog{plan.spec.stop_signals};
+    FanOut fan_out{plan, options, environment, std::move(files)};
+    watchdog.cancel();
+    return fan_out.run();
 }
 
 }  // namespace dlaunch

@@ -41,7 +41,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_PTRACER = 0x59616D61
 CUDA_ERROR_NOT_INITIALIZED = 3
 # A scheduler may send these to every process of the job, and they are meant for the ranks.
-RANK_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+RANK_SIGNALS = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")}
 
 
 class Declined(Exception):
@@ -292,21 +292,21 @@ def run_program(words: list[str], script: str) -> None:
         raise
 
 
-def capture_output() -> list[str]:
-    """What the imports print is kept, for each rank to print as it would have."""
-    paths = [f"{__file__}.{number}" for number in (1, 2)]
-    for number, path in enumerate([os.devnull, *paths]):
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+def capture_output() -> list[int]:
+    """What the imports print is kept, for each rank to print as it would have. The files may be removed meanwhile."""
+    paths = [os.devnull, f"{__file__}.1", f"{__file__}.2"]
+    descriptors = [os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600) for path in paths]
+    for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
-        os.close(descriptor)
-    return paths
+    os.close(descriptors[0])
+    return descriptors[1:]
 
 
 def serve() -> tuple[list[str], str]:
     """Returns, with the program's words and its file, only in a rank."""
     modules, *words = sys.argv[1:]
     agent = _socket.socket(fileno=os.dup(0))
-    output_paths = capture_output()
+    output_files = capture_output()
     pose_as_program(words)
     before = dict(os.environ)
     script = os.path.abspath(words[0])  # An import may change the directory.
@@ -318,7 +318,8 @@ def serve() -> tuple[list[str], str]:
         agent.sendall(b"dlaunch declined %s\n" % str(why).partition("\n")[0].encode(errors="replace"))
         os._exit(0)
     set_by_imports = {name for name, value in os.environ.items() if before.get(name) != value}
-    import_output = [read_file(path) for path in output_paths]
+    import_output = [os.pread(file, os.fstat(file).st_size, 0) for file in output_files]
+    close_all(output_files)
 
     # Otherwise each rank's first collection would touch, and so copy, every page of the imports.
     gc.freeze()

@@ -46,13 +46,14 @@ def test_a_log_that_cannot_be_opened_costs_a_warning_and_not_the_node(run):
     assert job.out == "attempt 1 runs\n"
 
 
-def start_with_blocked_survey(run):
+def start_with_blocked_survey(run, mode):
     os.mkfifo(run.folder / "nccl.conf")
-    return run.start(*FAN_OUT, "true", env={"NCCL_CONF_FILE": run.folder / "nccl.conf"})
+    return run.start(*mode, "true", env={"NCCL_CONF_FILE": run.folder / "nccl.conf"})
 
 
-def test_term_is_obeyed_while_a_survey_blocks(run):
-    job = start_with_blocked_survey(run)
+@pytest.mark.parametrize("mode", [[], FAN_OUT], ids=["alone", "fan-out"])
+def test_term_is_obeyed_while_a_survey_blocks(run, mode):
+    job = start_with_blocked_survey(run, mode)
     await_blocked_open(run)
     job.signal(signal.SIGTERM)
     job.finish(143)
@@ -60,6 +61,12 @@ def test_term_is_obeyed_while_a_survey_blocks(run):
 
 
 def test_a_survey_that_blocks_for_good_is_named_and_not_taken_for_a_lost_node(run):
-    errors = start_with_blocked_survey(run).finish(125).err
+    errors = start_with_blocked_survey(run, FAN_OUT).finish(125).err
     assert "look for a file system that hangs there" in errors and "lost" not in errors
+    run.await_nothing_left()
+
+
+def test_a_peer_whose_survey_blocks_for_good_says_so_and_gives_up(run):
+    errors = start_with_blocked_survey(run, ["--join-timeout", SHORT_TIMEOUT]).finish(125).err
+    assert "is waiting for a disk" in errors and "look for a file system that hangs there" in errors
     run.await_nothing_left()

@@ -198,8 +198,8 @@ def test_nothing_is_left_behind(run, plain, killed):
     job = run.start("--nproc-per-node", 2, "--preload", "json", PROGRAMS / "attempts.py")
     keeper = parent_of(await_round([job], 2)[0].pid)
     if killed == "both":
-        os.kill(keeper, signal.SIGSTOP)
-    for pid in {"agent": [job.pid], "keeper": [keeper], "both": [job.pid, keeper]}[killed]:
+        job.signal(signal.SIGSTOP)
+    for pid in {"agent": [job.pid], "keeper": [keeper], "both": [keeper, job.pid]}[killed]:
         os.kill(pid, signal.SIGKILL)
     await_exit(*run.survivors())
     assert killed == "both" or list(Path(run.scratch).iterdir()) == []

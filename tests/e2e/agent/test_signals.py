@@ -134,6 +134,19 @@ def test_user_signals_reach_this_nodes_ranks_once_and_not_their_children(run, na
     assert len(lines) == 10
 
 
+@pytest.mark.parametrize("name", ["ALRM", "XCPU", "USR1"])
+@pytest.mark.parametrize("target", ["launcher", "agent", "agent and keeper"])
+def test_a_signal_to_handle_stops_a_fan_out_wherever_it_arrives(run, name, target):
+    number = signal.Signals["SIG" + name]
+    job = run.start(*LOCAL, "--signals-to-handle", number.name, *LISTEN, f"{name}=0")
+    keeper = parent_of(job.ready(2)[1])
+    agent = parent_of(keeper)
+    for pid in {"launcher": [job.pid], "agent": [agent], "agent and keeper": [keeper, agent]}[target]:
+        os.kill(pid, number)
+    assert f"stopped by {number.name}" in job.finish(128 + number).err
+    assert heard(job) == [f"got {name} 0", f"got {name} 1"]
+
+
 def test_user_signals_to_the_launcher_reach_every_rank(run):
     job = run.start(*LOCAL, *LISTEN, "USR2=0")
     job.ready(2)
