@@ -154,7 +154,8 @@ def test_unfinished_greetings_have_a_limit(run):
     with contextlib.ExitStack() as stack:
         crowd = [stack.enter_context(wire.connect(daemon.port)) for _ in range(300)]
         for connection in crowd:
-            connection.sendall(b"DLCH" + struct.pack("<I", 65_000) + bytes(64_000))
+            with contextlib.suppress(ConnectionError):  # It may be dropped before it has sent all.
+                connection.sendall(b"DLCH" + struct.pack("<I", 65_000) + bytes(64_000))
         daemon.wait_for("unfinished greetings are at the limit")
         assert Native(daemon.port).refusal is None
 
