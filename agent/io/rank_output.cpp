@@ -49,12 +49,10 @@ void RankOutput::resume_held() {
     }
 }
 
-void RankOutput::add(Stream stream, UniqueFd read_end) {
-    const int rank = stream.rank;
-    Source& source = sources_
-                         .emplace(std::piecewise_construct, std::tuple{rank},
-                                  std::forward_as_tuple(loop_, std::move(stream), std::move(read_end)))
-                         ->second;
+void RankOutput::add(const Stream& stream, UniqueFd read_end) {
+    const auto entry = sources_.emplace(std::piecewise_construct, std::tuple{stream.rank},
+                                        std::forward_as_tuple(loop_, stream, std::move(read_end)));
+    Source& source = entry->second;
     if (source.stream.route.to_file) source.log = logs_.file(source.stream.local_rank, source.stream.channel);
     source.watch.when_readable([this, &source] { serve(source); });
 }

@@ -41,7 +41,7 @@ public:
 
     [[nodiscard]] RankLogs& logs() { return logs_; }
 
-    void add(Stream stream, UniqueFd read_end);
+    void add(const Stream& stream, UniqueFd read_end);
     /// For a rank that has exited. A filter such as `tee` may still hold the end of its output and has only a
     /// moment left to pass it on, so that much is read however slow the reader.
     void read_ahead(int rank);
