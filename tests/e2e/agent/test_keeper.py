@@ -27,10 +27,11 @@ def test_a_stopped_keeper_kills_its_ranks_when_its_agent_dies(run):
 def test_a_stopped_keeper_kills_its_ranks_when_its_lease_ends(run):
     peers = run.peers(2, "--heartbeat-timeout", SHORT_TIMEOUT, "--max-restarts", 1, *LISTEN, "TERM=0")
     rank = peers[1].ready(1)[1]
+    keeper = parent_of(rank)
     stop_process(peers[1].pid)
-    os.kill(parent_of(rank), signal.SIGSTOP)
+    os.kill(keeper, signal.SIGSTOP)
     await_exit(rank)
-    assert "got" not in peers[1].out
+    assert stat_fields(peers[1].pid)[0] == "T"
 
 
 def test_a_stopped_keeper_still_gives_its_ranks_the_stop_signal(run):

@@ -77,7 +77,7 @@ def few_processes(run):
         missing("root, to be another user,")
     if SANITIZERS:
         pytest.skip("a sanitizer needs threads of its own")
-    uid = 1_000_000 + os.getpid()
+    uid = 40000 + os.getpid() % 10000
     limited = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "prlimit", "--nproc=30"]
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chown(folder, uid, uid)
