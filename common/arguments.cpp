@@ -12,14 +12,17 @@ std::optional<int> parse_arguments(CLI::App& app, std::vector<std::string> argum
     try {
         app.parse(std::move(arguments));
     } catch (const CLI::ParseError& error) {
-        return app.exit(error) == 0 ? 0 : exit_code::bad_input;
+        if (error.get_exit_code() == 0) return app.exit(error);
+        // CLI11 quotes the user's words raw.
+        app.exit(CLI::Error{error.get_name(), printable(error.what(), 400), error.get_exit_code()});
+        return exit_code::bad_input;
     }
     return std::nullopt;
 }
 
 void throw_on_bad_arguments(CLI::App& app) {
     app.failure_message([name = app.get_name()](const CLI::App*, const CLI::Error& error) -> std::string {
-        reject_input("{}; see {} --help", printable(error.what(), 400), name);
+        reject_input("{}; see {} --help", error.what(), name);
     });
 }
 

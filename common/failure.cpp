@@ -9,7 +9,7 @@ const std::string& this_host() {
     static const std::string name = [] {
         utsname system{};
         ::uname(&system);
-        return std::string{system.nodename};
+        return printable(system.nodename);  // The kernel takes any bytes for a name, and this one is shown everywhere.
     }();
     return name;
 }

@@ -4,13 +4,15 @@
 #include <spdlog/sinks/sink.h>
 
 #include <cstdio>
+#include <new>
 
 #include "common/failure.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// Puts the logger's name before each line of a message. spdlog's own formatter would load the time zone.
+/// Puts the logger's name before each line of a message, and escapes whatever the line has quoted raw from a user, a
+/// host or a peer. spdlog's own formatter would load the time zone.
 class NamedLinesSink final : public spdlog::sinks::sink {
 public:
     explicit NamedLinesSink(std::function<void(std::string_view)> write) : write_{std::move(write)} {}
@@ -18,7 +20,9 @@ public:
     void log(const spdlog::details::log_msg& message) override {
         const std::string prefix =
             fmt::format("{}: {}", message.logger_name, message.level == spdlog::level::warn ? "warning: " : "");
-        write_(prefix_lines(prefix, {message.payload.data(), message.payload.size()}));
+        std::vector<std::string> lines = split({message.payload.data(), message.payload.size()}, '\n');
+        for (std::string& line : lines) line = printable(line, SIZE_MAX);
+        write_(prefix_lines(prefix, join(lines, "\n")));
     }
     void flush() override {}
     void set_pattern(const std::string& /*pattern*/) override {}
@@ -45,11 +49,12 @@ void Log::warn(std::string_view text) const { logger_->log(spdlog::level::warn, 
 int run_reporting_failure(std::string_view program, const std::function<int()>& body) noexcept {
     try {
         return body();
+    } catch (const std::bad_alloc&) {
+        Log{std::string{program}}.say(
+            fmt::format("ran out of memory on {}; raise `ulimit -v`, or ask for more memory", this_host()));
+        return exit_code::cannot_run;
     } catch (const std::exception& error) {
-        // Whatever a message has quoted raw, from a variable or a file, cannot reach the terminal as an escape.
-        std::vector<std::string> lines = split(error.what(), '\n');
-        for (std::string& line : lines) line = printable(line, SIZE_MAX);
-        Log{std::string{program}}.say(join(lines, "\n"));
+        Log{std::string{program}}.say(error.what());
         const auto* failure = dynamic_cast<const Failure*>(&error);
         return failure != nullptr ? failure->code() : exit_code::cannot_run;
     }

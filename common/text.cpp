@@ -1,7 +1,7 @@
 #include "common/text.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <boost/nowide/utf/utf.hpp>
 #include <charconv>
 
 namespace dlaunch {
@@ -19,21 +19,14 @@ std::string_view take_number(std::string_view& text) {
     return digits;
 }
 
-/// 0 if the text starts with a control character, or with a byte that is not UTF-8 and may be one to a terminal.
+/// The length of the first character. It is 0 for a control character, and for bytes that are not UTF-8: those
+/// include surrogates, overlong forms and codes past U+10FFFF.
 std::size_t visible_character_bytes(std::string_view text) {
-    const auto byte = [&](std::size_t index) {
-        return index < text.size() ? static_cast<unsigned char>(text[index]) : 0;
-    };
-    if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-    // U+0080 to U+009F are control characters too, and the other two would be longer spellings of any.
-    const bool too_low =
-        ((byte(0) == 0xc2 || byte(0) == 0xe0) && byte(1) < 0xa0) || (byte(0) == 0xf0 && byte(1) < 0x90);
-    if (byte(0) < 0xc2 || byte(0) > 0xf4 || too_low) return 0;
-    const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(text.front())));
-    for (std::size_t index = 1; index < length; ++index) {
-        if (byte(index) < 0x80 || byte(index) > 0xbf) return 0;
-    }
-    return length;
+    namespace utf = boost::nowide::utf;
+    const char* end = text.begin();
+    const utf::code_point code = utf::utf_traits<char>::decode(end, text.end());
+    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    return is_control || !utf::is_valid_codepoint(code) ? 0 : static_cast<std::size_t>(end - text.begin());
 }
 
 }  // namespace

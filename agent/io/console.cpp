@@ -69,9 +69,19 @@ void Console::say(const std::string& text) {
 }
 
 void Console::say_loudly(const std::string& text) {
-    const std::size_t end = std::min(text.find('\n'), text.size());
-    const bool colour = errors_take_escapes() && !lookup(current_environment(), "NO_COLOR");
-    say(colour ? fmt::format("\x1b[1;31m{}\x1b[0m{}", text.substr(0, end), text.substr(end)) : text);
+    if (!errors_take_escapes() || lookup(current_environment(), "NO_COLOR")) {
+        say(text);
+        return;
+    }
+    // A Log escapes control characters, so the colour is added to what comes out of it.
+    const auto put_in_colour = [this](std::string_view lines) {
+        const std::size_t begin = lines.find(' ') + 1;
+        const std::size_t end = lines.find('\n');
+        put(Channel::errors, own_source,
+            fmt::format("{}\x1b[1;31m{}\x1b[0m{}", lines.substr(0, begin), lines.substr(begin, end - begin),
+                        lines.substr(end)));
+    };
+    Log{"dlaunch", put_in_colour}.say(text);
 }
 
 void Console::show_count(const std::string& text, bool fleeting) {

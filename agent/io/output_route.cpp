@@ -12,15 +12,15 @@ namespace {
 std::string expand(std::string_view text, const RankName& name) {
     const Environment values{{"rank", std::to_string(name.rank)},
                              {"local_rank", std::to_string(name.local_rank)},
-                             {"role_name", name.role},
+                             {"role_name", printable(name.role, SIZE_MAX)},
                              {"hostname", name.host}};
     constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     std::string result;
     while (!text.empty()) {
         const bool braced = text.starts_with("${");
         const std::string_view rest = text.substr(braced ? 2 : 1);
-        const std::string_view word = rest.substr(0, rest.find_first_not_of(letters));
-        if (text.front() == '$' && values.contains(word) && (!braced || rest.substr(word.size()).starts_with('}'))) {
+        const std::string_view word = rest.substr(0, text.front() == '$' ? rest.find_first_not_of(letters) : 0);
+        if (values.contains(word) && (!braced || rest.substr(word.size()).starts_with('}'))) {
             result += values.find(word)->second;
             text = rest.substr(word.size() + (braced ? 1 : 0));
         } else {
@@ -52,7 +52,7 @@ OutputRoute route_output(const OutputPolicy& policy, const RankName& name, Chann
     } else if (policy.label) {
         route.prefix = fmt::format("[{}@{}] ", name.rank, name.host);
     } else if (teed) {
-        route.prefix = fmt::format("[{}{}]:", name.role, name.local_rank);
+        route.prefix = fmt::format("[{}{}]:", printable(name.role, SIZE_MAX), name.local_rank);
     }
     return route;
 }

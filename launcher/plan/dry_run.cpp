@@ -23,15 +23,15 @@ std::string describe_start(const Plan& plan) {
 }  // namespace
 
 std::string plan_as_text(const Plan& plan) {
-    std::string text =
-        fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan), plan.why, plan.source);
+    std::string text = fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan),
+                                   printable(plan.why, SIZE_MAX), plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
     if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
         text +=
             fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
                         rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
-    for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
+    for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", printable(warning, SIZE_MAX));
     text += fmt::format("nodes:   {}\n", plan.nodes.size());
     for (const PlannedNode& node : plan.nodes) {
         text += fmt::format("  {}: {}\n", node.host.empty() ? "(another peer)" : printable(node.host),

@@ -109,5 +109,8 @@ TEST_CASE("endpoints, networks and durations as people type them") {
 TEST_CASE("others' text cannot steer a terminal") {
     CHECK(printable("a\x1b[2J\n\xc2\x9b\xc3\xa9") == "a\\x1b[2J\\x0a\\xc2\\x9b\xc3\xa9");
     CHECK(printable("\x9b \xe0\x80\x9b \xe2\x82") == "\\x9b \\xe0\\x80\\x9b \\xe2\\x82");
+    // A surrogate, the first code past U+10FFFF, and their valid neighbours.
+    CHECK(printable("\xed\xa0\x80 \xf4\x90\x80\x80") == "\\xed\\xa0\\x80 \\xf4\\x90\\x80\\x80");
+    CHECK(printable("\xed\x9f\xbf \xf4\x8f\xbf\xbf") == "\xed\x9f\xbf \xf4\x8f\xbf\xbf");
     CHECK(printable("abcdef", 3) == "abc...");
 }
