@@ -10,11 +10,10 @@ import signal
 import socket
 import sys
 
-import pytest
-
 from compatibility.recorded_agent import JOIN, decode_fields
 from support.peers import missing, only_programs
 from support.processes import PATIENCE, free_port
+from support.topology import two_socket_machine
 from support.wire import TORCH_HANDSHAKE, Fields, frame, read_exactly
 
 EFFECTS = {}
@@ -211,25 +210,8 @@ def check_oversubscribe(given, run):
 
 @effect
 def check_numa_binding(given, run):
-    cpus = sorted(os.sched_getaffinity(0))[:2]
-    if len(cpus) < 2 or cpus[1] > 31:
-        pytest.skip("needs two CPUs with low numbers")
-
-    def sets(*nodes):
-        cpuset, nodeset = hex(sum(1 << cpus[node] for node in nodes)), hex(sum(1 << node for node in nodes))
-        return f'cpuset="{cpuset}" complete_cpuset="{cpuset}" nodeset="{nodeset}" complete_nodeset="{nodeset}"'
-
-    # A made-up machine, with one real CPU and one GPU at each socket.
-    sockets = "".join(
-        f'<object type="Package" os_index="{node}" {sets(node)}>'
-        f'<object type="NUMANode" os_index="{node}" {sets(node)}/>'
-        f'<object type="PU" os_index="{cpus[node]}" {sets(node)}/>'
-        f'<object type="OSDev" name="nvml{node}" osdev_type="1"/></object>'
-        for node in (0, 1)
-    )
-    machine = f'<object type="Machine" {sets(0, 1)}>{sockets}</object>'
-    xml = f'<?xml version="1.0"?>\n<topology version="2.0">{machine}</topology>'
-    env = {**TWO_GPUS, "HWLOC_XMLFILE": run.script("machine.xml", xml)}
+    cpus, machine = two_socket_machine(run, [f'type="OSDev" name="nvml{gpu}" osdev_type="1"' for gpu in (0, 1)])
+    env = {**TWO_GPUS, "HWLOC_XMLFILE": machine}
     job = given("node", "grep", "Cpus_allowed_list", "/proc/self/status", env=env)
     assert sorted(int(line.split()[1]) for line in job.lines) == cpus
 

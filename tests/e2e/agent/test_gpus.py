@@ -7,6 +7,7 @@ import pytest
 
 from support.peers import DESCRIBE, LISTEN, column, described, stand_in_gpus
 from support.processes import DLAUNCH, free_port
+from support.topology import two_socket_machine
 
 SEEN = ("CUDA_VISIBLE_DEVICES", "LOCAL_RANK", "DLAUNCH_DEVICE")
 
@@ -163,25 +164,12 @@ def test_an_interface_that_is_not_there(run):
 
 @pytest.mark.parametrize("mode", ["node", "socket", "exclusive", "core-complex"])
 def test_ranks_start_on_the_cpus_near_their_gpus(run, mode):
-    cpus = sorted(os.sched_getaffinity(0))[:2]
-    if len(cpus) < 2 or cpus[1] > 31:
-        pytest.skip("needs two CPUs with low numbers")
-
-    def sets(*nodes):
-        cpuset, nodeset = hex(sum(1 << cpus[node] for node in nodes)), hex(sum(1 << node for node in nodes))
-        return f'cpuset="{cpuset}" complete_cpuset="{cpuset}" nodeset="{nodeset}" complete_nodeset="{nodeset}"'
-
-    # A made-up machine: one real CPU in each socket, with the first GPU at the second socket.
-    packages = "".join(
-        f'<object type="Package" os_index="{node}" {sets(node)}>'
-        f'<object type="NUMANode" os_index="{node}" {sets(node)}/>'
-        f'<object type="PU" os_index="{cpus[node]}" {sets(node)}/>'
-        f'<object type="PCIDev" pci_busid="0000:{2 - node}b:00.0" pci_type="0302 [10de:1db8] [10de:1db8] a1"/></object>'
-        for node in (0, 1)
-    )
-    machine = f'<object type="Machine" {sets(0, 1)}>{packages}</object>'
-    xml = f'<?xml version="1.0"?>\n<topology version="2.0">{machine}</topology>'
-    env = stand_in_gpus("ok ok ok", HWLOC_XMLFILE=run.script("machine.xml", xml))
+    # The first GPU is at the second socket.
+    gpus = [
+        f'type="PCIDev" pci_busid="0000:{bus}:00.0" pci_type="0302 [10de:1db8] [10de:1db8] a1"' for bus in ("2b", "1b")
+    ]
+    cpus, machine = two_socket_machine(run, gpus)
+    env = stand_in_gpus("ok ok ok", HWLOC_XMLFILE=machine)
     command = [
         "--numa-binding",
         mode,
