@@ -114,6 +114,14 @@ bool natural_less(std::string_view left, std::string_view right) {
     return left < right;  // "n01" and "n1" still need an order.
 }
 
+std::string truncated(std::string_view text, std::size_t most_bytes) {
+    if (text.size() <= most_bytes) return std::string{text};
+    constexpr std::size_t most_continuation_bytes = 3;
+    std::size_t end = most_bytes;
+    while (end > 0 && most_bytes - end < most_continuation_bytes && is_continuation_byte(text[end])) --end;
+    return std::string{text.substr(0, end)};
+}
+
 std::string printable(std::string_view text, std::size_t limit) {
     std::string safe;
     std::string_view rest = text;

@@ -33,6 +33,14 @@ inline void extend(std::vector<std::string>& list, const std::vector<std::string
 /// Orders "n2" before "n10".
 [[nodiscard]] bool natural_less(std::string_view left, std::string_view right);
 
+/// Whether the byte goes on with a UTF-8 character that an earlier one began.
+[[nodiscard]] constexpr bool is_continuation_byte(char byte) {
+    return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80;
+}
+
+/// The start of the text, of at most this size. It does not end in the middle of a UTF-8 character.
+[[nodiscard]] std::string truncated(std::string_view text, std::size_t most_bytes);
+
 /// Makes others' text safe for a terminal or a log: control bytes are escaped and the length is capped.
 [[nodiscard]] std::string printable(std::string_view text, std::size_t limit = 200);
 [[nodiscard]] std::string quote(std::string_view text);

@@ -36,13 +36,14 @@ std::string plain_line(std::string_view line) {
     while (line.ends_with('\r')) line.remove_suffix(1);
     line.remove_prefix(line.rfind('\r') + 1);
     std::string plain;
-    while (!line.empty() && plain.size() < longest_line) {
+    while (!line.empty() && plain.size() <= longest_line) {
         const std::size_t end =
             line.starts_with("\x1b[") ? line.find_first_not_of("0123456789;", 2) : std::string_view::npos;
         const bool is_colour = end != std::string_view::npos && line[end] == 'm';
         if (!is_colour) plain += line.front() == '\t' ? ' ' : line.front();
         line.remove_prefix(is_colour ? end + 1 : 1);
     }
+    plain = truncated(plain, longest_line);
     if (const std::size_t end = plain.find("]:"); plain.starts_with("[rank") && end < 16) plain.erase(0, end + 3);
     // The frame that Python draws around the members of an exception group.
     if (const std::size_t bar = plain.find_first_not_of(' '); bar > 0 && bar < 12 && plain.compare(bar, 2, "| ") == 0)
@@ -86,6 +87,8 @@ std::optional<ErrorExcerpt> read_traceback(std::vector<std::string> lines, Endin
 }  // namespace
 
 ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending) {
+    // A tail begins wherever the rank's output was cut.
+    while (!tail.empty() && is_continuation_byte(tail.front())) tail.remove_prefix(1);
     std::vector<std::string> lines;
     for (const std::string& raw : split(tail, '\n')) {
         std::string line = plain_line(raw);

@@ -91,7 +91,7 @@ std::string parse_stack(StackReader::Kind kind, std::string_view output, pid_t p
             frames.push_back(native_frame(line));
     }
     frames.resize(std::min(frames.size(), most_frames));
-    for (std::string& frame : frames) frame = printable(frame, longest_frame).substr(0, longest_frame + 3);
+    for (std::string& frame : frames) frame = truncated(printable(frame, longest_frame), longest_frame + 3);
     return join(frames, "\n");
 }
 

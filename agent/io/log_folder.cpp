@@ -16,7 +16,7 @@ namespace {
 
 /// Each node has its own, since they may share a disk and all count their ranks from 0. On failure errno says why.
 std::filesystem::path make_job_folder(const std::filesystem::path& root, const std::string& job_id) {
-    std::string name = job_id.empty() ? "none" : job_id.substr(0, 200);
+    std::string name = job_id.empty() ? "none" : truncated(job_id, 200);
     std::ranges::replace(name, '/', '_');
     std::string path = root / (name + "_XXXXXX");
     if (!make_folders(root) || ::mkdtemp(path.data()) == nullptr) return {};

@@ -52,7 +52,7 @@ Verdict sanitized_failure(const Verdict& verdict) {
 
 std::string printable_lines(std::string_view text) {
     constexpr std::size_t limit = 8192;
-    std::vector<std::string> lines = split(text.substr(0, limit), '\n');
+    std::vector<std::string> lines = split(truncated(text, limit), '\n');
     for (std::string& line : lines) line = printable(line, limit);
     return join(lines, "\n");
 }

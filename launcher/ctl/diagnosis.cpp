@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/json.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
 
@@ -38,7 +39,8 @@ std::string diagnosis_as_text(const Diagnosis& diagnosis) {
     }
     std::string text = diagnosis.nodes.empty() ? "" : align(rows) + '\n';
     for (const JobFinding& finding : diagnosis.findings)
-        text += fmt::format("{}: {}\n  fix: {}\n", severity_of(finding), finding.text, finding.fix);
+        text += fmt::format("{}: {}\n  fix: {}\n", severity_of(finding), printable_lines(finding.text),
+                            printable_lines(finding.fix));
     if (diagnosis.findings.empty()) text += "No problem found.\n";
     return fmt::format("{}NCCL check {}: {}\n", text, diagnosis.nccl_status, diagnosis.nccl_detail);
 }

@@ -80,8 +80,9 @@ void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
     if (!listener) throw_errno("open a port on {}", this_host());
 
     std::vector<Contact> contacts;
-    for (const std::string& line :
-         share(store, self, "contact", fmt::format("{} {} {}", this_host(), own, local_address(listener.get()).port))) {
+    for (const std::string& line : share(store, self, "contact",
+                                         fmt::format("{} {} {}", join(split(this_host(), ' '), "\\x20"), own,
+                                                     local_address(listener.get()).port))) {
         const std::vector<std::string> fields = words(line);
         contacts.push_back({fields.at(0),
                             {Address::parse(fields.at(1)).value_or(Address{}),

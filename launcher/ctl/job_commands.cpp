@@ -68,7 +68,7 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
                                                    printable(job.summary().state))};
         job.stop(command.kill);
         return fmt::format("stopped job {}{}({})\n", printable(job.summary().job_id),
-                           job.summary().job_id.empty() ? "" : " ", job.handle());
+                           job.summary().job_id.empty() ? "" : " ", printable(job.handle()));
     }
     const RankStatus status = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);

@@ -13,7 +13,8 @@ std::string align(std::vector<Row> rows) {
             row[column] = row[column].empty() ? "-" : printable(row[column]);
             width = std::max(width, row[column].size());
         }
-        for (Row& row : rows) row[column].resize(width, ' ');
+        // fmt pads by the columns that the characters take, which are never more than their bytes.
+        for (Row& row : rows) row[column] = fmt::format("{:<{}}", row[column], width);
     }
     std::string text;
     for (Row& row : rows) {

@@ -20,7 +20,7 @@ void Daemon::serve_control(Client client, const User& user) {
                            job.settings().program, job.describe_state(),   age,
                            job.progress(),         hosted->label.user};
         if (const auto& verdict = job.verdict())
-            summary.verdict = {verdict->exit_code, verdict->reason.substr(0, 1000)};
+            summary.verdict = {verdict->exit_code, truncated(verdict->reason, 1000)};
         connection.link->send(encode_control(summary));
     }
     connection.link->send(encode_control(EndOfSummaries{.own_jobs_only = !user.is_administrator}));

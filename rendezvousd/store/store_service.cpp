@@ -27,7 +27,7 @@ std::vector<StoreWait> StoreService::waits() const {
     waits.reserve(parked_.size());
     for (const auto& [ticket, parked] : parked_) {
         const auto [key, members] = barriers_.awaited_by(ticket).value_or(std::pair{store_.awaited_by(ticket), 0});
-        waits.push_back({route_of(parked.session->socket()).peer.text(), key.substr(0, key_bytes_shown), members});
+        waits.push_back({route_of(parked.session->socket()).peer.text(), truncated(key, key_bytes_shown), members});
     }
     return waits;
 }

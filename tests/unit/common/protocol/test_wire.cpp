@@ -114,3 +114,13 @@ TEST_CASE("others' text cannot steer a terminal") {
     CHECK(printable("\xed\x9f\xbf \xf4\x8f\xbf\xbf") == "\xed\x9f\xbf \xf4\x8f\xbf\xbf");
     CHECK(printable("abcdef", 3) == "abc...");
 }
+
+TEST_CASE("text is never cut in the middle of a character") {
+    const std::string text = "a\u00e9\u20ac\U0001F600";
+    std::vector<std::size_t> sizes;
+    for (std::size_t most = 0; most <= text.size() + 1; ++most) sizes.push_back(truncated(text, most).size());
+    CHECK(sizes == std::vector<std::size_t>{0, 1, 1, 3, 3, 3, 6, 6, 6, 6, 10, 10});
+    CHECK(printable(text, 4) == "a\u00e9\u20ac...");
+    // Bytes that are not UTF-8 lose no more than a character would.
+    CHECK(truncated(std::string(20, '\x80'), 10).size() == 7);
+}
