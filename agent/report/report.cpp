@@ -31,7 +31,7 @@ void add_others(const FailureEvidence& details, std::vector<std::string>& lines)
         if (index >= most_groups) {
             left_out += std::clamp(group.count, 0, 1 << 24);
         } else {
-            lines.push_back(fmt::format("{}{}{}", group.count == 1 ? "rank " : "ranks ", printable(group.ranks),
+            lines.push_back(fmt::format("{}{}{}", group.count == 1 ? "rank " : "ranks ", printable(group.ranks, 1000),
                                         group.like_culprit ? " failed alike" : ": " + printable(group.how, 160)));
         }
     }
@@ -68,10 +68,18 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
         if (!evidence.logs.empty()) logs = fmt::format("{}:{}", culprit->host, evidence.logs);
     }
     if (!details.stacks.empty()) {
-        for (const std::string& line : split(details.stacks, '\n')) lines.push_back(printable(line, 400));
+        for (const std::string& line : split(details.stacks, '\n')) lines.push_back(printable(line, 1000));
     }
-    add_others(details, lines);
-    if (lines.size() >= most_lines && (details.culprit || !details.stacks.empty())) lines.resize(most_lines - 1);
+    // The evidence gives way to the counts of the other ranks, and to the line on the logs.
+    std::vector<std::string> others;
+    add_others(details, others);
+    const std::size_t room = most_lines - 1 - others.size();
+    if (lines.size() > room && (details.culprit || !details.stacks.empty())) {
+        const std::int64_t left_out = std::ssize(lines) - static_cast<std::int64_t>(room - 1);
+        lines.resize(room - 1);
+        lines.push_back(fmt::format("... {}; --report FILE keeps them", count_of(left_out, "more line")));
+    }
+    extend(lines, others);
     if (!logs.empty()) lines.push_back("logs: " + printable(logs, 1000));
     return join(lines, "\n");
 }

@@ -18,6 +18,10 @@ std::string signature_of(const RankFailed& failure) {
     return fmt::format("{} {} {}", failure.exit_code, failure.signal, exception);
 }
 
+RankGroup rank_group(const std::vector<int>& ascending, std::string how, bool like_culprit) {
+    return {number_ranges(ascending), static_cast<int>(ascending.size()), std::move(how), like_culprit};
+}
+
 }  // namespace
 
 void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now) {
@@ -61,19 +65,36 @@ Verdict Blame::verdict() const {
 }
 
 std::vector<RankGroup> Blame::other_failures(const Cause& cause) const {
-    std::vector<RankGroup> others;
+    struct Others {
+        RankGroup shown;
+        std::vector<int> ranks;
+    };
+    std::vector<Others> all;
     for (const auto& [signature, group] : groups_) {
         std::vector<int> ranks = group.ranks;
         if (const auto& culprit = cause.verdict.details.culprit) std::erase(ranks, culprit->rank);
         std::ranges::sort(ranks);
-        if (!ranks.empty())
-            others.push_back(
-                {number_ranges(ranks), static_cast<int>(ranks.size()), group.how, signature == cause.signature});
+        if (!ranks.empty()) all.push_back({rank_group(ranks, group.how, signature == cause.signature), ranks});
     }
-    std::ranges::sort(others, std::greater{},
-                      [](const RankGroup& group) { return std::tie(group.like_culprit, group.count, group.ranks); });
-    others.resize(std::min(others.size(), most_groups_shown));
-    return others;
+    std::ranges::sort(all, std::greater{}, [](const Others& others) {
+        return std::tie(others.shown.like_culprit, others.shown.count, others.shown.ranks);
+    });
+
+    // A verdict must fit one message, so a last group stands for all that are not listed.
+    std::vector<RankGroup> listed;
+    std::vector<int> rest;
+    for (const Others& others : all) {
+        if (listed.size() < most_groups_shown) {
+            listed.push_back(others.shown);
+        } else {
+            rest.insert(rest.end(), others.ranks.begin(), others.ranks.end());
+        }
+    }
+    if (rest.empty()) return listed;
+    std::ranges::sort(rest);
+    listed.push_back(
+        rank_group(rest, "failed in " + count_of(std::ssize(all) - std::ssize(listed), "other way"), false));
+    return listed;
 }
 
 std::string Blame::signature() const {

@@ -63,21 +63,31 @@ std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks) {
 
 std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t most_groups, std::size_t most_frames) {
     std::vector<StackGroup> groups = group_stacks(ranks);
+    const std::size_t all_groups = groups.size();
     const std::size_t left_out = groups.size() - std::min(groups.size(), most_groups);
     // The smallest groups and the largest tell the most.
     if (left_out > 0) groups.erase(groups.end() - 1 - static_cast<std::ptrdiff_t>(left_out), groups.end() - 1);
 
+    constexpr std::size_t most_summaries = 6;
     std::vector<std::string> summaries;
+    std::int64_t other_ranks = std::ssize(ranks);
     std::string details;
     for (const StackGroup& group : groups) {
-        summaries.push_back(summarize(group));
+        if (summaries.size() < most_summaries) {
+            summaries.push_back(summarize(group));
+            other_ranks -= std::ssize(group.ranks);
+        }
         const std::string who = group.ranks.size() == 1 ? identify(group.example) : name_ranks(group.ranks);
         details += fmt::format("\n{}{}", who, group.has_stack ? ":" : " " + group.frames.front());
         if (group.has_stack) details += "\n    " + join(abridge(group.frames, most_frames), "\n    ");
     }
-    if (left_out > 0) summaries.push_back(count_of(static_cast<std::int64_t>(left_out), "other stack"));
+    if (other_ranks > 0) {
+        summaries.push_back(
+            fmt::format("{} in {}", count_of(other_ranks, "rank"),
+                        count_of(static_cast<std::int64_t>(all_groups - summaries.size()), "other stack")));
+    }
     const std::string advice = stack_advice(ranks);
-    return fmt::format("{}{}{}{}", list_some(summaries, 6, "; "), details, advice.empty() ? "" : "\n", advice);
+    return fmt::format("{}{}{}{}", join(summaries, "; "), details, advice.empty() ? "" : "\n", advice);
 }
 
 std::string identify(const RankState& rank) {

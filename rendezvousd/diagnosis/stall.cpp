@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "common/failure.hpp"
 #include "common/text.hpp"
@@ -48,10 +49,12 @@ std::string subject(const std::vector<int>& ranks, std::string_view one, std::st
 
 /// A line for each few ranks that are at one place. The verbs say how they stand to the store.
 std::string locate(const std::vector<RankState>& ranks, std::string_view one, std::string_view several) {
-    std::vector<StackGroup> groups = group_stacks(ranks);
-    groups.resize(std::min(groups.size(), most_lines));
+    const std::vector<StackGroup> groups = group_stacks(ranks);
+    const std::span listed = std::span{groups}.first(std::min(groups.size(), most_lines));
+    std::int64_t unlisted_ranks = std::ssize(ranks);
     std::string text;
-    for (const StackGroup& group : groups) {
+    for (const StackGroup& group : listed) {
+        unlisted_ranks -= std::ssize(group.ranks);
         const RankState& first = group.example;
         const bool alone = group.ranks.size() == 1;
         const std::string who = alone ? identify(first) : name_ranks(group.ranks);
@@ -63,6 +66,10 @@ std::string locate(const std::vector<RankState>& ranks, std::string_view one, st
             text += fmt::format("\n{} {}; {} {}", who, alone ? one : several, alone ? "it" : identify(first),
                                 whereabouts(first));
         }
+    }
+    if (unlisted_ranks > 0) {
+        text += fmt::format("\nand {} in {}; `dlaunchctl stacks` shows them", count_of(unlisted_ranks, "more rank"),
+                            count_of(std::ssize(groups) - std::ssize(listed), "other place"));
     }
     const std::string advice = stack_advice(ranks);
     return advice.empty() ? text : fmt::format("{}\n{}", text, advice);
@@ -89,6 +96,14 @@ std::string list_keys(const Standing& standing) {
         text += fmt::format("\n{} for {}", subject(ranks, "waits", "wait"), quote(key));
     }
     return text;
+}
+
+/// The whole lines that fit the size, and then how many do not.
+std::string cut_to_fit(const std::string& text, std::size_t most_bytes) {
+    if (text.size() <= most_bytes) return text;
+    const std::size_t end = std::min(text.rfind('\n', most_bytes), most_bytes);
+    return fmt::format("{}\n... {}", truncated(text, end),
+                       count_of(std::ranges::count(std::string_view{text}.substr(end), '\n'), "more line"));
 }
 
 }  // namespace
@@ -166,7 +181,7 @@ Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<i
     // The short form must fit a report of one screen.
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
     verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
-    verdict.details.whole_stacks = describe_stacks(status.ranks, 16, SIZE_MAX).substr(0, 24U << 10U);
+    verdict.details.whole_stacks = cut_to_fit(describe_stacks(status.ranks, 16, SIZE_MAX), 24U << 10U);
     return verdict;
 }
 

@@ -79,6 +79,8 @@ std::string MasterSearch::explain_failure(std::uint16_t port) const {
                             candidate.failures > 1 ? fmt::format(" and {} more", candidate.failures - 1) : "",
                             candidate.first_error);
     }
+    if (candidates_.size() > most_lines)
+        text += fmt::format("\n  and likewise to {} more of its addresses", candidates_.size() - most_lines);
     return text + "\nname a port that the firewall lets through with --master-port, or a network with --network";
 }
 

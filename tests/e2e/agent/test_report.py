@@ -1,5 +1,6 @@
 """One report of one cause."""
 
+import fcntl
 import json
 import os
 import re
@@ -209,3 +210,21 @@ def test_the_cgroup_tells_a_memory_kill_from_any_other(run, small_cgroup):
     )
     job = run.spawn(*inside, "sh", "-c", f"kill -{signal.SIGKILL} $$").finish(137)
     assert report_of(job)[1].startswith("not for lack of memory")
+
+
+@pytest.mark.parametrize("where", [["--nproc-per-node", 24], [*LOCAL, "--nproc-per-node", 12]], ids=["alone", "nodes"])
+def test_ranks_that_each_fail_in_their_own_way_are_all_counted(run, where):
+    # No rank exits before all have printed their tracebacks, and TERM is ignored.
+    script = r"""trap '' TERM
+        printf 'Traceback (most recent call last):\n  File t.py\nOSError: shard-%s\n' $(echo $RANK | tr 0-9 a-j) >&2
+        echo ready $RANK $$; exec flock --shared gate false"""
+    with open(run.folder / "gate", "w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        job = run.start("--report", "report.json", "--shutdown-timeout", "1h", *where, "sh", "-c", script)
+        job.ready(24)
+    job.finish(1)
+    report = json.loads((run.folder / "report.json").read_text())
+    failed = sum(group["count"] for group in report["also_failed"])
+    assert 1 + failed + report["stopped"] == 24
+    listed = [line for line in report_of(job) if re.match(r"rank \d+: ", line)]
+    assert len(listed) + sum(map(int, re.findall(r"(\d+) more failed in other ways", job.err))) == failed

@@ -7,7 +7,9 @@
 #include "agent/launch_messages.hpp"
 #include "agent/report/report.hpp"
 #include "common/protocol/frame.hpp"
+#include "common/text.hpp"
 #include "rendezvousd/diagnosis/blame.hpp"
+#include "rendezvousd/diagnosis/stack_groups.hpp"
 #include "rendezvousd/diagnosis/stall.hpp"
 #include "tests/unit/catch.hpp"
 
@@ -21,6 +23,23 @@ constexpr TimePoint start = TimePoint{} + 1h;
 Symptoms review_until(SymptomTracker& tracker, const SymptomTracker::Sample& sample, TimePoint end) {
     while (tracker.next_review() < end) static_cast<void>(tracker.review(sample, tracker.next_review()));
     return tracker.review(sample, end);
+}
+
+/// A word of letters that no other number has.
+std::string word_for(int number) {
+    std::string word = std::to_string(number);
+    for (char& letter : word) letter = static_cast<char>(letter - '0' + 'a');
+    return word;
+}
+
+/// Running ranks, each with a stack of its own that is `frames` deep.
+RankStatus scattered_ranks(int count, int frames) {
+    RankStatus status;
+    for (int rank = 0; rank < count; ++rank) {
+        const std::vector stack(static_cast<std::size_t>(frames), word_for(rank) + std::string(100, 'x'));
+        status.ranks.push_back({.rank = rank, .life = RankState::Life::running, .stack = join(stack, "\n")});
+    }
+    return status;
 }
 
 }  // namespace
@@ -154,4 +173,53 @@ TEST_CASE("an absent field does not take its default") {
     Launch launch;
     launch.spec.stdin_rank.reset();
     CHECK_FALSE(std::get<Launch>(*decode_launch(encode_launch(launch).substr(frame_header_bytes))).spec.stdin_rank);
+}
+
+TEST_CASE("thousands of unlike failures fit one message, and are all counted") {
+    Blame blame;
+    for (int rank = 0; rank < 5000; ++rank)
+        blame.rank_failed("a", 0, {.rank = rank, .exit_code = 1, .evidence = {.exception = word_for(rank)}}, start);
+    const Verdict verdict = blame.verdict();
+    CHECK(encode_job(verdict).size() < job_frame_limit);
+    REQUIRE(verdict.details.failed.size() == 17);
+    CHECK(verdict.details.failed.back().count == 4983);
+    CHECK(verdict.details.failed.back().how == "failed in 4983 other ways");
+    CHECK(report_as_text(verdict, {}).ends_with("\n4996 more failed in other ways"));
+}
+
+TEST_CASE("a report that is cut to one screen keeps its counts, and says that it was cut") {
+    Verdict verdict{124, "hung"};
+    verdict.details.stacks = join(std::vector<std::string>(30, "frame"), "\n");
+    verdict.details.lost_peer = 5;
+    const std::vector<std::string> lines = split(report_as_text(verdict, {}), '\n');
+    REQUIRE(lines.size() == 23);
+    CHECK(lines[21] == "... 10 more lines; --report FILE keeps them");
+    CHECK(lines[22] == "5 ranks only lost a peer");
+}
+
+TEST_CASE("a report does not cut a long list of ranks before its count") {
+    Blame blame;
+    for (int rank = 100000; rank < 100200; rank += 2) blame.rank_failed("a", 0, {.rank = rank, .exit_code = 1}, start);
+    CHECK(report_as_text(blame.verdict(), {}).ends_with(",100064 and 67 more failed alike"));
+}
+
+TEST_CASE("stacks that are not shown are counted") {
+    const RankStatus status = scattered_ranks(40, 30);
+    CHECK(split(describe_stacks(status.ranks, 16, 2), '\n').front().ends_with("; 34 ranks in 34 other stacks"));
+    const std::string whole = hang_verdict(status, 1min, std::nullopt).details.whole_stacks;
+    const std::vector<std::string> lines = split(whole, '\n');
+    CHECK(lines.back() == fmt::format("... {} more lines", 1 + 16 * 31 - (lines.size() - 1)));
+}
+
+TEST_CASE("a stall's explanation counts the ranks that it does not locate") {
+    RankStatus status = scattered_ranks(10, 1);
+    status.waits.push_back({.key = "key"});
+    CHECK(contains(explain_waits(status, 1min), "\nand 6 more ranks in 6 other places"));
+}
+
+TEST_CASE("an excerpt begins and ends with whole characters") {
+    std::string line = "a";
+    for (int count = 0; count < 1000; ++count) line += "\u20ac";
+    CHECK(read_error_excerpt(line, Ending::unrelated).text == line.substr(0, 598));
+    CHECK(read_error_excerpt(line.substr(2), Ending::unrelated).text == line.substr(1, 600));
 }
