@@ -46,9 +46,11 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
                          Handlers handlers)
     : loop_{loop},
       summary_{spec.job_id, std::move(identity), std::move(role),
-               fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")).substr(0, 1000)},
+               truncated(fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")), 1000)},
       handlers_{std::move(handlers)} {
-    UniqueFd socket = open_abstract(name_prefix() + random_hex(8), ::bind);
+    UniqueFd socket = open_abstract(
+        fmt::format("{}{}-{}-{:08x}", name_prefix(), random_hex(8), summary_.role, stable_hash(summary_.identity)),
+        ::bind);
     if (!socket || ::listen(socket.get(), static_cast<int>(most_clients)) != 0) return;
     listener_.emplace(loop, std::move(socket),
                       Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
@@ -97,8 +99,11 @@ std::vector<ControlConnection> connect_to_own_jobs() {
     std::vector<ControlConnection> connections;
     for (const std::string& name : names) {
         UniqueFd socket = open_abstract(name, ::connect);
-        if (const auto pid = socket ? pid_of_own_peer(socket.get()) : std::nullopt)
-            connections.push_back({std::move(socket), *pid});
+        const auto pid = socket ? pid_of_own_peer(socket.get()) : std::nullopt;
+        if (!pid) continue;
+        std::vector<std::string> parts = split(name.substr(name_prefix().size()), '-');
+        parts.resize(3);
+        connections.push_back({std::move(socket), *pid, parts[1], parts[2]});
     }
     return connections;
 }

@@ -41,9 +41,13 @@ private:
     std::map<int, std::unique_ptr<Link>> clients_;
 };
 
+/// A connection to a ControlPort, with what its name tells even if its process is suspended.
 struct ControlConnection {
     UniqueFd socket;
     int pid = 0;
+    /// As in a JobSummary, and text that is equal for the processes of one job. Release 0.1.0 leaves both empty.
+    std::string role;
+    std::string job_tag;
 };
 
 /// Connects to each of this user's dlaunch processes on this machine.

@@ -38,31 +38,49 @@ std::vector<LiveJob> LiveJob::find_here() {
         LiveJob job{std::make_shared<BlockingLink>(std::move(connection.socket)),
                     fmt::format("dlaunch (pid {}) on {}", connection.pid, this_host())};
         job.pid_ = connection.pid;
+        job.job_tag_ = connection.job_tag;
         const bool suspended = state_of(job.pid_) == 'T';
         const auto message = job.receive(suspended ? Clock::now() : deadline);
         if (job.closed_) continue;
         const auto* summary = message ? std::get_if<JobSummary>(&*message) : nullptr;
-        job.summary_ = summary != nullptr ? *summary
-                                          : JobSummary{.identity = std::to_string(job.pid_),
-                                                       .state = suspended ? "suspended" : "not answering"};
+        job.summary_ = summary != nullptr
+                           ? *summary
+                           : JobSummary{.role = connection.role, .state = suspended ? "suspended" : "not answering"};
         processes.push_back(std::move(job));
     }
 
-    // Of one job's processes, its launcher knows the most, and a spare the least.
+    // Of one job's processes, its launcher knows the most, and one that is silent or a spare the least.
     std::ranges::sort(processes, {}, [](const LiveJob& job) {
-        return std::tuple{job.summary_.role != "launcher", job.summary_.state == "spare", -job.summary_.age, job.pid_};
+        return std::tuple{job.summary_.role != "launcher", job.summary_.identity.empty(), job.summary_.state == "spare",
+                          -job.summary_.age, job.pid_};
     });
     std::vector<LiveJob> jobs;
     for (LiveJob& process : processes) {
-        const auto is_same = [&](const LiveJob& job) { return job.summary_.identity == process.summary_.identity; };
+        const auto is_same = [&](const LiveJob& job) { return job.has_process(process); };
         if (const auto known = std::ranges::find_if(jobs, is_same); known != jobs.end()) {
-            known->other_handles_.push_back(process.handle());
+            known->add_process(process);
         } else {
             jobs.push_back(std::move(process));
         }
     }
     std::ranges::sort(jobs, std::greater{}, [](const LiveJob& job) { return job.summary_.age; });
     return jobs;
+}
+
+bool LiveJob::has_process(const LiveJob& process) const {
+    const std::string& identity = process.summary_.identity;
+    // A process that has not answered has no identity, only the tag.
+    if (!summary_.identity.empty() && !identity.empty()) return summary_.identity == identity;
+    return !job_tag_.empty() && job_tag_ == process.job_tag_;
+}
+
+void LiveJob::add_process(const LiveJob& process) {
+    other_pids_.push_back(process.pid_);
+    if (!summary_.identity.empty() || process.summary_.identity.empty()) return;
+    JobSummary told = process.summary_;
+    told.role = summary_.role;
+    told.state = summary_.state;
+    summary_ = std::move(told);
 }
 
 std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon, const std::string& user) {
@@ -94,8 +112,8 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon, const std::st
 std::string LiveJob::handle() const { return pid_ != 0 ? std::to_string(pid_) : '#' + summary_.identity; }
 
 bool LiveJob::is_named(const std::string& name) const {
-    return !name.empty() && (summary_.job_id == name || handle() == name ||
-                             std::ranges::find(other_handles_, name) != other_handles_.end());
+    const auto is_pid = [&](int pid) { return std::to_string(pid) == name; };
+    return !name.empty() && (summary_.job_id == name || handle() == name || std::ranges::any_of(other_pids_, is_pid));
 }
 
 void LiveJob::request(const ControlMessage& message) {
@@ -137,6 +155,9 @@ RankStatus LiveJob::ask(Depth depth) {
 void LiveJob::stop(bool kill) {
     request(StopRequest{.kill = kill});
     if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
+    for (const int pid : other_pids_) {
+        if (state_of(pid) == 'T') ::kill(pid, SIGCONT);
+    }
     const auto has_ended_within = [this](Duration timeout) {
         const TimePoint deadline = Clock::now() + timeout;
         while (const auto message = receive(deadline)) {

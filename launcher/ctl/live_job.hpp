@@ -31,6 +31,11 @@ private:
     LiveJob(std::shared_ptr<BlockingLink> link, std::string holder)
         : link_{std::move(link)}, holder_{std::move(holder)} {}
 
+    /// Whether another process on this machine belongs to this job.
+    [[nodiscard]] bool has_process(const LiveJob& process) const;
+    /// Counts that process as this job's, and takes from it what a silent launcher has not said.
+    void add_process(const LiveJob& process);
+
     void request(const ControlMessage& message);
     /// The next message. Empty at the deadline, or if the connection has closed.
     [[nodiscard]] std::optional<ControlMessage> receive(TimePoint deadline);
@@ -39,7 +44,10 @@ private:
     /// What messages call the process at the other end.
     std::string holder_;
     int pid_ = 0;
-    std::vector<std::string> other_handles_;
+    /// The other dlaunch processes that it has on this machine.
+    std::vector<int> other_pids_;
+    /// From the name of its control port, for a job on this machine.
+    std::string job_tag_;
     JobSummary summary_;
     bool closed_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <span>
 
 #include "common/arguments.hpp"
 #include "common/failure.hpp"
@@ -13,6 +14,7 @@
 #include "launcher/ctl/job_commands.hpp"
 #include "launcher/ctl/keygen.hpp"
 #include "launcher/ctl/store_commands.hpp"
+#include "launcher/options/option_names.hpp"
 
 namespace dlaunch {
 namespace {
@@ -95,6 +97,27 @@ void declare_store_commands(CLI::App& app, StoreCommand& command, DaemonFlags& f
         "From 0, so that a timeout can name the missing");
 }
 
+/// Refuses a word that stands where a command must, and is none. CLI11 would only call it unexpected.
+void check_command_words(const CLI::App& app, std::span<const std::string> arguments) {
+    const CLI::App* parent = &app;
+    std::string path = app.get_name();
+    for (const std::string& word : arguments) {
+        const std::vector<const CLI::App*> commands = parent->get_subcommands({});
+        if (commands.empty() || word.starts_with('-')) return;
+        std::vector<std::string> names(commands.size());
+        std::ranges::transform(commands, names.begin(), [](const CLI::App* command) { return command->get_name(); });
+        if (std::ranges::count(names, word) == 0) {
+            const auto similar = find_similar_name(word, names);
+            reject_input("unknown command {}; {} {} --help", quote(word),
+                         similar ? fmt::format("did you mean {}? See", *similar)
+                                 : fmt::format("the commands are {}. See", join(names, ", ")),
+                         path);
+        }
+        parent = parent->get_subcommand(word);
+        path += ' ' + word;
+    }
+}
+
 int run(int argc, char** argv) {
     ensure_standard_streams();
     const std::vector<std::string> arguments{argv + 1, argv + argc};
@@ -127,6 +150,7 @@ int run(int argc, char** argv) {
     not_empty(keygen->add_option("NAME", key_name, "Whose it is"))->required();
     add_file_option(keygen, "-o,--output", key_file, "Where to write it (~/.config/dlaunch/key)");
     throw_on_bad_arguments(app);
+    if (!has("--help") && !has("-h") && !has("--help-all") && !has("--version")) check_command_words(app, arguments);
     if (const auto code = parse_arguments(app, arguments)) return *code;
 
     ignore_signal(SIGPIPE);

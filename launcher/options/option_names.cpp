@@ -94,14 +94,22 @@ const DeclaredOption& find_long_option(const std::string& flag, std::span<const 
     reject_input("{} could be {}; spell it out", quote(flag), join(flags, " or "));
 }
 
+std::optional<std::string> find_similar_name(std::string_view word, const std::vector<std::string>& names) {
+    std::string typed = lower_case(word.substr(0, 64));
+    std::ranges::replace(typed, '_', '-');
+    const auto distance = [&](const std::string& name) { return edit_distance(typed, name); };
+    const auto nearest = std::ranges::min_element(names, {}, distance);
+    const bool is_near =
+        nearest != names.end() && typed.size() > 2 && distance(*nearest) <= std::max<std::size_t>(typed.size() / 3, 2);
+    return is_near ? std::optional{*nearest} : std::nullopt;
+}
+
 void reject_unknown_option(const std::string& flag, std::span<const DeclaredOption> options) {
-    std::string name = lower_case(flag.substr(std::min(flag.find_first_not_of('-'), flag.size()), 64));
-    std::ranges::replace(name, '_', '-');
-    const auto distance = [&](const DeclaredOption& option) { return edit_distance(name, option.name); };
-    const DeclaredOption& nearest = *std::ranges::min_element(options, {}, distance);
-    const bool is_near = name.size() > 2 && distance(nearest) <= std::max<std::size_t>(name.size() / 3, 2);
+    std::vector<std::string> names(options.size());
+    std::ranges::transform(options, names.begin(), &DeclaredOption::name);
+    const auto similar = find_similar_name(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), names);
     reject_input("unknown option {}; {} dlaunch --help. Options for your program go after its name", quote(flag),
-                 is_near ? fmt::format("did you mean --{}? See", nearest.name) : "see");
+                 similar ? fmt::format("did you mean --{}? See", *similar) : "see");
 }
 
 }  // namespace dlaunch

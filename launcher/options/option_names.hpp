@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "launcher/options/declared_option.hpp"
 
@@ -17,5 +19,9 @@ namespace dlaunch {
 
 /// Throws a Failure that suggests the nearest option, if one is near.
 [[noreturn]] void reject_unknown_option(const std::string& flag, std::span<const DeclaredOption> options);
+
+/// The name that a mistyped word most likely stands for, if any is near it.
+[[nodiscard]] std::optional<std::string> find_similar_name(std::string_view word,
+                                                           const std::vector<std::string>& names);
 
 }  // namespace dlaunch

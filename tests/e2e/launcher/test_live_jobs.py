@@ -164,6 +164,29 @@ def test_a_suspended_job_is_listed_and_can_be_killed(run, name):
     job.finish(143)
 
 
+def test_a_suspended_launcher_and_its_agents_are_one_job(run, name):
+    job = run.start("--rdzv-id", name, "--heartbeat-timeout", "1h", *LOCAL, *LISTEN)
+    job.ready(4)
+    job.signal(signal.SIGSTOP)
+    await_condition(lambda: stat_fields(job.pid)[0] == "T", "the stop")
+    assert [(entry["pid"], entry["state"]) for entry in listed(run, name)] == [(job.pid, "suspended")]
+    run.ctl("stop", name, "--kill")
+    job.finish(143)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["stauts"], "'stauts'; did you mean status? See dlaunchctl --help"),
+        (["docter", "--hosts", "a"], "'docter'; did you mean doctor?"),
+        (["kv", "delet", "key"], "'delet'; did you mean delete? See dlaunchctl kv --help"),
+        (["ls"], "'ls'; the commands are jobs, status, "),
+    ],
+)
+def test_a_mistyped_command_gets_a_suggestion(run, words, advice):
+    assert f"dlaunchctl: unknown command {advice}" in run.ctl(*words, code=2).err
+
+
 def test_no_name_is_needed_for_ones_only_job_and_others_jobs_are_out_of_reach(run, name):
     if os.geteuid() != 0:
         missing("root, to be another user,")
