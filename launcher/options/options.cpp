@@ -207,6 +207,18 @@ void read_way_to_start(const SettingReader& reader, const std::vector<std::strin
     options.spec.job_id = reader.text("rdzv-id");
 }
 
+/// --dry-run is a switch like any other, which also takes the name of a format.
+Options::DryRun read_dry_run(const SettingReader& reader) {
+    using enum Options::DryRun;
+    const Setting* setting = reader.last("dry-run");
+    if (setting == nullptr) return no;
+    const std::string format = lower_case(trim(setting->value));
+    if (format == "text" || format == "json") return format == "json" ? json : text;
+    const auto on = parse_switch(format);
+    if (!on) reject(*setting, "one of 0, 1, text, json");
+    return *on ? text : no;
+}
+
 }  // namespace
 
 Options interpret(const CommandLine& line, const Environment& environment, const std::vector<std::string>& starters) {
@@ -225,9 +237,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     spec.extra_environment = read_extra_environment(reader, environment);
     spec.role = reader.text("role", spec.role);
     spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(options.per_node ? 1 : 0) == 0;
-
-    const std::size_t dry_run = reader.choice("dry-run", {"0", "1", "text", "json"}).value_or(0);
-    if (dry_run > 0) options.dry_run = dry_run == 3 ? Options::DryRun::json : Options::DryRun::text;
+    options.dry_run = read_dry_run(reader);
     return options;
 }
 

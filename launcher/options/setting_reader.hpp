@@ -29,6 +29,15 @@ inline Duration to_duration(const Setting& setting, Duration least) {
     return *duration;
 }
 
+/// The value of a switch: a word in any letter case, or a number, as torchrun takes.
+inline std::optional<bool> parse_switch(std::string_view text) {
+    const std::string value = lower_case(trim(text));
+    if (const auto number = parse_integer(value)) return *number != 0;
+    if (value == "true" || value == "yes" || value == "on") return true;
+    if (value == "false" || value == "no" || value == "off") return false;
+    return std::nullopt;
+}
+
 /// Typed access to the settings. Of a repeated option, the last counts.
 class SettingReader {
 public:
@@ -60,10 +69,10 @@ public:
 
     [[nodiscard]] bool is_on(std::string_view name) const {
         const Setting* setting = last(name);
-        const std::string value = setting != nullptr ? lower_case(setting->value) : "0";
-        if (const auto number = parse_integer(value)) return *number != 0;
-        if (value != "true" && value != "false") reject(*setting, "no value, or 0 or 1");
-        return value == "true";
+        if (setting == nullptr) return false;
+        const auto on = parse_switch(setting->value);
+        if (!on) reject(*setting, "no value, or 0 or 1");
+        return *on;
     }
 
     [[nodiscard]] std::optional<int> number(std::string_view name, int least, int most) const {

@@ -59,6 +59,7 @@ public:
         } else {
             take_from_flags();
         }
+        if (tasks) warn_of_node_failure(*tasks);
         if (spec_.node_rank.value_or(0) >= spec_.members) {
             reject_input("--node-rank is {}, but the job has {} and they count from 0; give the right --nnodes",
                          spec_.node_rank.value_or(0), count_of(spec_.members, "node"));
@@ -130,6 +131,15 @@ private:
             plan_.nodes[node].ranks =
                 node < tasks.tasks_per_node.size() ? tasks.tasks_per_node[node] : tasks.tasks_here;
         }
+    }
+
+    /// Has the first task warn if the job is meant to outlive a node, and the scheduler may not let it.
+    void warn_of_node_failure(const TaskGroup& tasks) {
+        if (!spec_.recovery.expects_losses() || tasks.node_failure_warning.empty() || tasks.one_host || tasks.rank != 0)
+            return;
+        plan_.warnings.push_back(fmt::format("{} may not help: {}",
+                                             spec_.recovery.elastic() ? "--nnodes MIN:MAX" : "spares",
+                                             tasks.node_failure_warning));
     }
 
     void set_spares_aside(int agents) {

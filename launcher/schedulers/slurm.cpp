@@ -84,6 +84,16 @@ std::optional<Allocation> slurm_allocation(const LaunchContext& context) {
     return allocation;
 }
 
+/// Slurm shows --no-kill neither in a task's variables nor through scontrol. All that a task can see is the variable
+/// that stands for the option, which srun takes for "on" if it is empty too.
+std::string warning_on_no_kill(const Environment& environment) {
+    const auto variable = environment.find("SLURM_NO_KILL");
+    const bool is_set = variable != environment.end();
+    if (is_set && lower_case(variable->second) != "off" && lower_case(variable->second) != "no") return {};
+    return "Slurm ends this job when a node fails, unless srun and any sbatch or salloc around it have --no-kill. "
+           "dlaunch cannot see that option; `export SLURM_NO_KILL=set` gives it to srun, and ends this warning";
+}
+
 std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     if (!is_task_of_srun(context)) return std::nullopt;
     const Environment& environment = context.environment;
@@ -113,6 +123,7 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     tasks.tasks_here = tasks.tasks_per_node[static_cast<std::size_t>(*tasks.node)];
     tasks.crowded = tasks.size > std::ssize(tasks.hosts);
     tasks.one_host = tasks.hosts.size() == 1;
+    tasks.node_failure_warning = warning_on_no_kill(environment);
 
     // srun usually runs on the first node, and its address needs no name service.
     tasks.first_task_at = {tasks.hosts.front()};

@@ -31,6 +31,8 @@ struct TaskGroup {
     std::vector<int> tasks_per_node;
     /// Names and addresses at which the first task may be found.
     std::vector<std::string> first_task_at;
+    /// Why the scheduler may end all tasks when one node fails, and what to do about it. Empty if that is not feared.
+    std::string node_failure_warning;
 
     /// The variables describe only this node, so the tasks must learn the rest through a TaskExchange.
     bool needs_exchange = false;

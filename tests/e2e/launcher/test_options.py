@@ -90,3 +90,40 @@ def test_the_help_and_the_manual_have_the_same_options(run):
     manual = re.findall(r"`(--[\w-]+)", (ROOT / "docs/options.md").read_text())
     options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run.run("--help").out, re.MULTILINE)
     assert set(options) == set(manual) - {"--nproc_per_node", "--local_rank"}  # A spelling, and what a rank is given.
+
+
+@pytest.mark.parametrize(
+    ("value", "is_on"),
+    [(value, True) for value in ("True", "yes", "on", "2")]
+    + [(value, False) for value in ("FALSE", "no", "off", "0", "")],
+)
+def test_the_variables_of_all_switches_take_the_same_values(run, value, is_on):
+    assert run.run("echo", "ran", env={"DLAUNCH_DRY_RUN": value}).out.startswith("start: " if is_on else "ran")
+    assert run.run("echo", "ran", env={"DLAUNCH_LABEL": value}).out.startswith("[0@" if is_on else "ran")
+    run.run("--nnodes", 2, "--launcher", "local", "--dry-run", "true", env={"PET_STANDALONE": value}, code=2 * is_on)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "no_kill", "rank", "warning"),
+    [
+        (["--spares", 1], None, 0, "spares may not help"),
+        (["--nnodes", 2], None, 0, "spares may not help"),
+        (["--nnodes", "2:3"], "off", 0, "--nnodes MIN:MAX may not help"),
+        (["--spares", 1], "set", 0, None),
+        (["--spares", 1], None, 1, None),
+        ([], None, 0, None),
+    ],
+)
+def test_the_first_task_of_srun_warns_that_recovery_needs_no_kill(run, arguments, no_kill, rank, warning):
+    step = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NODELIST": "n[1-3]", "SLURM_TASKS_PER_NODE": "1(x3)"}
+    env = {**step, "SLURM_PROCID": rank, "SLURM_NODEID": rank, "SLURM_NO_KILL": no_kill}
+    plan = run.run("--dry-run", *arguments, "true", env=env).out
+    assert re.findall(r"warning: (.* may not help): .* --no-kill", plan) == ([warning] if warning else [])
+
+
+def test_the_variable_of_every_switch_refuses_a_word_that_means_neither(run):
+    switches = re.findall(r"^  (?:-\w, )?--([\w-]+)  ", run.run("--help").out, re.MULTILINE)
+    assert {"dry-run", "label", "quiet"} < set(switches)
+    for name in set(switches) - {"help", "version"}:
+        variable = "DLAUNCH_" + name.upper().replace("-", "_")
+        assert f"{variable} takes " in run.run("true", env={variable: "maybe"}, code=2).err
