@@ -15,6 +15,30 @@ std::string list_signals(const std::vector<int>& signals) {
     return names.empty() ? "SIGTERM,SIGINT,SIGHUP,SIGQUIT" : join(names, ",");
 }
 
+Environment rank_variables(const Survey& survey, const Round& round, int index, const RankFolders& folders) {
+    const int rank = round.placement.first_rank + index;
+    const int local_rank = round.placement.first_local_rank + index;
+    const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
+    const std::string scratch = folders.scratch / fmt::format("attempt_{}_rank_{}", round.attempt, rank);
+    Environment variables{
+        {"RANK", std::to_string(rank)},
+        {"LOCAL_RANK", std::to_string(binding.sees_only_its_own ? 0 : local_rank)},
+        {"ROLE_RANK", std::to_string(round.placement.first_role_rank + index)},
+        {"DLAUNCH_LOCAL_RANK", std::to_string(local_rank)},
+        {"TORCHELASTIC_ERROR_FILE", folders.logs.empty()
+                                        ? scratch + "_error.json"
+                                        : (folders.logs / std::to_string(local_rank) / "error.json").native()},
+        {"DLAUNCH_HEARTBEAT_FILE", scratch + "_heartbeat"},
+    };
+    if (binding.device) variables["DLAUNCH_DEVICE"] = std::to_string(*binding.device);
+    if (binding.visible) {
+        for (const std::string& name : survey.gpus.variables) variables[name] = *binding.visible;
+    }
+    return variables;
+}
+
+}  // namespace
+
 Environment job_variables(const AgentSpec& spec, const Survey& survey, const Round& round) {
     const Placement& placement = round.placement;
     const std::string job_id = spec.job_id.empty() ? "none" : spec.job_id;
@@ -48,30 +72,6 @@ Environment job_variables(const AgentSpec& spec, const Survey& survey, const Rou
     return variables;
 }
 
-Environment rank_variables(const Survey& survey, const Round& round, int index, const RankFolders& folders) {
-    const int rank = round.placement.first_rank + index;
-    const int local_rank = round.placement.first_local_rank + index;
-    const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
-    const std::string scratch = folders.scratch / fmt::format("attempt_{}_rank_{}", round.attempt, rank);
-    Environment variables{
-        {"RANK", std::to_string(rank)},
-        {"LOCAL_RANK", std::to_string(binding.sees_only_its_own ? 0 : local_rank)},
-        {"ROLE_RANK", std::to_string(round.placement.first_role_rank + index)},
-        {"DLAUNCH_LOCAL_RANK", std::to_string(local_rank)},
-        {"TORCHELASTIC_ERROR_FILE", folders.logs.empty()
-                                        ? scratch + "_error.json"
-                                        : (folders.logs / std::to_string(local_rank) / "error.json").native()},
-        {"DLAUNCH_HEARTBEAT_FILE", scratch + "_heartbeat"},
-    };
-    if (binding.device) variables["DLAUNCH_DEVICE"] = std::to_string(*binding.device);
-    if (binding.visible) {
-        for (const std::string& name : survey.gpus.variables) variables[name] = *binding.visible;
-    }
-    return variables;
-}
-
-}  // namespace
-
 std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, const Round& round,
                                  const Environment& network_variables, const RankFolders& folders) {
     Environment shared = job_variables(spec, survey, round);
@@ -87,7 +87,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
         const RankBinding& binding = survey.bindings.at(static_cast<std::size_t>(index));
         plan.cpus = binding.cpus;
         plan.local_rank = round.placement.first_local_rank + index;
-        plan.gpus = list_entries(binding.gpus);
+        plan.gpus = truncated(list_entries(binding.gpus), 4096);  // It goes into messages, and is only ever shown.
         plan.environment.insert(shared.begin(), shared.end());
         if (spec.slurm_variables) plan.environment.merge(slurm_task_variables(round, index));
         if (spec.program.pass_local_rank)
@@ -132,17 +132,21 @@ RankPlan plan_template(const AgentSpec& spec, const Survey& survey, const std::f
     return shared;
 }
 
-std::string substitute(std::string_view argument, const Environment& variables) {
+std::string substitute(std::string_view argument, const Environment& variables, std::size_t limit) {
     constexpr std::string_view torchrun_macro = "${local_rank}";
     std::string result;
-    while (!argument.empty()) {
+    // The text from the next closing brace on, which is searched for only once.
+    std::string_view from_brace = argument.substr(std::min(argument.find('}'), argument.size()));
+    while (!argument.empty() && result.size() <= limit) {
+        if (from_brace.size() > argument.size())
+            from_brace = argument.substr(std::min(argument.find('}'), argument.size()));
         auto variable = variables.end();
         std::size_t length = 0;
         if (argument.starts_with(torchrun_macro)) {
             variable = variables.find("LOCAL_RANK");
             length = torchrun_macro.size();
-        } else if (argument.starts_with("%{") && argument.find('}') != std::string_view::npos) {
-            length = argument.find('}') + 1;
+        } else if (argument.starts_with("%{") && !from_brace.empty()) {
+            length = argument.size() - from_brace.size() + 1;
             variable = variables.find(argument.substr(2, length - 3));
         }
         if (variable == variables.end()) {

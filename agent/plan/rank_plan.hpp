@@ -24,6 +24,9 @@ struct RankPlan {
     std::string gpus;
 };
 
+/// The variables that dlaunch sets alike for all ranks of this node.
+[[nodiscard]] Environment job_variables(const AgentSpec& spec, const Survey& survey, const Round& round);
+
 /// The command line and the environment of each of this agent's ranks.
 [[nodiscard]] std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, const Round& round,
                                                const Environment& network_variables, const RankFolders& folders);
@@ -33,6 +36,8 @@ struct RankPlan {
                                      const std::filesystem::path& scratch_folder);
 
 /// Replaces ${local_rank}, and %{NAME} for each of `variables`. Everything else stays, byte for byte.
-[[nodiscard]] std::string substitute(std::string_view argument, const Environment& variables);
+/// It stops early once the result is longer than `limit`.
+[[nodiscard]] std::string substitute(std::string_view argument, const Environment& variables,
+                                     std::size_t limit = SIZE_MAX);
 
 }  // namespace dlaunch

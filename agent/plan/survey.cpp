@@ -8,12 +8,14 @@
 #include "agent/node/library_network.hpp"
 #include "agent/node/node_health.hpp"
 #include "agent/plan/cpu_binding.hpp"
+#include "agent/plan/exec_limits.hpp"
 #include "agent/plan/mpi_programs.hpp"
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/exec.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/frame.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {
@@ -115,14 +117,28 @@ Environment combine(const Environment& inherited, Environment extra, NodeReport&
         const std::vector<std::string> granted = split(own->second, ',');
         const auto is_granted = [&](const std::string& entry) { return std::ranges::count(granted, entry) > 0; };
         if (std::ranges::all_of(split(*wanted, ','), is_granted)) continue;
-        report.findings.push_back(
-            {Severity::warning,
-             fmt::format("-x {}={} is ignored, since the node was granted {}", name, *wanted, quote(own->second)),
-             "name some of those, or use --include"});
+        report.findings.push_back({Severity::warning,
+                                   fmt::format("-x {}={} is ignored, since the node was granted {}", name,
+                                               printable(*wanted), quote(own->second)),
+                                   "name some of those, or use --include"});
         extra.erase(name);
     }
     extra.insert(inherited.begin(), inherited.end());
     return extra;
+}
+
+/// Turns a Join that the daemon would hang up on into a small one, whose fault says why.
+void fail_if_too_large(Join& join) {
+    constexpr std::size_t room_to_grow = 32;  // For the times and counts that are filled in as it is sent.
+    const std::size_t bytes = encode_job(join).size() - frame_header_bytes + room_to_grow;
+    if (bytes <= job_frame_limit) return;
+    join.fault = {exit_code::bad_input,
+                  fmt::format("{} needs {} bytes to describe itself to the daemon, and may use {}; shorten --role, "
+                              "--local-addr or CUDA_VISIBLE_DEVICES",
+                              join.host, bytes, job_frame_limit)};
+    join.role.clear();
+    join.addresses.clear();
+    join.report = {.version = join.report.version};
 }
 
 }  // namespace
@@ -134,6 +150,7 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
         survey.command = resolve_program(spec.program, survey.environment);
         survey.links_mpi = links_mpi(survey.command.path);
         survey_gpus(spec, survey);
+        check_exec_limits(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
@@ -151,29 +168,31 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
 
 Join make_join(const AgentSpec& spec, const Survey& survey) {
     const bool alone = spec.rendezvous.hosting == Rendezvous::Hosting::alone;
-    return {.agent = random_hex(16),
-            .host = this_host(),
-            .pid = ::getpid(),
-            .members = spec.members,
-            .node_rank = spec.node_rank,
-            .task = spec.task,
-            .ranks = survey.ranks,
-            .role = spec.role,
-            .max_restarts = spec.max_restarts,
-            .hosted_store = spec.hosted_store,
-            // With nobody to be cut off from, a job also survives Ctrl-Z.
-            .heartbeat_timeout = alone ? Duration::zero() : spec.heartbeat_timeout,
-            .join_timeout = spec.join_timeout,
-            .addresses = survey.addresses,
-            .addresses_fixed = !spec.local_address.empty() || !spec.network.empty(),
-            .master_named = spec.master_named,
-            .fault = survey.fault,
-            .library_addresses = survey.library_addresses,
-            .report = survey.report,
-            .recovery = spec.recovery,
-            .stall_warning = spec.stall_warning,
-            .hang_timeout = spec.hang_timeout,
-            .program = spec.program.name.substr(0, 200)};
+    Join join{.agent = random_hex(16),
+              .host = this_host(),
+              .pid = ::getpid(),
+              .members = spec.members,
+              .node_rank = spec.node_rank,
+              .task = spec.task,
+              .ranks = survey.ranks,
+              .role = spec.role,
+              .max_restarts = spec.max_restarts,
+              .hosted_store = spec.hosted_store,
+              // With nobody to be cut off from, a job also survives Ctrl-Z.
+              .heartbeat_timeout = alone ? Duration::zero() : spec.heartbeat_timeout,
+              .join_timeout = spec.join_timeout,
+              .addresses = survey.addresses,
+              .addresses_fixed = !spec.local_address.empty() || !spec.network.empty(),
+              .master_named = spec.master_named,
+              .fault = survey.fault,
+              .library_addresses = survey.library_addresses,
+              .report = survey.report,
+              .recovery = spec.recovery,
+              .stall_warning = spec.stall_warning,
+              .hang_timeout = spec.hang_timeout,
+              .program = truncated(spec.program.name, 200)};
+    fail_if_too_large(join);
+    return join;
 }
 
 }  // namespace dlaunch

@@ -24,7 +24,8 @@ bool is_replaceable(const std::filesystem::path& path) {
 int write_whole(const std::filesystem::path& path, std::string_view text) {
     const bool replace = is_replaceable(path);
     std::filesystem::path target = path;
-    if (replace) target += '.' + random_hex(4);
+    // The suffix must not take the name past what a disk allows.
+    if (replace) target.replace_filename(truncated(path.filename().native(), 200) + '.' + random_hex(4));
     const bool is_stream = path.native().starts_with("/dev/") || path.native().starts_with("/proc/");
     UniqueFd file{
         ::open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | (is_stream ? O_APPEND : O_TRUNC), 0666)};
@@ -39,9 +40,10 @@ int write_whole(const std::filesystem::path& path, std::string_view text) {
 
 void ReportFiles::check() const {
     if (report.empty()) return;
-    std::error_code absent;
-    const bool is_folder = std::filesystem::is_directory(report, absent);
-    const std::filesystem::path place = is_replaceable(report) ? report.parent_path() / "." : report;
+    std::error_code error;
+    const bool is_folder = std::filesystem::is_directory(report, error);
+    const bool goes_in_folder = is_replaceable(report) && error != std::errc::filename_too_long;
+    const std::filesystem::path place = goes_in_folder ? report.parent_path() / "." : report;
     if (!is_folder && ::access(place.c_str(), W_OK) == 0) return;
     const int cause = is_folder ? EISDIR : errno;
     reject_input("cannot write --report {} on {}: {}; name another file", quote(report.native()), this_host(),

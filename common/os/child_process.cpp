@@ -21,7 +21,12 @@ ChildProcess::ChildProcess(Options options) {
     default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
     Pipe input = make_pipe();
     Pipe output = make_pipe();
-    write_all(input.write.get(), options.input);
+    set_nonblocking(input.write.get());  // Nobody reads yet, so a wait would never end.
+    if (write_all(input.write.get(), options.input, Clock::now()) != 0) {
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("cannot start {} on {}: its input of {} bytes does not fit a pipe",
+                                  options.words.front(), this_host(), options.input.size())};
+    }
     input.write.reset();
     pid_ = spawn({.path = options.words.front(),
                   .words = options.words,

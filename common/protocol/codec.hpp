@@ -188,9 +188,12 @@ std::optional<Variant> decode_as(std::size_t type, Reader& reader) {
     }
 }
 
+/// The most items that the lists of one message may have together.
+inline constexpr std::size_t most_message_items = 1U << 19U;
+
 /// Takes a frame's body.
 template <class Variant>
-std::optional<Variant> decode(std::string_view body, std::size_t items_left = 1U << 19U) {
+std::optional<Variant> decode(std::string_view body, std::size_t items_left = most_message_items) {
     Reader reader{body, items_left};
     std::size_t type = 0;
     return reader.get(type) ? decode_as<Variant>(type, reader) : std::nullopt;

@@ -2,15 +2,23 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "agent/io/stdin_reader.hpp"
 #include "common/failure.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/exec.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/codec.hpp"
+#include "common/protocol/frame.hpp"
+#include "launcher/plan/message_limits.hpp"
 
 namespace dlaunch {
 namespace {
+
+/// What a pipe holds. A ticket is written to one before its reader starts.
+constexpr std::size_t pipe_bytes = 64U << 10U;
 
 /// The working directory, by the name that the user knows it by: the other nodes may mount a linked folder somewhere
 /// else.
@@ -32,6 +40,18 @@ unsigned current_umask() {
     return mask;
 }
 
+/// Throws if an agent would hang up on this order, which would look like the loss of its node.
+void check_launch_size(Launch launch) {
+    launch.phases = {{std::string(64, ' '), 0}};  // Room for what is filled in as it is sent.
+    const std::string frame = encode_launch(launch);
+    const std::string_view body = std::string_view{frame}.substr(frame_header_bytes);
+    if (body.size() <= launch_frame_limit && decode_launch(body)) return;
+    reject_input(
+        "the options, the program's arguments and the environment are too much to send to a node: the limits are {} "
+        "MiB, and {} words, variables and list items; pass some in a file",
+        launch_frame_limit >> 20U, codec::most_message_items);
+}
+
 }  // namespace
 
 AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
@@ -44,6 +64,15 @@ AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
                .has_input = has_input(),
                .terminal = find_terminal()};
     if (plan.starter != &local_starter) ticket_.addresses = outward_addresses(list_interfaces());
+
+    if (!plan.starter->needs_ticket_file) {
+        constexpr std::size_t port_bytes = 2;  // What the port adds, once it is open.
+        check_fits_message("the job's id (--rdzv-id)", ticket_.job_id,
+                           std::max(ticket(false).size(), ticket(true).size()) + port_bytes, pipe_bytes);
+    }
+    // Nodes' orders differ in length only by their lists of GPUs, and by a few numbers.
+    const auto longest = std::ranges::max_element(plan.hosts, {}, [](const Host& host) { return host.gpus.size(); });
+    check_launch_size(launch(static_cast<int>(longest - plan.hosts.begin()), plan.spec.join_timeout));
 }
 
 UniqueFd AgentOrders::open_port() {

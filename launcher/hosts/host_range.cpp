@@ -10,7 +10,6 @@ namespace {
 
 constexpr std::size_t most_hosts = most_members;
 constexpr std::int64_t longest_range = 65536;  // Slurm's own limit.
-constexpr std::size_t longest_name = 255;
 
 class Expander {
 public:

@@ -6,6 +6,9 @@
 
 namespace dlaunch {
 
+/// The most characters in the name of a host or a user.
+inline constexpr std::size_t longest_name = 255;
+
 /// Splits at commas and blanks, except inside brackets.
 [[nodiscard]] std::vector<std::string> split_host_list(std::string_view list);
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "common/failure.hpp"
 #include "common/net/address.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "launcher/hosts/host_range.hpp"
+#include "launcher/hosts/text_file.hpp"
 
 namespace dlaunch {
 namespace {
@@ -21,6 +23,11 @@ bool is_name(std::string_view text, std::string_view also_allowed) {
         return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
                (letter >= '0' && letter <= '9') || also_allowed.find(letter) != std::string_view::npos;
     });
+}
+
+void check_name_length(std::string_view name, std::string_view origin) {
+    if (name.size() > longest_name)
+        reject_input("{}: cannot read {}: a name may have at most {} characters", origin, quote(name), longest_name);
 }
 
 int to_count(std::string_view text, std::string_view token, std::string_view origin, int most = most_ranks_per_member) {
@@ -44,6 +51,7 @@ Entry parse_entry(std::string_view token, std::string_view origin) {
         entry.shared.user = host.substr(0, at);
         if (!is_name(entry.shared.user, "._-@\\"))
             reject_input("{}: {} has no valid user before the @", origin, quote(token));
+        check_name_length(entry.shared.user, origin);
         host.remove_prefix(at + 1);
     }
     if (const std::size_t colon = host.rfind(':');
@@ -60,28 +68,49 @@ Entry parse_entry(std::string_view token, std::string_view origin) {
     return entry;
 }
 
-void apply_attributes(const std::vector<std::string>& tokens, std::string_view origin, Host& host) {
+/// What the words after a line's hosts say of each of them.
+struct Attributes {
+    std::optional<int> slots;
+    /// The word that gave the slots, quoted.
+    std::string slots_word;
     std::optional<int> most_slots;
+    std::string user;
+    std::optional<int> port;
+};
+
+Attributes read_attributes(std::span<const std::string> tokens, std::string_view origin) {
+    Attributes attributes;
     for (const std::string& token : tokens) {
         const std::size_t equals = token.find('=');
         std::string key = lower_case(token.substr(0, equals));
         std::ranges::replace(key, '-', '_');
         const std::string value = equals == std::string::npos ? "" : token.substr(equals + 1);
         if (key == "slots" || key == "cpu" || key == "count") {
-            if (host.slots) reject_input("{}: {} gives the slots a second time", origin, quote(token));
-            host.slots = to_count(value, token, origin);
+            if (attributes.slots) reject_input("{}: {} gives the slots a second time", origin, quote(token));
+            attributes.slots = to_count(value, token, origin);
+            attributes.slots_word = quote(token);
         } else if (key == "max_slots" || key == "slots_max") {
-            most_slots = to_count(value, token, origin);
+            attributes.most_slots = to_count(value, token, origin);
         } else if ((key == "user" || key == "username") && is_name(value, "._-@\\")) {
-            host.user = value;
+            check_name_length(value, origin);
+            attributes.user = value;
         } else if (key == "port") {
-            host.port = to_count(value, token, origin, UINT16_MAX);
+            attributes.port = to_count(value, token, origin, UINT16_MAX);
         } else if (key != "binding" && key != "ifhn") {  // MPICH's, about its own processes.
             reject_input("{}: cannot read {}; a line is HOST, HOST:SLOTS or HOST slots=SLOTS", origin, quote(token));
         }
     }
-    if (host.slots && most_slots && host.slots > most_slots) reject_input("{}: max_slots is below slots", origin);
-    if (!host.slots) host.slots = most_slots;
+    return attributes;
+}
+
+void apply_attributes(const Attributes& attributes, std::string_view origin, Host& host) {
+    if (host.slots && attributes.slots)
+        reject_input("{}: {} gives the slots a second time", origin, attributes.slots_word);
+    if (!host.slots) host.slots = attributes.slots ? attributes.slots : attributes.most_slots;
+    if (attributes.most_slots && host.slots > attributes.most_slots)
+        reject_input("{}: max_slots is below slots", origin);
+    if (!attributes.user.empty()) host.user = attributes.user;
+    host.port = attributes.port;
 }
 
 /// Merges repeats of a host. Only letter case is ignored, so a name with a domain is another host.
@@ -162,22 +191,26 @@ void check_host_count(std::size_t hosts, std::string_view origin) {
 }
 
 void check_host_name(const std::string& name, std::string_view origin) {
+    check_name_length(name, origin);
     if (is_name(name, "._-") || (Address::parse(name) && is_name(name, ":.%_-"))) return;
     reject_input("{}: {} is not a host name or an address", origin, quote(name));
 }
 
-std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::string_view path) {
+std::vector<Host> parse_hostfile(std::string_view text, std::string_view path) {
     HostCollector collector;
     bool in_block = false;
     int number = 0;
-    for (const std::string& line : lines) {
+    while (!text.empty()) {
+        const std::string_view line = take_line(text);
         const std::string origin = fmt::format("{}:{}", printable(path), ++number);
         if (line.size() > longest_line) reject_input("{}: the line is longer than {} bytes", origin, longest_line);
         const std::vector<std::string> tokens = tokens_of(strip_comments(line, in_block));
         if (tokens.empty()) continue;
+        std::optional<Attributes> attributes;
         for (const std::string& item : split_host_list(tokens.front())) {
             Entry entry = parse_entry(item, origin);
-            apply_attributes({tokens.begin() + 1, tokens.end()}, origin, entry.shared);
+            if (!attributes) attributes = read_attributes(std::span{tokens}.subspan(1), origin);
+            apply_attributes(*attributes, origin, entry.shared);
             collector.add(entry, origin);
         }
     }

@@ -11,7 +11,7 @@ namespace dlaunch {
 // Both take the dialects of Open MPI, MPICH, DeepSpeed and Horovod, even mixed. A host that is named
 // again keeps its first place and adds to its slots. Both throw a Failure that names the place and the token.
 
-[[nodiscard]] std::vector<Host> parse_hostfile(const std::vector<std::string>& lines, std::string_view path);
+[[nodiscard]] std::vector<Host> parse_hostfile(std::string_view text, std::string_view path);
 
 /// Parses a list such as "a:8,b:8" or "gpu[01-16]".
 [[nodiscard]] std::vector<Host> parse_host_list(std::string_view list);

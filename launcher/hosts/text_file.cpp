@@ -33,7 +33,7 @@ std::string to_utf8(std::string bytes) {
 
 }  // namespace
 
-std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view what) {
+std::string read_text(const std::filesystem::path& path, std::string_view what) {
     const std::string name = fmt::format("the {} {} on {}", what, quote(path.string()), this_host());
     auto bytes = read_file(path, most_bytes + 1);
     if (!bytes) {
@@ -41,19 +41,23 @@ std::vector<std::string> read_lines(const std::filesystem::path& path, std::stri
         reject_input("cannot read {}: {}; check the path", name, error_text(cause));
     }
     if (bytes->size() > most_bytes) reject_input("{} is larger than {} MiB; check the path", name, most_bytes >> 20U);
-    const std::string text = to_utf8(std::move(*bytes));
+    std::string text = to_utf8(std::move(*bytes));
     if (text.find('\0') != std::string::npos) reject_input("{} is not a text file; save it as UTF-8", name);
 
-    std::vector<std::string> lines;
-    for (std::string_view rest = text; !rest.empty();) {
-        // Files that were joined with cat have a mark on later lines too.
-        if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
-        lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n")));
-        rest.remove_prefix(lines.back().size());
-        rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
-        if (lines.size() > most_lines) reject_input("{} has more than {} lines; check the path", name, most_lines);
+    std::size_t lines = 0;
+    for (std::string_view rest = text; !rest.empty(); static_cast<void>(take_line(rest))) {
+        if (++lines > most_lines) reject_input("{} has more than {} lines; check the path", name, most_lines);
     }
-    return lines;
+    return text;
+}
+
+std::string_view take_line(std::string_view& text) {
+    // Files that were joined with cat have a mark on later lines too.
+    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(std::min<std::size_t>(text.starts_with("\r\n") ? 2 : 1, text.size()));
+    return line;
 }
 
 }  // namespace dlaunch

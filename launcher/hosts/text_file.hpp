@@ -3,12 +3,13 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace dlaunch {
 
-/// The lines of a text file as people save it: UTF-8 or UTF-16, with or without a byte-order mark, and with
-/// any system's line ends. `what` names the file's purpose in a Failure.
-[[nodiscard]] std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view what);
+/// A text file as people save it, in UTF-8: it may be UTF-8 or UTF-16. `what` names the file's purpose in a Failure.
+[[nodiscard]] std::string read_text(const std::filesystem::path& path, std::string_view what);
+
+/// Removes the first line from the text, and returns it without a byte-order mark or any system's line end.
+[[nodiscard]] std::string_view take_line(std::string_view& text);
 
 }  // namespace dlaunch

@@ -4,6 +4,7 @@
 #include <climits>
 #include <set>
 
+#include "agent/plan/exec_limits.hpp"
 #include "common/failure.hpp"
 #include "common/os/secret_file.hpp"
 #include "launcher/hosts/text_file.hpp"
@@ -70,19 +71,46 @@ void read_program(const SettingReader& reader, const CommandLine& line, Program&
     if (reader.is_on("run-path")) program.kind = Program::Kind::python_file;
 }
 
-void add_variable(const Setting& setting, const Environment& environment, Environment& extra) {
-    const std::size_t equals = setting.value.find('=');
-    const std::string name = setting.value.substr(0, equals);
-    if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
-    if (equals != std::string::npos) {
-        extra[name] = setting.value.substr(equals + 1);
-    } else if (const auto inherited = environment.find(name); inherited != environment.end()) {
-        extra[name] = inherited->second;
-    } else {
-        reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name),
-                     printable(name));
+/// The variables of --env-file and --env. Of those with one name, the last counts.
+class ExtraVariables {
+public:
+    explicit ExtraVariables(const Environment& inherited) : inherited_{inherited} {}
+
+    /// Takes NAME=VALUE, or the NAME of an inherited variable.
+    void add(const Setting& setting) {
+        const std::size_t equals = setting.value.find('=');
+        const std::string name = setting.value.substr(0, equals);
+        if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
+        if (equals != std::string::npos) {
+            set(name, std::string_view{setting.value}.substr(equals + 1), setting.origin);
+        } else if (const auto inherited = inherited_.find(name); inherited != inherited_.end()) {
+            set(name, inherited->second, setting.origin);
+        } else {
+            reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name),
+                         printable(name));
+        }
     }
-}
+
+    [[nodiscard]] std::vector<std::string> assignments() const { return to_assignments(variables_); }
+
+private:
+    void set(const std::string& name, std::string_view value, std::string_view origin) {
+        if (const auto old = variables_.find(name); old != variables_.end())
+            bytes_ -= exec_bytes(name.size() + 1 + old->second.size());
+        bytes_ += exec_bytes(name.size() + 1 + value.size());
+        if (bytes_ > most_exec_bytes) {
+            reject_input(
+                "{} takes the variables of --env-file and --env past {} MiB, more than Linux gives any program; have "
+                "the program read such data from a file",
+                origin, most_exec_bytes >> 20U);
+        }
+        variables_[name] = value;
+    }
+
+    const Environment& inherited_;
+    Environment variables_;
+    std::size_t bytes_ = 0;
+};
 
 /// A line of an environment file as NAME=VALUE.
 /// Shell scripts get reused as such files, so `export` and enclosing quotes are understood. Nothing is expanded.
@@ -98,18 +126,19 @@ std::string plain_assignment(std::string_view line) {
 }
 
 std::vector<std::string> read_extra_environment(const SettingReader& reader, const Environment& environment) {
-    Environment extra;
+    ExtraVariables extra{environment};
     for (const Setting& file : reader.all("env-file")) {
-        int number = 0;
-        for (const std::string& text : read_lines(file.value, "environment file")) {
-            const std::string place = fmt::format("{}:{}: a line", printable(file.value), ++number);
-            const std::string_view line = trim(text);
+        const std::string text = read_text(file.value, "environment file");
+        const std::string path = printable(file.value);
+        int number = 1;
+        for (std::string_view rest = text; !rest.empty(); ++number) {
+            const std::string_view line = trim(take_line(rest));
             if (!line.empty() && !line.starts_with('#'))
-                add_variable({plain_assignment(line), place}, environment, extra);
+                extra.add({plain_assignment(line), fmt::format("{}:{}: a line", path, number)});
         }
     }
-    for (const Setting& setting : reader.all("env")) add_variable(setting, environment, extra);
-    return to_assignments(extra);
+    for (const Setting& setting : reader.all("env")) extra.add(setting);
+    return extra.assignments();
 }
 
 void read_network(const SettingReader& reader, AgentSpec& spec) {

@@ -6,6 +6,7 @@
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
+#include "launcher/plan/message_limits.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 
 namespace dlaunch {
@@ -88,6 +89,7 @@ Plan make_plan(const Options& options, const LaunchContext& context, const Consu
     Plan plan = follow_rules(options, context, consult);
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);
+    check_message_limits(plan);
     extend(plan.warnings, options.warnings);
     add_warnings(options, context, plan);
     return plan;

@@ -38,7 +38,7 @@ void choose_listed_hosts(const Options& options, Plan& plan) {
     const bool from_file = !options.hostfile.empty();
     plan.source = from_file ? "hostfile" : "hosts";
     plan.why = fmt::format("--{} was given", plan.source);
-    plan.hosts = from_file ? parse_hostfile(read_lines(options.hostfile, "hostfile"), options.hostfile.native())
+    plan.hosts = from_file ? parse_hostfile(read_text(options.hostfile, "hostfile"), options.hostfile.native())
                            : parse_host_list(options.hosts);
     plan.starter = options.launcher ? &find_starter(*options.launcher) : &ssh_starter;
 }
@@ -102,9 +102,10 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     spec.members = keep_nnodes(options, plan);
     spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
-    for (int node = 0; node < std::ssize(plan.hosts); ++node) {
-        plan.nodes.push_back(
-            {plan.hosts[static_cast<std::size_t>(node)].name, fixed_count(spec_for_node(plan, node).ranks)});
+    for (const Host& host : plan.hosts) {
+        AgentSpec counted{.ranks = spec.ranks};  // Not a copy of the whole spec, which can have megabytes.
+        apply_host(host, plan.nproc_given, "the host list", counted);
+        plan.nodes.push_back({host.name, fixed_count(counted.ranks)});
     }
     plan.whole_allocation = allocation && allocation->hosts.size() == plan.hosts.size();
     if (allocation && allocation->own_node)

@@ -33,9 +33,10 @@ Allocation allocation_of(std::string evidence, const std::vector<std::string>& n
 
 std::vector<std::string> read_first_column(const std::filesystem::path& path, std::string_view variable) {
     std::vector<std::string> names;
-    for (const std::string& line : read_lines(path, variable)) {
-        if (std::vector<std::string> columns = words(line); !columns.empty())
-            names.push_back(std::move(columns.front()));
+    const std::string text = read_text(path, variable);
+    for (std::string_view rest = text; !rest.empty();) {
+        const std::string_view line = trim(take_line(rest));
+        if (!line.empty()) names.emplace_back(line.substr(0, line.find_first_of(" \t\v\f")));
     }
     return names;
 }

@@ -1,6 +1,6 @@
 // IBM Spectrum LSF.
 
-#include <map>
+#include <algorithm>
 
 #include "common/failure.hpp"
 #include "launcher/schedulers/scheduler.hpp"
@@ -17,7 +17,7 @@ bool is_launch_node(const std::string& name, std::int64_t slots) {
 std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
     std::string evidence;
     std::vector<std::string> names;
-    std::map<std::string, std::int64_t> slots;
+    std::int64_t slots_of_first = 0;
     if (const auto pairs = lookup(context.environment, "LSB_MCPU_HOSTS")) {
         evidence = "LSB_MCPU_HOSTS";
         const std::vector<std::string> fields = words(*pairs);
@@ -26,16 +26,17 @@ std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
             if (!count || *count < 0 || *count > INT32_MAX)
                 reject_input("{} should look like 'a 4 b 4' but is {}; use --hosts", evidence, quote(*pairs));
             names.push_back(fields[index]);
-            slots[fields[index]] += *count;
+            if (names.back() == names.front()) slots_of_first += *count;
         }
     } else if (const auto path = lookup(context.environment, "LSB_DJOB_HOSTFILE")) {
         evidence = "LSB_DJOB_HOSTFILE";
         names = read_first_column(*path, evidence);
-        for (const std::string& name : names) ++slots[name];
+        if (!names.empty()) slots_of_first = std::ranges::count(names, names.front());
     } else {
         return std::nullopt;
     }
-    if (slots.size() > 1 && is_launch_node(names.front(), slots[names.front()])) names.erase(names.begin());
+    const bool has_others = std::ranges::any_of(names, [&](const std::string& name) { return name != names.front(); });
+    if (has_others && is_launch_node(names.front(), slots_of_first)) names.erase(names.begin());
     return allocation_of(evidence, names, context.host);
 }
 

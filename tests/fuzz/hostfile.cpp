@@ -10,7 +10,7 @@ namespace dlaunch {
 
 void fuzz(std::string_view input) {
     const MemoryFile file{input};
-    for (const Host& host : parse_hostfile(read_lines(file.path(), "hostfile"), "hostfile")) {
+    for (const Host& host : parse_hostfile(read_text(file.path(), "hostfile"), "hostfile")) {
         expect(!host.name.empty() && !host.name.starts_with('-') && !host.user.starts_with('-'),
                "ssh cannot take a host for an option");
         expect(host.slots.value_or(1) >= 1 && host.slots.value_or(1) <= most_ranks_per_member, "slots are in range");

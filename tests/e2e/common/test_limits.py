@@ -125,3 +125,109 @@ def test_the_store_counts_its_descriptors_before_any_rank_starts(run):
     for peer in (first, second):
         assert "233 open files (201 for the store's clients, 1 for the job's agents, 3 for" in peer.finish(125).err
     assert not (run.folder / "ran").exists()
+
+
+FAN_OUT = ["--launcher", "local", "--nnodes", 2]
+WAYS = pytest.mark.parametrize("way", [[], FAN_OUT], ids=["alone", "fan-out"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "setting"),
+    [
+        (["--rdzv-id", "i" * 70_000, *FAN_OUT], "--rdzv-id"),
+        (["--rdzv-id", "i" * 65_500, *FAN_OUT], "--rdzv-id"),
+        (["--rdzv-id", "i" * 70_000, "--nnodes", 2, "--node-rank", 1], "--rdzv-id"),
+        (["--rdzv-id", "i" * 70_000, "--daemon", "127.0.0.1:1"], "--rdzv-id"),
+        (["--role", "r" * 70_000], "--role"),
+        (["--role", "r" * 70_000, *FAN_OUT], "--role"),
+        (["--role", "r" * 65_460], "--role"),
+        (["--local-addr", "a" * 70_000, *FAN_OUT], "--local-addr"),
+    ],
+    ids=range(8),
+)
+def test_a_setting_that_does_not_fit_its_message(run, arguments, setting):
+    message = refusal(run, DLAUNCH, *arguments, "true")
+    assert setting in message and "65536" in message
+
+
+@WAYS
+def test_long_settings_that_fit(run, way):
+    job_id = "i" * (65_000 if way else 100_000)
+    show = "echo ${#DLAUNCH_JOB_ID} ${#ROLE_NAME} ${#V}"
+    job = run.run(*way, "--rdzv-id", job_id, "--role", "r" * 60_000, "-x", "V=" + "v" * 131_069, "sh", "-c", show)
+    assert set(job.lines) == {f"{len(job_id)} 60000 131069"}
+
+
+@pytest.mark.parametrize(
+    ("way", "count", "length", "message"),
+    [
+        ([], 2_000_000, 1, "--env-file and --env past 6 MiB"),
+        (FAN_OUT, 250, 70_000, "--env-file and --env past 6 MiB"),
+        (FAN_OUT, 1, 3 << 20, "the variable 'V0'"),
+    ],
+    ids=range(3),
+)
+def test_an_environment_file_that_no_program_could_get(run, way, count, length, message):
+    path = run.script("env", "".join(f"V{number}={'v' * length}\n" for number in range(count)))
+    assert message in refusal(run, DLAUNCH, "--env-file", path, *way, "true")
+
+
+@WAYS
+def test_variables_past_the_limit_of_the_node(run, way):
+    path = run.script("env", "".join(f"V{number}={'v' * 70_000}\n" for number in range(40)))
+    message = refusal(run, "prlimit", f"--stack={8 << 20}", DLAUNCH, "--env-file", path, *way, "true")
+    assert "exceed the 2097152 bytes" in message and "ulimit -s" in message
+
+
+def test_a_variable_that_is_set_again_counts_once(run):
+    path = run.script("env", f"V={'v' * 70_000}\n" * 250 + "V=last\n")
+    assert run.run("--env-file", path, "printenv", "V").out == "last\n"
+
+
+def test_an_argument_that_would_expand_to_gigabytes(run):
+    arguments = ["--rdzv-id", "i" * 100_000, "echo", *["%{DLAUNCH_JOB_ID}" * 7000] * 4]
+    assert "the argument '%{DLAUNCH_JOB_ID}" in refusal(run, DLAUNCH, *arguments)
+
+
+def test_a_variable_of_the_users_is_not_expanded_and_so_counts_once(run):
+    assert run.run("-x", "V=" + "v" * 100_000, "echo", "%{V}%{V}").out == "%{V}%{V}\n"
+
+
+def test_lists_with_more_items_than_an_agent_reads(run):
+    modules = ["--preload", ",".join("a" * 60_000)] * 9
+    assert "524288 words" in refusal(run, DLAUNCH, *modules, *FAN_OUT, "true")
+
+
+def test_a_prefix_that_would_not_fit_beside_the_output(run):
+    flags = ["-l", "--role", "r" * 60_000, "--log-line-prefix-template", "$role_name" * 300]
+    assert "a prefix of over 8 MiB" in refusal(run, DLAUNCH, *flags, *FAN_OUT, "echo")
+
+
+def test_a_long_name_for_a_gpu_does_not_hide_a_failure(run):
+    job = run.run("--oversubscribe", "sh", "-c", "exit 7", env={"CUDA_VISIBLE_DEVICES": "GPU-" + "a" * 70_000}, code=7)
+    assert "failed with exit code 7" in job.err
+
+
+def test_a_long_user_is_not_copied_for_each_host(run):
+    assert "at most 255 characters" in refusal(
+        run, DLAUNCH, "--hosts", "u" * 60_000 + "@n[1-65536]", "--dry-run", "true"
+    )
+
+
+def test_a_nodefile_of_one_endless_line(run):
+    env = {"PBS_JOBID": 1, "PBS_NODEFILE": run.script("nodes", "a " * 15_000_000)}
+    assert "nodes:   1\n" in run.spawn(*CAPS, DLAUNCH, "--dry-run", "true", env=env).finish().out
+
+
+@pytest.mark.parametrize(
+    ("job", "variable"), [("PBS_JOBID", "PBS_NODEFILE"), ("LSB_JOBID", "LSB_DJOB_HOSTFILE"), ("JOB_ID", "PE_HOSTFILE")]
+)
+def test_a_nodefile_of_millions_of_hosts(run, job, variable):
+    env = {job: 1, variable: run.script("nodes", "".join(f"n{number}\n" for number in range(2_000_000)))}
+    assert f"{variable}: a job may have at most 131072 hosts" in refusal(run, DLAUNCH, "--dry-run", "true", env=env)
+
+
+def test_a_report_with_too_long_a_name_is_refused_before_the_job(run):
+    assert "File name too long" in refusal(run, DLAUNCH, "--report", "r" * 256, "true")
+    run.run("--report", "r" * 255, "true")
+    assert [path.name for path in run.folder.glob("rr*")] == ["r" * 255]

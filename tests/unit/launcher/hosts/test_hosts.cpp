@@ -21,7 +21,7 @@ std::string summary(const std::vector<Host>& hosts) {
 
 std::string read(const std::string& bytes) {
     TemporaryFolder folder;
-    return summary(parse_hostfile(read_lines(folder.write("hosts", bytes), "hostfile"), "hosts"));
+    return summary(parse_hostfile(read_text(folder.write("hosts", bytes), "hostfile"), "hosts"));
 }
 
 std::string as_utf16(const std::string& ascii, bool big_endian) {
@@ -60,7 +60,7 @@ TEST_CASE("a broken UTF-16 character is never dropped from a host's name") {
     const std::string half_a_pair{'\0', '\xdc'};
     const std::string bytes = as_utf16("no", false) + half_a_pair + as_utf16("de1\n", false);
     TemporaryFolder folder;
-    CHECK(read_lines(folder.write("hosts", bytes), "hostfile") == std::vector<std::string>{"no\uFFFDde1"});
+    CHECK(read_text(folder.write("hosts", bytes), "hostfile") == "no\uFFFDde1\n");
     CHECK(mentions(failure_of([&] { return read(bytes); }), "hosts:1"));
 }
 
@@ -83,7 +83,7 @@ TEST_CASE("a bad line is reported with its file, line and token") {
     }
     CHECK(mentions(failure_of([] { return read("# nothing\n"); }), "names no host"));
     CHECK(mentions(failure_of([] { return read("n[1-99999999999]"); }), "at most"));
-    CHECK(mentions(failure_of([] { return read_lines("/dev/zero", "hostfile"); }), "larger than"));
+    CHECK(mentions(failure_of([] { return read_text("/dev/zero", "hostfile"); }), "larger than"));
 }
 
 TEST_CASE("DeepSpeed's include and exclude") {
