@@ -264,7 +264,7 @@ def ends_an_attempt(job: Job, fault: Step) -> bool:
     if fault.role == Role.RANK:
         return fault.action != Action.FREEZE
     is_brief = fault.action in (Action.FREEZE, Action.CUT) and (fault.duration or math.inf) < 0.7 * job.lease
-    return not is_brief and fault.role != Role.TEMPLATE and fault.host not in job.hosts[job.most :]
+    return not is_brief and fault.role not in (Role.TEMPLATE, Role.SSH) and fault.host not in job.hosts[job.most :]
 
 
 def give_moments(dice: random.Random, job: Job, faults: list[Step], survivable: bool) -> tuple[Step, ...]:
