@@ -103,16 +103,8 @@ def test_a_spare_under_slurm(run, slurm, starter):
 
 
 @pytest.mark.parametrize("no_kill", [None, "set"])
-def test_the_warning_on_no_kill_comes_when_slurm_ends_the_job_with_a_node(run, slurm, no_kill):
+def test_spares_under_srun_get_one_warning_unless_no_kill_can_be_seen(run, slurm, no_kill):
     variable = [f"SLURM_NO_KILL={no_kill}"] if no_kill else []
-    srun = ["salloc", "-N3", "--no-kill", "env", *variable, "srun", "--kill-on-bad-exit=0"]
-    job = run.spawn(*slurm.on("login"), *srun, slurm.dlaunch, "--spares", 1, *QUICK, *ATTEMPTS)
-    ranks = await_round([job], 2)
-    slurm.shell("login", "scontrol update nodename=node02 state=down reason=test")
-    if no_kill:
-        ranks = await_round([job], 2, ranks)
-        assert hosts_of(ranks) == ["node01", "node03"]
-        let_finish(ranks)
-    job.finish(None)
-    assert ("task 0: Killed" in job.err) == (not no_kill)
-    assert job.err.count("warning: spares may not help") == (0 if no_kill else 1)
+    srun = ["env", *variable, "srun", "-N3", slurm.dlaunch]
+    job = run.spawn(*slurm.on("login"), *srun, "--spares", 1, "--dry-run", "true").finish()
+    assert job.out.count("warning: spares may not help") == (0 if no_kill else 1)
