@@ -11,6 +11,16 @@
 #include "common/protocol/verdicts.hpp"
 
 namespace dlaunch {
+namespace {
+
+Lifecycle make_lifecycle(const AgentSpec& spec, const Survey& survey, TimePoint started) {
+    Join join = make_join(spec, survey);
+    const TimePoint now = Clock::now();
+    join.age = std::chrono::floor<Duration>(now - started);
+    return {std::move(join), describe_daemon(spec.rendezvous), spec.shutdown_timeout, now};
+}
+
+}  // namespace
 
 Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, Survey survey, AgentContext context,
              Handlers handlers)
@@ -20,7 +30,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
       context_{std::move(context)},
       handlers_{std::move(handlers)},
       survey_{std::move(survey)},
-      lifecycle_{make_join(spec_, survey_), describe_daemon(spec_.rendezvous), spec_.shutdown_timeout, Clock::now()},
+      lifecycle_{make_lifecycle(spec_, survey_, context_.started)},
       finder_{
           loop,
           spec_,
@@ -185,7 +195,7 @@ void Agent::perform(const OpenStore& order) {
                        [this](const std::string& line) { sink_.say(line); });
         lifecycle_.answer(store_->opened());
     } catch (const Failure& failure) {
-        lifecycle_.fault({failure.code(), failure.what()}, Clock::now());
+        lifecycle_.store_failed({failure.code(), failure.what()}, Clock::now());
     }
 }
 

@@ -27,6 +27,24 @@ void DaemonSession::forgotten() {
     error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
 }
 
+void DaemonSession::heard(const JobMessage& message) {
+    waiting_since_ = never;
+    if (is_order(message) || std::holds_alternative<RollCall>(message)) delay_.reset();
+}
+
+bool DaemonSession::delayed(const Delayed& delay, TimePoint now) {
+    if (gives_leases()) silent_at_ = now + timeout_;
+    if (!delay_) delayed_since_ = now;
+    const bool is_news = !delay_ || delay_->reason != delay.reason;
+    delay_ = delay;
+    return is_news;
+}
+
+TimePoint DaemonSession::wait_from(TimePoint now) {
+    waiting_since_ = std::min(waiting_since_, now);
+    return waiting_since_;
+}
+
 void DaemonSession::renew_lease(const HeartbeatAck& ack, TimePoint now) {
     const TimePoint sent = std::min(now, TimePoint{Clock::duration{ack.sent_at}});
     lease_end_ = silent_at_ = sent + timeout_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "common/protocol/greeting.hpp"
@@ -22,6 +23,14 @@ public:
     /// Records why the daemon cannot be reached.
     void set_error(std::string error) { error_ = std::move(error); }
 
+    /// Takes a message of the daemon's other than a Delayed.
+    void heard(const JobMessage& message);
+    /// Returns whether the reason is news.
+    [[nodiscard]] bool delayed(const Delayed& delay, TimePoint now);
+    /// When the agent began to wait for the daemon, which is now unless it already waits. A new link does not end that
+    /// wait, since a daemon may take calls and answer none.
+    TimePoint wait_from(TimePoint now);
+
     void renew_lease(const HeartbeatAck& ack, TimePoint now);
     void drop_lease() { lease_end_ = never; }
     /// True once for each heartbeat that is to be sent.
@@ -34,6 +43,9 @@ public:
     /// It will remember this job when it comes back.
     [[nodiscard]] bool keeps_job() const { return welcome_.durable && !has_forgotten_job(); }
     [[nodiscard]] bool gives_leases() const { return timeout_ > Duration::zero(); }
+    /// What the daemon has said of an order that has not come yet, and when it first did.
+    [[nodiscard]] const std::optional<Delayed>& delay() const { return delay_; }
+    [[nodiscard]] TimePoint delayed_since() const { return delayed_since_; }
     [[nodiscard]] TimePoint lease_end() const { return lease_end_; }
     /// The next heartbeat, or the end of the wait for an answer.
     [[nodiscard]] TimePoint next_deadline() const { return std::min(next_heartbeat_, silent_at_); }
@@ -53,6 +65,9 @@ private:
     TimePoint next_heartbeat_ = never;
     TimePoint silent_at_ = never;
     TimePoint lease_end_ = never;
+    TimePoint waiting_since_ = never;
+    std::optional<Delayed> delay_;
+    TimePoint delayed_since_;
 };
 
 }  // namespace dlaunch

@@ -18,6 +18,8 @@ constexpr Duration note_interval = 5s;
 constexpr Duration long_wait = 60s;
 /// How long an agent that already knows its exit code waits for the daemon to hear of it.
 constexpr Duration exit_notice_timeout = 2s;
+/// How long a scheduler may need to get from a node's first rank to its agent, when it kills them one by one.
+constexpr Duration teardown_time = 1s;
 
 std::int64_t ticks(TimePoint time) { return time.time_since_epoch().count(); }
 
@@ -29,6 +31,7 @@ Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeo
       daemon_{std::move(daemon_name), join_.heartbeat_timeout},
       node_loss_{join_.recovery.expects_losses() ? NodeLoss::tolerated : NodeLoss::ends_job},
       attempt_{.likely_verdict = join_.fault},
+      launched_{now - join_.age},
       started_{now},
       give_up_at_{now + (join_.fault ? exit_notice_timeout : join_.join_timeout)},
       next_note_{join_.fault ? never : now + first_note} {
@@ -46,9 +49,10 @@ void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
 
     Join join = join_;
     join.resuming = has_been_member();
+    join.age = std::chrono::floor<Duration>(now - launched_);
     if (!join.resuming) join.join_timeout = time_until(started_ + join_.join_timeout, now);
     send(std::move(join));
-    for (const JobMessage& message : attempt_.journal) send(message);
+    if (attempt_.held_until == never) send_journal();
     if (attempt_.symptoms) send(*attempt_.symptoms);
 }
 
@@ -80,6 +84,7 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
 
 void Lifecycle::received(const JobMessage& message, TimePoint now) {
     if (verdict_ || !daemon_.is_connected()) return;
+    if (!std::holds_alternative<Delayed>(message)) daemon_.heard(message);
     std::visit(
         [&](const auto& content) {
             // What only an agent may say has no handler.
@@ -89,8 +94,13 @@ void Lifecycle::received(const JobMessage& message, TimePoint now) {
 }
 
 void Lifecycle::answer(JobMessage message) {
-    send(message);
+    if (attempt_.held_until == never) send(message);
     attempt_.journal.push_back(std::move(message));
+}
+
+void Lifecycle::send_journal() {
+    attempt_.held_until = never;
+    for (const JobMessage& message : attempt_.journal) send(message);
 }
 
 bool Lifecycle::send(JobMessage message) {
@@ -189,8 +199,14 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
     go_on_without_daemon(now);
 }
 
+void Lifecycle::on(const Delayed& delay, TimePoint now) {
+    if (daemon_.delayed({printable(delay.reason, 1000), delay.ends_ranks}, now))
+        actions_.emplace_back(
+            action::Say{fmt::format("{} has to wait: {}", join_.host, printable(delay.reason, 1000))});
+}
+
 bool Lifecycle::reach_step(AttemptStep step, Event event) {
-    if (stop_ || step <= attempt_.step || !state_.take(event)) return false;
+    if (stop_ || fault_ || step <= attempt_.step || !state_.take(event)) return false;
     if (step.attempt != attempt_.step.attempt || step.kind == StepKind::standby) {
         attempt_ = {};
         next_note_ = never;
@@ -208,6 +224,12 @@ void Lifecycle::note_resilience(bool resilient) {
 void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
     if (!round_ || state_.is(State::dismissed)) return;
     failure.attempt = round_->attempt;
+    // If the whole node is being killed, that must count as its loss and not as the program's failure.
+    const bool was_killed = failure.signal == SIGKILL || failure.exit_code == exit_code::of_signal(SIGKILL);
+    if (was_killed && node_loss_ == NodeLoss::tolerated && state_.is(State::running) && !attempt_.has_own_failure()) {
+        attempt_.held_until = now + teardown_time;
+        failure.dying_for += teardown_time;
+    }
     if (!attempt_.likely_verdict && (!failure.lost_peer || daemon_.is_standing()))
         attempt_.likely_verdict = rank_failure_verdict(failure, join_.host, round_->placement.node_rank);
     answer(std::move(failure));
@@ -257,7 +279,7 @@ void Lifecycle::lose_membership(const std::string& why, TimePoint now) {
     if (state_.is(State::dismissed)) return;
     stop_ranks({SIGKILL});
     const bool may_return = node_loss_ == NodeLoss::tolerated || daemon_.is_standing();
-    if (!may_return || daemon_.has_forgotten_job() || stop_ || verdict_) {
+    if (!may_return || daemon_.has_forgotten_job() || stop_ || fault_ || verdict_) {
         conclude(own_verdict().value_or(daemon_lost(why)));
         return;
     }
@@ -270,8 +292,8 @@ void Lifecycle::lose_membership(const std::string& why, TimePoint now) {
 }
 
 void Lifecycle::join_again(TimePoint now) {
-    if (stop_) {
-        conclude(stop_->verdict);
+    if (const auto reason = stop_ ? stop_->verdict : fault_) {
+        conclude(*reason);
         return;
     }
     attempt_ = {.step = {attempt_.step.attempt, StepKind::standby}};
@@ -291,22 +313,28 @@ void Lifecycle::go_on_without_daemon(TimePoint now) {
         if (attempt_.likely_verdict && state_.is(State::running) && (!attempt_.fenced || attempt_.has_own_failure()))
             stop_ranks({SIGTERM, shutdown_timeout_, false, true});
     } else if (succeeded_alone() && !stop_) {
-        // Only the daemon's history is at stake, and that is not worth a long wait.
-        give_up_at_ = daemon_.keeps_job() ? now + join_.heartbeat_timeout : now;
+        give_up_at_ = daemon_.keeps_job() ? daemon_.wait_from(now) + short_wait() : now;
     } else if (stop_ || (attempt_.likely_verdict && !worth_waiting) || daemon_.has_forgotten_job()) {
         conclude(verdict_without_daemon());
     } else {
-        give_up_at_ = (attempt_.exists() ? now : started_) + join_.join_timeout;
+        give_up_at_ = (attempt_.exists() ? daemon_.wait_from(now) : started_) + join_.join_timeout;
         next_note_ = now + first_note;
     }
 }
 
 // The end.
 
-void Lifecycle::fault(const Verdict& verdict, TimePoint now) {
+void Lifecycle::give_up(const Fault& fault, TimePoint now) {
+    const Verdict& verdict = fault.verdict;
     if (!attempt_.likely_verdict) attempt_.likely_verdict = verdict;
-    answer(Fault{verdict});
-    if (!daemon_.is_connected() && !verdict_) go_on_without_daemon(now);
+    if (!fault_) fault_ = verdict;
+    answer(fault);
+    if (daemon_.is_connected() || verdict_) return;
+    if (node_loss_ == NodeLoss::tolerated && state_.is_in({State::waiting, State::spare})) {
+        conclude(own_verdict().value_or(verdict));  // To call again would only make the job change its size twice.
+    } else {
+        go_on_without_daemon(now);
+    }
 }
 
 void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
@@ -315,6 +343,7 @@ void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
     // The ranks here need not wait for the daemon's echo.
     stop_ranks({signal_for_ranks(request), shutdown_timeout_, request.from_scheduler});
     if (verdict_) return;
+    if (attempt_.held_until != never) send_journal();
     answer(request);
     if (!daemon_.is_connected()) {
         go_on_without_daemon(now);
@@ -324,8 +353,8 @@ void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
 }
 
 void Lifecycle::abort(const Verdict& verdict, Duration grace) {
-    // Without this the daemon would only see the ranks end.
-    if (!verdict_ && ranks_run() && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
+    // Without this the daemon would only see the ranks end, or take a spare for lost.
+    if (!verdict_ && (ranks_run() || state_.is(State::spare)) && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
     const Verdict& first = verdict_ ? *verdict_ : verdict_.emplace(verdict);
     give_up_at_ = next_note_ = never;
     if (state_.take(Event::verdict_reached)) {
@@ -338,23 +367,41 @@ void Lifecycle::abort(const Verdict& verdict, Duration grace) {
 std::optional<Verdict> Lifecycle::own_verdict() const { return stop_ ? stop_->verdict : attempt_.likely_verdict; }
 
 bool Lifecycle::succeeded_alone() const {
-    return round_ && attempt_.step.kind == StepKind::run && join_.members == 1 && !attempt_.likely_verdict &&
-           node_loss_ == NodeLoss::ends_job;
+    return round_ && attempt_.step.kind == StepKind::run && is_whole_job() && !attempt_.likely_verdict;
 }
 
 Verdict Lifecycle::verdict_without_daemon() const {
     if (auto verdict = own_verdict()) return std::move(*verdict);
     if (succeeded_alone()) return {};
-    if (round_ && attempt_.step.kind == StepKind::run) {
-        return {exit_code::cannot_run,
-                fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
-                            join_.host, daemon_.name(), daemon_.error())};
-    }
+    if (round_ && attempt_.step.kind == StepKind::run) return unconfirmed_success(daemon_.error());
     if (daemon_.has_forgotten_job() || attempt_.exists()) return daemon_lost(daemon_.error());
     return {exit_code::deadline,
             fmt::format(
                 "--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port",
                 join_.host, daemon_.name(), daemon_.error())};
+}
+
+TimePoint Lifecycle::end_of_delay() const {
+    const std::optional<Delayed>& delay = daemon_.delay();
+    if (!delay || verdict_ || (ranks_run() && !delay->ends_ranks)) return never;
+    if (ranks_run()) return daemon_.delayed_since() + join_.join_timeout;
+    if (stop_) return daemon_.delayed_since() + exit_notice_timeout;
+    return daemon_.delayed_since() + (succeeded_alone() ? short_wait() : join_.join_timeout);
+}
+
+Verdict Lifecycle::verdict_after_delay() const {
+    if (auto verdict = own_verdict()) return std::move(*verdict);
+    if (!ranks_run() && succeeded_alone()) return {};
+    const std::string reason = daemon_.delay().value_or(Delayed{}).reason;
+    if (state_.is(State::finished)) return unconfirmed_success(reason);
+    return {exit_code::deadline,
+            fmt::format("--join-timeout passed: {} waited for {}: {}", join_.host, daemon_.name(), reason)};
+}
+
+Verdict Lifecycle::unconfirmed_success(const std::string& why) const {
+    return {exit_code::cannot_run,
+            fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
+                        join_.host, daemon_.name(), why)};
 }
 
 Verdict Lifecycle::daemon_lost(const std::string& why) const {
@@ -368,7 +415,10 @@ void Lifecycle::advance_to(TimePoint now) {
     if (state_.is(State::exited)) return;
     if (holds_lease() && now >= daemon_.lease_end()) lease_ran_out(now);
     if (daemon_.is_silent(now)) disconnected(daemon_.describe_silence(), now);
-    if (daemon_.take_due_heartbeat(now)) actions_.emplace_back(action::Send{Heartbeat{ticks(now), holds_lease()}});
+    if (daemon_.take_due_heartbeat(now))
+        actions_.emplace_back(action::Send{Heartbeat{ticks(now), holds_lease() && !is_whole_job()}});
+    if (now >= attempt_.held_until) send_journal();
+    if (now >= end_of_delay()) conclude(verdict_after_delay());
     if (now >= give_up_at_) conclude(verdict_without_daemon());
     if (now < next_note_) return;
     next_note_ = daemon_.is_connected() ? never : now + note_interval;
@@ -380,7 +430,8 @@ void Lifecycle::advance_to(TimePoint now) {
 
 TimePoint Lifecycle::next_deadline() const {
     if (state_.is(State::exited)) return never;
-    return std::min({holds_lease() ? daemon_.lease_end() : never, daemon_.next_deadline(), give_up_at_, next_note_});
+    return std::min({holds_lease() ? daemon_.lease_end() : never, daemon_.next_deadline(), give_up_at_, end_of_delay(),
+                     attempt_.held_until, next_note_});
 }
 
 std::string_view Lifecycle::state() const {

@@ -44,7 +44,7 @@ using Action = std::variant<action::Send, action::Dial, action::Say, action::Exi
 /// Events and time go in and actions come out; it has no sockets, no processes and no clock.
 class Lifecycle {
 public:
-    /// `daemon_name` completes "waiting for ...".
+    /// `daemon_name` completes "waiting for ...". The age in `join` is the agent's at `now`.
     Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now);
 
     // The link to the daemon.
@@ -67,7 +67,9 @@ public:
     void lease_ran_out(TimePoint now);
 
     /// This node cannot go on.
-    void fault(const Verdict& verdict, TimePoint now);
+    void fault(const Verdict& verdict, TimePoint now) { give_up({verdict, true}, now); }
+    /// It cannot open the store, which may be the fault of the job's options.
+    void store_failed(const Verdict& verdict, TimePoint now) { give_up({verdict, false}, now); }
     void stop_requested(const StopRequest& request, TimePoint now);
     /// Ends this node's part with a verdict from elsewhere, giving the ranks at most `grace`.
     void abort(const Verdict& verdict, Duration grace);
@@ -107,11 +109,14 @@ private:
     void on(const Forgotten& forgotten, TimePoint now);
     void on(const Standby& standby, TimePoint now);
     void on(const Dismissed& dismissed, TimePoint now);
+    void on(const Delayed& delay, TimePoint now);
     void on(const Inquire& question, TimePoint now);
     void on(const RankStatus& status, TimePoint now);
 
     /// Goes on to a step that the daemon has ordered. False for an order that has been seen before, or comes too late.
     bool reach_step(AttemptStep step, Event event);
+    /// Tells the daemon all that there is to say of this attempt. It ignores what it has heard before.
+    void send_journal();
     void stop_ranks(action::StopRanks order);
     void pass_on_lease();
     void note_resilience(bool resilient);
@@ -122,12 +127,21 @@ private:
     /// Decides what a node that has no daemon does next.
     void go_on_without_daemon(TimePoint now);
 
+    void give_up(const Fault& fault, TimePoint now);
     void conclude(const Verdict& verdict) { abort(verdict, shutdown_timeout_); }
     /// The verdict of a request to stop, or else the likely one.
     [[nodiscard]] std::optional<Verdict> own_verdict() const;
     /// The verdict of a node that has waited for the daemon long enough.
     [[nodiscard]] Verdict verdict_without_daemon() const;
+    /// When to stop waiting for an order that the daemon holds back, and the verdict then.
+    [[nodiscard]] TimePoint end_of_delay() const;
+    [[nodiscard]] Verdict verdict_after_delay() const;
+    /// The verdict of a node whose own ranks succeeded, and which cannot learn how the others did.
+    [[nodiscard]] Verdict unconfirmed_success(const std::string& why) const;
+    /// How long a node waits for the daemon when only the daemon's history is at stake.
+    [[nodiscard]] Duration short_wait() const { return std::min(join_.heartbeat_timeout, join_.join_timeout); }
     [[nodiscard]] Verdict daemon_lost(const std::string& why) const;
+    [[nodiscard]] bool is_whole_job() const { return join_.members == 1 && node_loss_ == NodeLoss::ends_job; }
     /// Once its ranks have ended: this node is the whole job, and needs nobody to tell it that it succeeded.
     [[nodiscard]] bool succeeded_alone() const;
     /// The daemon has given this agent an order, or has dismissed it.
@@ -143,9 +157,12 @@ private:
     /// The latest one, which may be of an earlier attempt.
     std::optional<Round> round_;
     std::optional<OwnStop> stop_;
+    /// Why this node can run no more ranks. It then takes no part in any later attempt.
+    std::optional<Verdict> fault_;
     /// What the agent exits with, as soon as it has no ranks.
     std::optional<Verdict> verdict_;
 
+    TimePoint launched_;
     /// When the wait for the present round began.
     TimePoint started_;
     TimePoint give_up_at_;

@@ -30,6 +30,8 @@ struct NodeAttempt {
     bool fenced = false;
     /// What the daemon has been told, to tell it again on a new link.
     std::vector<JobMessage> journal;
+    /// Until when new entries of the journal are not sent, or never.
+    TimePoint held_until = never;
     std::optional<Symptoms> symptoms;
     /// The best guess at the job's verdict, for when the daemon cannot be asked.
     std::optional<Verdict> likely_verdict;

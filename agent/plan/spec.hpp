@@ -138,6 +138,9 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool shares_output = false;
     /// The features that the options in use need of the daemon, and of a launcher's agents.
     Features needs;
+    /// As in a Join.
+    std::string launch;
+    bool job_has_begun = false;
 };
 
 }  // namespace dlaunch

@@ -190,7 +190,9 @@ Join make_join(const AgentSpec& spec, const Survey& survey) {
               .recovery = spec.recovery,
               .stall_warning = spec.stall_warning,
               .hang_timeout = spec.hang_timeout,
-              .program = truncated(spec.program.name, 200)};
+              .program = truncated(spec.program.name, 200),
+              .launch = spec.launch,
+              .job_has_begun = spec.job_has_begun};
     fail_if_too_large(join);
     return join;
 }

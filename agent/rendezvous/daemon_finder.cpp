@@ -43,6 +43,8 @@ Async<> DaemonFinder::search() {
         }
         co_return;
     }
+    // A daemon that takes calls and drops them at once must not be called without a pause.
+    if (found_elsewhere_) co_await sleep_until(loop_, *found_elsewhere_ + longest_pause);
     for (Duration pause = shortest_pause;; pause = std::min(pause * 3 / 2, longest_pause)) {
         if (rendezvous.hosting == first_node) try_to_embed();
         const Resolution found = co_await look_up_all(loop_, rendezvous.hosts);
@@ -55,7 +57,7 @@ Async<> DaemonFinder::search() {
         if (dialed.link) {
             stop();
             reached_ = dialed.route.peer.address;
-            found_elsewhere_ = true;
+            found_elsewhere_ = Clock::now();
             bind_error_.clear();
             handlers_.found(std::move(dialed.link), dialed.welcome);
             co_return;

@@ -42,8 +42,8 @@ private:
     std::optional<Key> key_;
     Handlers handlers_;
     std::optional<EmbeddedDaemon> embedded_;
-    /// The job has a daemon in another process, so this one must never become a second.
-    bool found_elsewhere_ = false;
+    /// When the daemon was last reached in another process. This one must then never become a second.
+    std::optional<TimePoint> found_elsewhere_;
     Address reached_ = Address::loopback();
 
     std::string bind_error_;

@@ -148,6 +148,22 @@ private:
     std::size_t& items_left_;
 };
 
+/// The memory that a decoded value holds beyond its own size.
+template <class T>
+std::size_t heap_bytes(const T& value) {
+    std::size_t bytes = 0;
+    if constexpr (std::is_same_v<T, std::string>) {
+        bytes = value.size();
+    } else if constexpr (Record<T>) {
+        boost::pfr::for_each_field(value, [&](const auto& field) { bytes += codec::heap_bytes(field); });
+    } else if constexpr (requires { value.has_value(); }) {
+        if (value) bytes = heap_bytes(*value);
+    } else if constexpr (requires { value.begin(); }) {
+        for (const auto& item : value) bytes += sizeof(item) + heap_bytes(item);
+    }
+    return bytes;
+}
+
 /// A reader skips a message that it does not know if its type is below this, and else gives up the link.
 inline constexpr std::size_t first_required_type = 64;
 

@@ -92,12 +92,18 @@ struct Join {
     Duration hang_timeout{};
     /// For lists of jobs. The arguments stay on the node, since they may hold secrets.
     std::string program;
+    /// Random, and the same for all agents that one launcher starts. Empty for a peer.
+    std::string launch;
+    /// Its launcher has seen the job run, so a daemon that does not know the job must not start it.
+    bool job_has_begun = false;
+    /// How long ago the agent was started. It tells a late peer of a job that has ended from the first of a new one.
+    Duration age{};
 };
 
 struct Heartbeat {
     /// The agent's own clock. The daemon only echoes it.
     std::int64_t sent_at = 0;
-    /// Its ranks will die when its lease ends.
+    /// Another node may take its place once its lease has ended: its ranks die then, and it claims no success alone.
     bool fenced = false;
 };
 
@@ -189,9 +195,11 @@ struct StopRequest {
     bool by_command = false;
 };
 
-/// The agent cannot go on, and so neither can the job.
+/// The agent cannot go on.
 struct Fault {
     Verdict verdict;
+    /// The trouble is this node's own, and not the job's options, so another node may do better.
+    bool of_node = false;
 };
 
 // From the daemon.
@@ -303,9 +311,23 @@ struct Inquire {
 /// The daemon has no record of an agent that tried to resume.
 struct Forgotten {};
 
-using JobMessage = std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault,
-                                HeartbeatAck, RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict,
-                                Forgotten, Symptoms, Inquire, RankStatus, Query, Standby, Dismissed, RankFinished>;
+/// The daemon has no answer for this agent yet, for a reason that may pass. It is repeated until the answer comes.
+struct Delayed {
+    std::string reason;
+    /// What is held back would end the agent's ranks.
+    bool ends_ranks = false;
+};
+
+using JobMessage =
+    std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault, HeartbeatAck,
+                 RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict, Forgotten, Symptoms, Inquire,
+                 RankStatus, Query, Standby, Dismissed, RankFinished, Delayed>;
+
+/// About how many bytes it takes to keep this message, which can be many times its size on the wire.
+[[nodiscard]] std::size_t memory_of(const JobMessage& message);
+
+/// Whether the agent is to act on this message of the daemon's. The daemon must first have saved what led to it.
+[[nodiscard]] bool is_order(const JobMessage& message);
 
 [[nodiscard]] std::string encode_job(const JobMessage& message);
 [[nodiscard]] std::optional<JobMessage> decode_job(std::string_view body);

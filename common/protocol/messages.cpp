@@ -15,6 +15,16 @@ bool is_later_store_message(std::string_view body) { return codec::is_skippable<
 
 std::string encode_job(const JobMessage& message) { return codec::encode(message); }
 std::optional<JobMessage> decode_job(std::string_view body) { return codec::decode<JobMessage>(body); }
+
+std::size_t memory_of(const JobMessage& message) {
+    return std::visit([](const auto& record) { return sizeof(record) + codec::heap_bytes(record); }, message);
+}
+
+bool is_order(const JobMessage& message) {
+    const auto is_any_of = [&]<class... Messages>() { return (std::holds_alternative<Messages>(message) || ...); };
+    return is_any_of.operator()<OpenStore, Probe, FreePort, Round, Stop, Standby, Dismissed, Verdict, Forgotten>();
+}
+
 bool is_later_job_message(std::string_view body) { return codec::is_skippable<JobMessage>(body); }
 
 std::string encode_control(const ControlMessage& message) { return codec::encode(message); }

@@ -55,7 +55,10 @@ void check_launch_size(Launch launch) {
 }  // namespace
 
 AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
-    : plan_{plan}, executable_{own_executable()}, ticket_{plan.spec.job_id, random_hex(32), this_host()} {
+    : plan_{plan},
+      executable_{own_executable()},
+      ticket_{plan.spec.job_id, random_hex(32), this_host()},
+      launch_id_{random_hex(16)} {
     const ForwardedEnvironment forwarded = sort_for_forwarding(environment);
     launch_ = {.environment = to_assignments(forwarded.overriding),
                .fallback_environment = to_assignments(forwarded.fallback),
@@ -97,6 +100,7 @@ Launch AgentOrders::launch(int node, Duration join_timeout) const {
     Launch launch = launch_;
     launch.spec = spec_for_node(plan_, node);
     launch.spec.join_timeout = join_timeout;
+    launch.spec.launch = launch_id_;
     return launch;
 }
 

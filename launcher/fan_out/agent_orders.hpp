@@ -30,6 +30,8 @@ private:
     const Plan& plan_;
     std::filesystem::path executable_;
     LaunchTicket ticket_;
+    /// Tells a standing daemon which agents belong together, even after their job has ended.
+    std::string launch_id_;
     Launch launch_;
 };
 

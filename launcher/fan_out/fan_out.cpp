@@ -167,6 +167,7 @@ private:
         Launch launch = orders_.launch(order.node, order.join_timeout);
         launch.phases = {{"start_agent", (Clock::now() - started_) / 1us}};
         if (order.returning) launch.spec.node_rank.reset();
+        launch.spec.job_has_begun = order.job_has_begun;
         links_.send(order.link, launch);
     }
 

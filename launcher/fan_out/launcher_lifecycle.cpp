@@ -93,8 +93,8 @@ bool LauncherLifecycle::admit(AgentLinkId link, int node, const AgentArrival& ar
     // Just after the launcher's own deadline, which can name the hosts and quote the starter.
     const Duration left = time_until(join_deadline_, now) + 250ms;
     const AgentSpec& spec = settings_.spec;
-    actions_.emplace_back(
-        step::Admit{link, node, spec.recovery.expects_losses() ? spec.join_timeout : left, arrival.returning});
+    actions_.emplace_back(step::Admit{link, node, spec.recovery.expects_losses() ? spec.join_timeout : left,
+                                      arrival.returning, progress_.attempt >= 0});
     return true;
 }
 
@@ -182,6 +182,8 @@ void LauncherLifecycle::lose(AgentLinkId link, const std::string& how, TimePoint
 }
 
 void LauncherLifecycle::agent_finished(int node, const Verdict& verdict, TimePoint now) {
+    // A standing daemon's verdict comes through the agents. Like an embedded one's, it replaces the launcher's own.
+    if (verdict.of_job && state_.is(State::ending)) verdict_ = verdict;
     if (verdict_ || verdict.of_job || !roll_call_.can_do_without({node})) {
         end_with(verdict, now);
     } else if (verdict.exit_code < exit_code::of_signal(0)) {

@@ -31,6 +31,7 @@ struct Admit {
     Duration join_timeout{};
     /// It was cut off, and so has no claim to its old node rank.
     bool returning = false;
+    bool job_has_begun = false;
 };
 struct Close {
     AgentLinkId link = 0;

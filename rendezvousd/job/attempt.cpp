@@ -24,7 +24,8 @@ void Attempt::start(Round round, const Membership& members, Outbox& outbox, Time
     for (const MemberId id : members.round()) {
         if (members.presence(id) == Presence::gone) continue;
         with_ranks_.insert(id);
-        if (!round.fenced) unfenced_.insert(id);
+        // The only node of a job needs no daemon to succeed, until it has heard of a spare.
+        if (!round.fenced || (members.settings().members == 1 && !round.resilient)) unfenced_.insert(id);
         round.placement = members.placement(id);
         outbox.order(id, round);
     }

@@ -47,6 +47,7 @@ public:
     [[nodiscard]] std::optional<Verdict> explain(const Inquiry& concluded, const Membership& members,
                                                  const Attempt& attempt, Outbox& outbox, TimePoint now);
 
+    [[nodiscard]] bool any_open() const { return !open_.empty(); }
     [[nodiscard]] TimePoint next_deadline() const;
 
 private:

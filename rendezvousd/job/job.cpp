@@ -8,9 +8,20 @@
 #include "common/text.hpp"
 
 namespace dlaunch {
+namespace {
+
+/// An agent that is alive has usually called again by then.
+constexpr Duration time_to_call_again = 2s;
+
+}  // namespace
 
 Job::Job(const SavedJob& saved, TimePoint now)
-    : standing_{true}, members_{saved, now}, outbox_{members_}, cycle_{saved.header, members_, outbox_, now} {}
+    : standing_{true},
+      members_{saved, now},
+      outbox_{members_},
+      cycle_{saved.header, members_, outbox_, now},
+      launch_{saved.header.launch},
+      outcome_unknown_{saved.header.outcome_unknown} {}
 
 void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now) {
     Member member = member_of(join, route);
@@ -21,10 +32,20 @@ void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now)
     }
     if (const std::optional<Verdict>& ended = verdict()) {
         if (!knows(join.agent)) --latecomers_;
+        if (!knows(join.agent) && ended->exit_code == 0)
+            outbox_.send(link, Note{fmt::format("{} came after the job had succeeded, and ran nothing", member.host)});
         outbox_.send(link, *ended);
         return;
     }
     if (recognize(link, join, now)) return;
+    if (is_of_another_launch(join)) {
+        outbox_.send(link, Verdict{exit_code::bad_input,
+                                   fmt::format("{} cannot join: another launch runs a job of this id; give each job "
+                                               "its own --rdzv-id",
+                                               member.name())});
+        return;
+    }
+    if (launch_.empty()) launch_ = join.launch;
 
     const JobSettings requested = settings_of(join);
     const std::optional<Verdict> objection = members_.roster().objection_to(member, requested, join.fault);
@@ -39,6 +60,10 @@ void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now)
     if (!cycle_.gathering()) return;
     cycle_.finish(*objection, members_, outbox_);
     latecomers_ = requested.members + requested.recovery.spares - members_.roster().size() - 1;
+}
+
+bool Job::is_of_another_launch(const Join& join) const {
+    return !launch_.empty() && !join.launch.empty() && join.launch != launch_;
 }
 
 bool Job::recognize(LinkId link, const Join& join, TimePoint now) {
@@ -100,8 +125,22 @@ void Job::link_closed(LinkId link, bool deliberately, TimePoint now) {
     const std::optional<MemberId> id = outbox_.disconnect(link);
     // Until the first round forms, calling again counts as a fresh join.
     const bool may_call_again = (standing_ || members_.resilient()) && !cycle_.gathering();
-    if (id && !verdict() && (deliberately || !may_call_again))
+    if (!id || verdict()) return;
+    if (deliberately || !may_call_again) {
         lose(*id, "its agent exited, or its connection broke", deliberately, now);
+    } else {
+        report_broken_links_at_ = std::min(report_broken_links_at_, now + time_to_call_again);
+    }
+}
+
+void Job::report_broken_links() {
+    report_broken_links_at_ = never;
+    std::vector<MemberId> awaited = members_.round();
+    std::erase_if(awaited, [&](MemberId id) { return !members_.roster().contains(id) || outbox_.has_link(id); });
+    if (awaited.empty()) return;
+    outbox_.announce(members_,
+                     fmt::format("the connection to {} broke; it has --heartbeat-timeout ({}) to call again",
+                                 list_some(members_.hosts_of(awaited)), describe(settings().heartbeat_timeout)));
 }
 
 void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now) {
@@ -110,7 +149,9 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now)
     if (members_.is_spare(id)) {
         const Verdict loss = loss_verdict(name, how);
         remove(id, loss, members_.resilient() ? JobMessage{Dismissed{loss.reason}} : loss);
-        if (!cycle_.gathering()) outbox_.announce(members_, "a spare is gone: " + loss.reason);
+        // The spares of a job that is ending do not wait for its ranks.
+        const bool is_ending = attempt.is_last() || attempt.blame().was_told_to_stop();
+        if (!cycle_.gathering() && !is_ending) outbox_.announce(members_, "a spare is gone: " + loss.reason);
         return;
     }
 
@@ -126,6 +167,7 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now)
     }
     cycle_.note_change(id, loss.reason, members_);
     attempt.member_lost(id, loss, now);
+    if (had_ranks && !confirmed) cycle_.lease_ended(now);
     if (attempt.is_last() || had_ranks) {
         cycle_.break_off(members_, outbox_, now);
     } else if (!cycle_.ranks_run()) {
@@ -174,7 +216,8 @@ void Job::on(MemberId id, const StopRequest& request, TimePoint now) {
 void Job::on(MemberId id, const Fault& fault, TimePoint now) {
     const Verdict verdict = sanitized_failure(fault.verdict);
     // What goes wrong in the very first round, such as a port in use, is the user's to mend.
-    if (members_.is_spare(id) || (cycle_.past_first_setup() && members_.can_do_without_one())) {
+    const bool others_may_do_better = fault.of_node || cycle_.past_first_setup();
+    if (members_.is_spare(id) || (others_may_do_better && members_.can_do_without_one())) {
         let_leave(id, verdict, now);
         return;
     }
@@ -199,16 +242,29 @@ void Job::advance_to(TimePoint now) {
         lose(id, fmt::format("no heartbeat for {}", describe(members_.at(id).heartbeat_timeout)), false, now);
     }
     cycle_.advance_to(members_, outbox_, now);
+    if (!verdict() && now >= report_broken_links_at_) report_broken_links();
 }
 
 TimePoint Job::next_deadline() const {
-    return verdict() ? never : std::min({cycle_.next_deadline(), members_.liveness().next_deadline(), abandon_at()});
+    return verdict() ? never
+                     : std::min({cycle_.next_deadline(), members_.liveness().next_deadline(), abandon_at(),
+                                 report_broken_links_at_});
 }
 
 void Job::abandon(std::string_view why) {
     const Blame& blame = cycle_.attempt().blame();
-    cycle_.finish(blame.was_told_to_stop() ? blame.verdict() : loss_verdict("every node", why), members_, outbox_);
+    Verdict last = blame.was_told_to_stop() ? blame.verdict() : loss_verdict("every node", why);
+    outcome_unknown_ = is_alone() && !blame.anything_amiss();
+    if (outcome_unknown_) {
+        last.reason = fmt::format(
+            "the outcome is unknown ({}): {} may have finished while it could not reach the "
+            "daemon; see the job's output",
+            why, members_.at(members_.round().front()).name());
+    }
+    cycle_.finish(std::move(last), members_, outbox_);
 }
+
+bool Job::is_alone() const { return settings().members == 1 && !members_.resilient() && cycle_.ranks_run(); }
 
 /// When to give up on a job of which nobody has been heard. Ranks that have no fence may run on for long.
 TimePoint Job::abandon_at() const {
@@ -221,6 +277,17 @@ TimePoint Job::abandon_at() const {
 bool Job::deserted(TimePoint now) const {
     return members_.roster().empty() ||
            (members_.liveness().cut_off() && now - members_.liveness().last_heard() >= settings().heartbeat_timeout);
+}
+
+JobRecord Job::record() const {
+    JobRecord header = cycle_.record(members_);
+    header.launch = launch_;
+    header.outcome_unknown = outcome_unknown_;
+    return header;
+}
+
+std::string Job::describe_state() const {
+    return outcome_unknown_ ? "outcome unknown" : cycle_.describe_state(members_);
 }
 
 std::optional<JobChanges> Job::take_changes() {

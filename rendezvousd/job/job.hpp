@@ -41,12 +41,20 @@ public:
     [[nodiscard]] TimePoint next_deadline() const;
 
     /// The job's header on disk, which is all that is kept of a job that has ended.
-    [[nodiscard]] JobRecord record() const { return cycle_.record(members_); }
-    [[nodiscard]] std::string describe_state() const { return cycle_.describe_state(members_); }
+    [[nodiscard]] JobRecord record() const;
+    [[nodiscard]] std::string describe_state() const;
     [[nodiscard]] Progress progress() const { return cycle_.progress(); }
     [[nodiscard]] const JobSettings& settings() const { return members_.settings(); }
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return cycle_.verdict(); }
     [[nodiscard]] bool knows(const std::string& agent) const { return members_.knows(agent); }
+    [[nodiscard]] bool has_member(const std::string& agent) const { return members_.roster().find(agent).has_value(); }
+    [[nodiscard]] bool has_open_inquiries() const { return cycle_.has_open_inquiries(); }
+    /// The id of the launch that started its agents. Empty for a job of peers.
+    [[nodiscard]] const std::string& launch() const { return launch_; }
+    /// A time at which every member of the latest round was still with the job, if this daemon saw that round form.
+    [[nodiscard]] std::optional<TimePoint> last_round_formed() const { return cycle_.last_round_formed(); }
+    /// Whether its only node has no link, and may have finished and exited: it needs no daemon for that.
+    [[nodiscard]] bool may_have_ended_alone() const { return is_alone() && live_links() == 0; }
     /// Whether nobody is left whose ranks could run, or nobody has been heard for a whole lease.
     [[nodiscard]] bool deserted(TimePoint now) const;
     /// Whether the job ended before everybody had come, so that those still on their way should hear why.
@@ -57,6 +65,7 @@ public:
 private:
     /// Returns false if the agent is to be treated as a newcomer.
     bool recognize(LinkId link, const Join& join, TimePoint now);
+    [[nodiscard]] bool is_of_another_launch(const Join& join) const;
     /// Deals with a member whose lease ran out at its end only, as in an outage. It keeps its place.
     void revive(MemberId id, TimePoint now);
     void let_leave(MemberId id, const Verdict& verdict, TimePoint now);
@@ -67,6 +76,10 @@ private:
     void on(MemberId id, const Heartbeat& heartbeat, TimePoint now);
     void on(MemberId id, const StopRequest& request, TimePoint now);
     void on(MemberId id, const Fault& fault, TimePoint now);
+    /// Tells the job why it waits for nodes whose links have broken.
+    void report_broken_links();
+    /// Whether ranks run, and one node is the whole job.
+    [[nodiscard]] bool is_alone() const;
     [[nodiscard]] TimePoint abandon_at() const;
 
     bool standing_;
@@ -75,6 +88,9 @@ private:
     RoundCycle cycle_;
     /// How many agents have yet to hear that the job ended while it was gathering.
     int latecomers_ = 0;
+    std::string launch_;
+    bool outcome_unknown_ = false;
+    TimePoint report_broken_links_at_ = never;
 };
 
 }  // namespace dlaunch

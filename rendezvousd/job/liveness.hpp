@@ -8,8 +8,11 @@
 
 namespace dlaunch {
 
+/// How long a keeper is given to kill its ranks once its lease has ended. It needs milliseconds on an idle node.
+inline constexpr Duration kill_margin = 2s;
+
 /// The daemon's side of the leases. A lease here runs from when a heartbeat arrived, and the agent's from
-/// when it was sent, so a member's ranks are dead by the time that it is declared lost.
+/// when it was sent, so a member's keeper has begun to kill its ranks by the time that it is declared lost.
 class Liveness {
 public:
     /// Starts a lease. A member with a zero timeout is never lost.

@@ -46,6 +46,7 @@ public:
     void order(MemberId id, const JobMessage& message);
 
     [[nodiscard]] std::optional<MemberId> member_at(LinkId link) const;
+    [[nodiscard]] bool has_link(MemberId id) const { return recipients_.at(id).link.has_value(); }
     [[nodiscard]] std::size_t links() const { return by_link_.size(); }
     [[nodiscard]] std::vector<Envelope> take() { return std::exchange(envelopes_, {}); }
 

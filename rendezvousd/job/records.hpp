@@ -116,6 +116,10 @@ struct JobRecord {
     std::optional<Verdict> verdict;
     /// The ids of all agents of a job that has ended. They take the place of its other records.
     std::vector<std::string> agents;
+    /// As in the Joins of its agents.
+    std::string launch;
+    /// The verdict only says that the daemon never learnt how the job ended.
+    bool outcome_unknown = false;
 };
 
 /// A job's header with what the daemon knows of the job.
@@ -125,6 +129,8 @@ struct HostedJobRecord {
     std::int64_t started_ms = 0;
     std::int64_t ended_ms = 0;
     JobRecord job;
+    /// By the wall clock, or 0: when the latest round formed that got its ranks.
+    std::int64_t round_formed_ms = 0;
 };
 
 /// All records of one job.

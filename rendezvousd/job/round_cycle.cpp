@@ -24,6 +24,9 @@ RoundCycle::RoundCycle(const JobRecord& saved, Membership& members, Outbox& outb
       round_{saved.round},
       verdict_{saved.verdict} {
     if (verdict_) return;
+    // A node that has gone may have been given up just before the daemon ended.
+    if (std::ranges::any_of(members.round(), [&](MemberId id) { return members.presence(id) == Presence::gone; }))
+        lease_ended(now);
     if (!saved.attempt) {
         regroup({}, members, outbox, now);  // A half-made setup is dropped, and its attempt's number with it.
         return;
@@ -131,6 +134,7 @@ void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now)
     members.form_round();
     if (nodes_before == 0 && !passes_checks(members, outbox)) return;
     phase_ = Phase::setting_up;
+    setup_began_ = now;
     changed_ = true;
     forming_.formed(nodes_before, members, outbox);
     setup_.begin(members, outbox);
@@ -163,6 +167,8 @@ void RoundCycle::continue_setup(MemberId id, const JobMessage& answer, Membershi
             break;
         case AttemptSetup::Outcome::ready:
             phase_ = Phase::running;
+            last_round_formed_ = setup_began_;
+            last_failure_.reset();
             changed_ = true;
             round_ = setup_.round(members, restart_policy_.restarts(), fenced(members));
             inquiries_.attempt_began();
@@ -215,7 +221,10 @@ void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePo
         members.remove(id, reason);
     }
     const auto [pause, note] = restart_policy_.restart(attempt_, members.settings(), round_.placement.world_size, now);
-    if (!note.empty()) outbox.announce(members, note);
+    if (!note.empty()) {
+        outbox.announce(members, note);
+        last_failure_ = attempt_.blame().verdict();
+    }
     regroup(pause, members, outbox, now);
 }
 
@@ -223,7 +232,7 @@ void RoundCycle::regroup(Duration pause, Membership& members, Outbox& outbox, Ti
     phase_ = Phase::forming;
     changed_ = true;
     forming_.note_change(std::exchange(attempt_, {}).change());
-    forming_.regroup(pause, setup_.attempt(), members, outbox, now);
+    forming_.regroup(std::max(pause, time_until(ranks_dead_at_, now)), setup_.attempt(), members, outbox, now);
     form_if_due(members, outbox, now);
 }
 
@@ -231,6 +240,11 @@ void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outb
     phase_ = Phase::finished;
     changed_ = true;
     attempt_ = {};
+    // A job that ends between attempts would otherwise not say why it was restarting.
+    if (last_failure_) {
+        verdict.reason += "\nbefore that, " + last_failure_->reason;
+        verdict.details = std::move(last_failure_->details);
+    }
     verdict.of_job = true;
     verdict_ = verdict;
     outbox.tell_all(members, std::move(verdict));

@@ -27,6 +27,8 @@ public:
     void member_joined(MemberId id, Duration join_timeout, Membership& members, Outbox& outbox, TimePoint now);
     /// Says why a member of the round will not be in the next one as it was.
     void note_change(MemberId id, std::string why, const Membership& members);
+    /// Notes that a node was given up while it had ranks. The next round waits until its keeper has killed them.
+    void lease_ended(TimePoint now) { ranks_dead_at_ = now + kill_margin; }
     /// Takes what a member says about an attempt or an inquiry, and ignores any other message.
     void receive(MemberId id, const JobMessage& message, Membership& members, Outbox& outbox, TimePoint now);
     void answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now);
@@ -54,6 +56,9 @@ public:
     [[nodiscard]] Attempt& attempt() { return attempt_; }
     [[nodiscard]] const Attempt& attempt() const { return attempt_; }
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
+    /// When the latest round that got its ranks was formed, unless that was before a restart of the daemon.
+    [[nodiscard]] std::optional<TimePoint> last_round_formed() const { return last_round_formed_; }
+    [[nodiscard]] bool has_open_inquiries() const { return inquiries_.any_open(); }
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] Progress progress() const;
     [[nodiscard]] std::string describe_state(const Membership& members) const;
@@ -83,6 +88,11 @@ private:
     Inquiries inquiries_;
     /// The latest Round, with the first node's placement.
     Round round_{.attempt = -1, .placement = {.nodes = 0, .world_size = 0}};
+    TimePoint setup_began_;
+    std::optional<TimePoint> last_round_formed_;
+    TimePoint ranks_dead_at_;
+    /// What the job is restarting for, until the next attempt runs.
+    std::optional<Verdict> last_failure_;
     std::optional<Verdict> verdict_;
     bool changed_ = false;
 };

@@ -7,16 +7,12 @@ namespace dlaunch {
 namespace {
 
 constexpr Duration join_wait = 30s;
+/// After which an agent that has to wait for its admission calls again.
+constexpr Duration admission_pause = 500ms;
 constexpr Duration verdict_delivery_timeout = 2s;
 /// The most that may wait for a caller to read it. The RankStatus of the largest job fits.
 constexpr std::size_t most_unsent_bytes = 32U << 20U;
 constexpr std::size_t longest_job_id = 1024;
-
-/// Whether a message depends on nothing that is saved. It must then not wait for a slow disk, or a lease could run out.
-bool needs_no_save(const JobMessage& message) {
-    return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
-           std::holds_alternative<RankStatus>(message);
-}
 
 std::string describe_job(const std::string& id) {
     return id.empty() ? "a job with no id" : fmt::format("job {}", quote(id));
@@ -84,8 +80,11 @@ void Daemon::receive(LinkId id, std::string_view body) {
     } else if (!connection.joined) {
         join(id, std::get<Join>(std::move(*message)));
     } else if (const auto hosted = connection.job.lock()) {
+        if (!make_room(hosted->label.user) && !cut_to_essentials(*message)) return;
+        hosted->memory.add(id, *message);
         hosted->job.receive(id, *message, Clock::now());
         settle(hosted);
+        if (std::holds_alternative<Heartbeat>(*message)) explain_delay(id);
     }
 }
 
@@ -96,33 +95,62 @@ void Daemon::join(LinkId id, Join join) {
     connection.deadline.cancel();
     join.report.clock_ms = std::max<std::int64_t>(join.report.clock_ms, 0) - wall_clock_ms();
 
-    const std::map<std::string, JobSerial>& by_id = users_[user].by_id;
-    const auto found = by_id.find(connection.job_id);
-    JobRef hosted = found == by_id.end() ? nullptr : jobs_.at(found->second);
-    if (!hosted || !hosted->job.knows(join.agent)) {
-        if (join.resuming) {
+    const bool has_room = make_room(user);
+    JobRef hosted = find_job(connection, join);
+    const bool is_member = hosted && hosted->job.has_member(join.agent);
+    if (!has_room && !is_member) {
+        send(id, Verdict{exit_code::cannot_run,
+                         fmt::format("your jobs are at the limit of {} bytes (job_bytes) of rendezvousd on {}; see "
+                                     "`dlaunchctl jobs --daemon`",
+                                     most_job_bytes_, this_host())});
+        return;
+    }
+    const FoundJob found = hosted ? FoundJob{&hosted->job, hosted->last_round_formed} : FoundJob{};
+    switch (admit(join, found, standing(), connection.opened, Clock::now())) {
+        case Admission::forgotten:
             send(id, Forgotten{});
             return;
-        }
-        if (hosted && standing() && !hosted->job.verdict() && hosted->job.deserted(Clock::now())) {
+        case Admission::wait:
+            send(id, Delayed{"an earlier job of this id is out of touch, and has --heartbeat-timeout to call again"});
+            connection.deadline.after(admission_pause, [this, id] { close(id, false); });
+            return;
+        case Admission::replace_job:
             hosted->job.abandon("a new job took its id");
             settle(hosted);
-        }
-        // A finished job's id starts a new job.
-        if (!hosted || (standing() && hosted->job.verdict())) {
-            // A job that nobody has joined would have no deadline.
-            const std::string flaw = find_flaw(join);
-            if (std::string objection = flaw.empty() ? objection_to_new_job(user) : flaw; !objection.empty()) {
-                send(id, Verdict{exit_code::cannot_run, std::move(objection)});
-                return;
-            }
-            hosted = host({last_serial_ + 1, user, connection.job_id, wall_clock_ms()},
-                          Job{standing(), options_.expected_hosts});
-        }
+            [[fallthrough]];
+        case Admission::start_job:
+            hosted = start_job(id, join);
+            if (!hosted) return;
+            break;
+        case Admission::join:
+            break;
     }
     connection.job = hosted;
     hosted->job.join(id, join, connection.route, Clock::now());
+    if (!is_member && hosted->job.has_member(join.agent)) hosted->memory.add_member(join);
+    if (const std::string& launch = hosted->job.launch(); !launch.empty())
+        users_[user].by_launch.emplace(launch, hosted->label.serial);
     settle(hosted);
+}
+
+Daemon::JobRef Daemon::find_job(const Connection& connection, const Join& join) {
+    const UsersJobs& own = users_[connection.user.name];
+    if (const auto launched = own.by_launch.find(join.launch); launched != own.by_launch.end())
+        return jobs_.at(launched->second);
+    const auto latest = own.by_id.find(connection.job_id);
+    return latest == own.by_id.end() ? nullptr : jobs_.at(latest->second);
+}
+
+Daemon::JobRef Daemon::start_job(LinkId id, const Join& join) {
+    const Connection& connection = connections_.at(id);
+    const std::string& user = connection.user.name;
+    // A job that nobody has joined would have no deadline.
+    const std::string flaw = find_flaw(join);
+    if (std::string objection = flaw.empty() ? objection_to_new_job(user) : flaw; !objection.empty()) {
+        send(id, Verdict{exit_code::cannot_run, std::move(objection)});
+        return nullptr;
+    }
+    return host({last_serial_ + 1, user, connection.job_id, wall_clock_ms()}, Job{standing(), options_.expected_hosts});
 }
 
 std::string Daemon::objection_to_new_job(const std::string& user) const {
@@ -142,6 +170,7 @@ Daemon::JobRef Daemon::host(const JobLabel& label, Job job) {
     last_serial_ = std::max(last_serial_, label.serial);
     UsersJobs& own = users_[label.user];
     own.by_id[label.id] = std::max(own.by_id[label.id], label.serial);
+    if (const std::string& launch = hosted->job.launch(); !launch.empty()) own.by_launch.emplace(launch, label.serial);
     own.live.insert(label.serial);
     return hosted;
 }
@@ -158,6 +187,22 @@ void Daemon::send(LinkId id, const JobMessage& message) {
     }
 }
 
+void Daemon::send_when_saved(Envelope envelope) {
+    if (!connections_.contains(envelope.link)) return;
+    connections_.at(envelope.link).held.hold(envelope.message, Clock::now());
+    when_saved([this, held = std::move(envelope)] {
+        if (!connections_.contains(held.link)) return;
+        connections_.at(held.link).held.release(held.message, Clock::now());
+        send(held.link, held.message);
+    });
+}
+
+void Daemon::explain_delay(LinkId id) {
+    if (options_.journal == nullptr || !connections_.contains(id)) return;
+    if (const auto notice = connections_.at(id).held.notice(options_.journal->trouble(), Clock::now()))
+        send(id, *notice);
+}
+
 void Daemon::close(LinkId id, bool deliberately) {
     const auto entry = connections_.extract(id);
     if (const JobRef hosted = entry ? entry.mapped().job.lock() : nullptr) {
@@ -170,12 +215,17 @@ void Daemon::settle(const JobRef& hosted) {
     const auto& verdict = hosted->job.verdict();
     const bool has_just_ended = verdict && hosted->label.ended_ms == 0;
     if (has_just_ended) hosted->label.ended_ms = wall_clock_ms();
+    if (const auto formed = hosted->job.last_round_formed(); formed > hosted->last_round_formed) {
+        hosted->last_round_formed = formed;
+        hosted->label.round_formed_ms = wall_clock_ms() - (Clock::now() - formed.value_or(TimePoint{})) / 1ms;
+    }
+    count_memory(*hosted);
     save(hosted);
     for (Envelope& envelope : hosted->job.take_outbox()) {
         if (options_.journal == nullptr || needs_no_save(envelope.message)) {
             send(envelope.link, envelope.message);
         } else {
-            when_saved([this, held = std::move(envelope)] { send(held.link, held.message); });
+            send_when_saved(std::move(envelope));
         }
     }
 

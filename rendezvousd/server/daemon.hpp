@@ -7,7 +7,10 @@
 #include <unordered_map>
 
 #include "rendezvousd/job/job.hpp"
+#include "rendezvousd/server/admission.hpp"
+#include "rendezvousd/server/held_messages.hpp"
 #include "rendezvousd/server/job_entries.hpp"
+#include "rendezvousd/server/job_memory.hpp"
 #include "rendezvousd/server/server.hpp"
 #include "rendezvousd/store/journal.hpp"
 
@@ -49,7 +52,8 @@ public:
     /// Takes a client of the control service.
     void serve_control(Client client, const User& user);
     /// A user may have `most_jobs` that have not ended, and as many again are remembered for `keep_finished`.
-    void set_limits(std::size_t most_jobs, Duration keep_finished);
+    /// All of them together may keep `most_job_bytes`.
+    void set_limits(std::size_t most_jobs, std::size_t most_job_bytes, Duration keep_finished);
     /// Goes on with the saved jobs. `last_serial` is the highest that was given, maybe to a job that is forgotten.
     void restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial);
     [[nodiscard]] std::size_t live_jobs(const std::string& user) const;
@@ -62,6 +66,11 @@ private:
         Job job;
         Timer timer;
         TimePoint timer_due = never;
+        /// As the job last gave it, or as it was saved.
+        std::optional<TimePoint> last_round_formed;
+        JobMemory memory;
+        /// What its user's total has of `memory`.
+        std::size_t counted_bytes = 0;
         /// Control connections that wait for its end.
         std::vector<LinkId> stoppers;
     };
@@ -70,8 +79,10 @@ private:
     struct UsersJobs {
         /// The latest job of each id.
         std::map<std::string, JobSerial> by_id;
+        std::map<std::string, JobSerial> by_launch;
         std::set<JobSerial> live;
         std::set<JobSerial> finished;
+        std::size_t bytes = 0;
     };
 
     struct Connection {
@@ -80,9 +91,11 @@ private:
         User user;
         std::string job_id;
         Route route;
+        TimePoint opened = Clock::now();
         bool is_control = false;
         bool joined = false;
         std::weak_ptr<HostedJob> job;
+        HeldMessages held;
         /// Runs until the agent has joined, and again once it has been dismissed.
         Timer deadline;
     };
@@ -90,10 +103,17 @@ private:
     LinkId adopt(std::unique_ptr<Link> link, const User& user, std::string job_id, const Route& route);
     void receive(LinkId id, std::string_view body);
     void join(LinkId id, Join join);
+    /// The job that an agent may belong to, or null.
+    [[nodiscard]] JobRef find_job(const Connection& connection, const Join& join);
+    /// Null, after telling the agent why, if the job cannot be started.
+    JobRef start_job(LinkId id, const Join& join);
     /// Empty if the user may start another job.
     [[nodiscard]] std::string objection_to_new_job(const std::string& user) const;
     JobRef host(const JobLabel& label, Job job);
     void send(LinkId id, const JobMessage& message);
+    void send_when_saved(Envelope envelope);
+    /// Tells an agent that its orders wait for the disk, if they do.
+    void explain_delay(LinkId id);
     void close(LinkId id, bool deliberately);
     /// Saves what an event has changed in a job, sends its messages, and sets its timer.
     void settle(const JobRef& hosted);
@@ -102,6 +122,9 @@ private:
     /// Moves a job that has ended to those that are only remembered.
     void retire(const JobRef& hosted);
     void forget(JobSerial serial);
+    void count_memory(HostedJob& hosted);
+    /// Whether the user's jobs may keep more, if need be after those that have ended are forgotten.
+    [[nodiscard]] bool make_room(const std::string& user);
     void check_verdict_delivered();
     void receive_control(LinkId id, std::string_view body);
     [[nodiscard]] Welcome welcome() const { return {.standing = standing(), .durable = options_.journal != nullptr}; }
@@ -110,6 +133,7 @@ private:
     EventLoop& loop_;
     Options options_;
     std::size_t most_jobs_ = SIZE_MAX;
+    std::size_t most_job_bytes_ = SIZE_MAX;
     Duration keep_finished_ = longest_duration;
     LinkId last_link_ = 0;
     JobSerial last_serial_ = 0;

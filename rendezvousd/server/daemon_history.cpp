@@ -1,5 +1,7 @@
 // What a standing daemon remembers of its jobs: on the disk, and after their end.
 
+#include <algorithm>
+
 #include "common/protocol/control_messages.hpp"
 #include "rendezvousd/server/daemon.hpp"
 
@@ -9,9 +11,14 @@ namespace {
 /// How long after its end a job is cut down to its header. By then the agents have heard the verdict.
 constexpr Duration compact_after = 1min;
 
+Duration age_of(std::int64_t wall_ms) {
+    return Duration{wall_clock_ms() - std::clamp<std::int64_t>(wall_ms, 0, wall_clock_ms())};
+}
+
 }  // namespace
 
-void Daemon::set_limits(std::size_t most_jobs, Duration keep_finished) {
+void Daemon::set_limits(std::size_t most_jobs, std::size_t most_job_bytes, Duration keep_finished) {
+    most_job_bytes_ = most_job_bytes;
     most_jobs_ = most_jobs;
     keep_finished_ = keep_finished;
     std::vector<JobRef> finished;
@@ -43,6 +50,9 @@ void Daemon::restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial) 
     last_serial_ = last_serial;
     for (const auto& [label, saved] : jobs) {
         const JobRef hosted = host(label, Job{saved, Clock::now()});
+        hosted->memory = JobMemory{saved};
+        count_memory(*hosted);
+        if (label.round_formed_ms != 0) hosted->last_round_formed = Clock::now() - age_of(label.round_formed_ms);
         if (label.ended_ms != 0) {
             retire(hosted);
         } else {
@@ -63,13 +73,30 @@ void Daemon::retire(const JobRef& hosted) {
     own.live.erase(hosted->label.serial);
     own.finished.insert(hosted->label.serial);
 
-    const Duration age{std::max<std::int64_t>(wall_clock_ms() - hosted->label.ended_ms, 0)};
+    const Duration age = age_of(hosted->label.ended_ms);
     const TimePoint expiry = Clock::now() + keep_finished_ - std::min(age, keep_finished_);
     hosted->timer.at(std::min(expiry, Clock::now() + compact_after), [this, expiry, job = hosted.get()] {
-        job->job = Job{SavedJob{job->job.record()}, Clock::now()};
+        const SavedJob header{job->job.record()};
+        job->job = Job{header, Clock::now()};
+        job->memory = JobMemory{header};
+        count_memory(*job);
         job->timer.at(expiry, [this, serial = job->label.serial] { forget(serial); });
     });
     while (own.finished.size() > most_jobs_) forget(*own.finished.begin());
+}
+
+void Daemon::count_memory(HostedJob& hosted) {
+    if (!jobs_.contains(hosted.label.serial)) return;
+    hosted.memory.review(hosted.job);
+    std::size_t& total = users_[hosted.label.user].bytes;
+    total -= std::exchange(hosted.counted_bytes, hosted.memory.bytes());
+    total += hosted.counted_bytes;
+}
+
+bool Daemon::make_room(const std::string& user) {
+    const UsersJobs& own = users_[user];
+    while (own.bytes >= most_job_bytes_ && !own.finished.empty()) forget(*own.finished.begin());
+    return own.bytes < most_job_bytes_;
 }
 
 void Daemon::forget(JobSerial serial) {
@@ -77,6 +104,8 @@ void Daemon::forget(JobSerial serial) {
     hosted->timer.cancel();
     UsersJobs& own = users_[hosted->label.user];
     own.finished.erase(serial);
+    own.bytes -= std::exchange(hosted->counted_bytes, 0);
+    own.by_launch.erase(hosted->job.launch());
     if (const auto latest = own.by_id.find(hosted->label.id); latest != own.by_id.end() && latest->second == serial)
         own.by_id.erase(latest);
     if (options_.journal == nullptr) return;

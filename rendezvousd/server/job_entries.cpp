@@ -21,7 +21,8 @@ bool load_header(const JournalEntry& entry, std::map<JobSerial, LoadedJob>& jobs
     auto record = decode_job_record(entry.bytes.value_or(""));
     const auto serial = parse_integer(entry.name);
     if (!record || !serial) return false;
-    const JobLabel label{*serial, entry.user, record->id, record->started_ms, record->ended_ms};
+    const JobLabel label{
+        *serial, entry.user, record->id, record->started_ms, record->ended_ms, record->round_formed_ms};
     return jobs.try_emplace(*serial, LoadedJob{label, {std::move(record->job)}}).second;
 }
 
@@ -45,9 +46,9 @@ bool load_part(const JournalEntry& entry, std::map<JobSerial, LoadedJob>& jobs) 
 std::vector<JournalEntry> entries_to_save(const JobLabel& label, JobChanges changes) {
     std::vector<JournalEntry> entries;
     entries.reserve(1 + changes.members.size() + changes.former.size());
-    entries.push_back(
-        {EntryKind::job, label.user, std::to_string(label.serial),
-         encode_record(HostedJobRecord{label.id, label.started_ms, label.ended_ms, std::move(changes.header)})});
+    entries.push_back({EntryKind::job, label.user, std::to_string(label.serial),
+                       encode_record(HostedJobRecord{label.id, label.started_ms, label.ended_ms,
+                                                     std::move(changes.header), label.round_formed_ms})});
     for (auto& [number, record] : changes.members)
         entries.push_back(part_entry(EntryKind::member, label, std::to_string(number), std::move(record)));
     for (auto& [agent, record] : changes.former)

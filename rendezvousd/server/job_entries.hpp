@@ -23,6 +23,7 @@ struct JobLabel {
     /// By the wall clock. The second is 0 until it has ended.
     std::int64_t started_ms = 0;
     std::int64_t ended_ms = 0;
+    std::int64_t round_formed_ms = 0;
 };
 
 struct LoadedJob {

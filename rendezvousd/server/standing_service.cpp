@@ -92,7 +92,7 @@ void StandingService::configure(ServiceRules rules) {
     users_.configure(rules_.access);
     constexpr std::size_t room_for_largest_job = 64U << 20U;  // For the answers to dlaunchctl about it.
     users_.limit_backlogs(std::max(buffer_limit(), room_for_largest_job));
-    daemon_.set_limits(rules_.jobs, rules_.keep_finished);
+    daemon_.set_limits(rules_.jobs, rules_.job_bytes, rules_.keep_finished);
     for (auto& [user, store] : stores_) apply_limits(store);
     apply_limits(torch_store_);
 }

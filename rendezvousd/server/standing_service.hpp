@@ -12,6 +12,7 @@ struct ServiceRules {
     std::vector<Cidr> torch_clients;
     int unfinished_handshakes = 16384;
     std::size_t jobs = 4096;
+    std::size_t job_bytes = std::size_t{1} << 30U;
     std::size_t keys = 4'000'000;
     std::size_t bytes = Store::default_capacity;
     /// For requests and replies that are under way. Without it, `bytes` is taken, and at least 16 MiB.

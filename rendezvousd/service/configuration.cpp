@@ -213,6 +213,8 @@ void apply_rule(const std::string& name, const Value& value, ServiceRules& rules
         rules.unfinished_handshakes = static_cast<int>(value.count(INT32_MAX));
     } else if (name == "limits.jobs") {
         rules.jobs = value.count(INT32_MAX);
+    } else if (name == "limits.job_bytes") {
+        rules.job_bytes = value.count(std::size_t{1} << 40U);
     } else if (name == "limits.keys") {
         rules.keys = value.count(INT32_MAX);
     } else if (name == "limits.bytes") {

@@ -63,7 +63,7 @@ std::optional<Verdict> LauncherWorld::finish() {
 void LauncherWorld::happen(const Mishap& mishap) {
     using enum Mishap::Kind;
     const int number = mishap.node;
-    if (!node(number).agent || node(number).gone) return;
+    if (!node(number).agent || node(number).gone || cannot_be_fenced(mishap)) return;
     if (mishap.kind == stop_signal) {
         trace(fmt::format("*** n{}: a stop signal", number));
         referee_.mishap(stop_signal, number);
@@ -263,6 +263,7 @@ void LauncherWorld::admit(const launcher_lifecycle::Admit& order) {
     launcher_referee_.admitted(order.node, order.link);
     Launch launch{spec_};
     launch.spec.join_timeout = order.join_timeout;
+    launch.spec.job_has_begun = order.job_has_begun;
     if (order.node < spec_.members && !order.returning) launch.spec.node_rank = order.node;
     send_to_agent(order.link, launch);
 }
@@ -378,6 +379,8 @@ void LauncherWorld::perform_in_session(int number, const launcher_session::Actio
 void LauncherWorld::prepare(int number, const AgentSpec& spec) {
     Join join = join_of(number);
     join.agent += fmt::format(".{}", process(number).sessions);
+    join.launch = "the launch";
+    join.job_has_begun = spec.job_has_begun;
     join.node_rank = spec.node_rank;
     join.join_timeout = spec.join_timeout;
     in_session_at(soon(), number, [this, number, join](LauncherSession& session) {

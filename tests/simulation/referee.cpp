@@ -14,7 +14,19 @@ JobSize size_of(const Join& terms) {
 
 }  // namespace
 
+void Referee::keeper_missed(int node) {
+    keeperless_.insert(node);
+    last_node_left_ |= std::ranges::all_of(joined_, [&](int other) { return disturbed_.contains(other); });
+}
+
+void Referee::second_job_started(int node, TimePoint started_by, bool by_launcher) {
+    require(!by_launcher && (!formed_ || started_by + 1ms >= *formed_), "one launch becomes two jobs, on node {}",
+            node);
+    disturbed_.insert(node);
+}
+
 void Referee::round_ordered(int node, const Round& round) {
+    if (!rounds_.contains(round.attempt)) formed_ = latest_forming_;
     const Placement& placement = round.placement;
     RoundRecord& record = rounds_.try_emplace(round.attempt, RoundRecord{round}).first->second;
     require(placement.world_size == record.first.placement.world_size && round.restarts == record.first.restarts,
@@ -30,6 +42,9 @@ void Referee::round_ordered(int node, const Round& round) {
     require(round.restarts <= scenario_.terms.max_restarts, "the budget of restarts is exceeded");
     require(round.restarts == 0 || mishaps_.contains(rank_fails) || !disturbed_.empty(),
             "a restart was spent for nothing");
+    const int failures = mishaps_.contains(rank_fails) ? mishaps_.at(rank_fails) : 0;
+    require(!scenario_.terms.recovery.expects_losses() || outage_ || round.restarts <= failures,
+            "a restart was spent on a node");
     const bool fixed = !scenario_.terms.recovery.elastic() && disturbed_.empty() && !outage_;
     require(!fixed || round.restarts == rounds() - 1, "a restart was not counted");
 }
@@ -40,6 +55,8 @@ void Referee::ranks_started(int node, const Round& round) {
                 "two rounds run at once: node {} starts attempt {} while node {} runs attempt {}", node, round.attempt,
                 other, attempt);
     }
+    require(!keeperless_.contains(node), "node {} takes part in attempt {} without a keeper", node, round.attempt);
+    require(!has_succeeded(), "node {} starts ranks after the job has succeeded", node);
     const auto record = rounds_.find(round.attempt);
     require(record->second.started.insert(node).second, "node {} starts attempt {} twice", node, round.attempt);
     require(
@@ -55,16 +72,16 @@ void Referee::ranks_ended(int node, bool completed) {
 
 void Referee::mishap(Mishap::Kind kind, int node) {
     ++mishaps_[kind];
-    if (kind == daemon_freezes || kind == daemon_restarts) {
+    if (kind == daemon_freezes || kind == daemon_restarts || kind == disk_fills) {
         outage_ = true;
     } else if (kind != rank_fails) {
         disturbed_.insert(node);
     }
 }
 
-void Referee::job_ended(const Verdict& verdict) {
-    verdict_ = verdict;
-    if (verdict.exit_code != 0) return;
+void Referee::outcome_saved(const std::optional<Verdict>& verdict) {
+    require(!verdict_ || (verdict && verdict->exit_code == verdict_->exit_code), "the job's outcome has changed");
+    if (std::exchange(verdict_, verdict) || !verdict || verdict->exit_code != 0) return;
     require(!rounds_.empty(), "the job succeeded without a round");
     const RoundRecord& last = rounds_.rbegin()->second;
     require(std::ssize(last.completed) == last.first.placement.nodes, "the job succeeded, but not all its ranks did");
@@ -100,11 +117,19 @@ void Referee::check_order(const RoundRecord& before, const RoundRecord& after) c
     require(survivors(before, after) == survivors(after, before), "survivors changed their order");
 }
 
+bool Referee::disk_stays_full() const {
+    return mishaps_.contains(disk_fills) && std::ranges::any_of(scenario_.mishaps, [&](const Mishap& mishap) {
+               return mishap.kind == disk_fills && mishap.length > scenario_.terms.join_timeout;
+           });
+}
+
 bool Referee::should_succeed() const {
     const Join& terms = scenario_.terms;
     const int failures = mishaps_.contains(rank_fails) ? mishaps_.at(rank_fails) : 0;
     const int sound = static_cast<int>(scenario_.starts.size() - disturbed_.size());
-    if (mishaps_.contains(stop_signal) || (outage_ && !scenario_.standing_daemon)) return false;
+    if (mishaps_.contains(stop_signal) || disk_stays_full() || last_node_left_ ||
+        (outage_ && !scenario_.standing_daemon))
+        return false;
     if (failures > 0 && (failures > terms.max_restarts || !terms.recovery.no_restart_on.empty())) return false;
     return disturbed_.empty() || (terms.recovery.elastic() && size_of(terms).usable(sound) > 0);
 }
@@ -136,7 +161,8 @@ void Referee::check_outcome() const {
         const bool agrees = verdict_ && exit.exit_code == verdict_->exit_code;
         const bool took_part =
             std::ranges::any_of(rounds_, [at = node](const auto& round) { return round.second.started.contains(at); });
-        const bool heard_all = took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon);
+        const bool heard_all =
+            took_part && !disturbed_.contains(node) && (!outage_ || scenario_.standing_daemon) && !disk_stays_full();
         const bool must_agree = exit.of_job || heard_all || exit.exit_code == 0;
 
         require(agrees || !must_agree || is_sole_witness(node), "node {} exits {} ({}), which is not the job's outcome",

@@ -24,11 +24,19 @@ class Referee {
 public:
     explicit Referee(const Scenario& scenario) : scenario_{scenario} {}
 
+    void agent_started(int node) { keeperless_.erase(node); }
+    void joined(int node) { joined_.insert(node); }
+    /// The node's agent has noticed that its keeper is dead.
+    void keeper_missed(int node);
+    /// The daemon has taken an agent for the first of a new job. `started_by`: the earliest that it could know of.
+    void second_job_started(int node, TimePoint started_by, bool by_launcher);
+    void round_formed(TimePoint now) { latest_forming_ = now; }
     void round_ordered(int node, const Round& round);
     void ranks_started(int node, const Round& round);
     void ranks_ended(int node, bool completed);
     void mishap(Mishap::Kind kind, int node);
-    void job_ended(const Verdict& verdict);
+    /// After every step of the daemon that has reached its disk.
+    void outcome_saved(const std::optional<Verdict>& verdict);
     void agent_exited(int node, const Verdict& verdict);
     /// Long after the last mishap.
     void world_ended(const std::vector<int>& agents_left) const;
@@ -53,6 +61,7 @@ private:
 
     static void check_whole(const RoundRecord& round);
     void check_order(const RoundRecord& before, const RoundRecord& after) const;
+    [[nodiscard]] bool disk_stays_full() const;
     /// The only node of a job needs no daemon to know that it succeeded.
     [[nodiscard]] bool is_sole_witness(int node) const;
 
@@ -61,6 +70,13 @@ private:
     /// The attempt whose ranks live on each node.
     std::map<int, int> running_;
     std::set<int> disturbed_;
+    std::set<int> joined_;
+    std::set<int> keeperless_;
+    TimePoint latest_forming_;
+    /// When the latest round that was ordered had formed.
+    std::optional<TimePoint> formed_;
+    /// A job whose last node leaves does not wait for those that have yet to come.
+    bool last_node_left_ = false;
     bool outage_ = false;
     std::map<Mishap::Kind, int> mishaps_;
     std::optional<Verdict> verdict_;

@@ -9,8 +9,9 @@ Scenario::Scenario(Dice& dice)
             .heartbeat_timeout = 8s,
             .join_timeout = 100s},
       node_ranks_given{dice.one_in(2)},
-      work{dice.up_to(90s)},
-      longest_delay{dice.one_in(3) ? 800ms : 5ms} {
+      work{dice.up_to(dice.one_in(4) ? 10s : 90s)},
+      longest_delay{dice.one_in(3) ? 800ms : 5ms},
+      longest_kill{dice.one_in(3) ? 1900ms : 20ms} {
     Recovery& recovery = terms.recovery;
     if (terms.members > 1 && dice.one_in(2)) {
         recovery.least_members = dice.between(1, terms.members - 1);
@@ -27,15 +28,22 @@ Scenario::Scenario(Dice& dice)
     }
     for (int count = dice.between(0, 5); count > 0; --count) {
         Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails
-                                     : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 8 : 7)),
+                                     : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 11 : 9)),
                       dice.between(0, agents - 1), dice.up_to(100s), std::nullopt,
                       dice.up_to(dice.one_in(2) ? 40s : 9s)};
+        if (mishap.kind == Mishap::Kind::disk_fills && dice.one_in(2)) mishap.length = 24h;
         // The few messages in which a round forms would hardly ever be hit by chance.
         if (dice.one_in(2)) {
             mishap.at_attempt = dice.between(0, 2);
             mishap.delay = dice.up_to(4 * longest_delay);
         }
         mishaps.push_back(mishap);
+        // What happens to a node while it is out of the job is as rare.
+        if (mishap.kind == Mishap::Kind::partition && dice.one_in(3)) {
+            mishap.kind = Mishap::Kind::keeper_killed;
+            mishap.delay += dice.up_to(mishap.length);
+            mishaps.push_back(mishap);
+        }
     }
 }
 

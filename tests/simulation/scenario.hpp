@@ -31,8 +31,13 @@ struct Mishap {
         partition,
         link_resets,
         stop_signal,
+        keeper_killed,
+        /// A rank is killed, and its agent a moment later.
+        node_torn_down,
         daemon_freezes,
-        daemon_restarts
+        // Those that need a standing daemon.
+        daemon_restarts,
+        disk_fills
     };
     Kind kind = Kind::rank_fails;
     int node = 0;
@@ -56,6 +61,8 @@ struct Scenario {
     /// How long an attempt takes if it is left alone.
     Duration work{};
     Duration longest_delay{};
+    /// How long a keeper may need to kill its ranks.
+    Duration longest_kill{};
     std::vector<Mishap> mishaps;
 };
 

@@ -4,12 +4,13 @@
 #include <map>
 
 #include "agent/lifecycle.hpp"
+#include "rendezvousd/server/held_messages.hpp"
 #include "tests/simulation/referee.hpp"
 #include "tests/support/job_disk.hpp"
 
 namespace dlaunch::simulation {
 
-/// The real Job and Lifecycle, between stand-ins for the clock, the network, the keepers and the ranks.
+/// The real Job and Lifecycle, between stand-ins for the clock, the network, the disk, the keepers and the ranks.
 class World {
 public:
     World(std::uint64_t seed, bool tracing);
@@ -28,6 +29,7 @@ protected:
         std::optional<Lifecycle> agent;
         /// How many agents it has had.
         int agents = 0;
+        TimePoint started;
         bool gone = false;
         std::optional<LinkId> link;
         /// Grows with each Dial, so that an older search gives way.
@@ -37,6 +39,7 @@ protected:
         TimePoint alarm = never;
 
         // The keeper and the ranks.
+        bool has_keeper = true;
         std::optional<Round> round;
         TimePoint lease_end = never;
         bool failed = false;
@@ -45,7 +48,9 @@ protected:
     /// A TCP connection: in order, and late rather than lost.
     struct Connection {
         int node = 0;
+        TimePoint opened;
         bool open_at_daemon = true;
+        HeldMessages held;
         TimePoint last_to_daemon;
         TimePoint last_to_agent;
     };
@@ -68,6 +73,9 @@ protected:
     /// Long after the last mishap. Returns what `run` does.
     [[nodiscard]] virtual std::optional<Verdict> finish();
 
+    /// Whether it would leave ranks with neither their keeper nor an agent that can act. Nothing is promised then.
+    [[nodiscard]] bool cannot_be_fenced(const Mishap& mishap);
+
     // The network.
     void to_daemon(LinkId link, Event event);
     void to_agent(LinkId link, const std::function<void(Lifecycle&)>& event);
@@ -76,8 +84,14 @@ protected:
 
     // The daemon.
     void in_daemon(const Event& event);
-    void daemon_hears(LinkId link, const JobMessage& message);
+    void daemon_hears(LinkId link, const JobMessage& message, TimePoint sent);
+    void admit_agent(LinkId link, const Join& join, TimePoint sent);
     void settle_daemon();
+    /// Writes what is unsaved, and sends what has waited for that.
+    void commit();
+    void deliver(const Envelope& envelope);
+    void close_at_daemon(LinkId link);
+    void fill_disk(Duration length);
     void kill_daemon();
     void restart_daemon(Duration outage);
 
@@ -89,8 +103,11 @@ protected:
     void start_ranks(int number, const Round& round);
     void end_ranks_after(int number, Duration delay, bool by_themselves);
     void end_ranks(int number, bool by_themselves);
-    void fail_rank(int number, bool lost_peer);
+    void fail_rank(int number, RankFailed failure);
     void set_lease(int number, TimePoint end);
+    [[nodiscard]] Duration time_to_kill() { return dice_.up_to(scenario_.longest_kill); }
+    void kill_agent(int number);
+    void kill_keeper(int number);
 
     Dice dice_;
     bool tracing_;
@@ -101,7 +118,13 @@ protected:
     std::uint64_t last_event_ = 0;
 
     Job job_;
+    bool has_job_ = false;
+    std::optional<TimePoint> last_round_formed_;
     JobDisk disk_;
+    std::optional<TimePoint> saved_round_formed_;
+    TimePoint disk_full_until_;
+    std::vector<JournalEntry> unsaved_;
+    std::vector<Envelope> held_;
     bool daemon_down_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;

@@ -27,12 +27,18 @@ def test_the_invariants_hold_for_every_seed(run, world, codes):
         ("early-eviction", [], "two rounds run at once"),
         ("extra-restart", [], "the budget of restarts is exceeded"),
         ("second-launch", ["--launcher"], r"node \d+ is launched twice at once"),
+        ("returning-agent", ["--launcher"], "one launch becomes two jobs"),
+        ("late-peer", [], "one launch becomes two jobs"),
+        ("no-margin", [], "two rounds run at once"),
+        ("keeperless", [], r"node \d+ takes part in attempt \d+ without a keeper"),
+        ("endless-wait", [], "long after the last mishap, the job neither runs nor ends"),
+        ("hasty-blame", [], "a restart was spent on a node|the job could have succeeded"),
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_replays(run, bug, world, violation):
     program = FOR_TESTS / f"simulation-{bug}"
     finding = run.spawn(program, *world, "--seeds", 10000).finish(1).out
-    seed = re.match(rf"seed (\d+): {violation}", finding)[1]
+    seed = re.match(rf"seed (\d+): (?:{violation})", finding)[1]
     first, second = (run.spawn(program, *world, "--replay", seed).finish(1).out for _ in range(2))
     assert first == second and first.endswith(finding) and "daemon -> n" in first
     run.spawn(FOR_TESTS / "simulation", *world, "--replay", seed).finish()

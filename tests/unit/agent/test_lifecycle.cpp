@@ -115,6 +115,61 @@ TEST_CASE("an agent that loses the daemon while stopping exits with what it last
     CHECK(scene.exit_code() == 42);
 }
 
+TEST_CASE("an agent that cannot run ranks takes part in no later attempt") {
+    Scene scene{true, true};
+    scene.decider.fault({125, "the keeper was killed"}, scene.now);
+    scene.decider.ranks_ended(1, scene.now);
+
+    SECTION("it is given a round") { scene.decider.received(Round{.attempt = 1}, scene.now); }
+    SECTION("it is dismissed") {
+        scene.decider.received(Dismissed{"it was silent"}, scene.now);
+        CHECK(scene.did<action::Exit>().at(0).verdict.reason == "the keeper was killed");
+    }
+    CHECK(scene.did<Round>().size() == 1);
+}
+
+TEST_CASE("a killed rank is reported only once it is clear that its whole node is not being killed") {
+    Scene scene{true, true};
+    scene.decider.received(HeartbeatAck{scene.now.time_since_epoch().count(), true}, scene.now);
+    scene.decider.rank_failed({.signal = SIGKILL}, scene.now);
+    scene.decider.ranks_ended(0, scene.now);
+    scene.let_pass(999ms);
+    CHECK(scene.sent<RankFailed>().empty());
+    CHECK(scene.sent<Ended>().empty());
+    scene.let_pass(1ms);
+    CHECK(scene.sent<RankFailed>().at(0).dying_for == 1s);
+    CHECK(scene.sent<Ended>().size() == 1);
+}
+
+TEST_CASE("a job that cannot outlive a node hears of a killed rank at once") {
+    Scene scene{true, true};
+    scene.decider.rank_failed({.signal = SIGKILL}, scene.now);
+    CHECK(scene.sent<RankFailed>().size() == 1);
+}
+
+TEST_CASE("the wait for a daemon that takes calls and answers none has an end") {
+    Scene scene{true, false};
+    scene.decider.ranks_ended(0, scene.now);
+    for (int call = 0; call < 16; ++call) {
+        CHECK(scene.did<action::Exit>().empty());
+        scene.let_pass(40s);
+        scene.decider.connected({.standing = true}, scene.now);
+    }
+    CHECK(scene.exit_code() == 125);
+}
+
+TEST_CASE("an agent waits for a delayed order until --join-timeout, and gives the daemon's reason") {
+    Scene scene{true, false};
+    scene.decider.ranks_ended(0, scene.now);
+    for (int beat = 0; beat < 60; ++beat) {
+        CHECK(scene.did<action::Exit>().empty());
+        scene.decider.received(Delayed{"the disk is full"}, scene.now);
+        scene.let_pass(10s);
+    }
+    CHECK(contains(scene.did<action::Exit>().at(0).verdict.reason, "the disk is full"));
+    CHECK(scene.did<action::Dial>().size() == 1);
+}
+
 TEST_CASE("a round that crosses a stop signal starts no ranks") {
     Scene scene{false, true};
     scene.decider.ranks_ended(0, scene.now);

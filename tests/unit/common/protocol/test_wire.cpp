@@ -39,7 +39,8 @@ TEST_CASE("messages keep their bytes") {
           "00"
           "0e00000000000002"
           "0c000200f02e00"
-          "00000000");
+          "00000000"
+          "000000");
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
