@@ -30,7 +30,8 @@ CANNOT_RUN = 125
 # Lines of dlaunch that tell of a job that goes on, and so explain no failure.
 PROGRESS_NOTE = re.compile(
     r"dlaunch: (waiting for|going on with|warning:|reached |a spare is gone|\S+ is waiting for|\S+ waits as a spare"
-    r"|.*; (calling it again|asking to join again|waiting for those))"
+    r"|--preload is off|the connection to|\S+ has to wait|\S+ joined$"
+    r"|.*; (calling it again|asking to join again|waiting |restart \d+ of|no restart is spent))"
 )
 DAEMON_VERDICT = re.compile(r"job '.*' of \S+ ended with code (\d+)")
 CRASH = re.compile(r"terminate called|Segmentation fault|Aborted|Assertion .* failed|internal error|Traceback")
@@ -167,8 +168,9 @@ def silent_failures(record: Record) -> Iterator[str]:
     for end in record.all(Exit):
         if end.code == 0 or is_our_signal(record, end) or is_slurms_failure(record, end):
             continue
-        lines = [line.text for line in record.all(Output) if line.host == end.host]
-        if not any(line.startswith("dlaunch: ") and not PROGRESS_NOTE.match(line) for line in lines):
+        lines = [line.text for line in record.all(Output) if line.host == end.host and line.text.startswith("dlaunch:")]
+        # The reason comes last, but srun mixes the lines of all its tasks.
+        if all(map(PROGRESS_NOTE.match, lines if record.scenario.job.mode.is_srun else lines[-1:])):
             yield f"the command on {end.host} exited {end.code} and gave no reason"
 
 
@@ -213,7 +215,7 @@ def needless_failures(record: Record, strict: bool) -> Iterator[str]:
     if not has_succeeded(record):
         yield "no attempt ran to its end"
     lost = {fault.host for fault in record.all(Fault) if fault.role != Role.RANK}
-    if lost and job.mode in (Mode.SRUN, Mode.SRUN_RANKS):
+    if lost and job.mode.is_srun:
         return  # srun exits with the worst code of its tasks.
     for end in record.all(Exit):
         if end.code != 0 and end.host not in lost:

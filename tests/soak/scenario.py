@@ -30,6 +30,10 @@ class Mode(enum.StrEnum):
         return self in (Mode.DAEMON_SSH, Mode.DAEMON_PEERS)
 
     @property
+    def is_srun(self) -> bool:
+        return self in (Mode.SRUN, Mode.SRUN_RANKS)
+
+    @property
     def has_slurm(self) -> bool:
         return self in (Mode.SALLOC, Mode.SRUN, Mode.SRUN_RANKS)
 

@@ -107,6 +107,13 @@ def test_a_failure_needs_a_reason_from_the_command_that_failed():
     assert broken(LOSS, Exit("node01", 125)) == ["silent failure"]
 
 
+def test_a_loss_that_the_job_survived_is_no_reason_for_its_failure():
+    survived = [LOSS, Output("login", "dlaunch: going on with 1 node in place of 2")]
+    assert broken(*survived, Exit("login", 125)) == ["silent failure"]
+    assert broken(*survived, LOSS, Exit("login", 125)) == []
+    assert broken(*survived, Exit("login", 125), mode=Mode.SRUN) == []  # The lost node's own task has failed.
+
+
 def test_a_command_that_was_killed_needs_no_reason():
     assert broken(Fault(Action.KILL, Role.LAUNCHER, "login"), Exit("login", -9)) == []
     kill = Fault(Action.KILL, Role.AGENT, "node01")
