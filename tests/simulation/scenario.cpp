@@ -45,6 +45,13 @@ Scenario::Scenario(Dice& dice)
             mishaps.push_back(mishap);
         }
     }
+    // An agent that is cut off from its start may come when its job has long ended.
+    if (dice.one_in(6)) {
+        mishaps.push_back({.kind = Mishap::Kind::partition,
+                           .node = dice.between(0, agents - 1),
+                           .length = dice.up_to(90s),
+                           .at_start = true});
+    }
 }
 
 LauncherScenario::LauncherScenario(Dice& dice, Scenario& scenario) {

@@ -45,6 +45,8 @@ struct Mishap {
     Duration delay{};
     std::optional<int> at_attempt;
     Duration length{};
+    /// It comes the moment that the node's agent starts.
+    bool at_start = false;
 };
 
 /// One job, and all that will go wrong with it.

@@ -32,7 +32,7 @@ std::optional<Verdict> World::run() {
                       scenario_.standing_daemon ? ", standing daemon" : ", embedded daemon"));
     begin();
     for (const Mishap& mishap : scenario_.mishaps) {
-        if (!mishap.at_attempt) at(now_ + mishap.delay, [this, mishap] { happen(mishap); });
+        if (!mishap.at_attempt && !mishap.at_start) at(now_ + mishap.delay, [this, mishap] { happen(mishap); });
     }
 
     for (const TimePoint end = now_ + lifetime; !events_.empty() && now_ < end;) {

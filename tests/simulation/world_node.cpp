@@ -24,6 +24,9 @@ void World::start_agent(int number, const Join& join) {
     referee_.agent_started(number);
     own.gone = false;
     own.alarm = never;
+    for (const Mishap& mishap : scenario_.mishaps) {
+        if (mishap.at_start && mishap.node == number && own.agents == 1) happen(mishap);
+    }
     in_agent(number, [](Lifecycle&) {});
 }
 
