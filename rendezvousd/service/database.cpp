@@ -11,7 +11,7 @@
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
-#include "rendezvousd/service/own_thread.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 namespace {
@@ -174,7 +174,7 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     if (!count_file_) throw_errno("open {} on {}", quote(count_path.string()), this_host());
-    thread_ = start_thread("saving the state", [this, post = on_loop_.poster()] { write_batches(post); });
+    thread_ = start_thread("save the state", [this, post = on_loop_.poster()] { write_batches(post); });
 }
 
 Database::~Database() {

@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "common/net/socket.hpp"
-#include "rendezvousd/service/own_thread.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 
@@ -124,7 +124,7 @@ HttpServer::HttpServer(EventLoop& loop, UniqueFd listening, std::function<HttpPa
     const bool is_v4 = local_address(listening.get()).address.is_v4();
     state_->acceptor.assign(is_v4 ? tcp::v4() : tcp::v6(), ::fcntl(listening.get(), F_DUPFD_CLOEXEC, 0));
     accept(*state_);
-    state_->thread = start_thread("the metrics", [this] { state_->context.run(); });
+    state_->thread = start_thread("serve the metrics", [this] { state_->context.run(); });
 }
 
 HttpServer::~HttpServer() {
