@@ -34,8 +34,8 @@ endfunction()
 plant_bug(early-eviction rendezvousd/job/liveness.cpp "lease.end = now + lease.timeout" "lease.end = now + lease.timeout / 2")
 plant_bug(extra-restart rendezvousd/job/restart_policy.cpp "has_restarts_left(settings)" "restarts_ <= settings.max_restarts")
 plant_bug(second-launch launcher/fan_out/launcher_lifecycle.cpp "arrival.returning ? links_" "!arrival.returning ? links_")
-plant_bug(returning-agent rendezvousd/server/admission.cpp "if (join.resuming) return"
-          "if (job != nullptr && job->verdict() && !join.launch.empty()) return Admission::start_job; if (join.resuming) return" ALONE)
+plant_bug(returning-agent rendezvousd/server/admission.cpp "*job)) return Admission::join"
+          "*job)) return job->verdict() ? Admission::start_job : Admission::join" ALONE)
 plant_bug(late-peer rendezvousd/server/admission.cpp "started_by < *round_formed" "started_by == *round_formed" ALONE)
 plant_bug(no-margin rendezvousd/job/job.cpp "cycle_.lease_ended(now)" "cycle_.lease_ended(now - kill_margin)" ALONE)
 plant_bug(keeperless agent/lifecycle.cpp "if (!fault_) fault_ = verdict;" "" ALONE)
