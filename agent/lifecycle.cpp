@@ -98,12 +98,6 @@ void Lifecycle::answer(JobMessage message) {
     attempt_.journal.push_back(std::move(message));
 }
 
-bool Lifecycle::hold_journal(TimePoint now) {
-    if (node_loss_ == NodeLoss::ends_job || !state_.is(State::running) || attempt_.held_until != never) return false;
-    attempt_.held_until = now + teardown_time;
-    return true;
-}
-
 void Lifecycle::send_journal() {
     attempt_.held_until = never;
     for (const JobMessage& message : attempt_.journal) send(message);
@@ -230,8 +224,12 @@ void Lifecycle::note_resilience(bool resilient) {
 void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
     if (!round_ || state_.is(State::dismissed)) return;
     failure.attempt = round_->attempt;
+    // If the whole node is being killed, that must count as its loss and not as the program's failure.
     const bool was_killed = failure.signal == SIGKILL || failure.exit_code == exit_code::of_signal(SIGKILL);
-    if (was_killed && !attempt_.has_own_failure() && hold_journal(now)) failure.dying_for += teardown_time;
+    if (was_killed && node_loss_ == NodeLoss::tolerated && state_.is(State::running) && !attempt_.has_own_failure()) {
+        attempt_.held_until = now + teardown_time;
+        failure.dying_for += teardown_time;
+    }
     if (!attempt_.likely_verdict && (!failure.lost_peer || daemon_.is_standing()))
         attempt_.likely_verdict = rank_failure_verdict(failure, join_.host, round_->placement.node_rank);
     answer(std::move(failure));
@@ -330,7 +328,6 @@ void Lifecycle::give_up(const Fault& fault, TimePoint now) {
     const Verdict& verdict = fault.verdict;
     if (!attempt_.likely_verdict) attempt_.likely_verdict = verdict;
     if (!fault_) fault_ = verdict;
-    hold_journal(now);
     answer(fault);
     if (daemon_.is_connected() || verdict_) return;
     if (node_loss_ == NodeLoss::tolerated && state_.is_in({State::waiting, State::spare})) {

@@ -115,9 +115,6 @@ private:
 
     /// Goes on to a step that the daemon has ordered. False for an order that has been seen before, or comes too late.
     bool reach_step(AttemptStep step, Event event);
-    /// Keeps what happens next from the daemon for a moment, if the job can outlive this node. The node's processes may
-    /// be being killed one by one, which must count as its loss and not as the program's failure.
-    bool hold_journal(TimePoint now);
     /// Tells the daemon all that there is to say of this attempt. It ignores what it has heard before.
     void send_journal();
     void stop_ranks(action::StopRanks order);
