@@ -18,7 +18,7 @@ constexpr Duration survey_lifetime = 2s;
 /// Blocks. Mends what has been removed since the survey, or says why no rank can start. Ranks would otherwise fail
 /// alike in every attempt, and use the restarts up.
 std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::filesystem::path& directory,
-                                  const std::filesystem::path& program) {
+                                  const Command& command) {
     try {
         static_cast<void>(scratch.restore());
         if (!directory.empty() && ::access((directory / ".").c_str(), X_OK) != 0)
@@ -26,11 +26,15 @@ std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::files
     } catch (const Failure& failure) {
         return Verdict{failure.code(), failure.what()};
     }
-    if (::access((directory / program).c_str(), X_OK) == 0) return std::nullopt;
-    const int cause = errno;
-    return Verdict{cause == ENOENT ? exit_code::not_found : exit_code::not_executable,
-                   fmt::format("cannot run {} on {} any more: {}; leave it in place until the job has ended",
-                               quote(program.native()), this_host(), error_text(cause))};
+    const auto check = [&](const std::filesystem::path& file, int mode) -> std::optional<Verdict> {
+        if (file.empty() || ::access((directory / file).c_str(), mode) == 0) return std::nullopt;
+        const int cause = errno;
+        return Verdict{cause == ENOENT ? exit_code::not_found : exit_code::not_executable,
+                       fmt::format("cannot run {} on {} any more: {}; leave it in place until the job has ended",
+                                   quote(file.native()), this_host(), error_text(cause))};
+    };
+    const std::optional<Verdict> fault = check(command.path, X_OK);
+    return fault ? fault : check(command.script, R_OK);
 }
 
 UniqueFd duplicate(int fd) {
@@ -74,7 +78,7 @@ void RankStarter::start(const Round& round, const Environment& network_variables
     }
     state_ = State::checking_node;
     checking_.start([scratch = keeper_.scratch_folder(), directory = context_.directory,
-                     program = survey_.command.path] { return check_node(scratch, directory, program); },
+                     command = survey_.command] { return check_node(scratch, directory, command); },
                     [this, round, network_variables](const std::optional<Verdict>& fault) {
                         check_deadline_.cancel();
                         if (fault) {

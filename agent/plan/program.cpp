@@ -35,7 +35,9 @@ Command python_command(const Environment& environment, const std::vector<std::st
 }
 
 Command python_script(const Environment& environment, const std::string& path) {
-    return python_command(environment, {path.starts_with('-') ? "./" + path : path});
+    Command command = python_command(environment, {path.starts_with('-') ? "./" + path : path});
+    command.script = path;
+    return command;
 }
 
 bool has_python_shebang(const std::filesystem::path& path) {

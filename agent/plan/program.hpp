@@ -15,6 +15,8 @@ struct Command {
     std::vector<std::string> words;
     /// The words are the interpreter, -u, and a file or -m and a module.
     bool is_python = false;
+    /// That file, if it is one.
+    std::filesystem::path script;
 };
 
 /// Looks in the working directory and in PATH. Throws a Failure with code 126 or 127.

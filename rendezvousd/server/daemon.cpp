@@ -1,5 +1,7 @@
 #include "rendezvousd/server/daemon.hpp"
 
+#include <algorithm>
+
 #include "common/failure.hpp"
 #include "common/protocol/control_messages.hpp"
 
@@ -81,7 +83,7 @@ void Daemon::receive(LinkId id, std::string_view body) {
         join(id, std::get<Join>(std::move(*message)));
     } else if (const auto hosted = connection.job.lock()) {
         if (!make_room(hosted->label.user) && !cut_to_essentials(*message)) return;
-        hosted->memory.add(id, *message);
+        hosted->memory.add(*message);
         hosted->job.receive(id, *message, Clock::now());
         settle(hosted);
         if (std::holds_alternative<Heartbeat>(*message)) explain_delay(id);
@@ -138,7 +140,12 @@ Daemon::JobRef Daemon::find_job(const Connection& connection, const Join& join) 
     if (const auto launched = own.by_launch.find(join.launch); launched != own.by_launch.end())
         return jobs_.at(launched->second);
     const auto latest = own.by_id.find(connection.job_id);
-    return latest == own.by_id.end() ? nullptr : jobs_.at(latest->second);
+    JobRef hosted = latest == own.by_id.end() ? nullptr : jobs_.at(latest->second);
+    if (!join.resuming || (hosted && hosted->job.knows(join.agent))) return hosted;
+    // Its job has ended, and a later one has the id.
+    const auto earlier =
+        std::ranges::find_if(own.finished, [&](JobSerial serial) { return jobs_.at(serial)->job.knows(join.agent); });
+    return earlier == own.finished.end() ? hosted : jobs_.at(*earlier);
 }
 
 Daemon::JobRef Daemon::start_job(LinkId id, const Join& join) {

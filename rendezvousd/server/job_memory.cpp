@@ -39,26 +39,19 @@ void JobMemory::add_member(const Join& join) {
     for_life_ += memory_of(join) + bytes_per_member + ranks * bytes_per_rank;
 }
 
-void JobMemory::add(LinkId link, const JobMessage& message) {
+void JobMemory::add(const JobMessage& message) {
     if (std::holds_alternative<Fault>(message) || std::holds_alternative<StopRequest>(message)) {
         for_life_ += memory_of(message);
     } else if (std::holds_alternative<RankFailed>(message)) {
         for_attempt_ += memory_of(message);
     } else if (std::holds_alternative<RankStatus>(message)) {
         for_inquiries_ += memory_of(message);
-    } else if (std::holds_alternative<Symptoms>(message)) {
-        std::size_t& largest = symptoms_[link];
-        const std::size_t growth = std::max(memory_of(message), largest) - largest;
-        largest += growth;
-        for_attempt_ += growth;
     }
 }
 
 void JobMemory::review(const Job& job) {
     if (!job.has_open_inquiries()) for_inquiries_ = 0;
-    if (std::exchange(attempt_, job.progress().attempt) == job.progress().attempt) return;
-    for_attempt_ = 0;
-    symptoms_.clear();
+    if (std::exchange(attempt_, job.progress().attempt) != job.progress().attempt) for_attempt_ = 0;
 }
 
 bool cut_to_essentials(JobMessage& message) {
@@ -70,7 +63,7 @@ bool cut_to_essentials(JobMessage& message) {
     } else if (auto* request = std::get_if<StopRequest>(&message)) {
         request->host = truncated(request->host, longest_text);
     }
-    return !std::holds_alternative<RankStatus>(message) && !std::holds_alternative<Symptoms>(message);
+    return !std::holds_alternative<RankStatus>(message);
 }
 
 }  // namespace dlaunch

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "rendezvousd/job/job.hpp"
 
 namespace dlaunch {
@@ -17,7 +15,7 @@ public:
     /// Counts a Join that adds a member. Something of a member is kept even after it has gone.
     void add_member(const Join& join);
     /// Counts any other message, before the job receives it.
-    void add(LinkId link, const JobMessage& message);
+    void add(const JobMessage& message);
     /// Takes off what the job has dropped since.
     void review(const Job& job);
 
@@ -28,8 +26,6 @@ private:
     std::size_t for_attempt_ = 0;
     std::size_t for_inquiries_ = 0;
     int attempt_ = -1;
-    /// The largest Symptoms on each link. Each replaces the one before.
-    std::map<LinkId, std::size_t> symptoms_;
 };
 
 /// Leaves of a message only what a job cannot do without, for a user who is at the limit. False if that is nothing.

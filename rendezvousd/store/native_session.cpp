@@ -42,13 +42,16 @@ void NativeSession::receive(std::string_view body) {
         service_.close(*this, "it sent a malformed request");
         return;
     }
-    answer(*request, body.size());
+    if (!answer(*request, body.size())) {
+        service_.close(*this, service_.describe_full_buffers());
+        return;
+    }
     service_.release_woken();
     // A client that does not read its replies gets no more work done.
     if (is_behind()) link_->stream().pause();
 }
 
-void NativeSession::answer(StoreRequest& request, std::size_t request_bytes) {
+bool NativeSession::answer(StoreRequest& request, std::size_t request_bytes) {
     if (const std::string flaw = find_flaw(request); !flaw.empty()) {
         if (finds_room(request.id, 0)) reply(request.id, refusal(flaw));
     } else if (const StoreReply* earlier = service_.reply_cache().find(request.token)) {
@@ -56,13 +59,18 @@ void NativeSession::answer(StoreRequest& request, std::size_t request_bytes) {
         for (const std::string& value : earlier->values) bytes += value.size() + 1;
         // The request has taken effect, so a slow disk is no reason to refuse it.
         const bool is_cheap = bytes <= BufferBudget::small_bytes && !service_.budget().is_overrun();
-        if (is_cheap || finds_room(request.id, bytes)) reply(request.id, *earlier);
+        const BufferBudget::Answer room = is_cheap ? BufferBudget::Answer::granted : service_.ask_for_room(*this);
+        if (room == BufferBudget::Answer::granted) reply(request.id, *earlier);
+        if (room == BufferBudget::Answer::wait) link_->put_back();
+        // A refusal would say that nothing was changed. Without a reply, the client asks again.
+        if (room == BufferBudget::Answer::refused) return false;
     } else if (const Journal* journal = service_.journal(); journal != nullptr && !journal->trouble().empty()) {
         link_->send(
             encode_store(StoreReply{.id = request.id, .status = StoreStatus::refused, .reason = journal->trouble()}));
     } else if (service_.budget().has_room() || finds_room(request.id, reply_bytes(service_.store(), request))) {
         execute(request, request_bytes);
     }
+    return true;
 }
 
 bool NativeSession::finds_room(std::int64_t request_id, std::size_t bytes_of_reply) {

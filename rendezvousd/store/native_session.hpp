@@ -25,7 +25,8 @@ private:
     };
 
     void receive(std::string_view body);
-    void answer(StoreRequest& request, std::size_t request_bytes);
+    /// False if the connection is to be closed.
+    [[nodiscard]] bool answer(StoreRequest& request, std::size_t request_bytes);
     /// Whether to go on with a request. If not, it has been refused, or put back until there is room for its reply.
     [[nodiscard]] bool finds_room(std::int64_t request_id, std::size_t bytes_of_reply);
     void execute(StoreRequest& request, std::size_t request_bytes);

@@ -40,4 +40,4 @@ plant_bug(late-peer rendezvousd/server/admission.cpp "started_by < *round_formed
 plant_bug(no-margin rendezvousd/job/job.cpp "cycle_.lease_ended(now)" "cycle_.lease_ended(now - kill_margin)" ALONE)
 plant_bug(keeperless agent/lifecycle.cpp "if (!fault_) fault_ = verdict;" "" ALONE)
 plant_bug(endless-wait agent/lifecycle.cpp "if (!delay || verdict_ ||" "if (!delay || !verdict_ || verdict_ ||" ALONE)
-plant_bug(hasty-blame agent/lifecycle.cpp "attempt_.held_until = now + teardown_time;" "" ALONE)
+plant_bug(hasty-blame agent/lifecycle.cpp "held_until = now + teardown_time" "held_until = now" ALONE)

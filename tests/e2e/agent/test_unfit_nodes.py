@@ -70,6 +70,12 @@ def test_a_program_that_can_no_longer_run_is_named(run, mode, harm, code):
     assert "#!" not in job.err and "restart 2" not in job.err
 
 
+def test_a_python_script_that_has_gone_is_named(run):
+    run.script("train.py", "import os, sys\nos.remove(__file__)\nsys.exit(1)\n", 0o644)
+    job = run.run("--max-restarts", 3, "train.py", code=127)
+    assert "cannot run 'train.py' on" in job.err and "restart 2" not in job.err
+
+
 @pytest.fixture
 def few_processes(run):
     """Starts dlaunch as a user of its own, who may have 30 processes and threads."""

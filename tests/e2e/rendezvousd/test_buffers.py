@@ -120,6 +120,21 @@ def test_while_a_stalled_client_fills_the_buffers_only_large_requests_are_refuse
     native.set(b"k", bytes(MIB))
 
 
+def test_a_repeated_request_that_has_taken_effect_is_not_refused_for_lack_of_room(run):
+    site = site_with(run, buffers=MIB)
+    writer, stalled = NativeValues(site.port), NativeValues(site.port)
+    writer.set(b"big", bytes(2 * MIB))
+    assert writer.client.ask(Native.PUSH, [b"queue"], [bytes(200_000)])["status"] == Native.OK
+    assert writer.client.ask(Native.POP, [b"queue"], token=b"once")["values"] == [bytes(200_000)]
+    stalled.ask_for([b"big"] * 30)
+    assert stalled.connection.recv(1, socket.MSG_PEEK)
+
+    writer.client.send(1, Native.POP, [b"queue"], token=b"once")
+    assert wire.is_closed(writer.connection)
+    site.reload(limits={"buffers": 100 * MIB})
+    assert Native(site.port).ask(Native.POP, [b"queue"], token=b"once")["values"] == [bytes(200_000)]
+
+
 def test_waits_count_against_the_limit_until_they_end(run):
     site = site_with(run, buffers=MIB)
     client, keys = Native(site.port), [b"%d" % number for number in range(3000)]

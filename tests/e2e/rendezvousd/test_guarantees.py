@@ -16,7 +16,8 @@ QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT)
 
 def test_an_agent_that_wakes_late_does_not_run_the_job_again(run):
     site = Site(run)
-    job = run.start(*site.flags(), "--launcher", "local", "--nnodes", 1, "--spares", 1, *QUICK, *ATTEMPTS)
+    lease = ["--heartbeat-timeout", 2 * SHORT_TIMEOUT]
+    job = run.start(*site.flags(), "--launcher", "local", "--nnodes", 1, "--spares", 1, *lease, *ATTEMPTS)
     first = await_round([job], 1)
     frozen = agent_of(first[0].pid)
     os.kill(frozen, signal.SIGSTOP)
@@ -48,6 +49,18 @@ def test_a_peer_that_comes_after_the_end_runs_nothing_but_a_later_one_starts_a_n
     late.signal(signal.SIGCONT)
     assert late.finish().out == "" and "came after the job had succeeded, and ran nothing" in late.err
     assert run.run(*command).out == "ran\n" and len(site.jobs()) == 2
+
+
+def test_a_peer_that_wakes_after_its_id_was_used_again_exits_with_its_own_jobs_code(run):
+    flags = [*Site(run).flags(), "--rdzv-id", "job", *QUICK]
+    peers = [run.start(*flags, "--nnodes", "1:2", *ATTEMPTS) for _ in range(2)]
+    before = await_round(peers, 2)
+    peers[1].signal(signal.SIGSTOP)
+    let_finish(await_round(peers, 1, before))
+    peers[0].finish()
+    run.run(*flags, "--nnodes", 1, "false", code=1)
+    peers[1].signal(signal.SIGCONT)
+    peers[1].finish()
 
 
 def test_two_launches_with_one_id_do_not_mix(run):

@@ -101,7 +101,7 @@ TEST_CASE("a message counts with the memory that it takes, for as long as the jo
 
     const RankStatus status{.state = std::string(50'000, 's')};
     scene.job.answer(7, Query{}, scene.now);
-    memory.add(0, status);
+    memory.add(status);
     memory.review(scene.job);
     CHECK(memory.bytes() > of_member + 50'000);
     scene.pass(1min - 1s);
