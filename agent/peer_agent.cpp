@@ -16,8 +16,6 @@ namespace {
 
 /// Twice the time that NVML gets, which has a warning of its own.
 constexpr Duration survey_notice = 10s;
-/// How long a survey may go on after a request to stop.
-constexpr Duration survey_grace = 5s;
 constexpr Duration shortest_survey_timeout = 30s;
 
 class PeerAgent {
@@ -91,7 +89,6 @@ private:
                                                                  if (agent_) finish(*agent_, verdict);
                                                              },
                                                          .status = status}));
-        if (early_stop_) stop(*early_stop_);
     }
 
     void open_control_port(Agent& agent) {
@@ -110,10 +107,7 @@ private:
         if (agent_) {
             agent_->stop(request);
         } else if (surveying_.pending()) {
-            // Only an agent can tell the other nodes, which would otherwise wait for this one.
-            const bool is_first = !std::exchange(early_stop_, request);
-            survey_deadline_.after(is_first ? survey_grace : 0s,
-                                   [this, request] { abandon_survey(stop_verdict(request)); });
+            abandon_survey(stop_verdict(request));
         }
     }
 
@@ -139,7 +133,6 @@ private:
     StdinReader stdin_reader_;
     BlockingCall surveying_{loop_};
     Timer survey_deadline_{loop_};
-    std::optional<StopRequest> early_stop_;
     std::optional<Agent> agent_;
     ExitSequence exit_;
     std::optional<ControlPort> control_;

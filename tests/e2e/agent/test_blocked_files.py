@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.processes import SHORT_TIMEOUT, await_condition, free_port
+from support.processes import SHORT_TIMEOUT, await_condition
 
 FAN_OUT = ["--launcher", "local", "--nnodes", 1, "--heartbeat-timeout", SHORT_TIMEOUT]
 
@@ -58,19 +58,6 @@ def test_term_is_obeyed_while_a_survey_blocks(run, mode):
     job.signal(signal.SIGTERM)
     job.finish(143)
     run.await_nothing_left()
-
-
-def test_term_during_a_slow_survey_reaches_the_other_nodes(run):
-    meeting = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    first = run.start(*meeting, "--node-rank", 0, "true")
-    first.wait_for("1 of 2")
-    second = start_with_blocked_survey(run, [*meeting, "--node-rank", 1])
-    await_blocked_open(run)
-    second.signal(signal.SIGTERM)
-    with open(run.folder / "nccl.conf", "w"):
-        os.unlink(run.folder / "nccl.conf")
-    assert "stopped by SIGTERM" in first.finish(143).err
-    second.finish(143)
 
 
 def test_a_survey_that_blocks_for_good_is_named_and_not_taken_for_a_lost_node(run):
