@@ -19,7 +19,7 @@ bool AgentRollCall::can_do_without(const std::set<int>& nodes) {
         missing_.erase(node);
         present_.erase(node);
     }
-    return started_ ? !present_.empty() : present() + std::ssize(missing_) >= least_;
+    return started_ ? !present_.empty() : present() + (overdue_ ? 0 : std::ssize(missing_)) >= least_;
 }
 
 }  // namespace dlaunch

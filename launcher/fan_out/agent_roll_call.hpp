@@ -16,6 +16,8 @@ public:
     [[nodiscard]] bool arrive(int node, bool returning);
     /// Counts these nodes as gone, and says whether the job can go on.
     [[nodiscard]] bool can_do_without(const std::set<int>& nodes);
+    /// Those that are still missing may come, but the job no longer counts on them.
+    void deadline_passed() { overdue_ = true; }
     void job_started() { started_ = true; }
 
     /// The job is still waiting for somebody.
@@ -27,6 +29,7 @@ public:
 private:
     bool resilient_;
     int least_;
+    bool overdue_ = false;
     bool started_ = false;
     std::set<int> missing_;
     std::set<int> present_;

@@ -39,6 +39,7 @@ LauncherLifecycle::LauncherLifecycle(Settings settings, TimePoint now)
 
 /// Runs after every arrival, and every second for a terminal's live count.
 void LauncherLifecycle::call_roll(TimePoint now) {
+    if (now >= join_deadline_) roll_call_.deadline_passed();
     if (verdict_ || !roll_call_.gathering() || (now >= join_deadline_ && roll_call_.enough_have_come())) {
         next_roll_call_ = never;
         actions_.emplace_back(RollCall{"", true});

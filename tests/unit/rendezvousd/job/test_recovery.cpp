@@ -40,6 +40,10 @@ TEST_CASE("a launcher does without as many agents as it has spares, and takes th
     CHECK(spared.arrive(0, false));
     CHECK(spared.can_do_without({1}));
     SECTION("too few are left to start") { CHECK_FALSE(spared.can_do_without({2})); }
+    SECTION("after the deadline, it does not count on one that has not come") {
+        spared.deadline_passed();
+        CHECK_FALSE(spared.can_do_without({1}));
+    }
     SECTION("once it runs, the daemon decides") {
         CHECK(spared.arrive(2, false));
         spared.job_started();
