@@ -26,7 +26,7 @@ void Referee::second_job_started(int node, TimePoint started_by, bool by_launche
 }
 
 void Referee::round_ordered(int node, const Round& round) {
-    if (!rounds_.contains(round.attempt)) formed_ = latest_forming_;
+    if (!rounds_.contains(round.attempt)) formed_ = formings_.at(round.attempt);
     const Placement& placement = round.placement;
     RoundRecord& record = rounds_.try_emplace(round.attempt, RoundRecord{round}).first->second;
     require(placement.world_size == record.first.placement.world_size && round.restarts == record.first.restarts,

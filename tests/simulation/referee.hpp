@@ -30,7 +30,8 @@ public:
     void keeper_missed(int node);
     /// The daemon has taken an agent for the first of a new job. `started_by`: the earliest that it could know of.
     void second_job_started(int node, TimePoint started_by, bool by_launcher);
-    void round_formed(TimePoint now) { latest_forming_ = now; }
+    /// The order that shows it may be repeated on a new link.
+    void round_formed(int attempt, TimePoint now) { formings_.try_emplace(attempt, now); }
     void round_ordered(int node, const Round& round);
     void ranks_started(int node, const Round& round);
     void ranks_ended(int node, bool completed);
@@ -72,7 +73,7 @@ private:
     std::set<int> disturbed_;
     std::set<int> joined_;
     std::set<int> keeperless_;
-    TimePoint latest_forming_;
+    std::map<int, TimePoint> formings_;
     /// When the latest round that was ordered had formed.
     std::optional<TimePoint> formed_;
     /// A job whose last node leaves does not wait for those that have yet to come.

@@ -117,7 +117,7 @@ void World::settle_daemon() {
         std::ranges::move(entries_to_save({.serial = 1}, std::move(*changes)), std::back_inserter(unsaved_));
     if (const auto formed = job_.last_round_formed()) last_round_formed_ = formed;
     for (Envelope& envelope : job_.take_outbox()) {
-        if (std::holds_alternative<OpenStore>(envelope.message)) referee_.round_formed(now_);
+        if (const auto* order = std::get_if<OpenStore>(&envelope.message)) referee_.round_formed(order->attempt, now_);
         if (needs_no_save(envelope.message)) {
             deliver(envelope);
         } else {
