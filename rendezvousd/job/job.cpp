@@ -33,9 +33,9 @@ void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now)
     if (const std::optional<Verdict>& ended = verdict()) {
         if (!knows(join.agent)) --latecomers_;
         if (!knows(join.agent) && ended->exit_code == 0)
-            outbox_.send(link, Note{fmt::format("{} came after the job had succeeded, and ran nothing; for a job of "
-                                                "its own, give it another --rdzv-id",
-                                                member.host)});
+            outbox_.send(link, Note{fmt::format(
+                                   "{} came after the job had succeeded, and ran nothing{}", member.host,
+                                   join.launch.empty() ? "; for a job of its own, give it another --rdzv-id" : "")});
         outbox_.send(link, *ended);
         return;
     }
