@@ -4,6 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+
+#include "common/encoding.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/random.hpp"
@@ -12,6 +15,22 @@ namespace dlaunch {
 namespace {
 
 constexpr std::string_view named_key_mark = "dlaunch-key";
+
+/// The secret without what editors and mail programs add to text. A file of random bytes only loses outer blanks.
+std::string secret_in(const std::string& bytes) {
+    std::string text = to_utf8(bytes);
+    if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+    const auto is_ascii = [](char letter) { return (letter >= ' ' && letter <= '~') || trim({&letter, 1}).empty(); };
+    if (!std::ranges::all_of(text, is_ascii)) return std::string{trim(bytes)};
+
+    // A named key is four words, however they were wrapped or spaced, and whatever comment lines surround them.
+    std::vector<std::string> parts;
+    for (const std::string& line : split(text, '\n')) {
+        if (!trim(line).starts_with('#')) extend(parts, words(line));
+    }
+    const std::string named = join(parts, " ");
+    return name_in_secret(named).empty() ? std::string{trim(text)} : named;
+}
 
 }  // namespace
 
@@ -61,12 +80,11 @@ std::string read_secret_file(const std::filesystem::path& path) {
     if (!content) reject_input("cannot read {}: {}; {}", name, error_text(errno), recipe);
     if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input("{} is open to other users; chmod 600 it", name);
 
-    // Editors add and drop final newlines.
-    const std::string_view secret = trim(*content);
+    std::string secret = secret_in(*content);
     if (secret.size() < shortest || content->size() > longest) {
         reject_input("{} must hold {} to {} bytes; {}", name, shortest, longest, recipe);
     }
-    return std::string{secret};
+    return secret;
 }
 
 }  // namespace dlaunch
