@@ -11,15 +11,32 @@ namespace {
 constexpr const char* cuda_variable = "CUDA_VISIBLE_DEVICES";
 constexpr const char* hip_variable = "HIP_VISIBLE_DEVICES";
 
-/// CUDA stops at the first entry that names no device, so "-1" and Slurm's "NoDevFiles" mean none.
+/// CUDA stops at the first entry that names no device, so "-1" and Slurm's "NoDevFiles" mean none. Of an index it
+/// reads the leading digits, so "0-3" is GPU 0.
 std::vector<std::string> parse_visible_devices(std::string_view list) {
     std::vector<std::string> entries;
     for (const std::string& piece : split(list, ',')) {
         const std::string_view entry = trim(piece);
-        if (parse_integer(entry).value_or(-1) < 0 && !entry.starts_with("GPU-") && !entry.starts_with("MIG-")) break;
-        entries.emplace_back(entry);
+        const std::string_view index = entry.substr(0, entry.find_first_not_of("0123456789"));
+        if (!parse_integer(index) && !entry.starts_with("GPU-") && !entry.starts_with("MIG-")) break;
+        entries.emplace_back(index.empty() ? entry : index);
     }
     return entries;
+}
+
+/// Whether some of the list is lost on CUDA, other than by one of the usual ways to say "no more".
+bool is_mistyped(std::string_view list, const std::vector<std::string>& entries) {
+    std::vector<std::string> pieces = split(list, ',');
+    while (!pieces.empty() && trim(pieces.back()).empty()) pieces.pop_back();
+    for (std::size_t index = 0; index < pieces.size(); ++index) {
+        const std::string_view piece = trim(pieces[index]);
+        if (index == entries.size()) {
+            const std::string word = lower_case(piece);
+            return !parse_integer(word) && word != "nodevfiles" && word != "none" && word != "void";
+        }
+        if (piece != entries[index]) return true;
+    }
+    return false;
 }
 
 /// HIP's indices count within ROCR's list, so only the innermost variable that is set may be narrowed.
@@ -98,8 +115,13 @@ GpuGrant find_grant(const Environment& environment, const GpuInventory& inventor
         lookup(environment, hip_variable) == variable->second) {
         grant.variables = {cuda_variable, hip_variable};
     }
-    for (const std::string& entry : parse_visible_devices(variable->second)) {
+    const std::vector<std::string> entries = parse_visible_devices(variable->second);
+    for (const std::string& entry : entries) {
         grant.gpus.push_back({entry, find_device(entry, inventory.gpus, in_pci_order)});
+    }
+    if (is_mistyped(variable->second, entries)) {
+        grant.mistyped = fmt::format("{} is {}, which means {}", variable->first, quote(variable->second),
+                                     entries.empty() ? "no GPU" : "only GPU " + printable(join(entries, ",")));
     }
     return grant;
 }

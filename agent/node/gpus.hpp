@@ -30,6 +30,8 @@ struct GpuGrant {
     std::vector<std::string> variables{"CUDA_VISIBLE_DEVICES"};
     /// The inherited variables do not list just these, in this order, so ranks must be told.
     bool narrowed = false;
+    /// What the variable means, if that is less than it seems to say.
+    std::string mistyped;
 };
 
 /// False if a variable says that there are none, so that the driver need not be asked.

@@ -94,6 +94,8 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     report.gpus = count;
     if (!inventory.trouble.empty())
         report.findings.push_back({Severity::warning, inventory.trouble, "try nvidia-smi there"});
+    constexpr const char* list_each_gpu = "list each GPU, with plain commas between them, as in 0,1,2";
+    if (!grant.mistyped.empty()) report.findings.push_back({Severity::warning, grant.mistyped, list_each_gpu});
     if (count == 0) return;
 
     std::set<std::string> models;
@@ -128,8 +130,8 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
             {Severity::error,
              fmt::format("{}{}, but only {} granted ({})", count_of(ranks, "rank"),
                          policy.gpus_per_rank > 1 ? fmt::format(" of {} GPUs each", policy.gpus_per_rank) : "",
-                         count_of(count, "GPU"), grant.source),
-             std::string{too_few_gpus_fix}});
+                         count_of(count, "GPU"), grant.mistyped.empty() ? grant.source : grant.mistyped),
+             std::string{grant.mistyped.empty() ? too_few_gpus_fix : list_each_gpu}});
         return;
     }
     const bool hostwide = indices_are_hostwide(grant, spec, environment);

@@ -30,6 +30,16 @@ TEST_CASE("the GPU variable is read as CUDA reads it") {
     CHECK(grant_of("NoDevFiles").gpus.empty());
 }
 
+TEST_CASE("a GPU list that means less than it seems to is noticed") {
+    for (const char* list : {"0-3", "0 1", "0\uff0c1", "0;1", "0,,1", "0,x"}) {
+        CHECK(entries_of(grant_of(list)) == Strings{"0"});
+        CHECK(mentions(grant_of(list).mistyped, "which means only GPU 0"));
+    }
+    for (const char* list : {"all", "[0,1]", "\"0,1\"", ",1"}) CHECK(mentions(grant_of(list).mistyped, "means no GPU"));
+    for (const char* list : {"", "-1", "NoDevFiles", "0, 1,", "0,-1,1", "GPU-ab"})
+        CHECK(grant_of(list).mistyped.empty());
+}
+
 TEST_CASE("an index names a device only where CUDA's order is known") {
     const GpuInventory mixed{{{"GPU-slow", "0000:01:00.0", "T4"}, {"GPU-fast", "0000:02:00.0", "H100"}}};
     CHECK(grant_of("0", mixed).gpus.at(0).device.uuid.empty());
