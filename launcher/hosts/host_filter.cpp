@@ -6,6 +6,7 @@
 
 #include "common/failure.hpp"
 #include "common/protocol/job_messages.hpp"
+#include "launcher/hosts/host_range.hpp"
 
 namespace dlaunch {
 namespace {
@@ -13,29 +14,61 @@ namespace {
 /// The slots that a filter names, by position in the host list. No slots means the whole host.
 using Selection = std::map<std::size_t, std::set<int>>;
 
+/// One host or a range of them, as a filter names it, with the slots that follow.
+struct FilterItem {
+    std::string hosts;
+    std::vector<std::string> slots;
+};
+
+/// Items stand between DeepSpeed's @, or between srun's commas. After a colon, numbers are that host's slots.
+std::vector<FilterItem> split_filter(const HostIndex& index, const std::string& text) {
+    std::vector<FilterItem> items;
+    for (const std::string& part : split(text, '@')) {
+        const std::vector<std::string> pieces = split_host_list(part);
+        if (pieces.empty()) items.emplace_back();
+        const std::size_t first = items.size();
+        for (const std::string& piece : pieces) {
+            FilterItem* last = items.size() > first ? &items.back() : nullptr;
+            const bool is_number = piece.find_first_not_of("0123456789-") == std::string::npos;
+            // An IPv6 address has colons of its own.
+            const std::size_t colon = index.find(piece) ? std::string::npos : piece.rfind(':');
+            if (last != nullptr && (colon == 0 || (is_number && !last->slots.empty()))) {
+                std::erase(last->slots, "");  // A blank after the colon.
+                last->slots.push_back(piece.substr(colon == 0 ? 1 : 0));
+                continue;
+            }
+            items.push_back({piece.substr(0, colon)});
+            if (colon != std::string::npos) items.back().slots = {piece.substr(colon + 1)};
+        }
+    }
+    return items;
+}
+
+/// Adds a slot, or a range such as 0-3.
+void add_slots(const std::string& range, const Host& host, std::string_view flag, std::set<int>& slots) {
+    const int count = host.slots.value_or(most_ranks_per_member);
+    const std::vector<std::string> ends = split(range, '-');
+    const auto first = parse_integer(ends.front());
+    const auto last = parse_integer(ends.back());
+    if (ends.size() > 2 || !first || !last || *first > *last || *last >= count)
+        reject_input("{}: {} has no slot {}; its slots are 0 to {}", flag, host.name, quote(range), count - 1);
+    for (auto slot = *first; slot <= *last; ++slot) slots.insert(static_cast<int>(slot));
+}
+
 Selection parse_selection(const std::vector<Host>& hosts, const std::string& text, std::string_view flag) {
     const HostIndex index{hosts};
     Selection selection;
-    for (const std::string& item : split(text, '@')) {
-        // An IPv6 address has colons of its own.
-        const std::size_t colon = index.find(trim(item)) ? std::string::npos : item.rfind(':');
-        const auto place = index.find(trim(item.substr(0, colon)));
-        if (!place) {
-            reject_input("{} names {}, which is not among the hosts: {}", flag, quote(item.substr(0, colon)),
-                         list_some(names_of(hosts)));
-        }
-        const auto [entry, is_new] = selection.try_emplace(*place);
-        if (colon == std::string::npos) entry->second.clear();
-        if (colon == std::string::npos || (!is_new && entry->second.empty())) continue;
-
-        const Host& host = hosts[*place];
-        const int slots = host.slots.value_or(most_ranks_per_member);
-        for (const std::string& piece : split(item.substr(colon + 1), ',')) {
-            const auto slot = parse_integer(trim(piece));
-            if (!slot || *slot < 0 || *slot >= slots) {
-                reject_input("{}: {} has no slot {}; its slots are 0 to {}", flag, host.name, quote(piece), slots - 1);
+    for (const FilterItem& item : split_filter(index, text)) {
+        for (const std::string& name : item.hosts.empty() ? std::vector{item.hosts} : expand_hosts(item.hosts, flag)) {
+            const auto place = index.find(name);
+            if (!place) {
+                reject_input("{} names {}, which is not among the hosts: {}; write HOST, or HOST:0,1 for some GPUs",
+                             flag, quote(name), list_some(names_of(hosts)));
             }
-            entry->second.insert(static_cast<int>(*slot));
+            const auto [entry, is_new] = selection.try_emplace(*place);
+            if (item.slots.empty()) entry->second.clear();
+            if (!is_new && entry->second.empty()) continue;
+            for (const std::string& range : item.slots) add_slots(range, hosts[*place], flag, entry->second);
         }
     }
     return selection;

@@ -94,6 +94,13 @@ TEST_CASE("DeepSpeed's include and exclude") {
     CHECK(filtered("b:2,0,2@a", "") == "a*4 b*2/0,2");
     CHECK(filtered("", "a@b:1") == "b*3/0,2-3 c");
     CHECK(filtered("", "a:0,1,2,3") == "b*4 c");
+    CHECK(filtered("", "a,c") == "b*4");
+    CHECK(filtered("a:0-2,b : 1, 3 c", "") == "a*3/0-2 b*2/1,3 c");
+    CHECK(summary(filter_hosts(parse_host_list("n[1-4]"), "", "n[1,3-4]")) == "n2");
+    CHECK(summary(filter_hosts(parse_host_list("fd00::1,fd00::2"), "fd00::1@fd00::2:1", "")) == "fd00::1 fd00::2*1/1");
+    for (const char* bad : {"a:", "a:-1", "a:2-1", "a:0-4"})
+        CHECK(mentions(failure_of([&] { return filtered(bad, ""); }), "no slot"));
+    CHECK(mentions(failure_of([&] { return filtered("", "@"); }), "not among the hosts"));
     CHECK(mentions(failure_of([&] { return filtered("a:4", ""); }), "no slot '4'"));
     CHECK(mentions(failure_of([&] { return filtered("d", ""); }), "not among the hosts"));
     CHECK(mentions(failure_of([&] { return filtered("a", "b"); }), "exclude each other"));
