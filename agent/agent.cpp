@@ -6,6 +6,7 @@
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/node/library_network.hpp"
 #include "agent/plan/mpi_programs.hpp"
+#include "agent/rendezvous/wait_advice.hpp"
 #include "agent/report/report.hpp"
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
@@ -158,13 +159,30 @@ void Agent::perform(const action::Dial& /*dial*/) {
 }
 
 void Agent::perform(const action::Say& say) {
-    if (spec_.verbosity >= 0 && speaks_for_node()) sink_.say(say.text);
+    if (spec_.verbosity < 0 || !speaks_for_node()) return;
+    sink_.say(say.text);
+    if (!daemon_link_) advise_once();
 }
 
 void Agent::perform(const RollCall& roll_call) {
     // A launcher calls the first roll itself, and can say more.
     const bool is_mine = context_.under_launcher ? is_first_node_ : speaks_for_node();
-    if (is_mine && spec_.verbosity >= 0) sink_.show_count(printable(roll_call.text, 1000), roll_call.fleeting);
+    if (!is_mine || spec_.verbosity < 0) return;
+    sink_.show_count(printable(roll_call.text, 1000), roll_call.fleeting);
+    advise_once();
+}
+
+std::string Agent::wait_advice() const {
+    if (has_run() || is_spare_) return {};
+    return daemon_link_ ? advise_on_missing_nodes(spec_)
+                        : advise_on_unreached_daemon(spec_, finder_.endpoint_is_here());
+}
+
+void Agent::advise_once() {
+    const std::string advice = has_advised_ ? "" : wait_advice();
+    if (advice.empty()) return;
+    has_advised_ = true;
+    sink_.say("if this wait goes on: " + advice);
 }
 
 void Agent::perform(const Note& note) {
@@ -173,13 +191,16 @@ void Agent::perform(const Note& note) {
 }
 
 void Agent::perform(const action::Exit& exit) {
+    Verdict verdict = exit.verdict;
+    if (const std::string advice = verdict.exit_code == exit_code::deadline ? wait_advice() : ""; !advice.empty())
+        verdict.reason += "; " + advice;
     finder_.stop();
     if (daemon_link_) daemon_link_->stream().flush();
     daemon_link_.reset();
     watch_.reset();
     prober_.reset();
     store_.reset();
-    ranks_.dismiss([this, verdict = exit.verdict] { handlers_.done(verdict); });
+    ranks_.dismiss([this, verdict] { handlers_.done(verdict); });
 }
 
 void Agent::perform(const OpenStore& order) {

@@ -70,6 +70,9 @@ private:
     void perform(const RankStatus& status) const { handlers_.status(status); }
 
     /// Says what the user may not expect of the job.
+    /// The likely cause of the wait for the first round, if one is known.
+    [[nodiscard]] std::string wait_advice() const;
+    void advise_once();
     void introduce(const Placement& placement);
     [[nodiscard]] Environment network_variables(const Round& round);
 
@@ -90,6 +93,7 @@ private:
     TimePoint phase_began_;
     bool is_first_node_ = false;
     bool is_spare_ = false;
+    bool has_advised_ = false;
     Timer clock_;
 };
 

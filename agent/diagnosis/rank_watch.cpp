@@ -36,6 +36,23 @@ HeartbeatFiles read_heartbeat_files(const LocalRankMap& ranks, const ScratchFold
     return files;
 }
 
+struct Unanswered {
+    std::optional<int> rank;
+    std::string target;
+};
+
+/// Blocks.
+Unanswered find_unanswered(const LocalRankMap& ranks) {
+    const Connections connections = unanswered_connections();
+    if (connections.empty()) return {};
+    for (const auto& [number, rank] : ranks) {
+        if (rank.pid == 0 || rank.exit) continue;
+        const std::vector<std::string> targets = connections_of(view_process(rank.pid).family, connections);
+        if (!targets.empty()) return {number, targets.front()};
+    }
+    return {};
+}
+
 struct Inspection {
     RankStatus status;
     std::vector<StackTarget> targets;
@@ -72,6 +89,7 @@ RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& surve
       handlers_{std::move(handlers)},
       tracker_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
       reading_heartbeats_{loop},
+      looking_for_unanswered_{loop},
       next_review_{loop} {
     next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
 }
@@ -104,17 +122,34 @@ SymptomTracker::Sample RankWatch::take_sample() const {
     if (store_ != nullptr) {
         const int world_size = round_.placement.world_size;
         sample.oldest_store_wait = store_->oldest_wait();
-        sample.store_unmet = world_size > 1 && store_->clients() + store_->departed_clients() < world_size;
+        sample.store_unmet =
+            (world_size > 1 || round_.hosted_store) && store_->clients() + store_->departed_clients() < world_size;
     }
     return sample;
 }
 
 void RankWatch::review() {
-    const Symptoms symptoms = tracker_.review(take_sample(), Clock::now());
+    Symptoms symptoms = tracker_.review(take_sample(), Clock::now());
+    // What has been found stays, so that it is reported once.
+    symptoms.unanswered_rank = symptoms_.unanswered_rank;
+    symptoms.unanswered_target = symptoms_.unanswered_target;
+    symptoms_ = symptoms;
+    if (symptoms.silent && !symptoms.unanswered_rank && round_.placement.nodes > 1) look_for_unanswered();
     next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
     if (symptoms.silent || symptoms.hung)
         handlers_.on_next_output([this] { next_review_.soon([this] { read_heartbeats(); }); });
     std::function{handlers_.send}(symptoms);
+}
+
+void RankWatch::look_for_unanswered() {
+    if (looking_for_unanswered_.pending()) return;
+    looking_for_unanswered_.start([ranks = ranks_] { return find_unanswered(ranks); },
+                                  [this](Unanswered found) {
+                                      if (!found.rank || !symptoms_.silent) return;
+                                      symptoms_.unanswered_rank = found.rank;
+                                      symptoms_.unanswered_target = std::move(found.target);
+                                      std::function{handlers_.send}(symptoms_);
+                                  });
 }
 
 RankStatus RankWatch::known_status(const Inquire& question) const {

@@ -44,6 +44,8 @@ private:
     void read_heartbeats();
     [[nodiscard]] SymptomTracker::Sample take_sample() const;
     void review();
+    /// Looks for a rank whose connection gets no answer, and reports what it finds.
+    void look_for_unanswered();
     /// What is known without a look at the processes.
     [[nodiscard]] RankStatus known_status(const Inquire& question) const;
 
@@ -60,6 +62,9 @@ private:
     /// When a heartbeat file or their folder was last found removed, which may have hidden a touch.
     TimePoint last_removal_;
     BlockingCall reading_heartbeats_;
+    /// As last sent.
+    Symptoms symptoms_;
+    BlockingCall looking_for_unanswered_;
     Timer next_review_;
     std::list<Answer> answers_;
 };

@@ -34,19 +34,37 @@ SocketAddress parse_socket(std::string_view text) {
             static_cast<std::uint16_t>(from_hex(text.substr(text.find(':') + 1)))};
 }
 
+/// The columns of /proc/net/tcp.
+enum TcpColumn : std::size_t { near_end = 1, far_end = 2, tcp_state = 3, retransmissions = 6, socket_inode = 9 };
+
+/// One end of each connection whose row passes the test.
+template <class Test>
+Connections find_connections(TcpColumn end, const Test& test) {
+    Connections connections;
+    for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+        for (const std::string& line : split(read_file(table, 64U << 20U).value_or(""), '\n')) {
+            const std::vector<std::string> row = words(line);
+            if (row.size() > socket_inode && test(row))
+                connections[fmt::format("socket:[{}]", row[socket_inode])] = parse_socket(row[end]).text();
+        }
+    }
+    return connections;
+}
+
 }  // namespace
 
 Connections connections_to(std::uint16_t port) {
     constexpr std::string_view established = "01";
-    Connections connections;
-    for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-        for (const std::string& line : split(read_file(table, 64U << 20U).value_or(""), '\n')) {
-            const std::vector<std::string> fields = words(line);
-            if (fields.size() > 9 && fields[3] == established && parse_socket(fields[2]).port == port)
-                connections[fmt::format("socket:[{}]", fields[9])] = parse_socket(fields[1]).text();
-        }
-    }
-    return connections;
+    return find_connections(near_end, [&](const std::vector<std::string>& row) {
+        return row[tcp_state] == established && parse_socket(row[far_end]).port == port;
+    });
+}
+
+Connections unanswered_connections() {
+    constexpr std::string_view syn_sent = "02";
+    return find_connections(far_end, [&](const std::vector<std::string>& row) {
+        return row[tcp_state] == syn_sent && from_hex(row[retransmissions]) >= 2;
+    });
 }
 
 std::vector<std::string> connections_of(const std::vector<pid_t>& processes, const Connections& connections) {

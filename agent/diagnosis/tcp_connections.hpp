@@ -14,6 +14,8 @@ namespace dlaunch {
 /// The near end, as ADDRESS:PORT, of each established connection to a port, by its socket's inode.
 using Connections = std::map<std::string, std::string, std::less<>>;
 [[nodiscard]] Connections connections_to(std::uint16_t port);
+/// Likewise the far end of each connection whose first packet has gone unanswered several times.
+[[nodiscard]] Connections unanswered_connections();
 [[nodiscard]] std::vector<std::string> connections_of(const std::vector<pid_t>& processes,
                                                       const Connections& connections);
 

@@ -141,6 +141,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     /// As in a Join.
     std::string launch;
     bool job_has_begun = false;
+    /// For a peer: why the other nodes may never come, if the way in which it was started suggests a reason.
+    std::string start_advice;
 };
 
 }  // namespace dlaunch

@@ -48,7 +48,8 @@ Async<> DaemonFinder::search() {
     for (Duration pause = shortest_pause;; pause = std::min(pause * 3 / 2, longest_pause)) {
         if (rendezvous.hosting == first_node) try_to_embed();
         const Resolution found = co_await look_up_all(loop_, rendezvous.hosts);
-        if (may_embed_at(found.addresses) && try_to_embed()) {
+        endpoint_is_here_ = may_embed_at(found.addresses);
+        if (endpoint_is_here_ && try_to_embed()) {
             use_embedded();
             co_return;
         }

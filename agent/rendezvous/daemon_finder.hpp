@@ -27,6 +27,8 @@ public:
     [[nodiscard]] EmbeddedDaemon* embedded() { return embedded_ ? &*embedded_ : nullptr; }
     /// The daemon's address on the last link that worked.
     [[nodiscard]] const Address& reached() const { return reached_; }
+    /// Whether this agent could embed the daemon and was on its host, when that was last looked up.
+    [[nodiscard]] bool endpoint_is_here() const { return endpoint_is_here_; }
 
 private:
     Async<> search();
@@ -45,6 +47,7 @@ private:
     /// When the daemon was last reached in another process. This one must then never become a second.
     std::optional<TimePoint> found_elsewhere_;
     Address reached_ = Address::loopback();
+    bool endpoint_is_here_ = false;
 
     std::string bind_error_;
     Coroutine search_;

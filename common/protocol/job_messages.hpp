@@ -171,6 +171,9 @@ struct Symptoms {
     bool store_stalled = false;
     /// On the first node: the store has had fewer clients than the job has ranks.
     bool store_unmet = false;
+    /// On a silent node: a rank whose attempt to connect gets no answer, and the ADDRESS:PORT that it calls.
+    std::optional<int> unanswered_rank;
+    std::string unanswered_target;
 
     bool operator==(const Symptoms&) const = default;
 };

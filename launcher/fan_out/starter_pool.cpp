@@ -67,6 +67,9 @@ void StarterPool::start_one(StarterCommand command) {
     ChildProcess::Options options{command.words, environment_, ticket_for_(command), command.tied, descriptor_limit_};
     if (!command.direct) {
         const auto& path = programs_.at(command.words.front());
+        if (!path && !plan_.missing_starter.empty())
+            throw Failure{exit_code::cannot_run,
+                          "cannot start the other nodes, as there is no ssh either: " + plan_.missing_starter};
         if (!path) {
             throw Failure{exit_code::cannot_run,
                           fmt::format("{} is not in PATH on {}; install it, or choose another --launcher",
@@ -132,6 +135,7 @@ void StarterPool::report(Running& starter, const std::string& how) {
     const bool agent_spoke =
         starter.tail.starts_with("dlaunch: ") || starter.tail.find("\ndlaunch: ") != std::string::npos;
     if (!starter.command.advice.empty() && !agent_spoke) text += '\n' + starter.command.advice;
+    if (!plan_.missing_starter.empty() && !starter.command.direct && !agent_spoke) text += '\n' + plan_.missing_starter;
     handlers_.failed({exit_code::cannot_run, text}, starter.awaited);
     starter.awaited.clear();
 }

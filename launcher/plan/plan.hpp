@@ -34,6 +34,8 @@ struct Plan {
     // For a fan-out.
     bool nproc_given = false;
     const Starter* starter = &local_starter;
+    /// Why ssh stands in for the scheduler's starter, if it does. It is said when ssh fails.
+    std::string missing_starter;
     std::vector<Host> hosts;
     bool whole_allocation = false;
     /// The scheduler's name for this host.

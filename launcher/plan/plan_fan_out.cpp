@@ -51,6 +51,10 @@ void choose_allocated_hosts(const Options& options, const LaunchContext& context
     plan.starter = options.launcher ? &find_starter(*options.launcher) : allocation.scheduler->starter;
     if (!options.launcher && !find_in_path(std::string{plan.starter->name}, context.environment)) {
         plan.why += fmt::format("; {} is not in PATH", plan.starter->name);
+        plan.missing_starter = fmt::format(
+            "dlaunch tried ssh only because {0} is not in PATH on {1}; put it there, or, if this is a container, start "
+            "one container on each node with {0}, and dlaunch inside each",
+            plan.starter->name, context.host);
         plan.starter = &ssh_starter;
     }
     plan.spec.slurm_variables = allocation.scheduler->sets_slurm_variables;

@@ -35,6 +35,17 @@ std::string task_example(const Scheduler& scheduler, int per_node) {
                        per_node == 1 ? "one task" : count_of(per_node, "task"));
 }
 
+/// A batch script runs once, on one node, so a peer that it starts directly may be the only one.
+std::string advise_on_script(const Allocation& allocation) {
+    if (allocation.hosts.size() == 1)
+        return fmt::format("the scheduler gave this job only {}; ask it for more nodes", allocation.hosts.front().name);
+    const std::string_view command = allocation.scheduler->task_command;
+    return fmt::format(
+        "a job's script runs on one node only; {}leave out --node-rank, --master-addr and --rdzv-endpoint, and dlaunch "
+        "starts the other nodes itself",
+        command.empty() ? "" : fmt::format("put {} before dlaunch; or ", command));
+}
+
 /// Plans the part of one dlaunch among several that somebody else has started.
 class PeerPlanner {
 public:
@@ -58,6 +69,9 @@ public:
             take_from_tasks(*tasks);
         } else {
             take_from_flags();
+            if (const auto allocation = tasks ? std::nullopt : find_allocation(context_);
+                allocation && !options_.daemon)
+                spec_.start_advice = advise_on_script(*allocation);
         }
         if (tasks) warn_of_node_failure(*tasks);
         if (spec_.node_rank.value_or(0) >= spec_.members) {

@@ -9,6 +9,8 @@ void JobSymptoms::record(int member, bool is_first, const Symptoms& symptoms) {
     if (symptoms.silent) silent_.insert(member);
     if (symptoms.hung) hung_.insert(member);
     if (symptoms.stopped_beating) stopped_beating_[member] = *symptoms.stopped_beating;
+    if (symptoms.unanswered_rank && !std::exchange(has_had_unanswered_, true))
+        unanswered_ = Unanswered{member, *symptoms.unanswered_rank, symptoms.unanswered_target};
     if (is_first) of_first_ = symptoms;
     if (!of_first_.store_stalled && waits_to_explain_ > 0) waits_explained_ = false;
 }

@@ -3,6 +3,8 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 
 #include "common/protocol/job_messages.hpp"
 
@@ -13,6 +15,13 @@ class JobSymptoms {
 public:
     enum class Trouble { hang, waits, silence };
 
+    /// A rank whose attempt to connect gets no answer.
+    struct Unanswered {
+        int member = 0;
+        int rank = 0;
+        std::string target;
+    };
+
     void record(int member, bool is_first, const Symptoms& symptoms);
     void ranks_ended(int member);
 
@@ -22,6 +31,8 @@ public:
     [[nodiscard]] std::optional<Trouble> trouble(std::size_t running_members) const;
     /// Silence is explained once in an attempt. So is each wait in the store, up to a few: the first may be harmless.
     void explained(Trouble trouble);
+    /// The first that a member has reported in this attempt, once.
+    [[nodiscard]] std::optional<Unanswered> take_unanswered() { return std::exchange(unanswered_, std::nullopt); }
 
 private:
     std::set<int> silent_;
@@ -32,6 +43,8 @@ private:
     bool waits_explained_ = false;
     int waits_to_explain_ = 3;
     bool silence_explained_ = false;
+    std::optional<Unanswered> unanswered_;
+    bool has_had_unanswered_ = false;
 };
 
 }  // namespace dlaunch

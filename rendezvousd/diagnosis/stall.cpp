@@ -75,10 +75,34 @@ std::string locate(const std::vector<RankState>& ranks, std::string_view one, st
     return advice.empty() ? text : fmt::format("{}\n{}", text, advice);
 }
 
+/// Whether PyTorch is calling the store that MASTER_ADDR and MASTER_PORT name. For a rank that is not connected to
+/// dlaunch's, they must have been changed.
+bool dials_by_variables(const RankState& rank) {
+    return contains(rank.stack, "_create_c10d_store") && contains(rank.stack, "_env_rendezvous_handler");
+}
+
+bool lacks_python_stack(const RankState& rank) { return contains(rank.stack_advice, "py-spy"); }
+
+/// A line on a program that sets its own MASTER_ADDR or MASTER_PORT, if the absent ranks' stacks show or may hide one.
+std::string advise_on_variables(const std::vector<RankState>& absent, bool may_guess) {
+    constexpr std::string_view cure =
+        "MASTER_ADDR or MASTER_PORT itself, so it calls a store that nobody serves; remove those lines or use "
+        "os.environ.setdefault, or add --store rank0";
+    if (std::ranges::any_of(absent, dials_by_variables)) return fmt::format("\nthe program seems to set {}", cure);
+    if (may_guess && std::ranges::any_of(absent, lacks_python_stack))
+        return fmt::format("\nthe program may set {}", cure);
+    return {};
+}
+
 std::string locate_absent(const Standing& standing, const RankStatus& status) {
+    // MASTER_ADDR=localhost works on the first node, and on no other.
+    const auto is_elsewhere = [](const RankState& rank) { return rank.node_rank > 0; };
+    const bool only_first_node_came = std::ranges::all_of(standing.absent, is_elsewhere) &&
+                                      std::ranges::count_if(status.ranks, is_elsewhere) == std::ssize(standing.absent);
+    const std::string advice = advise_on_variables(standing.absent, only_first_node_came);
     // Only an open connection can be traced to its rank.
-    if (status.departed_clients > 0) return locate(standing.absent, "is not connected", "are not connected");
-    return locate(standing.absent, "has never connected", "have never connected");
+    if (status.departed_clients > 0) return locate(standing.absent, "is not connected", "are not connected") + advice;
+    return locate(standing.absent, "has never connected", "have never connected") + advice;
 }
 
 /// How many members a wait is for, at least. Gloo's keys end in the rank that is to set them.
@@ -148,7 +172,8 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
     const std::string start = fmt::format("no output for {}", describe(waited));
     const std::string stacks = describe_stacks(status.ranks, most_lines, most_frames);
     if (!hosted_store) return fmt::format("{}: {}", start, stacks);
-    if (standing.absent.empty()) return {};
+    // A lone rank needs no store, unless it is seen to call one.
+    if (standing.absent.empty() || (status.ranks.size() == 1 && !dials_by_variables(status.ranks.front()))) return {};
 
     // NCCL's ranks wait for each other outside the store.
     if (standing.absent.size() < status.ranks.size()) {
@@ -162,13 +187,26 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
     // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
     // address.
     const bool may_dial_elsewhere = std::ranges::any_of(status.ranks, [](const RankState& rank) {
-        return contains(rank.stack, "_create_c10d_store") || contains(rank.stack_advice, "py-spy");
+        return (contains(rank.stack, "_create_c10d_store") && !dials_by_variables(rank)) || lacks_python_stack(rank);
     });
-    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}", start, stacks,
+    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}{}", start, stacks,
+                       advise_on_variables(standing.absent, true),
                        may_dial_elsewhere
                            ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
                              "serve it; for an older PyTorch to do that, add --store rank0"
                            : "");
+}
+
+std::string explain_unanswered(int rank, const std::string& host, const std::string& target,
+                               const std::string& target_host) {
+    const std::string start = fmt::format("rank {} on {} gets no answer from {}", rank, host, printable(target));
+    if (target_host.empty())
+        return start +
+               ", which is not an address that a node of the job reported; is there a route, or a proxy, to it?";
+    return fmt::format(
+        "{} ({}), as when a firewall drops packets; Gloo and NCCL choose ports of their own, so it must open all ports "
+        "between the nodes, and not only dlaunch's. --network chooses another network",
+        start, target_host);
 }
 
 Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<int> stopped_beating) {

@@ -17,6 +17,17 @@ bool is_at_work(const Attempt& attempt) {
     return attempt.state() == Attempt::State::running && attempt.members_with_ranks() > 0;
 }
 
+/// The host of the member that has the address of this ADDRESS:PORT. Empty if none has.
+std::string find_host_at(const std::string& target, const Membership& members) {
+    const std::string address = Endpoint::parse(target).value_or(Endpoint{}).host;
+    for (const Member* member : members.round_members()) {
+        if (std::ranges::count(member->addresses, address) > 0 ||
+            std::ranges::count(member->library_addresses, address) > 0)
+            return member->host;
+    }
+    return {};
+}
+
 }  // namespace
 
 void Inquiry::add_ranks_to(RankStatus& status, const Membership& members) const {
@@ -51,6 +62,11 @@ bool Inquiries::note_symptoms(MemberId id, const Symptoms& symptoms, const Membe
 
 bool Inquiries::look_for_trouble(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now) {
     if (!is_at_work(attempt)) return false;
+    if (const auto unanswered = symptoms_.take_unanswered();
+        unanswered && members.roster().contains(unanswered->member)) {
+        outbox.announce(members, explain_unanswered(unanswered->rank, members.at(unanswered->member).host,
+                                                    unanswered->target, find_host_at(unanswered->target, members)));
+    }
     const auto trouble = symptoms_.trouble(attempt.members_with_ranks());
     if (!trouble || std::ranges::any_of(open_, [](const auto& entry) { return entry.second.trouble.has_value(); }))
         return false;

@@ -81,7 +81,9 @@ std::string MasterSearch::explain_failure(std::uint16_t port) const {
     }
     if (candidates_.size() > most_lines)
         text += fmt::format("\n  and likewise to {} more of its addresses", candidates_.size() - most_lines);
-    return text + "\nname a port that the firewall lets through with --master-port, or a network with --network";
+    return text +
+           "\nname a port that the firewall lets through with --master-port, or a network with --network; "
+           "Gloo and NCCL need all other ports open between the nodes too";
 }
 
 }  // namespace dlaunch

@@ -129,6 +129,31 @@ void check_gpu_claims(const Members& members, Findings& findings) {
     }
 }
 
+/// Finds nodes that have no address to tell them apart. Containers on one host's network share its addresses rightly,
+/// and they call from one of them.
+void check_addresses(const Members& members, Findings& findings) {
+    const auto calls_from_elsewhere = [](const Member* member) {
+        return !member->route.within_host() &&
+               std::ranges::count(member->addresses, member->route.peer.address.text()) == 0;
+    };
+    std::map<std::vector<std::string>, const Member*> holders;
+    for (const Member* member : members) {
+        if (member->addresses.empty()) continue;
+        const Member* first = holders.try_emplace(member->addresses, member).first->second;
+        if (first->shares_host_with(*member) || !(calls_from_elsewhere(first) || calls_from_elsewhere(member)))
+            continue;
+        findings.push_back(
+            {false,
+             {first->host, member->host},
+             fmt::format("{} and {} both report the address {}", first->name(), member->name(),
+                         printable(member->addresses.front())),
+             member->addresses_fixed
+                 ? "give each node its own --local-addr, or a --network on which they differ"
+                 : "Gloo and NCCL cannot connect them; give containers the host's network (--network host in Docker)"});
+        return;
+    }
+}
+
 void compare_facts(const Members& members, bool compare_gpu_counts, Findings& findings) {
     Groups gpu_counts;
     std::map<std::string, std::pair<Groups, std::string>> facts;
@@ -175,6 +200,7 @@ std::vector<JobFinding> check_nodes(const std::vector<const Member*>& members) {
         members, std::ranges::any_of(members, [](const Member* member) { return member->report.gpus > 0; }), findings);
     check_versions(members, findings);
     check_gpu_claims(members, findings);
+    check_addresses(members, findings);
     compare_facts(members, check_gpu_presence(members, findings), findings);
     compare_clocks(members, findings);
     Findings sorted;

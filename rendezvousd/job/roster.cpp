@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <tuple>
 
 #include "common/failure.hpp"
+#include "common/net/host_name.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 #include "rendezvousd/job/node_checks.hpp"
@@ -17,6 +19,16 @@ std::string describe_size(const JobSettings& settings) {
     return fmt::format(
         "--nnodes {}{}{}", recovery.elastic() ? fmt::format("{}:", recovery.least_members) : "", settings.members,
         recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
+}
+
+/// The expected hosts that are not among those present, if there are as many as are missing.
+std::string name_absent(const std::vector<std::string>& expected, const std::vector<std::string>& present,
+                        int missing) {
+    std::set<std::string> here;
+    for (const std::string& host : present) here.insert(short_host_name(host));
+    std::vector<std::string> absent = expected;
+    std::erase_if(absent, [&](const std::string& host) { return here.contains(short_host_name(host)); });
+    return missing > 0 && std::ssize(absent) == missing ? fmt::format(" ({})", list_some(absent)) : "";
 }
 
 }  // namespace
@@ -113,12 +125,13 @@ std::string Roster::roll_call() const {
                     settings_.size().least < awaited ? fmt::format(", and {} will do", settings_.size().least) : "");
 
     if (by_claim_.size() < members_.size() || std::ssize(by_claim_) == expected()) {
-        // Without node ranks, nobody knows whom to expect.
+        // Without node ranks, only an allocation says whom to expect.
         std::vector<std::string> present;
         present.reserve(members_.size());
         for (const auto& [id, member] : members_) present.push_back(member.host);
         std::ranges::sort(present, natural_less);
-        return fmt::format("{} ({}); missing: {} more", count, list_some(present), awaited - size());
+        return fmt::format("{} ({}); missing: {} more{}", count, list_some(present), awaited - size(),
+                           name_absent(expected_hosts_, present, awaited - size()));
     }
 
     std::vector<int> missing;

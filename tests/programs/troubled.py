@@ -48,6 +48,8 @@ if rank == 2 and trouble == "gone":
     os._exit(0)
 while trouble == "gone" and third.exists():
     time.sleep(0.01)
+if trouble == "own-variables":
+    os.environ.update(MASTER_ADDR="localhost", MASTER_PORT=os.environ["OWN_PORT"])
 options = {
     "too-many": {"world_size": size + 2, "rank": rank},
     "own-port": {"world_size": size, "rank": rank, "init_method": f"tcp://127.0.0.1:{os.environ.get('OWN_PORT')}"},

@@ -80,9 +80,10 @@ def test_at_the_join_timeout_every_node_exits_124_naming_the_missing(run):
 def test_a_missing_first_node_is_named_too(run):
     port = free_port()
     [peer] = run.peers(2, "--join-timeout", "5", "true", port=port, ranks=[1])
-    waiting, verdict = peer.finish(124).err.splitlines()
+    waiting, advice, verdict = peer.finish(124).err.splitlines()
     assert f"waiting for node rank 0 at 127.0.0.1:{port}" in waiting and "Connection refused" in waiting
-    assert "never reached node rank 0" in verdict
+    assert "if this wait goes on: 127.0.0.1 leads each host to itself" in advice
+    assert "never reached node rank 0" in verdict and "leads each host to itself" in verdict
 
 
 @pytest.mark.parametrize("claimed", [0, 1])

@@ -50,6 +50,16 @@ def test_a_port_that_nobody_serves_gets_the_flag_that_helps(run, py_spy, old_tor
     assert_all_reduced(2, run.run(*flags, "--store", "rank0", TROUBLED, "own-port"))
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_script_that_overwrites_master_port_is_told_the_cure(run, py_spy, ranks):
+    flags = ["--nproc-per-node", ranks, "--preload", "torch", "-x", f"OWN_PORT={free_port()}"]
+    job = run.start(*flags, *WARN, TROUBLED, "own-variables")
+    job.wait_for("the program seems to set MASTER_ADDR or MASTER_PORT itself.* --store rank0")
+    job.signal(signal.SIGTERM)
+    job.finish(143)
+    assert_all_reduced(ranks, run.run(*flags, "--store", "rank0", TROUBLED, "own-variables"))
+
+
 def test_a_harmless_wait_does_not_use_up_the_note(run):
     script = f"[ $RANK = 0 ] || read line; {HELLO}; [ $RANK = 1 ] && exec sleep 600; {HELLO}"
     job = run.start("--nproc-per-node", 2, "--stdin-rank", 1, *WARN, "sh", "-c", script, stdin=subprocess.PIPE)

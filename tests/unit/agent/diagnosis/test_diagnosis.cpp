@@ -160,6 +160,22 @@ TEST_CASE("a stall is explained when no socket can be traced to its rank") {
           "stalled for 60 s: 1 client is waiting in the store for rank 1\nrank 1 (n2) did not answer");
 }
 
+TEST_CASE("a program that sets its own MASTER_ADDR or MASTER_PORT is told so") {
+    const RankState dialling{
+        .life = RankState::Life::running,
+        .stack = "_create_c10d_store (rendezvous.py:1)\n_env_rendezvous_handler (rendezvous.py:2)"};
+    CHECK(contains(explain_silence({.ranks = {dialling}}, 60s, true), "seems to set MASTER_ADDR or MASTER_PORT"));
+
+    // Without a stack it is a guess, which only the pattern of MASTER_ADDR=localhost or of another port earns.
+    const RankState connected{.life = RankState::Life::running, .store_sockets = {"10.0.0.1:5"}};
+    RankState unread{.rank = 1, .life = RankState::Life::running, .stack_advice = "install py-spy"};
+    CHECK(explain_silence({.ranks = {unread}}, 60s, true).empty());
+    CHECK(contains(explain_silence({.ranks = {unread, unread}}, 60s, true), "may set MASTER_ADDR"));
+    CHECK_FALSE(contains(explain_silence({.ranks = {connected, unread}}, 60s, true), "may set MASTER_ADDR"));
+    unread.node_rank = 1;
+    CHECK(contains(explain_silence({.ranks = {connected, unread}}, 60s, true), "may set MASTER_ADDR"));
+}
+
 TEST_CASE("a label is drawn again with its line") {
     LineMerger merger;
     std::string out;

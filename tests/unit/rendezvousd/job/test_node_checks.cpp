@@ -61,3 +61,19 @@ TEST_CASE("what only NCCL would trip over is a warning in a job without GPUs") {
     CHECK(only_finding(complain, 8) == "error: n17: no\\x1b");
     CHECK(only_finding(complain, 0) == "warning: n17: no\\x1b");
 }
+
+TEST_CASE("two nodes with one address are named, unless they share a host's network") {
+    const auto container = [](const char* host, const char* own, const char* seen_as) {
+        Member member{.host = host, .pid = 1, .addresses = {own}, .report = {.version = "1.2.0"}};
+        member.route.local.address = Address::parse("10.0.0.9").value();
+        member.route.peer.address = Address::parse(seen_as).value();
+        return member;
+    };
+    const auto findings_of = [](const Member& one, const Member& other) { return check_nodes({&one, &other}); };
+    const auto bridged =
+        findings_of(container("a", "172.17.0.2", "10.0.0.1"), container("b", "172.17.0.2", "10.0.0.2"));
+    REQUIRE(bridged.size() == 1);
+    CHECK(bridged.front().text == "a (pid 1) and b (pid 1) both report the address 172.17.0.2");
+    CHECK(findings_of(container("a", "10.0.0.1", "10.0.0.1"), container("b", "10.0.0.1", "10.0.0.1")).empty());
+    CHECK(findings_of(container("a", "172.17.0.2", "10.0.0.1"), container("b", "172.17.0.3", "10.0.0.2")).empty());
+}
