@@ -135,8 +135,10 @@ std::string signal_name(int signal) {
 }
 
 std::optional<int> signal_number(std::string_view name) {
+    const std::string typed = lower_case(name);
     for (int signal = 1; signal < NSIG; ++signal) {
-        if (signal_name(signal) == name) return signal;
+        const std::string whole = lower_case(signal_name(signal));
+        if (whole == typed || whole == "sig" + typed || parse_integer(typed) == signal) return signal;
     }
     return std::nullopt;
 }

@@ -70,7 +70,7 @@ void default_signal(int signal);
 
 /// "SIGTERM", or "signal 40".
 [[nodiscard]] std::string signal_name(int signal);
-/// From a name such as "SIGTERM".
+/// As kill takes it: "SIGTERM", "term" or "15".
 [[nodiscard]] std::optional<int> signal_number(std::string_view name);
 
 }  // namespace dlaunch

@@ -5,6 +5,7 @@
 
 #include "common/arguments.hpp"
 #include "common/text.hpp"
+#include "launcher/options/program_words.hpp"
 #include "launcher/options/torchrun_grammar.hpp"
 
 namespace dlaunch {
@@ -120,6 +121,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--monitor-interval", "TIME", "dlaunch does not poll");
     add_value(app, "--start-method", "HOW", "see --preload");
     add_value(app, "--event-log-handler", "NAME", "see --report");
+    add_value(app, "--exit-barrier-timeout", "TIME", "a node waits for the others as long as they live");
     add_value(app, "--logs-specs", "default", "no other plug-in can be loaded");
 
     app.option_defaults()->group("About dlaunch");
@@ -165,21 +167,36 @@ std::unique_ptr<CLI::App> make_app() {
     return app;
 }
 
+/// Gives a path that begins with ~/ the home folder, which a shell does not do in `--log-dir=~/logs`.
+void expand_home(const std::vector<DeclaredOption>& options, const Environment& environment, Settings& settings) {
+    const auto home = lookup(environment, "HOME");
+    for (const DeclaredOption& option : options) {
+        const auto given = settings.find(option.name);
+        if (!home || given == settings.end() || (option.value_name != "FILE" && option.value_name != "DIR")) continue;
+        for (Setting& setting : given->second) {
+            if (setting.value == "~" || setting.value.starts_with("~/")) setting.value.replace(0, 1, *home);
+        }
+    }
+}
+
 }  // namespace
 
 CommandLine read_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
     const auto app = make_app();
     const std::vector<DeclaredOption> options = describe_options(*app);
-    auto [option_words, program] = spell_out(arguments, options);
+    auto [option_words, program, program_set_apart, warnings] = spell_out(arguments, options);
     // There is no exit code to heed: errors are thrown, and the caller acts on --help and --version.
     static_cast<void>(parse_arguments(*app, std::move(option_words)));
 
-    CommandLine line{.program = std::move(program)};
+    CommandLine line{.program = std::move(program), .warnings = std::move(warnings)};
     for (const CLI::Option* option : app->get_options()) {
         const std::string& name = option->get_lnames().front();
         for (const std::string& value : option->results()) line.settings[name].push_back({value, "--" + name});
     }
     add_settings_from_variables(options, environment, line.settings);
+    expand_home(options, environment, line.settings);
+    if (auto note = note_late_options(line, options); note && !program_set_apart)
+        line.warnings.push_back(std::move(*note));
     return line;
 }
 

@@ -13,6 +13,8 @@ namespace dlaunch {
 struct CommandLine {
     Settings settings;
     std::vector<std::string> program;
+    /// About words that may not mean what the user thinks.
+    std::vector<std::string> warnings;
 };
 
 /// Parses dlaunch's arguments. An option that is not among them is looked up in the environment. Throws a Failure.

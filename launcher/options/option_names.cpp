@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/failure.hpp"
+#include "launcher/options/foreign_flags.hpp"
 
 namespace dlaunch {
 namespace {
@@ -18,6 +19,7 @@ constexpr auto torchrun_names = std::to_array<std::string_view>({
     "rdzv-backend", "rdzv-conf", "local-addr", "shutdown-timeout", "signals-to-handle", "redirects", "tee",
     "local-ranks-filter", "log-line-prefix-template", "duplicate-stdout-filters", "duplicate-stderr-filters",
     "monitor-interval", "start-method", "event-log-handler", "logs-specs", "print-completion", "help",
+    "exit-barrier-timeout",
 });
 
 /// The options that release 0.1.0 had. This list never changes.
@@ -86,7 +88,7 @@ const DeclaredOption& find_long_option(const std::string& flag, std::span<const 
         }
         if (const DeclaredOption* chosen = choose_among(matches, prefix)) return *chosen;
     }
-    if (matches.empty()) reject_unknown_option(flag, options);
+    if (matches.empty() || explain_foreign_flag(flag)) reject_unknown_option(flag, options);
 
     std::vector<std::string> flags;
     flags.reserve(matches.size());
@@ -105,6 +107,7 @@ std::optional<std::string> find_similar_name(std::string_view word, const std::v
 }
 
 void reject_unknown_option(const std::string& flag, std::span<const DeclaredOption> options) {
+    if (const auto explanation = explain_foreign_flag(flag)) reject_input("{}", *explanation);
     std::vector<std::string> names(options.size());
     std::ranges::transform(options, names.begin(), &DeclaredOption::name);
     const auto similar = find_similar_name(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), names);

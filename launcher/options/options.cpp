@@ -4,10 +4,10 @@
 #include <climits>
 #include <set>
 
-#include "agent/plan/exec_limits.hpp"
 #include "common/failure.hpp"
 #include "common/os/secret_file.hpp"
-#include "launcher/hosts/text_file.hpp"
+#include "launcher/options/extra_variables.hpp"
+#include "launcher/options/program_words.hpp"
 #include "launcher/options/setting_reader.hpp"
 #include "launcher/options/torchrun_options.hpp"
 
@@ -18,7 +18,7 @@ void read_size(const SettingReader& reader, Options& options) {
     if (const Setting* nnodes = reader.last("nnodes")) {
         const std::vector<std::string> bounds = split(nnodes->value, ':');
         if (bounds.size() > 2) reject(*nnodes, "N or MIN:MAX");
-        const int least = to_number({bounds.front(), nnodes->origin}, 1, most_members);
+        const int least = to_number({bounds.front(), nnodes->origin}, 1, most_members, ", or MIN:MAX");
         const int most = to_number({bounds.back(), nnodes->origin}, 1, most_members);
         if (least > most) reject(*nnodes, "MIN:MAX with the smaller first");
         options.nnodes = most;
@@ -28,10 +28,11 @@ void read_size(const SettingReader& reader, Options& options) {
         using enum RankCount::Rule;
         RankCount& ranks = options.spec.ranks;
         options.nproc_given = true;
-        if (nproc->value == "xpu") reject_input("dlaunch cannot count XPUs; give {} a number", nproc->origin);
-        if (nproc->value == "gpu" || nproc->value == "cpu") {
-            ranks.rule = nproc->value == "gpu" ? gpus : cpus;
-        } else if (nproc->value == "auto") {
+        const std::string word = lower_case(trim(nproc->value));
+        if (word == "xpu") reject_input("dlaunch cannot count XPUs; give {} a number", nproc->origin);
+        if (word == "gpu" || word == "cpu") {
+            ranks.rule = word == "gpu" ? gpus : cpus;
+        } else if (word == "auto") {
             ranks.rule = gpus_else_cpus;
         } else {
             ranks = {given, to_number(*nproc, 1, most_ranks_per_member, ", gpu, cpu or auto")};
@@ -60,6 +61,11 @@ void read_binding(const SettingReader& reader, Options& options) {
 
 void read_program(const SettingReader& reader, const CommandLine& line, Program& program) {
     if (line.program.empty() || line.program.front().empty()) {
+        for (const auto& [name, settings] : line.settings) {
+            if (!settings.back().value.ends_with(".py")) continue;
+            reject_input("no program to run, since {} took {} as its value; is a shell variable unset?",
+                         settings.back().origin, quote(settings.back().value));
+        }
         reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
     }
     program.name = line.program.front();
@@ -69,76 +75,6 @@ void read_program(const SettingReader& reader, const CommandLine& line, Program&
     if (reader.is_on("module")) program.kind = Program::Kind::module;
     if (reader.is_on("no-python")) program.kind = Program::Kind::executable;
     if (reader.is_on("run-path")) program.kind = Program::Kind::python_file;
-}
-
-/// The variables of --env-file and --env. Of those with one name, the last counts.
-class ExtraVariables {
-public:
-    explicit ExtraVariables(const Environment& inherited) : inherited_{inherited} {}
-
-    /// Takes NAME=VALUE, or the NAME of an inherited variable.
-    void add(const Setting& setting) {
-        const std::size_t equals = setting.value.find('=');
-        const std::string name = setting.value.substr(0, equals);
-        if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
-        if (equals != std::string::npos) {
-            set(name, std::string_view{setting.value}.substr(equals + 1), setting.origin);
-        } else if (const auto inherited = inherited_.find(name); inherited != inherited_.end()) {
-            set(name, inherited->second, setting.origin);
-        } else {
-            reject_input("{} names {}, which is not set; export it, or write {}=VALUE", setting.origin, quote(name),
-                         printable(name));
-        }
-    }
-
-    [[nodiscard]] std::vector<std::string> assignments() const { return to_assignments(variables_); }
-
-private:
-    void set(const std::string& name, std::string_view value, std::string_view origin) {
-        if (const auto old = variables_.find(name); old != variables_.end())
-            bytes_ -= exec_bytes(name.size() + 1 + old->second.size());
-        bytes_ += exec_bytes(name.size() + 1 + value.size());
-        if (bytes_ > most_exec_bytes) {
-            reject_input(
-                "{} takes the variables of --env-file and --env past {} MiB, more than Linux gives any program; have "
-                "the program read such data from a file",
-                origin, most_exec_bytes >> 20U);
-        }
-        variables_[name] = value;
-    }
-
-    const Environment& inherited_;
-    Environment variables_;
-    std::size_t bytes_ = 0;
-};
-
-/// A line of an environment file as NAME=VALUE.
-/// Shell scripts get reused as such files, so `export` and enclosing quotes are understood. Nothing is expanded.
-std::string plain_assignment(std::string_view line) {
-    if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));
-    const std::size_t equals = line.find('=');
-    if (equals == std::string_view::npos) return std::string{line};
-    std::string_view value = trim(line.substr(equals + 1));
-    if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
-        value = value.substr(1, value.size() - 2);
-    }
-    return fmt::format("{}={}", trim(line.substr(0, equals)), value);
-}
-
-std::vector<std::string> read_extra_environment(const SettingReader& reader, const Environment& environment) {
-    ExtraVariables extra{environment};
-    for (const Setting& file : reader.all("env-file")) {
-        const std::string text = read_text(file.value, "environment file");
-        const std::string path = printable(file.value);
-        int number = 1;
-        for (std::string_view rest = text; !rest.empty(); ++number) {
-            const std::string_view line = trim(take_line(rest));
-            if (!line.empty() && !line.starts_with('#'))
-                extra.add({plain_assignment(line), fmt::format("{}:{}: a line", path, number)});
-        }
-    }
-    for (const Setting& setting : reader.all("env")) extra.add(setting);
-    return extra.assignments();
 }
 
 void read_network(const SettingReader& reader, AgentSpec& spec) {
@@ -169,7 +105,7 @@ void read_timeouts(const SettingReader& reader, const Environment& environment, 
     reader.duration("heartbeat-timeout", 100ms, spec.heartbeat_timeout);
     for (auto [name, time] :
          {std::pair{"stall-warning", &spec.stall_warning}, std::pair{"hang-timeout", &spec.hang_timeout}}) {
-        const std::string text = reader.text(name);
+        const std::string text = lower_case(trim(reader.text(name)));
         if (text == "off" || parse_duration(text) == 0ms) {
             *time = {};
         } else {
@@ -204,8 +140,9 @@ void read_streams(const SettingReader& reader, Options& options) {
     AgentSpec& spec = options.spec;
     spec.output.label = reader.is_on("label");
     if (const Setting* rank = reader.last("stdin-rank"))
-        spec.stdin_rank =
-            rank->value == "none" ? std::nullopt : std::optional{to_number(*rank, 0, INT_MAX, " or none")};
+        spec.stdin_rank = lower_case(trim(rank->value)) == "none"
+                              ? std::nullopt
+                              : std::optional{to_number(*rank, 0, INT_MAX, " or none")};
     spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
     options.report = reader.text("report");
 }
@@ -248,11 +185,46 @@ Options::DryRun read_dry_run(const SettingReader& reader) {
     return *on ? text : no;
 }
 
+/// With these variables, PyTorch 2.16 speaks only TLS to its store, which the hosted one does not.
+bool asks_for_store_tls(const Environment& environment, const std::vector<std::string>& extra) {
+    const auto asks = [](const std::string& assignment) {
+        return assignment.starts_with("TORCH_TCPSTORE_TLS_") && assignment.find('=') + 1 < assignment.size() &&
+               assignment != "TORCH_TCPSTORE_TLS_REQUIRE=0";
+    };
+    return std::ranges::any_of(to_assignments(environment), asks) || std::ranges::any_of(extra, asks);
+}
+
+/// Warns of what is valid, and has been since the first release, but is seldom meant.
+void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, Options& options) {
+    for (const char* name : {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle"}) {
+        const std::vector<Setting> all = reader.all(name);
+        if (std::ranges::any_of(all, [&](const Setting& setting) { return setting.value != all.back().value; }))
+            options.warnings.push_back(fmt::format("only the last --{} counts; put everything into one", name));
+    }
+    for (const char* name : {"master-addr", "rdzv-endpoint", "daemon", "local-addr"}) {
+        const Setting* setting = reader.unless_empty(name);
+        if (setting == nullptr) continue;
+        const std::string host = reader.endpoint(name).value_or(Endpoint{}).host;
+        if (host.find_first_of(",[$<{\"'") == std::string::npos) continue;
+        options.warnings.push_back(fmt::format("{} needs the name of one host, and {} looks like {}", setting->origin,
+                                               quote(host),
+                                               host.find_first_of(",[") != std::string::npos
+                                                   ? "a list; give the first of them"
+                                                   : "text that was never replaced; check the quotes around it"));
+    }
+    if (runs_launcher(line.program) &&
+        !(options.nproc_given && options.spec.ranks.rule == RankCount::Rule::given && options.spec.ranks.given == 1)) {
+        options.warnings.emplace_back(
+            "the program is a launcher itself, so each rank will start workers of its own; name the training script "
+            "in its place, or add --per-node");
+    }
+}
+
 }  // namespace
 
 Options interpret(const CommandLine& line, const Environment& environment, const std::vector<std::string>& starters) {
     const SettingReader reader{line};
-    Options options;
+    Options options{.warnings = line.warnings};
     AgentSpec& spec = options.spec;
     read_size(reader, options);
     read_binding(reader, options);
@@ -263,9 +235,11 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_recovery(reader, spec);
     read_streams(reader, options);
     read_program(reader, line, spec.program);
-    spec.extra_environment = read_extra_environment(reader, environment);
+    spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
     spec.role = reader.text("role", spec.role);
-    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(options.per_node ? 1 : 0) == 0;
+    const bool serves_own_store = options.per_node || asks_for_store_tls(environment, spec.extra_environment);
+    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(serves_own_store ? 1 : 0) == 0;
+    warn_of_likely_slips(reader, line, options);
     options.dry_run = read_dry_run(reader);
     return options;
 }

@@ -21,7 +21,7 @@ inline int to_number(const Setting& setting, int least, int most, std::string_vi
 }
 
 inline Duration to_duration(const Setting& setting, Duration least) {
-    const auto duration = parse_duration(setting.value);
+    const auto duration = parse_duration(trim(setting.value));
     if (!duration || *duration < least) {
         reject(setting, fmt::format("a time such as 30, 500ms or 5m{}",
                                     least > 0ms ? fmt::format(", at least {}", describe(least)) : ""));
@@ -88,7 +88,7 @@ public:
                                                     const std::vector<std::string>& choices) const {
         const Setting* setting = last(name);
         if (setting == nullptr) return std::nullopt;
-        const auto found = std::ranges::find(choices, setting->value);
+        const auto found = std::ranges::find(choices, lower_case(trim(setting->value)));
         if (found == choices.end()) reject(*setting, fmt::format("one of {}", join(choices, ", ")));
         return static_cast<std::size_t>(found - choices.begin());
     }
@@ -97,6 +97,9 @@ public:
         const Setting* setting = last(name);
         if (setting == nullptr) return std::nullopt;
         auto endpoint = Endpoint::parse(trim(setting->value));
+        if (!endpoint && (setting->value.starts_with(':') || setting->value.ends_with(':')))
+            reject_input("{} is {}, which lacks a part; is a shell variable unset?", setting->origin,
+                         quote(setting->value));
         if (!endpoint) reject(*setting, "HOST, HOST:PORT or [IPV6]:PORT");
         return endpoint;
     }

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "common/failure.hpp"
+#include "launcher/options/foreign_flags.hpp"
 #include "launcher/options/option_names.hpp"
+#include "launcher/options/program_words.hpp"
 
 namespace dlaunch {
 namespace {
@@ -27,6 +29,9 @@ OptionWord read_option_word(const std::string& word, std::span<const DeclaredOpt
     const auto option = std::ranges::find(options, word[1], &DeclaredOption::letter);
     const bool has_value = word.size() > 2;
     if (option == options.end() || (has_value && option->value_name.empty())) reject_unknown_option(flag, options);
+    // -tag-output and -rdzv-id are long names with one dash. Only the value of -x can begin with a letter.
+    if (has_value && option->name != "env" && std::isalpha(static_cast<unsigned char>(word[2])) != 0)
+        reject_unknown_option(flag, options);
     return {&*option, has_value ? std::optional{word.substr(equals == 2 ? 3 : 2)} : std::nullopt};
 }
 
@@ -55,20 +60,31 @@ std::vector<std::string> variables_of(std::string_view option) {
 SpelledOut spell_out(std::span<const std::string> arguments, std::span<const DeclaredOption> options) {
     const auto take_word = [&] { return std::exchange(arguments, arguments.subspan(1)).front(); };
     std::vector<std::string> option_words;
+    std::vector<std::string> warnings;
+    const DeclaredOption* bare_switch = nullptr;
     while (!arguments.empty() && arguments.front().size() > 1 && arguments.front().starts_with('-')) {
         const std::string word = take_word();
-        if (word == "--") break;
+        if (word == "--") return {std::move(option_words), {arguments.begin(), arguments.end()}, true, warnings};
         auto [option, value] = read_option_word(word, options);
+        if (auto warning = warn_of_misleading_abbreviation(word.substr(0, word.find('='))))
+            warnings.push_back(std::move(*warning));
         if (!value && !option->value_name.empty()) {
             if (!has_value_next(*option, arguments))
                 reject_input("--{} needs a value: {}", option->name, option->value_name);
             value = take_word();
         }
+        bare_switch = value ? nullptr : option;
         // CLI11 takes `--name=` for `--name`, so an empty value must be a word of its own.
         option_words.push_back("--" + option->name + (value && !value->empty() ? '=' + *value : ""));
         if (value == "") option_words.emplace_back();
     }
-    return {std::move(option_words), {arguments.begin(), arguments.end()}};
+    if (!arguments.empty()) check_program_name(arguments.front());
+    // `true` and `false` are programs too, which would end at once and say nothing.
+    if (bare_switch != nullptr && arguments.size() > 1 && (arguments[0] == "true" || arguments[0] == "false")) {
+        warnings.push_back(fmt::format("`{1}` is taken for the program; as the value of a switch, write --{0}={1}",
+                                       bare_switch->name, arguments[0]));
+    }
+    return {std::move(option_words), {arguments.begin(), arguments.end()}, false, warnings};
 }
 
 void add_settings_from_variables(std::span<const DeclaredOption> options, const Environment& environment,
@@ -79,6 +95,10 @@ void add_settings_from_variables(std::span<const DeclaredOption> options, const 
                 settings.try_emplace(option.name, std::vector<Setting>{{*value, variable}});
         }
     }
+    // Kubeflow's training operator turns this switch on by setting it empty.
+    if (const auto standalone = environment.find("PET_STANDALONE");
+        standalone != environment.end() && lookup(environment, "KUBERNETES_SERVICE_HOST"))
+        settings.try_emplace("standalone", std::vector<Setting>{{"1", standalone->first}});
 }
 
 }  // namespace dlaunch

@@ -17,6 +17,10 @@ struct SpelledOut {
     /// For CLI11: the options, each as --whole-name or --whole-name=VALUE.
     std::vector<std::string> option_words;
     std::vector<std::string> program;
+    /// `--` stood before PROGRAM.
+    bool program_set_apart = false;
+    /// About words that may not mean what the user thinks.
+    std::vector<std::string> warnings;
 };
 
 /// The pass in front of CLI11: options end at PROGRAM, underscores stand for dashes, and a unique prefix will do.

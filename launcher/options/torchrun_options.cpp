@@ -14,8 +14,8 @@ StreamChoice read_stream_choice(const Setting* setting) {
     if (setting == nullptr) return choice;
     for (const std::string& entry : split(setting->value, ',')) {
         const std::vector<std::string> parts = split(entry, ':');
-        const auto streams = parse_integer(parts.back()).value_or(-1);
-        const auto rank = parse_integer(parts.front()).value_or(-1);
+        const auto streams = parse_integer(trim(parts.back())).value_or(-1);
+        const auto rank = parse_integer(trim(parts.front())).value_or(-1);
         const bool for_all = parts.size() == 1 && entry == setting->value;
         if (streams < 0 || streams > 3 ||
             (!for_all && (parts.size() != 2 || rank < 0 || rank >= most_ranks_per_member)))
@@ -63,8 +63,8 @@ void read_logs(const SettingReader& reader, const Environment& environment, Outp
 }
 
 void read_rdzv_conf(const Setting& setting, Options& options) {
-    constexpr std::array needless{"read_timeout", "close_timeout", "heartbeat_timeout",
-                                  "store_type",   "use_libuv",     "rank"};
+    constexpr std::array needless{"read_timeout", "close_timeout", "heartbeat_timeout",      "store_type",
+                                  "use_libuv",    "rank",          "cas_backoff_max_seconds"};
     AgentSpec& spec = options.spec;
     std::optional<Duration> interval;
     std::optional<int> attempts;

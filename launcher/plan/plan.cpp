@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/node/gpus.hpp"
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
@@ -39,6 +40,18 @@ bool is_nested(const Environment& environment) {
            lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
 }
 
+/// Whether WORLD_SIZE only repeats the ranks of a one-machine command. A pod is also told which of several it is.
+bool counts_own_ranks(std::int64_t world_size, const Options& options, const Environment& environment) {
+    for (const char* place : {"RANK", "NODE_RANK", "GROUP_RANK", "JOB_COMPLETION_INDEX"}) {
+        if (lookup(environment, place)) return false;
+    }
+    const AgentSpec& spec = options.spec;
+    if (options.node_rank && !options.nnodes) return false;
+    if (const auto ranks = fixed_count(spec.ranks)) return *ranks == world_size;
+    return spec.ranks.rule != RankCount::Rule::cpus &&
+           std::ssize(find_grant(environment, {}).gpus) / spec.binding.gpus_per_rank == world_size;
+}
+
 Plan follow_rules(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
     if (options.standalone) {
         if (needs_other_nodes(options))
@@ -54,7 +67,7 @@ Plan follow_rules(const Options& options, const LaunchContext& context, const Co
     if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
     if (find_tasks(context)) return plan_peer(options, context, consult);
     if (find_allocation(context)) return plan_fan_out(options, context);
-    refuse_to_train_alone(context.environment);
+    refuse_to_train_alone(options, context.environment);
     return plan_alone(options, context, "there is no host list, no peer option and no scheduler");
 }
 
@@ -90,7 +103,10 @@ Plan make_plan(const Options& options, const LaunchContext& context, const Consu
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);
     check_message_limits(plan);
-    extend(plan.warnings, options.warnings);
+    // Tasks that share an output have the same options, so the first speaks for all.
+    const AgentSpec& spec = plan.spec;
+    if (!spec.shares_output || (spec.task ? spec.task->rank : spec.node_rank.value_or(0)) == 0)
+        extend(plan.warnings, options.warnings);
     add_warnings(options, context, plan);
     return plan;
 }
@@ -138,9 +154,9 @@ bool use_standing_daemon(const Options& options, AgentSpec& spec) {
     return true;
 }
 
-void refuse_to_train_alone(const Environment& environment) {
+void refuse_to_train_alone(const Options& options, const Environment& environment) {
     const auto world_size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
-    if (!world_size || *world_size <= 1) return;
+    if (!world_size || *world_size <= 1 || counts_own_ranks(*world_size, options, environment)) return;
     reject_input(
         "WORLD_SIZE is {}, so this looks like one of several nodes, but nothing says how to meet the others.\nIf it "
         "counts nodes, use: --nnodes $WORLD_SIZE --node-rank $RANK --master-addr $MASTER_ADDR --master-port "

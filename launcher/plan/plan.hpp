@@ -70,6 +70,6 @@ void apply_host(const Host& host, bool nproc_given, std::string_view source, Age
 bool use_standing_daemon(const Options& options, AgentSpec& spec);
 
 /// Throws if the environment says that this process is one of many, which the plan does not know how to reach.
-void refuse_to_train_alone(const Environment& environment);
+void refuse_to_train_alone(const Options& options, const Environment& environment);
 
 }  // namespace dlaunch

@@ -187,7 +187,7 @@ private:
             (options_.nnodes && *options_.nnodes + spec_.recovery.spares != std::ssize(allocation->hosts))) {
             if (!options_.nnodes && options_.node_rank.value_or(0) == 0 &&
                 !lookup(context_.environment, "DLAUNCH_JOB_ID")) {
-                refuse_to_train_alone(context_.environment);
+                refuse_to_train_alone(options_, context_.environment);
             }
             list_nodes(spec_.members, {}, spec_.node_rank);
             return;

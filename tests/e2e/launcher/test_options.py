@@ -77,6 +77,30 @@ def test_an_inherited_world_size_is_never_a_quiet_solo_run(run):
     assert run.run("--standalone", "sh", "-c", "echo $WORLD_SIZE", env={"WORLD_SIZE": 4}).out == "1\n"
 
 
+def test_a_world_size_that_only_repeats_this_machines_ranks_is_harmless(run):
+    env = {"WORLD_SIZE": 2, "CUDA_VISIBLE_DEVICES": "0,1"}
+    for flags in ([], ["--nproc_per_node=2"], ["--nnodes=1", "--nproc_per_node=2", "--master_addr=head.invalid"]):
+        assert "this node only" in run.run(*flags, "--dry-run", "true", env=env).out
+    assert run.run("--nproc_per_node=2", "printenv", "RANK", env=env).lines == ["0", "1"]
+    for pod in ({"RANK": 0}, {"NODE_RANK": 0}, {"JOB_COMPLETION_INDEX": 1}, {"WORLD_SIZE": 4}):
+        assert "one of several nodes" in run.run("--nproc_per_node=2", "true", env=env | pod, code=2).err
+
+
+def test_a_mistyped_gpu_list_is_named_with_its_meaning(run):
+    env, meaning = {"CUDA_VISIBLE_DEVICES": "0-2"}, "CUDA_VISIBLE_DEVICES is '0-2', which means only GPU 0"
+    assert meaning in run.run("true", env=env).err
+    assert meaning in run.run("--nproc-per-node", 3, "true", env=env, code=125).err
+
+
+def test_a_warning_about_the_options_is_printed_once_and_the_job_runs(run):
+    job = run.run("--nnodes", 2, "--launcher", "local", "echo", "--tee", 3)
+    assert job.lines == ["--tee 3"] * 2 and job.err.count("--tee goes to the program") == 1
+    step = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NODELIST": "n[1-2]", "SLURM_TASKS_PER_NODE": "1(x2)"}
+    for rank in (0, 1):
+        plan = run.run("--dry-run", "echo", "--tee", env={**step, "SLURM_PROCID": rank, "SLURM_NODEID": rank}).out
+        assert ("--tee goes to the program" in plan) == (rank == 0)
+
+
 def test_a_dry_run_explains_and_starts_nothing(run):
     flags = ["--hosts", "a.invalid:4,b.invalid", "touch", "ran"]
     plan = json.loads(run.run("--dry-run=json", *flags).out)

@@ -1,0 +1,187 @@
+#include <csignal>
+
+#include "launcher/options/options.hpp"
+#include "launcher/schedulers/scheduler.hpp"
+#include "tests/unit/catch.hpp"
+
+using namespace dlaunch;
+using Strings = std::vector<std::string>;
+
+namespace {
+
+Options options_of(const Strings& arguments, const Environment& environment = {}) {
+    return interpret(read_command_line(arguments, environment), environment, starter_names());
+}
+
+std::string error_of(const Strings& arguments) {
+    return failure_of([&] { return options_of(arguments); });
+}
+
+std::string warnings_of(const std::string& line) { return join(options_of(words(line)).warnings, "\n"); }
+
+Options with_env_file(const std::string& text) {
+    TemporaryFolder folder;
+    return options_of({"--env-file", folder.write("job.env", text), "train"});
+}
+
+}  // namespace
+
+TEST_CASE("another launcher's flag is answered with ours") {
+    const auto [flag, ours] = GENERATE(table<std::string, std::string>({
+        {"--use_env", "leave it out"},
+        {"--num_gpus=2", "--nproc-per-node N"},
+        {"--num_nodes", "--nnodes N"},
+        {"-np", "--nproc-per-node N"},
+        {"-n4", "--nproc-per-node N"},
+        {"-N", "--nnodes N"},
+        {"-H", "--hosts a:8,b:8"},
+        {"--host", "--hosts a:8,b:8"},
+        {"-machinefile", "--hostfile FILE"},
+        {"-hostfile", "did you mean --hostfile?"},
+        {"--ssh_port", "--launcher-arg=-pPORT"},
+        {"--no_ssh", "--node-rank N"},
+        {"--launcher_args", "--launcher-arg=ARG"},
+        {"-tag-output", "--label"},
+        {"-rdzv_id", "did you mean --rdzv-id?"},
+        {"--gpus-per-node=8", "--nproc-per-node N"},
+        {"--network-interface", "--network IFACE"},
+        {"--main_process_port", "--master-port PORT"},
+    }));
+    const std::string error = error_of({flag, "2", "train"});
+    CAPTURE(error);
+    CHECK(mentions(error, ours));
+}
+
+TEST_CASE("an abbreviation that is another launcher's flag keeps its meaning, with a warning") {
+    CHECK(options_of(words("--np 4 train")).spec.ranks.given == 4);
+    CHECK(mentions(warnings_of("--np 4 train"), "the ranks of each node"));
+    CHECK(mentions(warnings_of("--gpus=4 train"), "--gpus is short for --gpus-per-rank"));
+    CHECK(mentions(warnings_of("--local_rank 0 train"), "short for --local-ranks-filter"));
+    CHECK(warnings_of("--nproc 4 --gpus-per-rank 2 --local-ranks-filter 0 train").empty());
+}
+
+TEST_CASE("an option after the program goes to the program, with one note") {
+    const Options options = options_of(words("train --nproc_per_node=2 --lr 1 --label --label"));
+    CHECK(options.spec.program.arguments == words("--nproc_per_node=2 --lr 1 --label --label"));
+    REQUIRE(options.warnings.size() == 1);
+    CHECK(options.warnings.front().starts_with("--nproc_per_node, --label go to the program;"));
+    for (const char* line : {"--nnodes 1 train --nnodes 1", "-- train --nnodes 1", "train --help --verbose --nnode -l",
+                             "--per-node torchrun --nnodes 1 train", "bin/dlaunch --nnodes 1 train"})
+        CHECK(warnings_of(line).empty());
+}
+
+TEST_CASE("a word that was not meant as the program is explained") {
+    CHECK(mentions(error_of({"\u2013nproc_per_node=2", "train"}), "typographic dash"));
+    CHECK(mentions(error_of({"\u00a0--nnodes", "1", "train"}), "no-break space"));
+    for (const char* word : {" ", "\r", " --nnodes"}) CHECK(mentions(error_of({word, "train"}), "after a backslash"));
+    CHECK(error_of({"TOKEN=secret", "train"}).starts_with("TOKEN=... stands where"));
+    CHECK(mentions(error_of({"--rdzv-id", "train.py"}), "--rdzv-id took 'train.py' as its value"));
+    CHECK(options_of({"--", "LR=1/train"}).spec.program.name == "LR=1/train");
+    CHECK(mentions(warnings_of("--standalone true train"), "write --standalone=true"));
+    CHECK(warnings_of("--standalone true").empty());
+}
+
+TEST_CASE("a launcher as the program earns a warning, unless each node runs one") {
+    for (const char* line : {"torchrun train", "python -m torch.distributed.run train", "accelerate launch train",
+                             "--nproc-per-node 8 env/bin/deepspeed train"})
+        CHECK(mentions(warnings_of(line), "a launcher itself"));
+    CHECK(warnings_of("--nproc-per-node 1 torchrun train").empty());
+    CHECK(warnings_of("accelerate env").empty());
+}
+
+TEST_CASE("values are read whatever their letter case and outer blanks") {
+    const Options options = options_of({"--nproc-per-node", "GPU", "--rdzv-backend", "C10D\r", "--stall-warning", "OFF",
+                                        "--stdin-rank", "None", "--join-timeout", "5m\r", "--tee", "0:1, 1:3",
+                                        "--signals-to-handle", "USR1, sigusr2,15", "train"});
+    CHECK(options.spec.ranks.rule == RankCount::Rule::gpus);
+    CHECK(options.c10d);
+    CHECK(options.spec.stall_warning == 0s);
+    CHECK_FALSE(options.spec.stdin_rank);
+    CHECK(options.spec.join_timeout == 5min);
+    CHECK(options.spec.output.tee.by_local_rank == std::vector{1, 3});
+    CHECK(options.spec.stop_signals == std::vector{SIGUSR1, SIGUSR2, SIGTERM});
+}
+
+TEST_CASE("a path may begin with the home folder where the shell has not replaced it") {
+    const Options options =
+        options_of(words("--log-dir=~/logs --hostfile=~/h --report=~x --role=~/r train"), {{"HOME", "/home/me"}});
+    CHECK(options.spec.output.log_dir == "/home/me/logs");
+    CHECK(options.hostfile == "/home/me/h");
+    CHECK(options.report == "~x");
+    CHECK(options.spec.role == "~/r");
+}
+
+TEST_CASE("values that are valid but seldom meant earn a warning") {
+    CHECK(mentions(warnings_of("--exclude a --exclude b train"), "only the last --exclude counts"));
+    CHECK(mentions(warnings_of("--master-addr n[01-02] train"), "looks like a list"));
+    CHECK(mentions(warnings_of("--rdzv-endpoint $(HEAD):29400 train"), "never replaced"));
+    CHECK(mentions(warnings_of("-x A=1,B=2 train"), "--env A takes all that follows"));
+    CHECK(warnings_of("--hosts a --hosts a --rdzv-endpoint [::1]:5 -x TAGS=a=1,b=2 train").empty());
+    CHECK(mentions(error_of({"--rdzv-endpoint", ":29400", "train"}), "is a shell variable unset?"));
+}
+
+TEST_CASE("a line of an environment file means what it would to a shell") {
+    const auto [line, value] = GENERATE(table<std::string, std::string>({
+        {"A=INFO  # chatty", "INFO"},
+        {"export\tA=\"mlx5_0\"\t# the \"first\" card", "mlx5_0"},
+        {"A='x # y' # z", "x # y"},
+        {"A= # nothing", ""},
+        {"A=#fff", "#fff"},
+        {"A=x#y", "x#y"},
+        {"A=don't # note", "don't"},
+        {R"(A={"colour": "x #1"})", R"({"colour": "x #1"})"},
+        {"export A=1;", "1"},
+        {"A='$HOME'", "$HOME"},
+        {"A=^a.*$", "^a.*$"},
+        {"A = two words", "two words"},
+    }));
+    const Options options = with_env_file(line);
+    CHECK(options.spec.extra_environment == Strings{"A=" + value});
+    CHECK(options.warnings.empty());
+}
+
+TEST_CASE("what a shell would expand stays as it is, with a warning that names the line") {
+    const auto [value, kept, doubt] = GENERATE(table<std::string, std::string, std::string>({
+        {"/lib:$A", "/lib:$A", "keeps its $"},
+        {"\"${HOME}/x\"", "${HOME}/x", "keeps its $"},
+        {"`date`", "`date`", "keeps its $ or `"},
+        {"~/cache", "~/cache", "keeps its ~"},
+        {"1 B=2", "1 B=2", "takes all that follows"},
+        {"x \\", "x \\", "keeps its last character"},
+        {"\"open", "\"open", "keeps its quotes"},
+        {"\u201cx\u201d", "\u201cx\u201d", "keeps its quotes"},
+        {R"("a \"b\"")", R"(a \"b\")", "keeps the quotes and backslashes"},
+    }));
+    const Options options = with_env_file("# first\nA=" + value);
+    CHECK(options.spec.extra_environment == Strings{"A=" + kept});
+    REQUIRE(options.warnings.size() == 1);
+    CHECK(mentions(options.warnings.front(), "job.env:2: A " + doubt));
+}
+
+TEST_CASE("an environment file gets one warning of a kind, and an error for a command") {
+    const Strings warnings = with_env_file("A=$X\nB=$X\nC=$X\n").warnings;
+    REQUIRE(warnings.size() == 1);
+    CHECK(mentions(warnings.front(), "job.env:1: A, like 2 more, keeps"));
+    for (const char* line : {"A+=x", "source env.sh", "A: 1"})
+        CHECK(mentions(failure_of([&] { return with_env_file(line); }), "job.env:1: a line takes NAME or NAME=VALUE"));
+}
+
+TEST_CASE("an empty PET_STANDALONE is on in a pod, and only there") {
+    CHECK(options_of({"train"}, {{"PET_STANDALONE", ""}, {"KUBERNETES_SERVICE_HOST", "api.invalid"}}).standalone);
+    CHECK_FALSE(options_of({"train"}, {{"KUBERNETES_SERVICE_HOST", "api.invalid"}}).standalone);
+    CHECK_FALSE(options_of({"train"}, {{"PET_STANDALONE", ""}}).standalone);
+}
+
+TEST_CASE("the flag and the key that PyTorch 2.16 added are taken") {
+    CHECK(warnings_of("--exit_barrier_timeout 0.5 --rdzv-conf cas_backoff_max_seconds=2 train").empty());
+    CHECK(read_command_line({"train"}, {{"PET_EXIT_BARRIER_TIMEOUT", "9"}}).settings.contains("exit-barrier-timeout"));
+}
+
+TEST_CASE("a program that is set to use TLS with its store serves that store itself") {
+    const Environment tls{{"TORCH_TCPSTORE_TLS_PSK_FILE", "key"}};
+    CHECK_FALSE(options_of({"train"}, tls).spec.hosted_store);
+    CHECK_FALSE(options_of(words("-x TORCH_TCPSTORE_TLS_PSK_FILE=key train")).spec.hosted_store);
+    CHECK(options_of(words("--store hosted train"), tls).spec.hosted_store);
+    CHECK(
+        options_of({"train"}, {{"TORCH_TCPSTORE_TLS_PSK", ""}, {"TORCH_TCPSTORE_TLS_REQUIRE", "0"}}).spec.hosted_store);
+}
