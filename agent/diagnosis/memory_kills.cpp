@@ -9,22 +9,14 @@
 
 namespace dlaunch {
 
-MemoryKills::MemoryKills(const std::filesystem::path& root) {
-    std::filesystem::path path;
-    for (const std::string& line : split(read_file(root / "proc/self/cgroup").value_or(""), '\n')) {
-        const std::vector<std::string> fields = split(line, ':');
-        if (fields.size() < 3 || version_1_) continue;
-        version_1_ = std::ranges::count(split(fields[1], ','), "memory") > 0;
-        if (version_1_ || fields[1].empty()) path = line.substr(fields[0].size() + fields[1].size() + 2);
-    }
-    mount_ = root / (version_1_ ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
-    // The controller may be enabled only further up, and a container sees only its own part of the tree.
-    for (group_ = path.relative_path(); !(before_ = count()) && !group_.empty();) group_ = group_.parent_path();
+MemoryKills::MemoryKills(const std::filesystem::path& root) : cgroup_{find_cgroup("memory", root)} {
+    // The controller may be enabled only further up.
+    while (!(before_ = count()) && cgroup_.folders.size() > 1) cgroup_.folders.erase(cgroup_.folders.begin());
 }
 
 std::optional<std::int64_t> MemoryKills::count() const {
-    const std::vector<std::string> fields =
-        words(read_file(mount_ / group_ / (version_1_ ? "memory.oom_control" : "memory.events")).value_or(""));
+    const std::vector<std::string> fields = words(
+        read_file(cgroup_.folders.front() / (cgroup_.version_1 ? "memory.oom_control" : "memory.events")).value_or(""));
     const auto name = std::ranges::find(fields, "oom_kill");
     return fields.end() - name < 2 ? std::nullopt : parse_integer(name[1]);
 }
@@ -32,10 +24,9 @@ std::optional<std::int64_t> MemoryKills::count() const {
 std::optional<std::int64_t> MemoryKills::limit() const {
     constexpr std::int64_t unlimited = std::int64_t{1} << 60U;
     std::int64_t least = unlimited;
-    for (std::filesystem::path group = group_;; group = group.parent_path()) {
-        const auto text = read_file(mount_ / group / (version_1_ ? "memory.limit_in_bytes" : "memory.max"));
+    for (const std::filesystem::path& folder : cgroup_.folders) {
+        const auto text = read_file(folder / (cgroup_.version_1 ? "memory.limit_in_bytes" : "memory.max"));
         least = std::min(least, parse_integer(trim(text.value_or(""))).value_or(unlimited));
-        if (group.empty()) break;
     }
     return least < unlimited ? std::optional{least} : std::nullopt;
 }
@@ -54,6 +45,12 @@ void MemoryKills::explain(bool killed, RankEvidence& evidence) const {
         killed ? "out of memory: " : "perhaps for lack of memory: ", *now - *before_,
         *now - *before_ == 1 ? " process" : " processes",
         bytes ? fmt::format(", whose limit is {} MiB", *bytes / (1 << 20)) : "");
+}
+
+bool memory_kill_takes_all(const std::filesystem::path& root) {
+    return std::ranges::any_of(find_cgroup("memory", root).folders, [](const std::filesystem::path& folder) {
+        return read_file(folder / "memory.oom.group") == "1\n";
+    });
 }
 
 }  // namespace dlaunch

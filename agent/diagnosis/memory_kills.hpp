@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/node/cgroup.hpp"
 #include "common/protocol/failure_evidence.hpp"
 
 namespace dlaunch {
@@ -22,11 +23,12 @@ private:
     [[nodiscard]] std::optional<std::int64_t> count() const;
     [[nodiscard]] std::optional<std::int64_t> limit() const;
 
-    std::filesystem::path mount_;
-    /// The cgroup, relative to the mount.
-    std::filesystem::path group_;
-    bool version_1_ = false;
+    /// Without the folders below the first that has a count.
+    Cgroup cgroup_;
     std::optional<std::int64_t> before_;
 };
+
+/// Whether a kill for memory takes every process of the cgroup, as Kubernetes arranges under version 2.
+[[nodiscard]] bool memory_kill_takes_all(const std::filesystem::path& root = "/");
 
 }  // namespace dlaunch

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 
+#include "agent/node/cgroup.hpp"
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/node/library_network.hpp"
 #include "agent/node/node_health.hpp"
@@ -28,7 +30,7 @@ void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
         survey.ranks = count.given;
         survey.ranks_source = count.source;
     } else if (count.rule == cpus || (count.rule == gpus_else_cpus && granted == 0)) {
-        survey.ranks = std::max(static_cast<int>(allowed_cpus().size()), 1);
+        survey.ranks = std::clamp(static_cast<int>(allowed_cpus().size()), 1, cpu_quota("/").value_or(INT_MAX));
     } else if (granted > 0) {
         survey.ranks = std::max(granted / gpus_per_rank, 1);
         if (count.rule == gpus_else_one)

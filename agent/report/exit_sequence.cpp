@@ -4,6 +4,7 @@
 #include <csignal>
 #include <utility>
 
+#include "agent/diagnosis/memory_kills.hpp"
 #include "agent/report/report.hpp"
 #include "common/failure.hpp"
 
@@ -13,6 +14,12 @@ namespace {
 /// Enough for a reader that is alive to get the verdict.
 constexpr Duration last_chance = 1s;
 constexpr Duration report_file_timeout = 30s;
+
+/// Whether the job ended for the loss of a node, or of the daemon or launcher on one.
+bool tells_of_a_loss(const Verdict& verdict) {
+    return verdict.exit_code == exit_code::cannot_run && !verdict.details.culprit &&
+           (verdict.reason.starts_with("lost ") || verdict.reason.starts_with(this_host() + " lost "));
+}
 
 }  // namespace
 
@@ -24,6 +31,12 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
         report_ = verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason;
+    // A container that was killed whole can say nothing, but a job's containers are set up alike.
+    if (!report_.empty() && tells_of_a_loss(verdict) && memory_kill_takes_all()) {
+        report_ +=
+            "\nhint: that node may have run out of memory, which here kills dlaunch along with the ranks "
+            "(memory.oom.group); under Kubernetes, look for OOMKilled in `kubectl describe pod`";
+    }
     if (verbosity != Verbosity::whole || (files_.report.empty() && files_.error_file.empty())) {
         print({});
         return;

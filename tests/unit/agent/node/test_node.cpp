@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 
+#include "agent/node/cgroup.hpp"
 #include "agent/node/library_network.hpp"
 #include "agent/node/node_health.hpp"
 #include "agent/plan/gpu_binding.hpp"
@@ -103,4 +104,29 @@ TEST_CASE("little locked memory matters only with InfiniBand") {
     check_limits(root.path(), report);
     ::setrlimit(RLIMIT_MEMLOCK, &before);
     CHECK(mentions(report.findings.at(0).text, "the limit is 64 KiB"));
+}
+
+TEST_CASE("the tightest quota of CPU time counts, in whole CPUs") {
+    TemporaryFolder root;  // A stand-in for /proc and /sys.
+    CHECK_FALSE(cpu_quota(root.path()));
+
+    SECTION("version 2") {
+        root.write("proc/self/cgroup", "0::/pod/container/task\n");
+        root.write("sys/fs/cgroup/pod/container/cpu.max", "max 100000\n");
+        CHECK_FALSE(cpu_quota(root.path()));
+        root.write("sys/fs/cgroup/pod/cpu.max", "450000 100000\n");
+        CHECK(cpu_quota(root.path()) == 4);
+        root.write("sys/fs/cgroup/pod/container/cpu.max", "400000 50000\n");
+        CHECK(cpu_quota(root.path()) == 4);
+        root.write("sys/fs/cgroup/pod/container/cpu.max", "10000 100000\n");
+        CHECK(cpu_quota(root.path()) == 1);
+    }
+    SECTION("version 1, in a container that has its own group at the mount") {
+        root.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/a:b\n0::/\n");
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+        CHECK_FALSE(cpu_quota(root.path()));
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000\n");
+        CHECK(cpu_quota(root.path()) == 3);
+    }
 }
