@@ -8,6 +8,7 @@
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
+#include "common/os/random.hpp"
 
 namespace dlaunch {
 namespace {
@@ -16,12 +17,15 @@ namespace {
 /// server a slot.
 constexpr std::ptrdiff_t most_starting = 64;
 constexpr std::size_t tail_bytes = 4096;
+/// For how long dropped logins are tried again while no agent calls.
+constexpr Duration retry_timeout = 15s;
 
 /// The last lines of what a command has printed.
 std::vector<std::string> last_lines(const StarterCommand& command, const std::string& text, std::size_t count) {
     std::vector<std::string> lines;
     for (const std::string& line : split(text, '\n')) {
-        if (!command.harmless_message.empty() && contains(line, command.harmless_message)) continue;
+        if (std::ranges::any_of(command.harmless_messages, [&](std::string_view part) { return contains(line, part); }))
+            continue;
         if (!trim(line).empty()) lines.push_back(printable(trim(line), 600));
     }
     lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(count, lines.size())));
@@ -112,17 +116,40 @@ void StarterPool::reap() {
     const bool had_any = !running_.empty();
     for (auto starter = running_.begin(); starter != running_.end();) {
         const auto code = starter->process.exit_code();
-        if (code && !starter->awaited.empty()) {
-            read_words(*starter);
-            report(*starter, fmt::format("exited with code {}", *code));
-        }
+        if (code && !starter->awaited.empty() && !starter->retry.pending()) retry_or_report(*starter, *code);
         // A killed agent's keeper holds the pipe until it has ended the ranks. ssh may leave a master holding it for
         // ever.
-        const bool gone = code && (starter->output_ended || !starter->command.direct);
+        const bool gone = code && !starter->retry.pending() && (starter->output_ended || !starter->command.direct);
         starter = gone ? running_.erase(starter) : std::next(starter);
     }
     start_more();
     if (had_any && running_.empty()) handlers_.emptied();
+}
+
+void StarterPool::retry_or_report(Running& starter, int exit_code) {
+    read_words(starter);
+    if (cancelled_ || !starter.command.was_dropped(starter.tail)) {
+        report(starter, fmt::format("exited with code {}", exit_code));
+        return;
+    }
+    const TimePoint now = Clock::now();
+    dropping_since_ = std::min(dropping_since_, now);
+    if (now - dropping_since_ >= retry_timeout) {
+        starter.command.advice = "the server may be past its MaxStartups, or may bar this host; ask its administrator";
+        report(starter,
+               fmt::format("was dropped before it could log in, at every try for {}", describe(retry_timeout)));
+        return;
+    }
+    // Logins that were dropped together must not come back together.
+    starter.retry.after(100ms + Duration{random_below(900)}, [this, &starter] {
+        queued_.push_front(starter.command);
+        forget(starter);
+    });
+}
+
+void StarterPool::forget(Running& starter) {
+    starter.awaited.clear();
+    reap();
 }
 
 void StarterPool::report(Running& starter, const std::string& how) {
@@ -141,13 +168,16 @@ void StarterPool::report(Running& starter, const std::string& how) {
 }
 
 void StarterPool::agent_called(int node) {
+    dropping_since_ = never;
     for (Running& starter : running_) starter.awaited.erase(node);
     start_more();
 }
 
 void StarterPool::cancel_pending() {
+    cancelled_ = true;
     queued_.clear();
     for (Running& starter : running_) {
+        if (starter.retry.pending()) starter.retry.soon([this, &starter] { forget(starter); });
         if (starter.awaited.size() == starter.command.nodes.size()) starter.process.signal(SIGTERM);
     }
 }

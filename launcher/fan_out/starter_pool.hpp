@@ -43,11 +43,17 @@ public:
 private:
     struct Running {
         Running(EventLoop& loop, StarterCommand started, ChildProcess::Options options)
-            : command{std::move(started)}, process{std::move(options)}, watch{loop, process.output()}, settling{loop} {}
+            : command{std::move(started)},
+              process{std::move(options)},
+              watch{loop, process.output()},
+              settling{loop},
+              retry{loop} {}
         StarterCommand command;
         ChildProcess process;
         Watch watch;
         Timer settling;
+        /// Pending while one that was dropped waits to start again. It keeps its place, which slows the others down.
+        Timer retry;
         std::set<int> awaited;
         std::string tail;
         bool output_ended = false;
@@ -58,6 +64,9 @@ private:
     void listen(Running& starter);
     static void read_words(Running& starter);
     void reap();
+    /// Deals with a starter that has exited before all of its agents have called.
+    void retry_or_report(Running& starter, int exit_code);
+    void forget(Running& starter);
     void report(Running& starter, const std::string& how);
 
     EventLoop& loop_;
@@ -70,6 +79,9 @@ private:
     std::map<std::string, std::optional<std::filesystem::path>> programs_;
     std::list<StarterCommand> queued_;
     std::list<Running> running_;
+    /// When the first login was dropped since an agent last called.
+    TimePoint dropping_since_ = never;
+    bool cancelled_ = false;
     SignalWatch deaths_;
 };
 

@@ -267,7 +267,7 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
                          "SLURM_EXACT",    "SLURM_LABELIO", "SLURM_HOSTFILE", "SLURM_PTY_"};
         command.advice =
             fmt::format("every node must see {}; --launcher-arg passes options to srun", input.executable.string());
-        command.harmless_message = "lacks support for cpu binding";  // Its answer to --cpu-bind=none.
+        command.harmless_messages = {"lacks support for cpu binding"};  // Its answer to --cpu-bind=none.
         command.failed_hosts = hosts_of_failed_task;
         command.tied = false;  // TERM to srun would kill the agents before they had cleaned up.
         commands.push_back(std::move(command));

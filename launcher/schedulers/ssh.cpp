@@ -1,22 +1,57 @@
+#include <algorithm>
+#include <array>
+
 #include "common/text.hpp"
 #include "launcher/schedulers/starter.hpp"
 
 namespace dlaunch {
 namespace {
 
+/// What makes a plain session of whatever the user's ssh_config has set up for interactive logins.
+// clang-format off
+constexpr auto session_options = std::to_array<const char*>({
+    "-T", "-x",                       // A terminal would mangle the ticket.
+    "-oBatchMode=yes",                // A prompt would wait for ever.
+    "-oConnectTimeout=15",
+    "-oControlMaster=no",             // A master would take the user's other sessions with it when the job ends.
+    "-oExitOnForwardFailure=no",      // Only one login can have a forwarded port. Forwards stay, for a job that uses one.
+    "-oPermitLocalCommand=no",
+    "-oLogLevel=VERBOSE",             // The least at which every version tells a dropped login from a refused one.
+    "-oIgnoreUnknown=*",              // Older versions lack the rest. A list would replace the user's own.
+    "-oRemoteCommand=none", "-oSessionType=default", "-oStdinNull=no", "-oForkAfterAuthentication=no",
+});
+// clang-format on
+
+/// Whether the server, or a jump host, hung up before its greeting, as sshd does past MaxStartups. A jump host's
+/// refusal ends the same way, so any other complaint rules that out.
+bool ssh_was_dropped(const std::string& output) {
+    const auto is_early_hang_up = [](const std::string& line) {
+        return contains(line, "_exchange_identification: ") &&
+               (contains(line, "Connection closed") || contains(line, "Connection reset"));
+    };
+    const auto fits = [&](const std::string& line) {
+        constexpr std::array starts{"Connection closed by ", "Connection reset by ", "Warning: Permanently added ",
+                                    "OpenSSH_", "debug"};
+        return trim(line).empty() || is_early_hang_up(line) ||
+               std::ranges::any_of(starts, [&](const char* start) { return line.starts_with(start); });
+    };
+    const std::vector<std::string> lines = split(output, '\n');
+    return std::ranges::any_of(lines, is_early_hang_up) && std::ranges::all_of(lines, fits);
+}
+
 StarterCommand ssh_command(const StarterInput& input, int node) {
     const Host& host = input.host(node);
     StarterCommand command{.nodes = {node}, .words = {"ssh"}, .disposable = true};
     // ssh keeps the first value that it is given for an option, so the user's come first.
     extend(command.words, input.user_arguments);
-    // -T: a terminal would mangle the ticket. BatchMode: a prompt would wait for ever.
-    // ControlMaster: a master would take the user's other sessions with it when the job ends.
-    extend(command.words, {"-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=15", "-oControlMaster=no"});
+    command.words.insert(command.words.end(), session_options.begin(), session_options.end());
     if (!host.user.empty()) extend(command.words, {"-l", host.user});
     if (host.port) extend(command.words, {"-p", std::to_string(*host.port)});
     extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
     command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt",
                                  host.user.empty() ? "" : host.user + '@', host.name, input.executable.string());
+    command.harmless_messages = {"Authenticated to ", "Transferred: sent ", "Bytes per second: "};
+    command.was_dropped = ssh_was_dropped;
     return command;
 }
 

@@ -25,8 +25,10 @@ struct StarterCommand {
     bool disposable = false;
     /// What to try if it fails.
     std::string advice;
-    /// A part of a line that it may print, and that is never the cause of a failure.
-    std::string_view harmless_message;
+    /// Parts of lines that it may print, and that are never the cause of a failure.
+    std::vector<std::string_view> harmless_messages;
+    /// For a command that has failed: whether its output shows a server that was only too busy, and started nothing.
+    bool (*was_dropped)(const std::string& output) = [](const std::string&) { return false; };
     /// For a command that goes on when one of its agents fails: the hosts that its output names as failed, if any.
     std::optional<std::string> (*failed_hosts)(const std::string& output) = [](const std::string&) {
         return std::optional<std::string>{};

@@ -3,13 +3,14 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
 from support.cluster import RESEARCHER
 from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
-from support.processes import ROOT, SHORT_TIMEOUT, await_exit
+from support.processes import ROOT, SHORT_TIMEOUT, await_condition, await_exit
 from support.tmux import Tmux
 
 
@@ -95,6 +96,91 @@ def test_a_hosts_own_port_is_used_and_the_users_terminal_and_master_settings_are
     hostfile = run.script("hostfile", "node01 port=2222\n")
     job = run.spawn(*fresh.on("login"), fresh.dlaunch, "--hostfile", hostfile, "sh", "-c", rank)
     assert job.finish().out == "terminal=\n"
+
+
+INTERACTIVE_SETTINGS = """
+IgnoreUnknown UseKeychain
+UseKeychain yes
+RequestTTY yes
+RemoteCommand tmux new -A -s main
+SessionType none
+StdinNull yes
+ForkAfterAuthentication yes
+LocalForward 127.0.0.1:8888 127.0.0.1:8888
+ExitOnForwardFailure yes
+PermitLocalCommand yes
+LocalCommand cat
+LogLevel QUIET
+Include /etc/ssh/ssh_config
+"""
+
+
+def test_settings_for_interactive_logins_neither_stop_a_job_nor_hide_why_it_failed(run, hosts, launch):
+    settings = f"--launcher-arg=-F{run.script('ssh_config', INTERACTIVE_SETTINGS, 0o600)}"
+    assert len(launch(settings, "--hosts", "node[01-02]", hosts.hello).finish().lines) == 2
+    assert "Permission denied" in launch(settings, "--hosts", "nobody-here@node01", "true").finish(125).err
+
+
+@pytest.fixture
+def busy_sshd(run, fresh):
+    """An sshd on port 2222 of node01 that takes one login at a time, and a `holder` that has that place."""
+    settings = (fresh.folder / "etc/ssh/sshd_config").read_text().replace("MaxStartups 200", "MaxStartups 1")
+    config = run.script("sshd_config", settings + "LoginGraceTime 0\n")
+    sshd = run.spawn(*fresh.on("node01"), "/usr/sbin/sshd", "-De", "-f", config, "-p2222", "-oPidFile=none")
+    sshd.wait_for("Server listening on 0.0.0.0")
+    hold = (
+        "import signal, socket; held = socket.create_connection(('node01', 2222)); print(held.recv(4)); signal.pause()"
+    )
+    sshd.holder = run.spawn(*fresh.on("node02"), sys.executable, "-uc", hold)
+    sshd.holder.wait_for("SSH-")
+    return sshd
+
+
+def counting_ssh(run):
+    """The variables that make each real ssh add its exit code to a file, and a function that reads those."""
+    codes = run.script("codes", "")
+    wrapper = run.script("bin/ssh", f'#!/bin/sh\n/usr/bin/ssh "$@"; code=$?; echo $code >>{codes}; exit $code')
+    return {"PATH": f"{wrapper.parent}:{run.env['PATH']}"}, lambda: codes.read_text().split()
+
+
+@pytest.mark.parametrize(
+    "route", [["-p2222"], ["-Jnode01:2222", "-oHostName=node02"]], ids=["at the host", "at a jump host"]
+)
+def test_a_login_that_is_dropped_past_max_startups_is_tried_again(run, fresh, busy_sshd, route):
+    env, codes = counting_ssh(run)
+    flags = [f"--launcher-arg={word}" for word in route]
+    job = run.spawn(*fresh.on("login"), fresh.dlaunch, *flags, "--hosts", "node01,10.77.0.1", fresh.hello, env=env)
+    await_condition(lambda: codes().count("255") >= 2, "two dropped logins")
+    busy_sshd.holder.signal(signal.SIGKILL)
+    assert len(job.finish().lines) == 2
+
+
+def test_a_server_that_drops_every_login_is_given_up_and_a_stop_does_not_wait_for_that(run, fresh, busy_sshd):
+    env, codes = counting_ssh(run)
+    command = [*fresh.on("login"), fresh.dlaunch, "--launcher-arg=-p2222", "--hosts", "node01", "true"]
+    stopped, patient = run.spawn(*command, env=env), run.spawn(*command)
+    await_condition(codes, "a dropped login")
+    stopped.signal(signal.SIGTERM)
+    assert "at every try" not in stopped.finish(143).err
+    error = patient.finish(125).err
+    assert "agent on node01: ssh was dropped before it could log in, at every try for 15 s" in error
+    assert "kex_exchange_identification" in error and "MaxStartups" in error
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("-lnobody-here", "Permission denied"),
+        ("-p2", "Connection refused"),
+        ("-Jnobody-here@node02", "Permission denied"),
+        ("-Jnode02:2", "Connection refused"),
+    ],
+)
+def test_a_login_that_is_refused_is_never_tried_again(run, launch, option, words):
+    env, codes = counting_ssh(run)
+    assert words in launch(f"--launcher-arg={option}", "--hosts", "node01", "true", env=env).finish(125).err
+    # ssh starts another for a jump host, by its own path.
+    assert codes() == ["255"]
 
 
 def test_an_ordinary_user_can_do_it_all(run, hosts):
