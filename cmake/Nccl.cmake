@@ -1,10 +1,20 @@
-# Defines NCCL::nccl, with the CUDA runtime, if both are found. NCCL_ROOT may name the place.
+# Defines NCCL::nccl, with the CUDA runtime, if both are found and NCCL is recent enough. NCCL_ROOT may name the place.
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS "${CUDAToolkit_LIBRARY_DIR}" ENV NCCL_ROOT PATH_SUFFIXES lib)
 endif()
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY AND NOT TARGET NCCL::nccl)
+  file(STRINGS "${NCCL_INCLUDE_DIR}/nccl.h" nccl_version REGEX "^#define NCCL_(MAJOR|MINOR) ")
+  string(REGEX MATCHALL "[0-9]+" nccl_version "${nccl_version}")
+  list(JOIN nccl_version . nccl_version)
+  if(nccl_version VERSION_LESS 2.23)  # The first with ncclCommInitRankScalable.
+    message(STATUS "${NCCL_INCLUDE_DIR} has NCCL ${nccl_version}, and dlaunch needs 2.23; NCCL_ROOT may name a later one")
+    # So that the next run searches again.
+    unset(NCCL_INCLUDE_DIR CACHE)
+    unset(NCCL_LIBRARY CACHE)
+    return()
+  endif()
   add_library(NCCL::nccl INTERFACE IMPORTED)
   target_include_directories(NCCL::nccl INTERFACE "${NCCL_INCLUDE_DIR}")
   target_link_libraries(NCCL::nccl INTERFACE "${NCCL_LIBRARY}" CUDA::cudart)

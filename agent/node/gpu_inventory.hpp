@@ -18,6 +18,8 @@ struct Gpu {
     /// Some process computes on it.
     bool busy = false;
     std::vector<std::string> mig_slices;
+    /// CUDA can then use only its slices, even if it has none.
+    bool in_mig_mode = false;
 };
 
 /// The NVIDIA GPUs that this process may open, in PCI order.

@@ -52,12 +52,12 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
             {severity, fmt::format("{}={} selects loopback, which other nodes cannot reach", variable, value),
              "unset it and let dlaunch choose", true});
     };
-    // With NCCL_COMM_ID, NCCL finds its interface by that address's subnet.
-    if (for_nccl && !lookup(environment, "NCCL_COMM_ID")) {
+    if (for_nccl) {
         const auto chosen = predict_nccl_interface(interfaces, environment);
         if (!chosen) complain(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
-        // As "^docker" does: NCCL takes the first match, and loopback comes first.
-        if (chosen && chosen->address.is_loopback())
+        // As "^docker" does: NCCL takes the first match, and loopback comes first. With NCCL_COMM_ID, it
+        // bootstraps on that address's subnet instead, and only its transports go by the name.
+        if (chosen && chosen->address.is_loopback() && !lookup(environment, "NCCL_COMM_ID"))
             complain_of_loopback(Severity::error_for_nccl, "NCCL_SOCKET_IFNAME", *for_nccl);
     }
     if (for_gloo == "lo") complain_of_loopback(Severity::warning, "GLOO_SOCKET_IFNAME", "lo");

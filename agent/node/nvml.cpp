@@ -79,19 +79,17 @@ private:
             library_.call("nvmlDeviceGetComputeRunningProcesses_v3", handle, &processes, Handle{});
         gpu.busy = process_status == insufficient_size;
         gpu.lost = pci_status == gpu_is_lost || process_status == gpu_is_lost;
-        gpu.mig_slices = mig_slices(handle);
+        unsigned mode = 0;
+        unsigned pending_mode = 0;
+        gpu.in_mig_mode = library_.call("nvmlDeviceGetMigMode", handle, &mode, &pending_mode) == success && mode == 1;
+        if (gpu.in_mig_mode) gpu.mig_slices = mig_slices(handle);
         return gpu;
     }
 
     [[nodiscard]] std::vector<std::string> mig_slices(Handle handle) const {
-        unsigned enabled = 0;
-        unsigned pending = 0;
         unsigned most = 0;
         std::vector<std::string> slices;
-        if (library_.call("nvmlDeviceGetMigMode", handle, &enabled, &pending) != success || enabled != 1 ||
-            library_.call("nvmlDeviceGetMaxMigDeviceCount", handle, &most) != success) {
-            return slices;
-        }
+        if (library_.call("nvmlDeviceGetMaxMigDeviceCount", handle, &most) != success) return slices;
         for (unsigned index = 0; index < most; ++index) {
             Handle slice = nullptr;
             if (library_.call("nvmlDeviceGetMigDeviceHandleByIndex", handle, index, &slice) == success) {

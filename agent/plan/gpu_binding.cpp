@@ -10,6 +10,9 @@ namespace {
 
 using Bind = BindingPolicy::Gpus;
 
+/// From this release on, a process can use one MIG slice of each GPU instance.
+constexpr int first_driver_with_several_slices = 570;
+
 /// Whether two tasks that list the same index mean the same GPU. A device cgroup numbers each task's from 0.
 bool indices_are_hostwide(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
     if (!spec.task) return true;
@@ -33,10 +36,20 @@ void claim_gpus(const std::vector<RankBinding>& bindings, bool indices_comparabl
 
 void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindings, NodeReport& report) {
     std::set<std::string> busy;
+    std::set<std::string> unsliced;
     for (const RankBinding& binding : bindings) {
         for (const GrantedGpu& gpu : binding.gpus) {
             if (gpu.device.busy && !gpu.is_mig_slice()) busy.insert(gpu.entry);
+            if (gpu.device.in_mig_mode && gpu.device.mig_slices.empty() && !gpu.is_mig_slice())
+                unsliced.insert(gpu.entry);
         }
+    }
+    if (!unsliced.empty()) {
+        report.findings.push_back({Severity::error,
+                                   fmt::format("GPU {} is in MIG mode and has no instance, so CUDA cannot use it",
+                                               list_some({unsliced.begin(), unsliced.end()})),
+                                   "leave it out of CUDA_VISIBLE_DEVICES, or ask an administrator to create its "
+                                   "instances, which a reboot removes"});
     }
     if (!busy.empty()) {
         report.findings.push_back({Severity::warning,
@@ -71,7 +84,7 @@ std::vector<RankBinding> bind_gpus(const GpuGrant& grant, const AgentSpec& spec,
 
     const int each = policy.gpus == Bind::whole_node ? count : std::min(policy.gpus_per_rank, count);
     // Scripts call set_device(LOCAL_RANK). Where that ordinal would not exist, or not be the rank's own, the
-    // rank is shown its own GPUs alone and gets LOCAL_RANK=0. CUDA also shows a process only one MIG slice.
+    // rank is shown its own GPUs alone and gets LOCAL_RANK=0. Older drivers also show a process only one MIG slice.
     const bool narrow = policy.gpus == Bind::single || std::max(ranks, spec.tasks_here) * each > count ||
                         std::ranges::any_of(grant.gpus, &GrantedGpu::is_mig_slice);
     int local_rank = spec.task ? spec.task->local_rank.value_or(0) : 0;
@@ -119,9 +132,13 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     }
     if (policy.gpus == Bind::whole_node) return;
 
-    if (policy.gpus_per_rank > 1 && std::ranges::any_of(grant.gpus, &GrantedGpu::is_mig_slice)) {
+    const auto driver_release = parse_integer(split(inventory.driver, '.').front());
+    if (policy.gpus_per_rank > 1 && driver_release && *driver_release < first_driver_with_several_slices &&
+        std::ranges::any_of(grant.gpus, &GrantedGpu::is_mig_slice)) {
         report.findings.push_back(
-            {Severity::error, "a process can use only one MIG slice", "leave out --gpus-per-rank"});
+            {Severity::error, fmt::format("with driver {}, a process can use only one MIG slice", inventory.driver),
+             fmt::format("leave out --gpus-per-rank, or use nodes with driver {} or later",
+                         first_driver_with_several_slices)});
     }
     if (policy.oversubscribe) return;
     const auto ranks = std::ssize(bindings);

@@ -1,10 +1,14 @@
 #include "common/library/nccl_bootstrap.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 #include <thread>
 
 #include "common/failure.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/environment.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -25,6 +29,15 @@ std::string explain_timeout(StoreClient& store, const std::string& space, int wo
     if (!absent.empty()) return fmt::format("{} never came; see what they are doing", name_ranks(absent));
     return fmt::format("every rank came, but {} did not finish; try NCCL_DEBUG=INFO, and `dlaunchctl doctor`",
                        name_ranks(ranks_without_mark(store, space + "ready/", world_size)));
+}
+
+/// Call it after NCCL's first call, which copies its configuration files into the environment.
+void warn_if_nccl_blocks() {
+    if (lookup(current_environment(), "NCCL_COMM_BLOCKING") != "1") return;
+    write_all(STDERR_FILENO,
+              fmt::format("dlaunch: warning: with NCCL_COMM_BLOCKING=1 on {}, a start of NCCL that hangs cannot time "
+                          "out; unset it, also in ~/.nccl.conf and /etc/nccl.conf, or set it to 0\n",
+                          this_host()));
 }
 
 /// Returns false at the deadline.
@@ -67,6 +80,7 @@ void bootstrap_nccl(NcclCalls& nccl, StoreClient& store, const Rank& self, Durat
             id_keys.push_back(fmt::format("{}id/{}", space, root));
             if (root == self.rank) store.set(id_keys.back(), nccl.make_id());
         }
+        if (self.rank == 0) warn_if_nccl_blocks();
         // NCCL's root would wait for ever, and could not say for whom.
         store.barrier(space + "ranks", self.world_size, self.rank, time_until(deadline, Clock::now()));
         const auto ids = store.multi_get(id_keys);

@@ -1,5 +1,6 @@
 // A stand-in for libnvidia-ml.so.1. STAND_IN_GPUS lists one word for each GPU: ok, busy, lost, unknown, denied,
-// mig or other (another model). "hang", "hang-loading" and "crash" make the whole library do so.
+// mig, unsliced (MIG mode without instances) or other (another model). "hang", "hang-loading" and "crash" make the
+// whole library do so.
 
 #include <unistd.h>
 
@@ -87,7 +88,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle gpu, unsigned* count, void* /
 }
 
 int nvmlDeviceGetMigMode(Handle gpu, unsigned* current, unsigned* pending) {
-    *current = *pending = gpus().at(number_of(gpu)) == "mig" ? 1 : 0;
+    *current = *pending = gpus().at(number_of(gpu)) == "mig" || gpus().at(number_of(gpu)) == "unsliced" ? 1 : 0;
     return 0;
 }
 
@@ -98,6 +99,6 @@ int nvmlDeviceGetMaxMigDeviceCount(Handle /*gpu*/, unsigned* count) {
 
 int nvmlDeviceGetMigDeviceHandleByIndex(Handle gpu, unsigned index, Handle* slice) {
     *slice = handle_of(slices_from + 10 * number_of(gpu) + index);
-    return index < 2 ? 0 : 6;
+    return index < 2 && gpus().at(number_of(gpu)) == "mig" ? 0 : 6;
 }
 }

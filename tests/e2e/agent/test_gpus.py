@@ -138,6 +138,20 @@ def test_a_lost_gpu_is_an_error_if_it_is_ours(run, kinds):
     assert run.run("true", env=stand_in_gpus(kinds, **granted("0"))).err == ""
 
 
+def test_a_gpu_in_mig_mode_without_instances_is_an_error_if_a_rank_gets_it(run):
+    for grant in ({}, granted("1")):
+        job = run.run("echo", "ran", env=stand_in_gpus("ok unsliced", **grant), code=125)
+        assert "GPU 1 is in MIG mode and has no instance" in job.err and job.out == ""
+    assert run.run("true", env=stand_in_gpus("ok unsliced", **granted("0"))).err == ""
+
+
+def test_several_mig_slices_for_a_rank_are_refused_only_by_older_drivers(run):
+    job = run.run("--gpus-per-rank", 2, *DESCRIBE, env=stand_in_gpus("mig", STAND_IN_DRIVER="570.86.10"))
+    assert bindings(job) == ["MIG-100-feed,MIG-101-feed 0 0"]
+    older = run.run("--gpus-per-rank", 2, "true", env=stand_in_gpus("mig", STAND_IN_DRIVER="565.57.01"), code=125)
+    assert "with driver 565.57.01, a process can use only one MIG slice" in older.err
+
+
 def test_a_grant_that_cannot_hold_is_kept_with_a_warning(run):
     assert (
         "lists 0,1,2, but NVML finds only 2 GPUs" in run.run("true", env=stand_in_gpus("ok ok", **granted("0,1,2"))).err
@@ -156,8 +170,8 @@ def test_an_interface_that_is_not_there(run):
     error = run.run("true", env={**nccl, **granted("0")}, code=125).err
     assert "NCCL_SOCKET_IFNAME=absent,missing does not match the interfaces there: lo" in error
     assert "warning" in run.run("true", env=nccl).err
-    # With this, NCCL chooses by the address and not by the name.
-    assert run.run("true", env={**nccl, "NCCL_COMM_ID": "127.0.0.1:1", **granted("0")}).err == ""
+    # With this, NCCL bootstraps by the address, but its transports still go by the name.
+    assert run.run("true", env={**nccl, "NCCL_COMM_ID": "127.0.0.1:1", **granted("0")}, code=125).err == error
     assert "GLOO_SOCKET_IFNAME=l does not match" in run.run("true", env={"GLOO_SOCKET_IFNAME": "l"}, code=125).err
     assert run.run("true", env={"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", **granted("0")}).err == ""
 

@@ -48,6 +48,34 @@ def test_a_deadline_aborts_and_names_the_rank(bootstrap, misbehaviour, message):
     assert message in job.err and "aborted" in job.out
 
 
+@pytest.mark.parametrize(("in_file", "in_variable", "warnings"), [(0, 1, 2), (1, None, 2), (1, 0, 0)])
+def test_a_setting_that_defeats_the_deadline_earns_a_warning(run, bootstrap, in_file, in_variable, warnings):
+    run.env["NCCL_CONF_FILE"] = run.script("nccl.conf", f"NCCL_COMM_BLOCKING={in_file}\n")
+    run.env["NCCL_COMM_BLOCKING"] = in_variable
+    # The program makes two communicators.
+    assert bootstrap(2, 1, 600_000).err.count("warning: with NCCL_COMM_BLOCKING=1") == warnings
+
+
+@pytest.mark.parametrize(("minor", "taken"), [(9, False), (22, False), (23, True)])
+def test_the_build_leaves_out_an_nccl_that_is_too_old(run, minor, taken):
+    # Stand-ins for NCCL's files.
+    header = run.script("nccl/nccl.h", f"#define NCCL_MAJOR 2\n#define NCCL_MINOR {minor}\n#define NCCL_PATCH 3\n")
+    run.script(
+        "CMakeLists.txt",
+        f"""cmake_minimum_required(VERSION 3.20)
+        project(probe NONE)
+        include("{ROOT}/cmake/Nccl.cmake")
+        if(TARGET NCCL::nccl)
+          message(STATUS taken)
+        endif()""",
+    )
+    found = [f"-DNCCL_INCLUDE_DIR={header.parent}", "-DNCCL_LIBRARY=libnccl.so"]
+    output = (
+        run.spawn("cmake", "-GNinja", "-Bbuild", "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", *found).finish().out
+    )
+    assert ("-- taken" in output, f"has NCCL 2.{minor}, and dlaunch needs 2.23" in output) == (taken, not taken)
+
+
 def test_the_nccl_check_says_why_it_cannot_run_here(run):
     program = built_with_nccl(BIN / "dlaunch-nccl-check")
     assert "was given no GPU" in run.run(program, code=125).err
