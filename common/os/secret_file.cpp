@@ -77,6 +77,11 @@ std::string read_secret_file(const std::filesystem::path& path) {
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     struct stat status{};
     const auto content = file && ::fstat(file.get(), &status) == 0 ? read_all(file.get(), longest + 1) : std::nullopt;
+    if (!content && errno == EACCES) {
+        reject_input(
+            "cannot read {0}: {1}; `chown {2}` it, since user {2} is who reads it, and check its folder's mode", name,
+            error_text(errno), ::geteuid());
+    }
     if (!content) reject_input("cannot read {}: {}; {}", name, error_text(errno), recipe);
     if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input("{} is open to other users; chmod 600 it", name);
 

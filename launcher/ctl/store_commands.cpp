@@ -46,6 +46,19 @@ StoreRequest make_request(const StoreCommand& command) {
     return request;
 }
 
+/// Why a daemon holds back its reply to a change, if that is because it cannot save. It then refuses any new request
+/// with the reason, even to read a key that nobody has.
+std::optional<std::string> ask_why_unanswered(const DaemonAddress& daemon) {
+    const TimePoint deadline = Clock::now() + daemon_timeout;
+    try {
+        BlockingLink link = daemon.connect(Service::store, deadline);
+        const StoreReply reply = ask_store(link, {.op = StoreOp::get, .keys = {random_hex(16)}}, deadline);
+        return reply.status == StoreStatus::refused ? std::optional{printable(reply.reason, 1000)} : std::nullopt;
+    } catch (const LinkError&) {
+        return std::nullopt;
+    }
+}
+
 /// Repeats a request until it has an answer. The request's token keeps it from being applied twice.
 StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
     const TimePoint start = Clock::now();
@@ -53,22 +66,28 @@ StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
     bool told = false;
     bool sent = false;
     for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
+        bool greeted = false;
         try {
             BlockingLink link = daemon.connect(Service::store, Clock::now() + daemon_timeout);
             request.timeout = time_until(deadline, Clock::now());
-            sent = true;
+            sent = greeted = true;
             return ask_store(link, request, std::min(deadline + daemon_timeout, Clock::now() + longest_silence));
         } catch (const LinkError& error) {
+            const bool is_held = greeted && error.kind == LinkError::Kind::timed_out && !request.token.empty();
+            const std::optional<std::string> trouble = is_held ? ask_why_unanswered(daemon) : std::nullopt;
+            if (trouble && Clock::now() >= deadline)
+                throw Failure{exit_code::cannot_run, fmt::format("{}, and may then still make this change", *trouble)};
             if (error.kind == LinkError::Kind::refused || Clock::now() >= deadline) {
                 throw Failure{exit_code::cannot_run,
                               fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), error.what(),
                                           sent && !request.token.empty() ? "; the change may yet have been made" : "")};
             }
-            const bool is_just_long = error.kind == LinkError::Kind::timed_out && waits(request) && sent;
+            const bool is_just_long = error.kind == LinkError::Kind::timed_out && waits(request) && sent && !trouble;
             if (Clock::now() > start + 2s && !std::exchange(told, true)) {
-                Log{"dlaunchctl"}.say(
-                    fmt::format("waiting for {}", is_just_long ? quote(request.keys.front())
-                                                               : fmt::format("{} ({})", daemon.name(), error.what())));
+                Log{"dlaunchctl"}.say(fmt::format(
+                    "waiting for {}", is_just_long
+                                          ? quote(request.keys.front())
+                                          : fmt::format("{} ({})", daemon.name(), trouble.value_or(error.what()))));
             }
             std::this_thread::sleep_for(pause / 2 + Duration{random_below(static_cast<std::uint32_t>(pause.count()))});
         }

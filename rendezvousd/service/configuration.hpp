@@ -21,7 +21,7 @@ struct Flags {
 
 struct Configuration {
     // A change of these takes a restart.
-    Endpoint listen{"127.0.0.1", default_daemon_port};
+    std::optional<Endpoint> listen;
     std::optional<Endpoint> metrics_listen;
     std::filesystem::path state_dir;
 

@@ -34,6 +34,17 @@ bool needs_newest_format(const JournalEntry& entry) {
     return entry.kind == JournalEntry::Kind::queue_item || entry.kind == JournalEntry::Kind::appended_block;
 }
 
+/// Reports errno, with the cure for what an administrator is most likely to meet.
+[[noreturn]] void fail_to_open_state(const std::filesystem::path& path) {
+    const int cause = errno;
+    std::string advice;
+    if (cause == EROFS) advice = "; under systemd, add its folder to ReadWritePaths= with `systemctl edit rendezvousd`";
+    if (cause == EACCES)
+        advice = fmt::format("; `chown -R {}` its folder, which under systemd must not be in a home", ::geteuid());
+    throw Failure{exit_code::cannot_run, fmt::format("cannot open {} on {}: {}{}", quote(path.string()), this_host(),
+                                                     error_text(cause), advice)};
+}
+
 struct SqlError : std::runtime_error {
     explicit SqlError(sqlite3* connection)
         : std::runtime_error{::sqlite3_errmsg(connection)}, code{::sqlite3_errcode(connection)} {}
@@ -150,7 +161,7 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
       on_loop_{loop, [this] { collect(); }} {
     // It holds every user's data. SQLite gives its other files the same mode.
     if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
-        throw_errno("open {} on {}", quote(path_.string()), this_host());
+        fail_to_open_state(path_);
     const std::filesystem::path count_path = folder / "state.count";
     const std::int64_t commits_before = parse_integer(trim(read_file(count_path).value_or(""))).value_or(0);
     // SQLite would take that for a new database, and throw the log away.
@@ -173,7 +184,7 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
                                                   : fmt::format("{}; check the disk", error.what()))};
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    if (!count_file_) throw_errno("open {} on {}", quote(count_path.string()), this_host());
+    if (!count_file_) fail_to_open_state(count_path);
     thread_ = start_thread("save the state", [this, post = on_loop_.poster()] { write_batches(post); });
 }
 

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "common/failure.hpp"
+#include "common/log.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/environment.hpp"
 #include "common/os/signals.hpp"
@@ -119,6 +120,12 @@ void log(LogLevel level, const std::string& text) {
     if (own.format == LogFormat::json)
         line = nlohmann::json(line).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     own.logger->log(levels.at(index), spdlog::string_view_t{line});
+}
+
+bool tell_journal_of_failure(std::string_view reason) {
+    if (!goes_to_journal()) return false;
+    Log{"<3>rendezvousd"}.say(reason);
+    return true;
 }
 
 }  // namespace dlaunch

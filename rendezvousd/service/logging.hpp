@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace dlaunch {
 
@@ -22,5 +23,9 @@ void queue_log_lines();
 
 /// One line on standard error, whatever the text holds.
 void log(LogLevel level, const std::string& text);
+
+/// If standard error goes to the journal, writes the reason for exiting there at the priority of an error, and returns
+/// true. It needs no format, since the settings may be what is wrong.
+[[nodiscard]] bool tell_journal_of_failure(std::string_view reason);
 
 }  // namespace dlaunch

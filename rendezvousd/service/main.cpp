@@ -62,7 +62,8 @@ public:
     Process(EventLoop& loop, const Flags& flags, const Configuration& configuration)
         : loop_{loop}, flags_{flags}, started_with_{configuration} {
         UniqueFd port = activated_socket();
-        if (!port) port = open_port(configuration.listen, "--listen");
+        activated_ = static_cast<bool>(port);
+        if (!port) port = open_port(configuration.listen.value_or(Endpoint{"127.0.0.1"}), "--listen");
         if (!configuration.state_dir.empty())
             database_.emplace(loop_, configuration.state_dir, [this](const std::string& why) { note_trouble(why); });
         std::vector<JournalEntry> saved = database_ ? database_->load() : std::vector<JournalEntry>{};
@@ -75,6 +76,7 @@ public:
             throw;
         }
         apply(configuration.rules);
+        warn_of_ignored_listen(configuration);
 
         // Scripts read the ports from these lines, and take them as the sign that the daemon is ready.
         std::string lines = status() + '\n';
@@ -102,6 +104,17 @@ private:
     void apply(const ServiceRules& rules) {
         for (const std::string& why : rules.access.refused_keys) log(LogLevel::error, "a key is left out: " + why);
         service_->configure(rules);
+    }
+
+    void warn_of_ignored_listen(const Configuration& configuration) const {
+        if (!activated_ || !configuration.listen) return;
+        const std::string wanted =
+            host_and_port(configuration.listen->host, configuration.listen->port.value_or(default_daemon_port));
+        if (wanted == service_->address().text()) return;
+        log(LogLevel::warning,
+            fmt::format("listen is {}, but systemd's socket on {} takes its place; change ListenStream= with "
+                        "`systemctl edit rendezvousd.socket`",
+                        wanted, service_->address().text()));
     }
 
     void note_trouble(const std::string& why) const {
@@ -133,8 +146,9 @@ private:
             finish_reload(failure.what());
             return;
         }
-        if (fresh.listen != started_with_.listen || fresh.metrics_listen != started_with_.metrics_listen ||
-            fresh.state_dir != started_with_.state_dir)
+        warn_of_ignored_listen(fresh);
+        if ((!activated_ && fresh.listen != started_with_.listen) ||
+            fresh.metrics_listen != started_with_.metrics_listen || fresh.state_dir != started_with_.state_dir)
             log(LogLevel::warning, "listen, metrics_listen and state_dir stay as they were until a restart");
         log(LogLevel::info, fmt::format("reloaded, with {}", count_of(std::ssize(fresh.rules.access.secrets), "key")));
         Supervisor::ready(status());
@@ -149,6 +163,8 @@ private:
     EventLoop& loop_;
     const Flags& flags_;
     Configuration started_with_;
+    /// The port is systemd's.
+    bool activated_ = false;
     SignalWatch signals_{loop_, {SIGHUP}, [this](ReceivedSignal) { reload(); }};
     Supervisor supervisor_{loop_};
     std::optional<Database> database_;
@@ -193,5 +209,12 @@ int run(int argc, char** argv) {
 }  // namespace dlaunch
 
 int main(int argc, char** argv) {
-    return dlaunch::run_reporting_failure("rendezvousd", [&] { return dlaunch::run(argc, argv); });
+    return dlaunch::run_reporting_failure("rendezvousd", [&] {
+        try {
+            return dlaunch::run(argc, argv);
+        } catch (const dlaunch::Failure& failure) {
+            if (!dlaunch::tell_journal_of_failure(failure.what())) throw;
+            return failure.code();
+        }
+    });
 }

@@ -242,6 +242,18 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
     job.finish()
 
 
+def test_the_change_that_first_meets_a_full_disk_is_told_of_it(run):
+    if os.geteuid() != 0:
+        missing("root, to mount a small disk,")
+    (run.folder / "disk").mkdir()
+    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none disk && exec "$@"', "sh"]
+    daemon = run.daemon("--state-dir", "disk", prefix=mount)
+    with open(f"/proc/{daemon.pid}/root{run.folder}/disk/filler", "wb", buffering=0) as filler:
+        filler.write(bytes(1 << 20))
+    error = run.ctl("kv", "set", "k", "x" * 100_000, "--daemon", daemon.address, "--timeout", 0, code=125).err
+    assert "disk is full" in error and "may then still make this change" in error
+
+
 def overwrite(path, offset, data):
     with open(path, "r+b") as file:
         file.seek(offset)

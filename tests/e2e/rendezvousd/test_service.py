@@ -11,7 +11,7 @@ import urllib.request
 
 import pytest
 
-from support.peers import require
+from support.peers import missing, require
 from support.processes import BIN, PATIENCE, RENDEZVOUSD, ROOT, await_condition, free_port
 from support.site import Site
 
@@ -66,6 +66,60 @@ def test_socket_activation(run):
     finally:
         activator.signal(signal.SIGTERM)  # It has dropped the variable by which the test would find it.
     activator.finish()
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_listen_that_systemds_socket_overrides_earns_a_warning(run, differs):
+    require("systemd-socket-activate")
+    address = f"127.0.0.1:{free_port()}"
+    config = run.script("site.json", json.dumps({"listen": "127.0.0.1:29555" if differs else address}))
+    daemon = run.spawn("systemd-socket-activate", "--listen", address, RENDEZVOUSD, "--config", config)
+    daemon.wait_for("Listening on")
+    try:
+        run.ctl("kv", "set", "k", "v", "--daemon", address)
+        config.write_text('{"listen": "127.0.0.1:29556"}')
+        daemon.signal(signal.SIGHUP)
+        daemon.wait_for("reloaded")
+    finally:
+        daemon.signal(signal.SIGTERM)
+    pattern = r"warning: listen is 127.0.0.1:(\d+), .* `systemctl edit rendezvousd.socket`"
+    assert re.findall(pattern, daemon.finish().err) == ["29555"] * differs + ["29556"]
+    assert "until a restart" not in daemon.err
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "code"),
+    [("{", [], 2), ("{", ["--check-config"], 2), ('{"state_dir": "state", "log_format": "json"}', [], 125)],
+)
+def test_the_journal_gets_the_reason_for_an_exit_as_an_error(run, settings, flags, code):
+    run.script("state/state.db", "damaged" * 1000)
+    command = [RENDEZVOUSD, "--config", run.script("site.json", settings), "--listen", "127.0.0.1:0", *flags]
+    plain = run.spawn(*command).finish(code).err
+    with open(run.folder / "log", "wb") as log:
+        stream = os.fstat(log.fileno())
+        run.spawn(*command, env={"JOURNAL_STREAM": f"{stream.st_dev}:{stream.st_ino}"}, stderr=log).finish(code)
+    assert plain.startswith("rendezvousd: ") and (run.folder / "log").read_text() == "<3>" + plain
+
+
+def test_a_state_folder_outside_the_sandbox_is_told_its_cure(run):
+    if os.geteuid() != 0:
+        missing("root, to mount a read-only disk,")
+    (run.folder / "disk").mkdir()
+    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o ro none disk && exec "$@"', "sh"]
+    for folder in ("disk", "disk/new"):
+        error = run.spawn(*mount, RENDEZVOUSD, "--listen", "127.0.0.1:0", "--state-dir", folder).finish(125).err
+        assert "Read-only file system; under systemd, add its folder to ReadWritePaths=" in error
+
+
+def test_files_that_the_daemons_user_may_not_open_are_told_their_cure(run):
+    # Without its capabilities, root too is held to a file's mode.
+    daemon = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0) + [RENDEZVOUSD]
+    key = run.script("keys/bob.key", "", 0)
+    error = run.spawn(*daemon, "--key-dir", key.parent, "--check-config").finish(2).err
+    assert f"Permission denied; `chown {os.geteuid()}` it" in error and "keygen" not in error
+    state = run.script("state/state.db", "", 0)
+    error = run.spawn(*daemon, "--listen", "127.0.0.1:0", "--state-dir", state.parent).finish(125).err
+    assert f"Permission denied; `chown -R {os.geteuid()}` its folder" in error
 
 
 @pytest.mark.parametrize(
