@@ -23,6 +23,12 @@ spec:
     spec:
       subdomain: train
       restartPolicy: Never
+      # Longer than dlaunch's --shutdown-timeout, so that ranks get all of that to save, and dlaunch can still report.
+      terminationGracePeriodSeconds: 60
+      # NCCL and data loaders need more than a container's 64 MiB of /dev/shm. What they use counts as the pod's memory.
+      volumes:
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 16Gi}
       containers:
         - name: train
           image: your-image-with-dlaunch
@@ -34,6 +40,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
           resources:
             limits:
               nvidia.com/gpu: 8
