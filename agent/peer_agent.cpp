@@ -4,6 +4,7 @@
 
 #include "agent/agent.hpp"
 #include "agent/io/stdin_reader.hpp"
+#include "agent/node/descriptor_needs.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/report/exit_sequence.hpp"
@@ -142,6 +143,7 @@ private:
 
 int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files) {
     hold_job_signals(spec.stop_signals);
+    raise_ranks_descriptor_limit();
     return PeerAgent{spec, environment, std::move(files)}.run();
 }
 

@@ -1,5 +1,7 @@
 #include "agent/node/descriptor_needs.hpp"
 
+#include <algorithm>
+
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 
@@ -20,6 +22,13 @@ void require_descriptors(const DescriptorNeeds& needs) {
     throw Failure{exit_code::cannot_run,
                   fmt::format("{} needs {} open files ({}), but the hard limit is {}; raise `ulimit -Hn` there",
                               this_host(), total, join(uses, ", "), descriptor_limit())};
+}
+
+void raise_ranks_descriptor_limit() {
+    // Containers can have a hard limit of a billion, and some programs close every possible descriptor in a loop.
+    constexpr std::uint64_t most = 1U << 20U;
+    const std::uint64_t inherited = raise_descriptor_limit();
+    restore_descriptor_limit(std::max(inherited, std::min(descriptor_limit(), most)));
 }
 
 }  // namespace dlaunch

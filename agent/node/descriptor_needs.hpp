@@ -15,4 +15,7 @@ struct DescriptorNeeds {
 /// Throws a Failure with the numbers if the limit on open files is too low.
 void require_descriptors(const DescriptorNeeds& needs);
 
+/// Raises this process's soft limit on open files to what its ranks are to inherit. Call it before making a Keeper.
+void raise_ranks_descriptor_limit();
+
 }  // namespace dlaunch
