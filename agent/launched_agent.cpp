@@ -3,16 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
 #include <utility>
 
 #include "agent/agent.hpp"
 #include "agent/launched_survey.hpp"
 #include "agent/launcher_session.hpp"
+#include "agent/node/descriptor_needs.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
 #include "common/net/dial.hpp"
 #include "common/os/await.hpp"
+#include "common/os/thread.hpp"
 #include "common/protocol/frame.hpp"
 
 namespace dlaunch {
@@ -32,6 +36,7 @@ public:
                        stop(request);
                    },
                    [this](const SignalRanks& order) { perform(order); }} {
+        signals_.leave_grid_engine_warnings_to_launcher();
         dialling_.start(call());
     }
 
@@ -41,6 +46,8 @@ public:
         if (!exit_.redial_for && !exit_.failure.empty()) throw Failure{exit_code::cannot_run, exit_.failure};
         return exit_.redial_for;
     }
+
+    [[nodiscard]] bool has_had_orders() const { return has_had_orders_; }
 
     void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) override {
         send(Output{rank, channel, std::string{bytes}, std::string{prefix}});
@@ -146,6 +153,7 @@ private:
     }
 
     void perform(const launcher_session::Prepare& order) {
+        has_had_orders_ = true;
         signals_.stop_on(order.launch.spec.stop_signals);
         surveying_.start(
             [launch = order.launch, scratch = keeper_.scratch_folder()] { return survey_for_launch(launch, scratch); },
@@ -230,15 +238,16 @@ private:
     std::optional<Agent> agent_;
     std::optional<ControlPort> control_;
     launcher_session::Exit exit_;
+    bool has_had_orders_ = false;
 };
 
-/// Reads one frame and no more: srun keeps standard input open.
-LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
+/// Reads one frame and no more: srun keeps standard input open. Empty if the ticket's file is not there.
+std::optional<LaunchTicket> read_ticket(const std::vector<std::string>& arguments) {
     std::string bytes;
     if (arguments.size() > 1) {
         const auto content = read_file(arguments[1]);
-        if (!content)
-            throw_errno("read the job's key from {} on {} (is that folder shared?)", quote(arguments[1]), this_host());
+        if (!content && (errno == ENOENT || errno == ESTALE)) return std::nullopt;
+        if (!content) throw_errno("read the job's key from {} on {}", quote(arguments[1]), this_host());
         bytes = *content;
     } else {
         bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
@@ -253,6 +262,14 @@ LaunchTicket read_ticket(const std::vector<std::string>& arguments) {
     return std::get<LaunchTicket>(std::move(*message));
 }
 
+/// Whether the launcher has removed the ticket's file, as it does when it waits for no more agents.
+bool is_ticket_withdrawn(const std::vector<std::string>& arguments) {
+    if (arguments.size() < 2) return false;
+    const auto gone = std::make_shared<std::atomic<bool>>(false);
+    run_within(5s, [gone, path = arguments[1]] { *gone = ::access(path.c_str(), F_OK) != 0; });  // Its mount may hang.
+    return *gone;
+}
+
 /// A number, or the name of the variable in which a scheduler puts the node's name.
 std::string read_node(const std::vector<std::string>& arguments) {
     const std::string word = arguments.empty() ? "" : arguments.front();
@@ -265,12 +282,23 @@ std::string read_node(const std::vector<std::string>& arguments) {
 
 int run_launched_agent(const std::vector<std::string>& arguments) {
     const std::string node = read_node(arguments);
-    LaunchTicket ticket = read_ticket(arguments);
+    std::optional<LaunchTicket> ticket = read_ticket(arguments);
+    // Either the job has ended and needs no more words, or the folder is not shared, which the launcher will say.
+    if (!ticket) return exit_code::cannot_run;
     hold_job_signals();
-    std::optional<TimePoint> call_until;
-    while (const auto redial_for = LaunchedAgent{node, ticket, call_until}.run())
-        call_until = Clock::now() + *redial_for;
-    return 0;
+    raise_ranks_descriptor_limit();
+    for (std::optional<TimePoint> call_until;;) {
+        LaunchedAgent agent{node, *ticket, call_until};
+        try {
+            const auto redial_for = agent.run();
+            if (!redial_for) return 0;
+            call_until = Clock::now() + *redial_for;
+        } catch (const Failure& failure) {
+            // The job has ended without this agent, whose words would come after the report.
+            if (!call_until && !agent.has_had_orders() && is_ticket_withdrawn(arguments)) return failure.code();
+            throw;
+        }
+    }
 }
 
 }  // namespace dlaunch

@@ -5,6 +5,20 @@
 #include "common/failure.hpp"
 
 namespace dlaunch {
+namespace {
+
+/// PBS sets OMP_NUM_THREADS, like NCPUS, for the script and anew for each task. If the script has unset it, so does
+/// the task. If the script has left it alone, the task keeps its own, since chunks may differ in size.
+void follow_pbs_script_on_threads(Environment& script, const Environment& script_fallback, Environment& task) {
+    constexpr const char* name = "OMP_NUM_THREADS";
+    if (!task.contains("PBS_TASKNUM") || !task.contains(name)) return;
+    const auto threads = lookup(script, name);
+    if (!threads) task.erase(name);
+    // One thread is what users commonly choose, whatever their first chunk has.
+    if (threads && threads != "1" && threads == lookup(script_fallback, "NCPUS")) script.erase(name);
+}
+
+}  // namespace
 
 LaunchedSurvey survey_for_launch(const Launch& launch, const ScratchFolder& scratch) {
     std::error_code error;
@@ -16,8 +30,10 @@ LaunchedSurvey survey_for_launch(const Launch& launch, const ScratchFolder& scra
                         quote(launch.directory), this_host(), error.message())}};
     }
     Environment environment = from_assignments(launch.environment);
-    environment.merge(current_environment());
     Environment fallback = from_assignments(launch.fallback_environment);
+    Environment own = current_environment();
+    follow_pbs_script_on_threads(environment, fallback, own);
+    environment.merge(own);
     // A scheduler may have made the launcher's on that host only.
     if (::access(lookup(fallback, "TMPDIR").value_or("").c_str(), W_OK) != 0) fallback.erase("TMPDIR");
     environment.merge(fallback);

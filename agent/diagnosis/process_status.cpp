@@ -38,4 +38,8 @@ bool is_slurm_step_daemon(pid_t pid) {
     return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n";
 }
 
+bool is_grid_engine_shepherd(pid_t pid) {
+    return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "sge_shepherd\n";
+}
+
 }  // namespace dlaunch

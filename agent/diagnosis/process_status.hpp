@@ -14,5 +14,6 @@ namespace dlaunch {
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
 /// Whether the process is Slurm's, which may signal every process of a step by itself.
 [[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
+[[nodiscard]] bool is_grid_engine_shepherd(pid_t pid);
 
 }  // namespace dlaunch

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -24,15 +25,21 @@ public:
 
     /// These stop the job too, as with --signals-to-handle.
     void stop_on(const std::vector<int>& signals);
+    /// For a launched agent: its launcher gets Grid Engine's USR1 and USR2 too, and passes them on to every node.
+    void leave_grid_engine_warnings_to_launcher() { has_launcher_ = true; }
 
 private:
     void receive(ReceivedSignal signal);
+    [[nodiscard]] bool repeats_grid_engine_warning(ReceivedSignal signal);
 
     EventLoop& loop_;
     std::function<void(const StopRequest&)> stop_;
     std::function<void(const SignalRanks&)> signal_ranks_;
     std::vector<int> stop_signals_;
     int interrupts_ = 0;
+    bool has_launcher_ = false;
+    /// For each signal, until when Grid Engine's is the one that was passed on already.
+    std::map<int, TimePoint> warned_until_;
     std::optional<SignalWatch> watch_;
 };
 

@@ -23,8 +23,11 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
 }
 
 Verdict loss_verdict(std::string_view node, std::string_view how) {
-    return {exit_code::cannot_run,
-            fmt::format("lost {}: {}; check that host and its network, or whether the job was suspended", node, how)};
+    return {
+        exit_code::cannot_run,
+        fmt::format(
+            "lost {}: {}; check that host and its network, or whether the job was suspended or reached a time limit",
+            node, how)};
 }
 
 Verdict stop_verdict(const StopRequest& request) {

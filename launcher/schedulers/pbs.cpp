@@ -33,9 +33,15 @@ std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
     if (!path) return std::nullopt;
 
     Allocation allocation = allocation_of("PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
-    // The number is only a fallback: it also counts hosts with no CPUs, which the file leaves out.
+    if (allocation.own_node) return allocation;
+
+    // Either PBS has another name for this host, or its chunk has ncpus=0: the number counts such hosts, and the file
+    // leaves them out. A script need not guess, since a starter reaches the right host in both cases. It does guess
+    // for a single host without pbsdsh, as in a container.
+    const bool must_guess = is_task_of_pbsdsh(context.environment) ||
+                            (allocation.hosts.size() == 1 && !find_in_path("pbsdsh", context.environment));
     const auto number = lookup_number(context.environment, "PBS_NODENUM");
-    if (!allocation.own_node && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
+    if (must_guess && number && *number < std::ssize(allocation.hosts)) allocation.own_node = number;
     return allocation;
 }
 

@@ -57,8 +57,10 @@ StarterCommand batch_command(const StarterInput& input, int node, const std::str
     extend(command.words, input.user_arguments);
     extend(command.words, options);
     extend(command.words, agent);
-    command.advice = fmt::format("every node must see {} and the folder of {}; the job's own output files may say more",
-                                 input.executable.string(), input.ticket_file.string());
+    command.advice = fmt::format(
+        "every node must see {} and the job's key in {} (is that folder shared?); the job's own output files may say "
+        "more",
+        input.executable.string(), input.ticket_file.string());
     return command;
 }
 

@@ -1,12 +1,14 @@
 """PBS, LSF and Grid Engine. None can be installed here, so their starters are stand-ins that use ssh."""
 
+import os
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 
 from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
-from support.processes import PROGRAMS, ROOT
+from support.processes import PROGRAMS, ROOT, await_condition
 
 
 @pytest.fixture
@@ -30,7 +32,54 @@ def tickets(hosts):
 
 
 def test_pytorch_with_the_example_pbs_script(run, in_job, project):
-    assert_all_reduced(2, in_job(pbs(run, "node01", "node02"), "bash", ROOT / "configs/train.pbs").finish())
+    login_shell = 'export PBS_O_PATH=$PATH; PATH=/usr/bin:/bin exec bash "$0"'
+    job = in_job(pbs(run, "node01", "node02"), "sh", "-c", login_shell, ROOT / "configs/train.pbs")
+    assert_all_reduced(2, job.finish())
+
+
+@pytest.mark.parametrize(
+    ("ncpus", "threads", "expected"),
+    [(2, None, ["1", "1"]), (2, 2, ["2", "3"]), (2, 5, ["5", "5"]), (1, 1, ["1", "1"])],
+    ids=["unset", "left alone", "set", "set to one"],
+)
+def test_what_the_script_does_with_omp_num_threads_holds_on_every_host(run, in_job, ncpus, threads, expected):
+    variables = {**pbs(run, "node01", "node02"), "NCPUS": ncpus, "OMP_NUM_THREADS": threads}
+    ranks = described(in_job(variables, "dlaunch", "--nproc-per-node", 2, *DESCRIBE).finish())
+    assert column(ranks[::2], "OMP_NUM_THREADS") == expected
+
+
+@pytest.mark.parametrize(
+    ("listed", "flags"),
+    [(["node02", "node03"], []), (["node02", "node03"], ["--launcher", "ssh"]), (["node02"], [])],
+)
+def test_a_first_chunk_without_cpus_runs_no_rank(run, in_job, listed, flags):
+    ranks = described(in_job({**pbs(run, *listed), "PBS_NODENUM": 0}, "dlaunch", *flags, *DESCRIBE).finish())
+    assert [rank["host"] for rank in ranks] == listed
+
+
+@pytest.mark.parametrize("has_read_key", [False, True])
+def test_an_agent_that_starts_after_the_job_has_ended_says_nothing(run, hosts, in_job, has_read_key):
+    # A stand-in for a pbsdsh whose task is slow to start. It keeps the ticket, for an agent that had already read it.
+    slow = run.script("slow/pbsdsh", '#!/bin/sh\ncp "$7" kept; echo "$7" >path; exec sleep 600')
+    job = in_job(pbs(run, "node01", "node02"), "sh", "-c", f"PATH={slow.parent}:$PATH exec dlaunch true")
+    path = run.folder / "path"
+    ticket = Path(await_condition(lambda: path.exists() and path.read_text().strip(), "the task's command"))
+    job.signal(signal.SIGTERM)
+    job.finish(143)
+    if has_read_key:
+        os.mkfifo(ticket)
+    agent = run.spawn(*hosts.on("node02"), hosts.dlaunch, "--agent", 1, ticket)
+    if has_read_key:
+        with open(ticket, "wb") as pipe:
+            ticket.unlink()
+            pipe.write((run.folder / "kept").read_bytes())
+    assert agent.finish(125).err == ""
+
+
+def test_a_home_that_is_not_shared_is_named_by_the_launcher(run, hosts, in_job):
+    # /run is each host's own.
+    job = in_job(pbs(run, "node01", "node02"), "env", "HOME=/run", "dlaunch", "true").finish(125)
+    assert "agent on node02" in job.err and "/run/.dlaunch-ticket-" in job.err and "is that folder shared?" in job.err
 
 
 @pytest.mark.parametrize("starters", [True, False], ids=["pbsdsh", "ssh"])

@@ -159,11 +159,13 @@ def test_closed_standard_streams_do_no_harm(run):
     run.spawn("sh", "-c", f"exec {DLAUNCH} --nproc-per-node 2 {HELLO} <&- >&- 2>&-").finish()
 
 
-def test_the_store_gets_the_hard_descriptor_limit_and_ranks_the_soft_one(run):
+def test_the_store_and_the_ranks_get_the_hard_descriptor_limit(run):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     low = ["prlimit", f"--nofile=64:{hard}", DLAUNCH]
     assert len(run.spawn(*low, "--nproc-per-node", 100, HELLO).finish().lines) == 100
-    assert [rank["open_files"] for rank in described(run.spawn(*low, *LOCAL, *DESCRIBE).finish())] == [64, 64]
+    for flags in (["--nproc-per-node", 2], LOCAL):
+        ranks = described(run.spawn(*low, *flags, *DESCRIBE).finish())
+        assert [rank["open_files"] for rank in ranks] == [min(hard, 1 << 20)] * 2
     refused = run.spawn("prlimit", "--nofile=64:64", DLAUNCH, "--nproc-per-node", 100, HELLO).finish(125)
     assert "ulimit -Hn" in refused.err
 

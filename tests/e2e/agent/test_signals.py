@@ -3,12 +3,22 @@
 import os
 import pty
 import signal
+import subprocess
 import sys
 
 import pytest
 
 from support.peers import LISTEN
-from support.processes import DLAUNCH, SHORT_TIMEOUT, await_condition, await_exit, is_alive, parent_of, stat_fields
+from support.processes import (
+    DLAUNCH,
+    SHORT_TIMEOUT,
+    agent_of,
+    await_condition,
+    await_exit,
+    is_alive,
+    parent_of,
+    stat_fields,
+)
 
 LOCAL = ("--nnodes", 2, "--launcher", "local")
 STOPS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
@@ -212,3 +222,23 @@ while os.fork() == 0:
 """
     run.run(sys.executable, "-c", chain)
     assert run.survivors() == []
+
+
+@pytest.mark.parametrize("flags", [["--nproc-per-node", 2], ["--nnodes", 2, "--launcher", "local"]])
+def test_grid_engines_warning_is_passed_on_once_however_many_processes_get_it(run, flags):
+    job = run.start(*flags, *LISTEN, "TERM=0")
+    agents = {agent_of(rank) for rank in job.ready(2).values()}
+    # A stand-in for the process that signals a job under `qsub -notify`, and that dlaunch knows by its name.
+    (run.folder / "sge_shepherd").symlink_to("/bin/sh")
+    script = "while read -r pids; do kill -USR2 $pids; echo sent; done"
+    shepherd = run.spawn(run.folder / "sge_shepherd", "-c", script, stdin=subprocess.PIPE)
+    for count, pids in enumerate([{job.pid}, {job.pid, *agents}], 1):
+        os.write(shepherd.popen.stdin.fileno(), " ".join(map(str, pids)).encode() + b"\n")
+        shepherd.wait_for("sent", count)
+        job.wait_for("got USR2", 2)
+    # This one follows any repeat on its way to the ranks.
+    job.signal(signal.SIGUSR1)
+    job.wait_for("got USR1", 2)
+    job.signal(signal.SIGTERM)
+    assert job.finish(143).out.count("got USR2") == 2
+    shepherd.popen.stdin.close()

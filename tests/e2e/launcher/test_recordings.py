@@ -1,6 +1,7 @@
 """Plans for the environments that a real Slurm and a real OpenPBS gave their jobs."""
 
 import json
+import os
 
 import pytest
 
@@ -64,14 +65,24 @@ def test_pbs_scripts_fan_out_and_tasks_are_peers(run, job):
     script = {**script, "PBS_NODEFILE": nodefile, "PBS_CONF_FILE": run.script("conf", f"PBS_HOME={run.folder}")}
     hosts = list(dict.fromkeys(job["nodefile"]))
 
-    plan = plan_of(run, {**script, "PBS_NODENUM": 0})
-    assert (plan["source"], plan["nodes"]) == ("pbs", [{"host": host, "ranks": None} for host in hosts])
+    # A script knows its host by name, so this machine takes the place of the recorded one.
+    here = {job["script"]["host"]: os.uname().nodename}
+    own_nodefile = run.script("nodefile", "".join(here.get(line, line) + "\n" for line in job["nodefile"]))
+    plan = plan_of(run, {**script, "PBS_NODEFILE": own_nodefile})
+    assert (plan["source"], hosts_of(plan)) == ("pbs", [here.get(host, host) for host in hosts])
+    assert {node["ranks"] for node in plan["nodes"]} == {None}
     assert plan.get("launcher") == ("pbsdsh" if len(hosts) > 1 else None)
 
     for task in job["pbsdsh"] + job["pbs_tmrsh"]:
         plan = plan_of(run, {**script, **dict.fromkeys(task["env_unset"]), **task["env_set"]})
         assert (hosts_of(plan), plan["job_id"]) == (hosts, "pbs-" + script["PBS_JOBID"])
         assert plan.get("node_rank") == (hosts.index(task["host"]) if len(hosts) > 1 else None)
+
+
+def test_a_pbs_script_in_a_container_takes_the_jobs_only_host_for_its_own(run):
+    # The container has a name of its own, and no pbsdsh.
+    env = {"PBS_JOBID": 1, "PBS_NODENUM": 0, "PBS_NODEFILE": run.script("nodes", "elsewhere\n"), "PATH": run.scratch}
+    assert json.loads(run.run("--dry-run=json", "true", env=env).out)["mode"] == "alone"
 
 
 # Slurm accepts these, by accident.
