@@ -11,6 +11,9 @@
 namespace dlaunch {
 namespace {
 
+/// The most hosts and slots that a filter's ranges may expand to. A short filter could otherwise take minutes.
+constexpr std::size_t most_filter_mentions = 2U << 20U;
+
 /// The slots that a filter names, by position in the host list. No slots means the whole host.
 using Selection = std::map<std::size_t, std::set<int>>;
 
@@ -44,8 +47,8 @@ std::vector<FilterItem> split_filter(const HostIndex& index, const std::string& 
     return items;
 }
 
-/// Adds a slot, or a range such as 0-3.
-void add_slots(const std::string& range, const Host& host, std::string_view flag, std::set<int>& slots) {
+/// Adds a slot, or a range such as 0-3, and returns how many that names.
+std::size_t add_slots(const std::string& range, const Host& host, std::string_view flag, std::set<int>& slots) {
     const int count = host.slots.value_or(most_ranks_per_member);
     const std::vector<std::string> ends = split(range, '-');
     const auto first = parse_integer(ends.front());
@@ -53,13 +56,21 @@ void add_slots(const std::string& range, const Host& host, std::string_view flag
     if (ends.size() > 2 || !first || !last || *first > *last || *last >= count)
         reject_input("{}: {} has no slot {}; its slots are 0 to {}", flag, host.name, quote(range), count - 1);
     for (auto slot = *first; slot <= *last; ++slot) slots.insert(static_cast<int>(slot));
+    return static_cast<std::size_t>(*last - *first + 1);
 }
 
 Selection parse_selection(const std::vector<Host>& hosts, const std::string& text, std::string_view flag) {
     const HostIndex index{hosts};
     Selection selection;
+    std::size_t mentions = 0;
+    const auto count = [&](std::size_t more) {
+        mentions += more;
+        if (mentions > most_filter_mentions)
+            reject_input("{} names hosts and slots over {} times in all; name each once", flag, most_filter_mentions);
+    };
     for (const FilterItem& item : split_filter(index, text)) {
         for (const std::string& name : item.hosts.empty() ? std::vector{item.hosts} : expand_hosts(item.hosts, flag)) {
+            count(1);
             const auto place = index.find(name);
             if (!place) {
                 reject_input("{} names {}, which is not among the hosts: {}; write HOST, or HOST:0,1 for some GPUs",
@@ -68,7 +79,7 @@ Selection parse_selection(const std::vector<Host>& hosts, const std::string& tex
             const auto [entry, is_new] = selection.try_emplace(*place);
             if (item.slots.empty()) entry->second.clear();
             if (!is_new && entry->second.empty()) continue;
-            for (const std::string& range : item.slots) add_slots(range, hosts[*place], flag, entry->second);
+            for (const std::string& range : item.slots) count(add_slots(range, hosts[*place], flag, entry->second));
         }
     }
     return selection;

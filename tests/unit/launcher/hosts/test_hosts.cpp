@@ -100,6 +100,8 @@ TEST_CASE("DeepSpeed's include and exclude") {
     CHECK(summary(filter_hosts(parse_host_list("fd00::1,fd00::2"), "fd00::1@fd00::2:1", "")) == "fd00::1 fd00::2*1/1");
     for (const char* bad : {"a:", "a:-1", "a:2-1", "a:0-4"})
         CHECK(mentions(failure_of([&] { return filtered(bad, ""); }), "no slot"));
+    const std::string endless = join(std::vector<std::string>(513, "c:0-4095"), "@");
+    CHECK(mentions(failure_of([&] { return filter_hosts(hosts, endless, ""); }), "times in all"));
     CHECK(mentions(failure_of([&] { return filtered("", "@"); }), "not among the hosts"));
     CHECK(mentions(failure_of([&] { return filtered("a:4", ""); }), "no slot '4'"));
     CHECK(mentions(failure_of([&] { return filtered("d", ""); }), "not among the hosts"));
