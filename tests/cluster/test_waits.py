@@ -13,7 +13,8 @@ TWO_NODES = ("-N2", "-w", "node01,node02")
 
 def test_peer_flags_in_a_script_that_forgot_srun(run, slurm):
     log = run.folder / "job.out"
-    script = f"{slurm.dlaunch} {' '.join(map(str, C10D))} --rdzv-endpoint node01 --join-timeout 1 true"
+    flags = (*C10D, "--rdzv-endpoint", "node01", "--join-timeout", SHORT_TIMEOUT)
+    script = " ".join(map(str, (slurm.dlaunch, *flags, "true")))
     run.spawn(*slurm.on("login"), "sbatch", "--wait", *TWO_NODES, "-o", log, "--wrap", script).finish(124)
     reason = log.read_text().splitlines()[-1]
     assert "missing: 1 more (node02)" in reason and "put srun before dlaunch; or leave out --node-rank" in reason
