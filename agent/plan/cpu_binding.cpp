@@ -65,10 +65,10 @@ Cpus cpus_near(Mode mode, const Topology& topology, const std::vector<int>& node
 
 }  // namespace
 
-std::vector<int> allowed_cpus() {
+std::vector<int> allowed_cpus(pid_t process) {
     CpuMask mask{};
     std::vector<int> cpus;
-    if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cpus;
+    if (::sched_getaffinity(process, sizeof mask, mask.data()) != 0) return cpus;
     for (std::size_t cpu = 0; cpu < 8 * sizeof mask; ++cpu) {
         if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(static_cast<int>(cpu));
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <vector>
 
 #include "agent/node/gpus.hpp"
@@ -8,8 +10,8 @@
 
 namespace dlaunch {
 
-/// The CPUs that this process may run on.
-[[nodiscard]] std::vector<int> allowed_cpus();
+/// The CPUs that a process may run on; by default this one.
+[[nodiscard]] std::vector<int> allowed_cpus(pid_t process = 0);
 
 /// The allowed CPUs near a rank's GPUs, or none if that cannot be told. `node_gpus` are all that the job
 /// has on this host: two of the modes divide a NUMA node among them.

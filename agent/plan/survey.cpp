@@ -12,6 +12,7 @@
 #include "agent/plan/cpu_binding.hpp"
 #include "agent/plan/exec_limits.hpp"
 #include "agent/plan/mpi_programs.hpp"
+#include "agent/plan/task_binding.hpp"
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/net/socket.hpp"
@@ -154,6 +155,7 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
         survey_gpus(spec, survey);
         check_exec_limits(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
+        check_task_binding(survey.environment, survey.ranks, survey.report);
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
         check_interface_choices(survey.environment, survey.report);

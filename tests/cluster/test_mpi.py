@@ -1,5 +1,6 @@
 """Peers under the real mpirun of Open MPI and mpiexec of MPICH."""
 
+import os
 import signal
 import subprocess
 
@@ -86,6 +87,18 @@ def test_no_pmix_client_leaves_before_the_ranks_have_ended(run, hosts, mpirun):
     job.signal(signal.SIGUSR1)
     job.finish()
     run.await_nothing_left()
+
+
+@pytest.mark.parametrize("binding", [[], ["--bind-to", "none"]], ids=["default", "none"])
+def test_ranks_that_inherit_open_mpis_one_core_get_a_warning(run, hosts, binding):
+    require("mpirun.openmpi", "lscpu")
+    cores = subprocess.check_output(["lscpu", "--parse=cpu,core"], text=True).split("\n")
+    cores = dict(map(int, line.split(",")) for line in cores if line[:1].isdigit())
+    if len({cores[cpu] for cpu in os.sched_getaffinity(0) & os.sched_getaffinity(1)}) < 2:
+        pytest.skip("this machine gives the tests a single core")
+    words = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "orte_tmpdir_base", "/dev/shm", *binding, "-n", 1]
+    job = run.spawn(*hosts.on("node01"), *words, hosts.dlaunch, "--nproc-per-node", 2, "true").finish()
+    assert ("2 ranks share the 1 core" in job.err and "--bind-to none" in job.err) == (not binding), job.err
 
 
 def test_an_mpi_program_started_any_other_way_gets_a_warning(run, hosts, mpi_program):
