@@ -17,6 +17,7 @@ using enum Rendezvous::Hosting;
 /// Peers that a scheduler starts are only milliseconds apart; those that people start may be minutes.
 constexpr Duration shortest_pause = 2ms;
 constexpr Duration longest_pause = 500ms;
+constexpr std::ptrdiff_t most_names_at_once = 32;
 
 }  // namespace
 
@@ -55,6 +56,10 @@ Async<> DaemonFinder::search() {
         }
         DialPlan plan = plan_dial(found.addresses);
         Dialed dialed = co_await dial(loop_, std::move(plan));
+        if (!dialed.link && may_be_on_second_network(dialed.errors)) {
+            Dialed by_name = co_await dial_by_host_names();
+            if (by_name.link) dialed = std::move(by_name);
+        }
         if (dialed.link) {
             stop();
             reached_ = dialed.route.peer.address;
@@ -72,6 +77,27 @@ Async<> DaemonFinder::search() {
         const Duration jitter{random_below(static_cast<std::uint32_t>(pause.count() / 2 + 1))};
         co_await sleep_until(loop_, Clock::now() + pause + jitter);
     }
+}
+
+bool DaemonFinder::may_be_on_second_network(const std::vector<DialError>& errors) const {
+    const Rendezvous& rendezvous = spec_.rendezvous;
+    return !key_ && !rendezvous.allocation.empty() && rendezvous.ports.size() == 1 &&
+           std::ranges::any_of(errors, &DialError::refused);
+}
+
+Async<Dialed> DaemonFinder::dial_by_host_names() {
+    const std::vector<std::string>& hosts = spec_.rendezvous.allocation;
+    Dialed dialed;
+    for (auto next = hosts.begin(); next != hosts.end() && !dialed.link;) {
+        // The daemon is nearly always on the first, and then the others need not be looked up.
+        const auto count = next == hosts.begin() ? 1 : std::min(hosts.end() - next, most_names_at_once);
+        const std::vector<std::string> group{next, next + count};
+        next += count;
+        const Resolution found = co_await look_up_all(loop_, group);
+        DialPlan plan = plan_dial(found.addresses);
+        dialed = co_await dial(loop_, std::move(plan));
+    }
+    co_return dialed;
 }
 
 bool DaemonFinder::may_embed_at(const std::vector<Address>& addresses) const {

@@ -32,6 +32,11 @@ public:
 
 private:
     Async<> search();
+    /// Whether the daemon may have refused only because this call came over another network than the one that the
+    /// allocation's names resolve to. Without a key, it knows the job's hosts by those addresses alone.
+    [[nodiscard]] bool may_be_on_second_network(const std::vector<DialError>& errors) const;
+    /// Calls the daemon's port on the hosts of the allocation.
+    Async<Dialed> dial_by_host_names();
     /// Whether this agent is on the daemon's host, and may be the one to embed it.
     [[nodiscard]] bool may_embed_at(const std::vector<Address>& addresses) const;
     [[nodiscard]] DialPlan plan_dial(const std::vector<Address>& addresses) const;
