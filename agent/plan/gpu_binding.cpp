@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/plan/slurm_variables.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -34,7 +35,7 @@ void claim_gpus(const std::vector<RankBinding>& bindings, bool indices_comparabl
     report.gpu_claims.resize(std::min<std::size_t>(report.gpu_claims.size(), 512));  // A Join must fit one frame.
 }
 
-void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindings, NodeReport& report) {
+void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindings, bool shared, NodeReport& report) {
     std::set<std::string> busy;
     std::set<std::string> unsliced;
     for (const RankBinding& binding : bindings) {
@@ -51,7 +52,7 @@ void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindin
                                    "leave it out of CUDA_VISIBLE_DEVICES, or ask an administrator to create its "
                                    "instances, which a reboot removes"});
     }
-    if (!busy.empty()) {
+    if (!busy.empty() && !shared) {
         report.findings.push_back({Severity::warning,
                                    fmt::format("GPU {} is already in use", list_some({busy.begin(), busy.end()})),
                                    "see nvidia-smi there for a process left by an earlier job"});
@@ -120,7 +121,8 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
                                 "the slowest will set the pace; ask for one kind"});
     if (!inventory.driver.empty())
         report.facts.push_back({"GPU driver", inventory.driver, "exclude the node if CUDA fails there"});
-    report_health(grant, bindings, report);
+    const bool shared = shares_gpus_with_other_jobs(environment);
+    report_health(grant, bindings, shared, report);
     const auto seen = std::ssize(inventory.gpus);
     if (seen > 0 && std::ranges::any_of(grant.gpus, [&](const GrantedGpu& gpu) {
             return parse_integer(gpu.entry) >= seen && !gpu.device.lost;
@@ -142,6 +144,13 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     }
     if (policy.oversubscribe) return;
     const auto ranks = std::ssize(bindings);
+    if (shared) {
+        if (std::max<std::int64_t>(ranks, spec.tasks_here) * policy.gpus_per_rank > count) {
+            report.findings.push_back({Severity::warning, "ranks may share a GPU, which NCCL does not allow",
+                                       "use Gloo, or ask for whole GPUs; --oversubscribe ends this warning"});
+        }
+        return;
+    }
     if (ranks * policy.gpus_per_rank > count) {
         report.findings.push_back(
             {Severity::error,

@@ -32,8 +32,8 @@ bool has_mpi_identity(const Environment& environment) {
 
 void forget_mpi_identity(Environment& environment) {
     if (!has_mpi_identity(environment)) return;
-    constexpr std::array prefixes{"PMI_",         "PMIX_",          "MPI_LOCAL",    "OMPI_COMM_WORLD_",
-                                  "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix"};
+    constexpr std::array prefixes{"PMI_",         "PMIX_",          "MPI_LOCAL",     "OMPI_COMM_WORLD_",
+                                  "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PALS_"};
     std::erase_if(environment, [&](const auto& variable) {
         return std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.first.starts_with(prefix); });
     });

@@ -34,4 +34,8 @@ void forget_slurm_task(Environment& inherited) {
         inherited.erase(name);
 }
 
+bool shares_gpus_with_other_jobs(const Environment& environment) {
+    return lookup(environment, "SLURM_SHARDS_ON_NODE") || lookup(environment, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+}
+
 }  // namespace dlaunch

@@ -14,4 +14,7 @@ namespace dlaunch {
 /// Removes what describes the agent as a task, and that ranks do not always get a value for.
 void forget_slurm_task(Environment& inherited);
 
+/// Whether the job has only a share of its GPUs, as Slurm grants with --gres=shard or --gres=mps.
+[[nodiscard]] bool shares_gpus_with_other_jobs(const Environment& environment);
+
 }  // namespace dlaunch

@@ -85,6 +85,7 @@ void StarterPool::start_one(StarterCommand command) {
         return std::ranges::any_of(command.unset,
                                    [&](const std::string& prefix) { return variable.first.starts_with(prefix); });
     });
+    for (const auto& [name, value] : command.set) options.environment[name] = value;
     Running& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
     starter.awaited = starter.command.nodes;
     listen(starter);

@@ -58,7 +58,7 @@ void declare_options(CLI::App& app) {
     app.option_defaults()->group("Hosts");
     add_value(app, "--include", "LIST", "use only these hosts and GPUs: a@b:0,2");
     add_value(app, "--exclude", "LIST", "leave these hosts and GPUs out");
-    add_value(app, "--launcher", "HOW", "auto, local, ssh, srun, pbsdsh, blaunch or qrsh");
+    add_value(app, "--launcher", "HOW", "auto, local, ssh, srun, flux, pbsdsh, blaunch or qrsh");
     add_value(app, "--launcher-arg", "ARG", "pass ARG to that starter; repeatable");
     add_switch(app, "--standalone", "this node only, whatever the scheduler says");
 

@@ -7,15 +7,14 @@
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
+#include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/message_limits.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 
 namespace dlaunch {
 namespace {
 
-bool asks_for_fan_out(const Options& options) {
-    return !options.hostfile.empty() || !options.hosts.empty() || options.launcher;
-}
+bool asks_for_fan_out(const Options& options) { return lists_hosts(options) || options.launcher; }
 
 bool asks_to_be_peer(const Options& options) {
     return options.node_rank || !options.master_addr.empty() || options.rdzv_endpoint ||
@@ -52,6 +51,21 @@ bool counts_own_ranks(std::int64_t world_size, const Options& options, const Env
            std::ssize(find_grant(environment, {}).gpus) / spec.binding.gpus_per_rank == world_size;
 }
 
+/// A fan-out by each of several tasks would run the whole job once for each.
+Plan plan_fan_out_once(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
+    if (options.launcher == local_starter.name) return plan_fan_out(options, context);
+    const bool nested = is_nested(context.environment);
+    const auto tasks = nested ? std::nullopt : find_tasks(context);
+    if (tasks && tasks->size != 1) {
+        if (!options.launcher) return plan_peer(options, context, consult);
+        // A script that every task runs may leave dlaunch to the first. There is none if Slurm is the parent.
+        if (tasks->rank != 0 || context.parent_is_slurm) refuse_fan_out_by_tasks(*tasks, "--launcher");
+    }
+    Plan plan = plan_fan_out(options, context);
+    plan.inside_task = nested || tasks;
+    return plan;
+}
+
 Plan follow_rules(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
     if (options.standalone) {
         if (needs_other_nodes(options))
@@ -62,7 +76,7 @@ Plan follow_rules(const Options& options, const LaunchContext& context, const Co
         names_loopback(options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr)) {
         return plan_alone(options, context, "the endpoint is a loopback address, and --nnodes was not given");
     }
-    if (asks_for_fan_out(options)) return plan_fan_out(options, context);
+    if (asks_for_fan_out(options)) return plan_fan_out_once(options, context, consult);
     if (asks_to_be_peer(options)) return plan_peer(options, context, consult);
     if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
     if (find_tasks(context)) return plan_peer(options, context, consult);
@@ -87,11 +101,18 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
             "CUDA_VISIBLE_DEVICES is about this host, and nodes reached by ssh use every GPU that they see; to "
             "restrict them, add -x CUDA_VISIBLE_DEVICES or use --include");
     }
-    if (plan.mode == Plan::Mode::alone && !options.standalone && !is_nested(context.environment)) {
+    if (plan.source == "local" && !options.standalone && !options.launcher && !asks_to_be_peer(options) &&
+        !is_nested(context.environment) && lookup(context.environment, "FLUX_ENCLOSING_ID")) {
+        plan.warnings.emplace_back(
+            "this is a Flux job, but `flux getattr` does not work here to list its nodes, so only this one is used; "
+            "put flux in PATH, start dlaunch with flux run, or add --standalone");
+    }
+    const bool stays_here = plan.mode == Plan::Mode::alone || options.launcher == local_starter.name;
+    if (stays_here && !options.standalone && !is_nested(context.environment)) {
         if (const auto tasks = find_tasks(context); tasks && tasks->size > 1 && tasks->rank == 0) {
-            plan.warnings.push_back(fmt::format(
-                "each of the {} tasks runs a job of its own; for one job, leave out --nnodes 1 and a loopback endpoint",
-                tasks->size));
+            plan.warnings.push_back(
+                fmt::format("each of the {} tasks runs a job of its own; for one job, leave out {}", tasks->size,
+                            options.launcher ? "--launcher local" : "--nnodes 1 and a loopback endpoint"));
         }
     }
 }
@@ -118,7 +139,7 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
             "them over ssh\n  --launcher local                     run them all on this machine\n  --node-rank N "
             "--master-addr HOST     with one dlaunch on each node\n  --rdzv-endpoint HOST --rdzv-id ID    likewise, "
             "with nodes in the order of their names\n  --daemon HOST --rdzv-id ID           likewise, meeting at a "
-            "standing rendezvousd\nor run dlaunch inside a Slurm, PBS, LSF or Grid Engine job, or under mpirun",
+            "standing rendezvousd\nor run dlaunch inside a Slurm, Flux, PBS, LSF or Grid Engine job, or under mpirun",
             options.nnodes > 1 ? fmt::format("--nnodes {}", options.nnodes.value_or(1)) : "--spares");
     }
     Plan plan{.source = "local", .why = std::move(why), .spec = options.spec};
@@ -135,6 +156,13 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
     spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
     if (!options.standalone) use_standing_daemon(options, spec);
     return plan;
+}
+
+void refuse_fan_out_by_tasks(const TaskGroup& tasks, std::string_view option) {
+    reject_input(
+        "with {0}, each of the tasks that {1} started ({2}) would start the whole job. Use one of:\n  dlaunch {0} ... "
+        "PROGRAM    once, without {1}\n  {1} dlaunch PROGRAM    without {0}; the tasks are the job",
+        option, tasks.scheduler->task_command, tasks.evidence);
 }
 
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec) {

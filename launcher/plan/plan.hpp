@@ -38,6 +38,8 @@ struct Plan {
     std::string missing_starter;
     std::vector<Host> hosts;
     bool whole_allocation = false;
+    /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.
+    bool inside_task = false;
     /// The scheduler's name for this host.
     std::string own_host;
 };
@@ -59,6 +61,9 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
 [[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
 [[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
+
+/// Throws a Failure that says how to run the job once. `option` is the one that asks for a fan-out.
+[[noreturn]] void refuse_fan_out_by_tasks(const TaskGroup& tasks, std::string_view option);
 
 /// Gives a spec the host's slots and GPUs. `source` says where those came from.
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);

@@ -4,43 +4,97 @@
 #include "common/os/exec.hpp"
 #include "common/os/random.hpp"
 #include "launcher/hosts/host_filter.hpp"
-#include "launcher/hosts/hostfile.hpp"
-#include "launcher/hosts/text_file.hpp"
+#include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
 namespace {
 
+using Places = std::vector<std::optional<std::size_t>>;
+
+Places find_places(const std::vector<Host>& hosts, const Allocation& allocation) {
+    return find_among_granted(hosts, allocation.hosts, allocation.holds_own_node ? allocation.own_node : std::nullopt);
+}
+
 /// Gives each host its name and place in the allocation, by which a scheduler's starter addresses it.
-void locate_in_allocation(Plan& plan, const std::optional<Allocation>& allocation) {
-    if (!allocation || allocation->scheduler->starter != plan.starter) {
-        reject_input(
-            "--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, "
-            "or use --launcher ssh",
-            plan.starter->name);
-    }
-    plan.spec.slurm_variables = allocation->scheduler->sets_slurm_variables;
-    const HostIndex index{allocation->hosts};
-    for (Host& host : plan.hosts) {
-        const auto place = index.find_same(host.name);
+void locate_in_allocation(Plan& plan, const Allocation& allocation, const Places& places) {
+    plan.spec.slurm_variables = allocation.scheduler->sets_slurm_variables;
+    for (std::size_t node = 0; node < plan.hosts.size(); ++node) {
+        Host& host = plan.hosts[node];
+        const std::optional<std::size_t>& place = places[node];
         if (!place) {
-            reject_input("{} is not in the allocation ({}); leave it out", host.name,
-                         list_some(names_of(allocation->hosts)));
+            reject_input("{} is not in the allocation ({}), or is listed under two names; leave it out", host.name,
+                         list_some(names_of(allocation.hosts)));
         }
-        host.name = allocation->hosts[*place].name;
-        host.scheduler_index = allocation->hosts[*place].scheduler_index;
+        host.name = allocation.hosts[*place].name;
+        host.scheduler_index = allocation.hosts[*place].scheduler_index;
     }
 }
 
-void choose_listed_hosts(const Options& options, Plan& plan) {
-    if (!options.hostfile.empty() && !options.hosts.empty())
-        reject_input("--hostfile and --hosts exclude each other; give one");
-    const bool from_file = !options.hostfile.empty();
-    plan.source = from_file ? "hostfile" : "hosts";
-    plan.why = fmt::format("--{} was given", plan.source);
-    plan.hosts = from_file ? parse_hostfile(read_text(options.hostfile, "hostfile"), options.hostfile.native())
-                           : parse_host_list(options.hosts);
+/// Throws unless the plan's starter is that of the allocation's scheduler.
+Allocation require_own_allocation(const Plan& plan, const std::optional<Allocation>& allocation) {
+    if (allocation && allocation->scheduler->starter == plan.starter) return *allocation;
+    reject_input(
+        "--launcher {} works only inside a job of its scheduler, and this is not one; submit the command as a job, or "
+        "use --launcher ssh",
+        plan.starter->name);
+}
+
+/// The allocation, unless its variables are unusable, for which a list of hosts is the advertised way out.
+std::optional<Allocation> find_usable_allocation(const LaunchContext& context) {
+    try {
+        return find_allocation(context);
+    } catch (const Failure&) {
+        return std::nullopt;
+    }
+}
+
+/// Why listed hosts cannot be started through the scheduler. Empty if they can.
+std::string obstacle_to_scheduler(const Options& options, const LaunchContext& context, const Plan& plan,
+                                  const Allocation& allocation, const Places& places) {
+    for (std::size_t node = 0; node < plan.hosts.size(); ++node) {
+        const Host& host = plan.hosts[node];
+        if (!places[node]) return fmt::format("{} is not in the allocation", host.name);
+        if (!host.user.empty() || host.port) return fmt::format("{} has a user or a port", host.name);
+    }
+    // ssh has no long options.
+    const std::vector<std::string>& arguments = options.launcher_arguments;
+    if (!arguments.empty() && !arguments.front().starts_with("--"))
+        return fmt::format("--launcher-arg={} looks like an option of ssh", printable(arguments.front()));
+    const std::string starter{allocation.scheduler->starter->name};
+    return find_in_path(starter, context.environment) ? "" : starter + " is not in PATH";
+}
+
+/// Prefers the scheduler's starter, since an agent that ssh starts is outside the job and sees every GPU.
+/// Returns the allocation if the plan uses it.
+std::optional<Allocation> choose_starter_for_list(const Options& options, const LaunchContext& context, Plan& plan) {
     plan.starter = options.launcher ? &find_starter(*options.launcher) : &ssh_starter;
+    if (options.launcher) {
+        if (plan.starter->reach != Starter::Reach::allocation) return std::nullopt;
+        Allocation allocation = require_own_allocation(plan, find_allocation(context));
+        locate_in_allocation(plan, allocation, find_places(plan.hosts, allocation));
+        return allocation;
+    }
+    std::optional<Allocation> allocation = find_usable_allocation(context);
+    if (!allocation) return std::nullopt;
+    const Places places = find_places(plan.hosts, *allocation);
+    const std::string obstacle = obstacle_to_scheduler(options, context, plan, *allocation, places);
+    if (obstacle.empty()) {
+        plan.starter = allocation->scheduler->starter;
+        plan.why += fmt::format(", and its hosts are in the allocation ({})", allocation->evidence);
+        locate_in_allocation(plan, *allocation, places);
+        return allocation;
+    }
+    const auto is_other_granted_node = [&](const std::optional<std::size_t>& place) {
+        return place && static_cast<int>(*place) != allocation->own_node;
+    };
+    if (std::ranges::any_of(places, is_other_granted_node)) {
+        plan.warnings.push_back(
+            fmt::format("{}, so the nodes are reached by ssh, where they may see other jobs' GPUs; --launcher ssh ends "
+                        "this warning",
+                        obstacle));
+    }
+    return std::nullopt;
 }
 
 void choose_allocated_hosts(const Options& options, const LaunchContext& context, const Allocation& allocation,
@@ -81,11 +135,11 @@ int keep_nnodes(const Options& options, Plan& plan) {
 
 Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     Plan plan{.mode = Plan::Mode::fan_out, .spec = options.spec, .nproc_given = options.nproc_given};
-    const bool listed = !options.hostfile.empty() || !options.hosts.empty();
     std::optional<Allocation> allocation;
-    if (listed) {
-        choose_listed_hosts(options, plan);
-        if (plan.starter->reach == Starter::Reach::allocation) locate_in_allocation(plan, find_allocation(context));
+    if (lists_hosts(options)) {
+        plan.source = options.hostfile.empty() ? "hosts" : "hostfile";
+        plan.why = fmt::format("--{} was given", plan.source);
+        plan.hosts = read_listed_hosts(options);
     } else if (options.launcher == local_starter.name) {
         plan.source = "local";
         plan.why = "--launcher local was given";
@@ -98,12 +152,14 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
             reject_input("--launcher needs hosts; give --hosts or --hostfile, or run it inside a scheduler's job");
         choose_allocated_hosts(options, context, *allocation, plan);
         if (plan.starter != &ssh_starter && plan.starter != allocation->scheduler->starter)
-            locate_in_allocation(plan, allocation);
+            require_own_allocation(plan, allocation);
     }
     plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
 
     AgentSpec& spec = plan.spec;
     spec.members = keep_nnodes(options, plan);
+    // Only now, since a site's list of all its hosts may have been narrowed to those of the job.
+    if (lists_hosts(options)) allocation = choose_starter_for_list(options, context, plan);
     spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     for (const Host& host : plan.hosts) {
@@ -143,6 +199,7 @@ StarterInput starter_input(const Plan& plan, const Options& options, const Envir
                            const std::filesystem::path& executable) {
     return {.hosts = plan.hosts,
             .whole_allocation = plan.whole_allocation,
+            .inside_task = plan.inside_task,
             .own_host = plan.own_host,
             .user_arguments = options.launcher_arguments,
             .environment = environment,

@@ -6,7 +6,8 @@
 
 namespace dlaunch {
 
-/// Where this process was started: all that a scheduler's code may look at, besides files that the variables name.
+/// Where this process was started: all that a scheduler's code may look at, besides the files and services that
+/// the variables name.
 struct LaunchContext {
     Environment environment;
     std::string host;

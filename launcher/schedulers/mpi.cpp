@@ -26,12 +26,18 @@ constexpr std::array<Dialect, 4> dialects{{
     {"PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
 }};
 
+/// On Cray's machines, srun and flux run give their tasks the variables of PALS, all but the local size.
+bool is_imitation_of_pals(const Dialect& dialect, const Environment& environment) {
+    return std::string_view{dialect.rank}.starts_with("PALS_") && !lookup(environment, dialect.local_size) &&
+           (lookup(environment, "SLURM_JOB_ID") || lookup(environment, "FLUX_URI"));
+}
+
 std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
     const Environment& environment = context.environment;
     for (const Dialect& dialect : dialects) {
         const auto rank = lookup_number(environment, dialect.rank, most_members - 1);
         const auto local_rank = lookup_number(environment, dialect.local_rank, most_ranks_per_member - 1);
-        if (!rank || !local_rank) continue;
+        if (!rank || !local_rank || is_imitation_of_pals(dialect, environment)) continue;
 
         TaskGroup tasks{.evidence = fmt::format("{}={}", dialect.rank, *rank),
                         .rank = *rank,
@@ -45,6 +51,9 @@ std::optional<TaskGroup> mpi_tasks(const LaunchContext& context) {
         tasks.tasks_here = local_size;
         tasks.crowded = local_size > 1;
         tasks.one_host = local_size == tasks.size;
+        tasks.node_failure_warning =
+            "mpirun ends every task when one is killed or its node fails. Leave mpirun out, and name the nodes with "
+            "--hosts or --hostfile";
         if (const auto space = lookup(environment, "PMIX_NAMESPACE")) tasks.job_id = "mpi-" + *space;
         if (const auto application = lookup(environment, "PALS_APID")) tasks.job_id = "mpi-" + *application;
         // Scripts for plain mpirun already export this.

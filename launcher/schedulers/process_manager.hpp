@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "common/os/environment.hpp"
 
@@ -20,7 +22,13 @@ public:
     /// Returns when every task has called it; what they had put can then be read.
     virtual void fence() = 0;
     [[nodiscard]] virtual std::string get(int rank, const std::string& key) = 0;
+    /// Which tasks are on which node, as `count_tasks_beside` reads it. Empty if the service does not say.
+    [[nodiscard]] virtual std::string process_mapping() { return {}; }
 };
+
+/// How many of `size` tasks are on the node of task `rank`, going by a PMI_process_mapping such as
+/// "(vector,(0,2,4),(2,1,1))". Nothing if the text is not one.
+[[nodiscard]] std::optional<int> count_tasks_beside(int rank, int size, std::string_view mapping);
 
 /// Connects to the service of MPICH or Intel MPI, over an inherited descriptor. The session stays open for the
 /// rank's MPI_Init.

@@ -32,7 +32,7 @@ struct Scheduler {
     std::string_view tasks_per_node_option;
 };
 
-extern const Scheduler mpi_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;
+extern const Scheduler mpi_scheduler, flux_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;
 
 // Each of these three gives the answer of the first scheduler that has one.
 

@@ -1,13 +1,9 @@
 #include "launcher/schedulers/slurm.hpp"
 
-#include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "common/failure.hpp"
 #include "common/net/address.hpp"
-#include "common/os/child_process.hpp"
-#include "common/os/exec.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "launcher/hosts/host_range.hpp"
 #include "launcher/hosts/hostfile.hpp"
@@ -15,9 +11,6 @@
 
 namespace dlaunch {
 namespace {
-
-/// The step ids from this one up stand for the batch, extern and interactive steps.
-constexpr std::int64_t first_special_step = 0xfffffff0;
 
 /// Expands Slurm's list of counts: "2(x3),1" is 2, 2, 2, 1.
 std::vector<int> expand_counts(const std::string& text, std::string_view variable) {
@@ -41,9 +34,7 @@ std::vector<int> expand_counts(const std::string& text, std::string_view variabl
 bool is_task_of_srun(const LaunchContext& context) {
     const Environment& environment = context.environment;
     const auto value = [&](const char* name) { return lookup(environment, name); };
-    const auto step = parse_integer(value("SLURM_STEP_ID").value_or(""));
-    if (!step || *step < 0 || *step >= first_special_step || !value("SLURM_STEP_NODELIST") || !value("SLURM_PROCID"))
-        return false;
+    if (!has_ordinary_step_id(environment) || !value("SLURM_STEP_NODELIST") || !value("SLURM_PROCID")) return false;
     if (!context.slurm_step.empty() && !parse_integer(context.slurm_step)) return false;
 
     // Under `srun --pty bash` only the first task has a user to type the command. A later srun inherits the port.
@@ -124,6 +115,11 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     tasks.crowded = tasks.size > std::ssize(tasks.hosts);
     tasks.one_host = tasks.hosts.size() == 1;
     tasks.node_failure_warning = warning_on_no_kill(environment);
+    if (text("SLURM_OOM_KILL_STEP") == "1") {
+        tasks.restart_warning =
+            "SLURM_OOM_KILL_STEP=1 has Slurm end every task when one process is killed for memory; give srun "
+            "--oom-kill-step=0";
+    }
 
     // srun usually runs on the first node, and its address needs no name service.
     tasks.first_task_at = {tasks.hosts.front()};
@@ -132,154 +128,20 @@ std::optional<TaskGroup> slurm_tasks(const LaunchContext& context) {
     return tasks;
 }
 
-/// The number of GPUs in a list of resources: "gpu:a100:2(IDX:0,3),gpu:4(IDX:4-7),nic:1" is 6.
-int count_gpus(std::string_view resources) {
-    std::string plain;
-    bool in_parentheses = false;
-    for (const char letter : resources) {
-        if (!in_parentheses && letter != '(') plain += letter;
-        if (letter == '(' || letter == ')') in_parentheses = letter == '(';
-    }
-    std::int64_t total = 0;
-    for (const std::string& resource : split(plain, ',')) {
-        const std::vector<std::string> parts = split(resource, ':');
-        if (parts.front() == "gpu" || parts.front() == "gres/gpu")
-            total += std::clamp<std::int64_t>(parse_integer(parts.back()).value_or(1), 0, 4096);
-    }
-    return static_cast<int>(total);
-}
-
-/// Each host's number of GPUs, from lines such as "Nodes=node[01-02] CPU_IDs=0-7 Mem=8000 GRES=gpu:8(IDX:0-7)".
-std::map<std::string, int> gpus_by_host(const std::string& job_details) {
-    std::map<std::string, int> gpus;
-    for (const std::string& line : split(job_details, '\n')) {
-        const std::vector<std::string> fields = words(line);
-        if (fields.empty() || !fields.front().starts_with("Nodes=") || !fields.back().starts_with("GRES=")) continue;
-        for (const std::string& host : expand_hosts(fields.front().substr(6), "scontrol"))
-            gpus[host] = count_gpus(fields.back().substr(5));
-    }
-    return gpus;
-}
-
-/// The number of GPUs on these nodes where there is no scontrol. The variables tell the two common cases.
-int guess_gpus(const Environment& environment, int nodes) {
-    const auto count = [&](const char* name) {
-        return parse_integer(split(lookup(environment, name).value_or(""), ':').back());
-    };
-    if (count("SLURM_GPUS") && count("SLURM_JOB_NUM_NODES") == nodes)
-        return static_cast<int>(count("SLURM_GPUS").value_or(0));
-    return nodes * static_cast<int>(count("SLURM_GPUS_ON_NODE").value_or(count("SLURM_GPUS_PER_NODE").value_or(0)));
-}
-
-/// Whether the agents' step must overlap another.
-/// A shell that `srun --pty` gave is a step that holds resources, and another step would wait for it for ever.
-bool is_beside_a_step(const StarterInput& input) {
-    const auto step = parse_integer(lookup(input.environment, "SLURM_STEP_ID").value_or(""));
-    return std::ranges::count(input.user_arguments, "--overlap") > 0 ||
-           (step && *step < first_special_step && lookup(input.environment, "SLURM_PTY_PORT"));
-}
-
-std::vector<std::string> gpu_options(const StarterInput& input, const std::vector<std::string>& hosts,
-                                     const std::map<std::string, int>& known) {
-    const int nodes = static_cast<int>(hosts.size());
-    int total = known.empty() ? guess_gpus(input.environment, nodes) : 0;
-    int fewest = known.empty() ? total / nodes : INT32_MAX;
-    for (const std::string& host : hosts) {
-        if (known.empty()) break;
-        const int gpus = known.contains(host) ? known.at(host) : 0;
-        total += gpus;
-        fewest = std::min(fewest, gpus);
-    }
-    if (!is_beside_a_step(input))
-        return total == 0 ? std::vector<std::string>{} : std::vector{fmt::format("--gpus={}", total)};
-
-    // With --overlap, --gpus quietly gives the first node a single GPU.
-    if (total != fewest * nodes) {
-        reject_input(
-            "the nodes hold different numbers of GPUs, and Slurm cannot give those to a step that overlaps another; "
-            "run dlaunch from sbatch or salloc, or ask for --gpus-per-node");
-    }
-    return total == 0 ? std::vector<std::string>{"--overlap"}
-                      : std::vector<std::string>{"--overlap", fmt::format("--gpus-per-node={}", fewest)};
-}
-
-/// The hosts in a line such as "srun: error: node02: task 1: Exited with exit code 2".
-std::optional<std::string> hosts_of_failed_task(const std::string& text) {
-    constexpr std::string_view start = "srun: error: ";
-    for (const std::string& line : split(text, '\n')) {
-        const std::size_t end = line.find(": task", start.size());
-        if (line.starts_with(start) && end != std::string::npos)
-            return printable(line.substr(start.size(), end - start.size()));
-    }
-    return std::nullopt;
-}
-
-std::string ask_slurm_for_job(const Environment& environment) {
-    const auto job = lookup(environment, "SLURM_JOB_ID");
-    const auto scontrol = find_in_path("scontrol", environment);
-    return job && scontrol ? run_for_output({*scontrol, "-d", "show", "job", *job}, environment, 20s) : "";
-}
-
-constexpr Starter srun{
-    .name = "srun",
-    .commands = [](const StarterInput& input) { return srun_commands(input, ask_slurm_for_job(input.environment)); },
-};
-
 }  // namespace
 
-std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::string& job_details) {
-    const std::map<std::string, int> gpus = gpus_by_host(job_details);
-    std::map<int, StarterCommand> by_component;
-    for (int node = 0; node < std::ssize(input.hosts); ++node) {
-        by_component[input.host(node).scheduler_index].nodes.insert(node);
-    }
-
-    std::vector<StarterCommand> commands;
-    for (auto& [component, command] : by_component) {
-        const std::vector<std::string> hosts = names_of(input.hosts, command.nodes);
-        // One task per node with all that the job holds there, however it was asked for. An agent that fails
-        // is dlaunch's business, so srun must not end the others.
-        command.words = {"srun",
-                         "--job-name=dlaunch",
-                         fmt::format("--nodes={}", hosts.size()),
-                         fmt::format("--ntasks={}", hosts.size()),
-                         "--ntasks-per-node=1",
-                         "--whole",
-                         "--gpu-bind=none",
-                         "--cpu-bind=none",
-                         "--mem=0",
-                         "--mpi=none",
-                         "--export=ALL",
-                         "--input=all",
-                         "--kill-on-bad-exit=0",
-                         "--wait=0",
-                         "--no-kill"};
-        extend(command.words, gpu_options(input, hosts, gpus));
-        if (!input.whole_allocation) command.words.push_back("--nodelist=" + join(hosts, ","));
-        if (lookup(input.environment, "SLURM_HET_SIZE"))
-            command.words.push_back(fmt::format("--het-group={}", component));
-        extend(command.words, input.user_arguments);
-        extend(command.words, agent_words(input, "SLURMD_NODENAME"));
-
-        // srun reads the allocation's request from these, and would shrink or refuse the step.
-        command.unset = {"SRUN_CPUS",      "SLURM_NTASKS",  "SLURM_NPROCS",   "SLURM_CPUS_PER_", "SLURM_GPUS",
-                         "SLURM_GPU_BIND", "SLURM_TRES_",   "SLURM_DISTRIB",  "SLURM_CPU_BIND",  "SLURM_MEM_PER",
-                         "SLURM_EXACT",    "SLURM_LABELIO", "SLURM_HOSTFILE", "SLURM_PTY_"};
-        command.advice =
-            fmt::format("every node must see {}; --launcher-arg passes options to srun", input.executable.string());
-        command.harmless_messages = {"lacks support for cpu binding"};  // Its answer to --cpu-bind=none.
-        command.failed_hosts = hosts_of_failed_task;
-        command.tied = false;  // TERM to srun would kill the agents before they had cleaned up.
-        commands.push_back(std::move(command));
-    }
-    return commands;
+bool has_ordinary_step_id(const Environment& environment) {
+    // The batch, extern and interactive steps have ids from this one up, which Slurm 26.05 prints as negative.
+    constexpr std::int64_t first_special_step = 0xfffffff0;
+    const auto step = parse_integer(lookup(environment, "SLURM_STEP_ID").value_or(""));
+    return step && *step >= 0 && *step < first_special_step;
 }
 
 constexpr Scheduler slurm_scheduler{
     .name = "slurm",
     .job_id = [](const Environment& environment) { return lookup(environment, "SLURM_JOB_ID"); },
     .allocation = slurm_allocation,
-    .starter = &srun,
+    .starter = &srun_starter,
     .sets_slurm_variables = true,
     .tasks = slurm_tasks,
     .task_command = "srun",

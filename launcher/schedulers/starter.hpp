@@ -17,6 +17,8 @@ struct StarterCommand {
     std::vector<std::string> words;
     /// Prefixes of variables to keep from it.
     std::vector<std::string> unset;
+    /// Variables to give it, after those are gone.
+    Environment set;
     /// The command is the agent itself, on this host.
     bool direct = false;
     /// It gets TERM if the launcher is killed. Agents notice that by themselves, but a login that hangs would not.
@@ -41,6 +43,8 @@ struct StarterInput {
     std::vector<Host> hosts;
     /// The hosts are all that the scheduler has granted.
     bool whole_allocation = false;
+    /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.
+    bool inside_task = false;
     /// The scheduler's name for this host.
     std::string own_host;
     /// The values of --launcher-arg.

@@ -12,6 +12,7 @@
 #include "common/net/socket.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/random.hpp"
+#include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
 namespace {
@@ -25,7 +26,8 @@ std::string make_announcement(ProcessManager& manager, const TaskGroup& tasks) {
     std::vector<std::string> addresses = outward_addresses(list_interfaces());
     addresses.resize(std::min<std::size_t>(addresses.size(), 12));  // Hydra takes 1024 bytes.
     if (addresses.empty()) addresses = {Address::loopback().text()};
-    return fmt::format("{},mpi-{},{},{}", crowded ? 1 : 0, random_hex(8), random_hex(32), join(addresses, ","));
+    return fmt::format("{},{}-{},{},{}", crowded ? 1 : 0, tasks.scheduler->name, random_hex(8), random_hex(32),
+                       join(addresses, ","));
 }
 
 }  // namespace
@@ -57,14 +59,15 @@ void TaskExchange::consult(TaskGroup& tasks) {
     const std::string text = await_answer(helper_.emplace(work, pmi_descriptor_.value_or(-1), before_exit), tasks);
     if (!before_exit) helper_.reset();
     const std::vector<std::string> fields = split(text, ',');
-    if (text.starts_with(failed_mark) || fields.size() < 4) {
+    if (text.starts_with(failed_mark) || fields.size() < 5) {
         tasks.exchange_error = text.empty() ? "its process manager crashed" : text.substr(failed_mark.size());
         return;
     }
-    tasks.crowded = fields[0] == "1";
-    tasks.job_id = fields[1];
-    tasks.secret = fields[2];
-    if (!tasks.one_host) tasks.first_task_at = {fields.begin() + 3, fields.end()};
+    tasks.tasks_here = static_cast<int>(parse_integer(fields[0]).value_or(tasks.tasks_here));
+    tasks.crowded = fields[1] == "1";
+    tasks.job_id = fields[2];
+    tasks.secret = fields[3];
+    if (!tasks.one_host) tasks.first_task_at = {fields.begin() + 4, fields.end()};
 }
 
 std::string TaskExchange::converse(const TaskGroup& tasks) {
@@ -80,15 +83,18 @@ std::string TaskExchange::converse(const TaskGroup& tasks) {
         }
         manager_->fence();
         if (tasks.rank != 0) announcement = manager_->get(0, "dlaunch-first");
+        const std::string mapping = tasks.tasks_here_is_guess ? manager_->process_mapping() : "";
         manager_->fence();  // The first task must not end before everybody has read.
-        return announcement;
+        return fmt::format("{},{}", count_tasks_beside(tasks.rank, tasks.size, mapping).value_or(tasks.tasks_here),
+                           announcement);
     } catch (const std::exception& error) {
         return fmt::format("{}{}", failed_mark, error.what());
     }
 }
 
 std::string TaskExchange::await_answer(HelperProcess& helper, const TaskGroup& tasks) const {
-    const std::string awaited = fmt::format("all of mpirun's {} tasks to start dlaunch", tasks.size);
+    const std::string awaited =
+        fmt::format("all of {}'s {} tasks to start dlaunch", tasks.scheduler->task_command, tasks.size);
     const TimePoint deadline = Clock::now() + timeout_;
     while (true) {
         if (auto answer = helper.await(std::min(deadline, Clock::now() + 5s))) return std::move(*answer);

@@ -11,6 +11,7 @@ namespace dlaunch {
 
 /// Lets mpirun's tasks tell each other, through mpirun itself, what their variables do not say: where the first
 /// task is, and whether some other node has several. They agree on a job id and a key on the way.
+/// Flux offers the same service as MPICH's mpirun.
 class TaskExchange {
 public:
     /// `environment` is the one that ranks will inherit, and may have to be amended.
@@ -24,6 +25,7 @@ public:
     void consult(TaskGroup& tasks);
 
 private:
+    /// Returns the number of tasks on this node, a comma, and the first task's announcement.
     [[nodiscard]] std::string converse(const TaskGroup& tasks);
     [[nodiscard]] std::string await_answer(HelperProcess& helper, const TaskGroup& tasks) const;
 

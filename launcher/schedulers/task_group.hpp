@@ -8,7 +8,7 @@ namespace dlaunch {
 
 struct Scheduler;
 
-/// The processes that srun, pbsdsh or mpirun started together, as seen by this one of them.
+/// The processes that srun, flux run, pbsdsh or mpirun started together, as seen by this one of them.
 struct TaskGroup {
     /// The scheduler that started them, which `find_tasks` fills in.
     const Scheduler* scheduler = nullptr;
@@ -33,9 +33,13 @@ struct TaskGroup {
     std::vector<std::string> first_task_at;
     /// Why the scheduler may end all tasks when one node fails, and what to do about it. Empty if that is not feared.
     std::string node_failure_warning;
+    /// The same for the failure of one rank.
+    std::string restart_warning;
 
     /// The variables describe only this node, so the tasks must learn the rest through a TaskExchange.
     bool needs_exchange = false;
+    /// `tasks_here` is a guess, which the exchange can correct.
+    bool tasks_here_is_guess = false;
     /// The key that the tasks agreed on in the exchange.
     std::string secret;
     /// Why the exchange failed, if it did.

@@ -148,6 +148,104 @@ def test_salloc_and_a_part_of_the_allocation(login):
         assert (len(ranks), len({rank["host"] for rank in ranks})) == (2 * hosts, hosts)
 
 
+GRANT = "sh -c 'echo $RANK $(hostname) ${CUDA_VISIBLE_DEVICES:-all}'"
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["dlaunch --hosts node02,node01", "dlaunch --hosts 10.77.0.2,10.77.0.1", "srun dlaunch --hosts node02,node01"],
+)
+def test_a_host_list_gives_one_job_on_the_granted_gpus(login, start):
+    # Another job holds the first GPU of node02.
+    other = login("salloc -w node02 --gres=gpu:1 sh -c 'echo granted; read _'", stdin=-1)
+    other.wait_for("granted")
+    job = login(f"salloc -w node[01-02] --gres=gpu:1 {start} {GRANT}").finish()
+    assert sorted(job.lines) == ["0 node02 1", "1 node01 0"] and "dlaunch:" not in job.messages
+    other.popen.stdin.close()
+    other.finish(None)
+
+
+def test_tasks_refuse_a_list_of_other_hosts(login):
+    job = login("srun -w node[01-02] dlaunch --hosts node01,node03 echo ran").finish(2)
+    assert job.out == "" and "once, without srun" in job.err
+
+
+def test_a_single_task_fans_out_beside_its_own_step(login):
+    job = login(f"salloc -w node[01-02] --gres=gpu:1 srun -N1 -n1 dlaunch --hosts node01,node02 {GRANT}")
+    assert sorted(job.finish().lines) == ["0 node01 0", "1 node02 0"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "SLURM_OVERLAP=1",
+        "SLURM_STEP_GRES=none SLURM_GRES=none SLURM_EXCLUSIVE=",
+        "SLURM_HINT=nomultithread SLURM_OVERCOMMIT=1 SLURM_UNBUFFEREDIO=1 SLURM_THREADS_PER_CORE=1",
+    ],
+)
+def test_variables_that_srun_reads_take_nothing_from_the_agents(sbatch, variables):
+    show = "sh -c '[ $LOCAL_RANK != 0 ] || echo $CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE $SLURM_JOB_NAME'"
+    job = sbatch("-N2 --gpus=11 --mincpus=2 --job-name=mine", f"{variables} dlaunch -q {show}").finish()
+    assert job.lines == ["0,1,2 2 mine", "0,1,2,3,4,5,6,7 2 mine"]
+
+
+def test_the_task_that_has_an_arrays_id_gets_its_own_gpus(run, sbatch):
+    # On node02 Slurm gives the first task one GPU, and the second seven.
+    script = "dlaunch -q --hosts node02 printenv SLURM_ARRAY_TASK_ID; until [ -e end ]; do sleep 0.1; done"
+    job = sbatch("-w node[01-02] --array=1-2 --gpus=8 --open-mode=append", script)
+    job.wait_for("\n", 8)
+    (run.folder / "end").touch()
+    assert job.finish().lines == ["1"] + ["2"] * 7
+
+
+def test_an_overlapping_step_gets_unequal_numbers_of_gpus(sbatch):
+    job = sbatch("-N4 --gpus=18", "SLURM_OVERLAP=1 dlaunch -q printenv NODE_RANK").finish()
+    assert [job.lines.count(str(node)) for node in range(4)] == [8, 8, 1, 1]
+
+
+def test_resources_beside_gpus_reach_the_agents_and_shards_may_be_shared(run):
+    with cluster_of(2, "--slurm", "--more-gres") as cluster:
+
+        def output(options, script):
+            return Batch(run, cluster, options, script).finish().out
+
+        show_step = "dlaunch -q sh -c '[ $RANK != 0 ] || scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID'"
+        assert "TresPerNode=gres:nic:3" in output("-N2 --gres=gpu:2,nic:3", show_step)
+        assert output("-N2 --exclusive --gres=gpu:8", "dlaunch -q echo ran") == "ran\n" * 16
+        without_scontrol = f"mkdir only; ln -s $(which srun) only; PATH=$PWD/only {cluster.dlaunch} -q /bin/echo ran"
+        assert output("-N2 --gres=shard:2", f"dlaunch -q echo ran; {without_scontrol}") == "ran\n" * 4
+        shared = output("-N1 -n2 --gres=shard:2", "srun dlaunch echo ran")
+        assert shared.count("ran\n") == 2 and shared.count("may share a GPU") == 1
+
+
+def test_crays_variables_do_not_hide_srun(login):
+    # What the cray_shasta plugin of Slurm 23.02 sets; this Slurm has none.
+    cray = "PALS_RANKID=$SLURM_PROCID PALS_LOCAL_RANKID=$SLURM_LOCALID PALS_APID=1.0 PMI_RANK=$SLURM_PROCID PMI_SIZE=3"
+    assert login(f"srun -N2 -n3 sh -c '{cray} dlaunch dlaunch-hello'").finish().out.count("add up to 3") == 3
+
+
+@pytest.mark.parametrize("each", [1, 2])
+def test_nnodes_may_be_the_number_of_tasks(login, each):
+    flags = f"--nnodes 4 --nproc_per_node {each} --rdzv_id 1 --rdzv_backend c10d --rdzv_endpoint node01:29500"
+    job = login(f"srun -w node[01-02] -n4 --gpus-per-task={each} dlaunch {flags} printenv RANK").finish()
+    assert sorted(job.lines) == [str(rank) for rank in range(4 * each)]
+
+
+@pytest.mark.parametrize("endpoint", ["10.89.0.1", "10.89.0.3"])
+def test_tasks_meet_at_an_endpoint_on_a_second_network(slurm, login, endpoint):
+    def change_addresses(verb):
+        for node in (1, 2, 3):
+            slurm.shell(f"node0{node}", f"ip address {verb} 10.89.0.{node}/24 dev eth0")
+
+    change_addresses("add")
+    try:
+        for flags in (f"--rdzv-backend c10d --rdzv-endpoint {endpoint}:29500", f"--master-addr {endpoint}"):
+            job = login(f"srun -w node[01-03] dlaunch --nnodes 3 {flags} dlaunch-hello").finish()
+            assert job.out.count("add up to 3") == 3
+    finally:
+        change_addresses("del")
+
+
 def test_a_shell_from_srun_pty_fans_out(slurm, login):
     command = "srun -N2 --gres=gpu:2 --pty sh -c '[ $SLURM_PROCID != 0 ] || dlaunch dlaunch-hello; true'"
     assert login(f"script -qec {shlex.quote(command)} /dev/null").finish().out.count("add up to 6") == 4
