@@ -75,19 +75,17 @@ StoreReply ask_daemon(const DaemonAddress& daemon, StoreRequest request) {
         } catch (const LinkError& error) {
             const bool is_held = greeted && error.kind == LinkError::Kind::timed_out && !request.token.empty();
             const std::optional<std::string> trouble = is_held ? ask_why_unanswered(daemon) : std::nullopt;
-            if (trouble && Clock::now() >= deadline)
-                throw Failure{exit_code::cannot_run, fmt::format("{}, and may then still make this change", *trouble)};
+            const std::string why = trouble.value_or(error.what());
             if (error.kind == LinkError::Kind::refused || Clock::now() >= deadline) {
                 throw Failure{exit_code::cannot_run,
-                              fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), error.what(),
+                              fmt::format("{} cannot use {}: {}{}", this_host(), daemon.name(), why,
                                           sent && !request.token.empty() ? "; the change may yet have been made" : "")};
             }
             const bool is_just_long = error.kind == LinkError::Kind::timed_out && waits(request) && sent && !trouble;
             if (Clock::now() > start + 2s && !std::exchange(told, true)) {
-                Log{"dlaunchctl"}.say(fmt::format(
-                    "waiting for {}", is_just_long
-                                          ? quote(request.keys.front())
-                                          : fmt::format("{} ({})", daemon.name(), trouble.value_or(error.what()))));
+                Log{"dlaunchctl"}.say(fmt::format("waiting for {}", is_just_long
+                                                                        ? quote(request.keys.front())
+                                                                        : fmt::format("{} ({})", daemon.name(), why)));
             }
             std::this_thread::sleep_for(pause / 2 + Duration{random_below(static_cast<std::uint32_t>(pause.count()))});
         }

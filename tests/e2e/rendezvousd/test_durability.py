@@ -251,7 +251,7 @@ def test_the_change_that_first_meets_a_full_disk_is_told_of_it(run):
     with open(f"/proc/{daemon.pid}/root{run.folder}/disk/filler", "wb", buffering=0) as filler:
         filler.write(bytes(1 << 20))
     error = run.ctl("kv", "set", "k", "x" * 100_000, "--daemon", daemon.address, "--timeout", 0, code=125).err
-    assert "disk is full" in error and "may then still make this change" in error
+    assert "disk is full" in error and "the change may yet have been made" in error
 
 
 def overwrite(path, offset, data):
