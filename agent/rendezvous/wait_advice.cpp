@@ -28,7 +28,7 @@ std::string advise_on_endpoint(const AgentSpec& spec, bool is_own_address) {
     if (!meets_at_named_node(spec) || names_loopback(spec.master_name)) return advise_on_loopback(spec);
     const std::string endpoint = printable(spec.master_name);
     std::vector<std::string> nodes = spec.rendezvous.allocation;
-    nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());  // Tasks repeat their host.
+    nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());  // Tasks repeat their host.
     const bool is_listed = std::ranges::count(nodes, short_host_name(endpoint), short_host_name) > 0;
     if (!nodes.empty() && !is_listed && !is_own_address) {
         // An address, or a name on a second network, cannot be told from a stranger's without asking each node.

@@ -212,8 +212,8 @@ void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, 
                                                    ? "a list; give the first of them"
                                                    : "text that was never replaced; check the quotes around it"));
     }
-    if (runs_launcher(line.program) &&
-        !(options.nproc_given && options.spec.ranks.rule == RankCount::Rule::given && options.spec.ranks.given == 1)) {
+    const RankCount& ranks = options.spec.ranks;
+    if (runs_launcher(line.program) && (ranks.rule != RankCount::Rule::given || ranks.given > 1)) {
         options.warnings.emplace_back(
             "the program is a launcher itself, so each rank will start workers of its own; name the training script "
             "in its place, or add --per-node");
