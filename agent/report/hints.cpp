@@ -31,6 +31,7 @@ constexpr auto hints = std::to_array<Hint>({
     {"No route to host", "the nodes cannot reach each other on the network that was chosen; name one with --network, or run `dlaunchctl doctor`. A firewall must open all ports between the nodes, for Gloo and NCCL"},
     {"connectFullMesh", "unless another rank died first, Gloo could not connect; a firewall must open all ports between the nodes, not only MASTER_PORT, or name another --network"},
     {"socketStartConnect", "unless another rank died first, NCCL could not connect; a firewall must open all ports between the nodes, not only MASTER_PORT, or name another --network"},
+    {"TCPStore TLS handshake failed", "the store that dlaunch hosts has no TLS; add --store rank0, and give every rank the same TORCH_TCPSTORE_TLS_* settings"},
     {"EADDRINUSE", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
     {"Address already in use", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
     {"ncclSystemError", "a socket or a device failed under NCCL; -x NCCL_DEBUG=INFO says which, and `dlaunchctl doctor` checks the nodes"},

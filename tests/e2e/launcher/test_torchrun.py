@@ -7,7 +7,15 @@ import subprocess
 
 import pytest
 
-from support.peers import LISTEN, assert_trained, require, require_beside, require_modules
+from support.peers import (
+    ALL_REDUCE,
+    LISTEN,
+    assert_all_reduced,
+    assert_trained,
+    require,
+    require_beside,
+    require_modules,
+)
 from support.processes import DLAUNCH, PROGRAMS, free_port
 
 PROGRAM = """
@@ -160,6 +168,12 @@ def test_rdzv_conf_sets_how_long_a_node_may_be_silent(run):
         peer.ready(1)
     peers[1].signal(signal.SIGSTOP)
     assert "no heartbeat for 6 s" in peers[0].finish(125).err
+
+
+def test_a_users_own_tls_setting_for_the_store_works(run, new_torch):
+    """PyTorch 2.16 then speaks only TLS to its store. Older ones ignore the variable."""
+    env = {"TORCH_TCPSTORE_TLS_PSK_FILE": run.secret(text="k" * 32)}
+    assert_all_reduced(2, run.run("--nnodes", 2, "--launcher", "local", ALL_REDUCE, env=env))
 
 
 def test_the_first_screen_of_the_help(run):
