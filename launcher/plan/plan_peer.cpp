@@ -98,6 +98,7 @@ private:
         const std::string_view option = options_.hostfile.empty() ? "--hosts" : "--hostfile";
         const std::vector<Host> listed = filter_hosts(read_listed_hosts(options_), options_.include, options_.exclude);
         std::vector<Host> granted;
+        granted.reserve(tasks.hosts.size());
         for (const std::string& name : tasks.hosts) granted.push_back({.name = name});
         // "localhost" would be another node to each task.
         const auto places = find_among_granted(listed, granted, tasks.one_host ? tasks.node : std::nullopt);
@@ -118,6 +119,9 @@ private:
                 tasks.rank = static_cast<int>(node);
             }
         }
+        spec_.start_advice = fmt::format(
+            "every task of {} must run dlaunch; if only the first does, add --launcher {}, and it starts the others",
+            tasks.scheduler->task_command, tasks.scheduler->starter->name);
         if (tasks.crowded) return;
         listed_ = listed;
         if (in_order.front() != tasks.hosts.front()) tasks.first_task_at = {in_order.front()};

@@ -18,7 +18,7 @@ from support.peers import (
     missing,
     require_modules,
 )
-from support.processes import PROGRAMS, ROOT, await_condition
+from support.processes import PROGRAMS, ROOT, SHORT_TIMEOUT, await_condition
 
 DESCRIBER = shlex.join(map(str, DESCRIBE))
 LISTENER = shlex.join(map(str, LISTEN))
@@ -168,6 +168,13 @@ def test_a_host_list_gives_one_job_on_the_granted_gpus(login, start):
 def test_tasks_refuse_a_list_of_other_hosts(login):
     job = login("srun -w node[01-02] dlaunch --hosts node01,node03 echo ran").finish(2)
     assert job.out == "" and "once, without srun" in job.err
+
+
+def test_a_script_may_leave_dlaunch_to_its_first_task(run, login):
+    first_only = run.script("first", '#!/bin/sh\n[ $SLURM_PROCID != 0 ] || dlaunch --hosts node01,node02 "$@"')
+    start = f"salloc -w node[01-02] --gres=gpu:1 srun {first_only}"
+    assert "add --launcher srun" in login(f"{start} --join-timeout {SHORT_TIMEOUT} true").finish(124).err
+    assert sorted(login(f"{start} --launcher srun {GRANT}").finish().lines) == ["0 node01 0", "1 node02 0"]
 
 
 def test_a_single_task_fans_out_beside_its_own_step(login):
