@@ -60,7 +60,8 @@ BlockingLink::BlockingLink(const std::string& host, std::uint16_t port, const He
 void BlockingLink::recover_from(const Transfer& transfer, TimePoint deadline) {
     using Status = Transfer::Status;
     if (transfer.status == Status::moved) return;
-    if (transfer.status == Status::key_refused) throw LinkError{refused, std::string{key_refused_advice}};
+    if (transfer.status == Status::key_refused)
+        throw LinkError{refused, std::string{key_refused_advice} + transfer.error};
     if (transfer.status == Status::ended || transfer.status == Status::broken) throw LinkError{broken, transfer.error};
     if (!becomes_ready(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
         throw LinkError{timed_out, "it does not answer"};

@@ -71,7 +71,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
         error.text = printable(std::get<Refusal>(*answer).reason, 1000);
         error.refused = true;
     } else if (ending && ending->status == Transfer::Status::key_refused) {
-        error.text = key_refused_advice;
+        error.text = std::string{key_refused_advice} + ending->error;
         error.refused = true;
     } else if (ending) {
         error.text = fmt::format("no greeting from dlaunch there ({})", ending->error);

@@ -17,6 +17,8 @@ using Digest = std::array<unsigned char, 32>;
 struct Key::State {
     std::string secret;
     std::string identity;
+    /// Why the other end may not hold the same key, if this end can tell.
+    std::string advice;
     Digest digest{};
     std::map<std::string, Digest, std::less<>> admitted;
     std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context{nullptr, SSL_CTX_free};
@@ -121,7 +123,8 @@ private:
                 return errno == 0 ? Transfer{ended, 0, "connection closed"} : Transfer{broken, 0, error_text(errno)};
             default:
                 // OpenSSL gives a protocol error's reason only once.
-                ending_ = {shaken_ ? broken : key_refused, 0, openssl_error()};
+                ending_ = shaken_ ? Transfer{broken, 0, openssl_error()}
+                                  : Transfer{key_refused, 0, state_of(session_.get()).advice};
                 return ending_;
         }
     }
@@ -136,13 +139,18 @@ private:
 
 Key::Key(std::string secret) : state_{std::make_shared<State>()} {
     state_->identity = identity_of_secret(secret);
+    state_->advice = advise_on_secret(secret, "The key file");
     state_->secret = std::move(secret);
 }
 
 void Key::admit_only(const std::vector<std::string>& secrets) const {
     prepare();
     state_->admitted.clear();
-    for (const std::string& secret : secrets) state_->admitted[identity_of_secret(secret)] = digest_of(secret);
+    state_->advice.clear();
+    for (const std::string& secret : secrets) {
+        state_->admitted[identity_of_secret(secret)] = digest_of(secret);
+        if (state_->advice.empty()) state_->advice = advise_on_secret(secret, "A key file");
+    }
 }
 
 void Key::prepare() const {

@@ -16,20 +16,23 @@ namespace {
 
 constexpr std::string_view named_key_mark = "dlaunch-key";
 
-/// The secret without what editors and mail programs add to text. A file of random bytes only loses outer blanks.
-std::string secret_in(const std::string& bytes) {
-    std::string text = to_utf8(bytes);
-    if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
-    const auto is_ascii = [](char letter) { return (letter >= ' ' && letter <= '~') || trim({&letter, 1}).empty(); };
-    if (!std::ranges::all_of(text, is_ascii)) return std::string{trim(bytes)};
+bool is_ascii_text(std::string_view text) {
+    return std::ranges::all_of(
+        text, [](char letter) { return (letter >= ' ' && letter <= '~') || trim({&letter, 1}).empty(); });
+}
 
-    // A named key is four words, however they were wrapped or spaced, and whatever comment lines surround them.
-    std::vector<std::string> parts;
-    for (const std::string& line : split(text, '\n')) {
-        if (!trim(line).starts_with('#')) extend(parts, words(line));
-    }
-    const std::string named = join(parts, " ");
-    return name_in_secret(named).empty() ? std::string{trim(text)} : named;
+/// What an editor or a mail program seems to have done to a key. Empty if nothing, or if the key is random bytes.
+std::string_view find_alteration(const std::string& secret) {
+    std::string text = to_utf8(secret);
+    const bool is_wide = text != secret;
+    const bool has_mark = text.starts_with(byte_order_mark);
+    if (has_mark) text.erase(0, byte_order_mark.size());
+    if (!is_ascii_text(text)) return {};
+    if (is_wide) return "is in UTF-16";
+    if (has_mark) return "begins with a byte-order mark";
+    if (text.find_first_of("\r\n") == std::string::npos) return {};
+    if (text.starts_with('#') || contains(text, "\n#")) return "has # lines";
+    return contains(text, named_key_mark) ? "is wrapped over several lines" : "";
 }
 
 }  // namespace
@@ -54,6 +57,13 @@ std::string name_in_secret(std::string_view secret) {
 std::string identity_of_secret(std::string_view secret) {
     const std::string name = name_in_secret(secret);
     return name.empty() ? "dlaunch" : fmt::format("{}/{}", name, words(secret)[2]);
+}
+
+std::string advise_on_secret(const std::string& secret, std::string_view file) {
+    const std::string_view alteration = find_alteration(secret);
+    if (alteration.empty()) return {};
+    return fmt::format(". {} on {} {}, which makes it another key; save the key alone, on one line of plain ASCII",
+                       file, this_host(), alteration);
 }
 
 std::filesystem::path default_secret_file(const Environment& environment) {
@@ -85,11 +95,12 @@ std::string read_secret_file(const std::filesystem::path& path) {
     if (!content) reject_input("cannot read {}: {}; {}", name, error_text(errno), recipe);
     if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) reject_input("{} is open to other users; chmod 600 it", name);
 
-    std::string secret = secret_in(*content);
+    // Editors add and drop final newlines.
+    const std::string_view secret = trim(*content);
     if (secret.size() < shortest || content->size() > longest) {
         reject_input("{} must hold {} to {} bytes; {}", name, shortest, longest, recipe);
     }
-    return secret;
+    return std::string{secret};
 }
 
 }  // namespace dlaunch

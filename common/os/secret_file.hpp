@@ -21,6 +21,9 @@ namespace dlaunch {
 /// What TLS calls it, in the clear: "NAME/ID", or "dlaunch" if it has no name.
 [[nodiscard]] std::string identity_of_secret(std::string_view secret);
 
+/// A sentence to append to an error, if the way in which `file` was saved seems to have changed its secret.
+[[nodiscard]] std::string advise_on_secret(const std::string& secret, std::string_view file);
+
 /// Where a user keeps the key for a standing daemon. Empty if there is no home folder.
 [[nodiscard]] std::filesystem::path default_secret_file(const Environment& environment);
 

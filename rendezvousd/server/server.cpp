@@ -142,19 +142,19 @@ void Server::start_handshakes() {
 
 void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transport) {
     pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(transport));
-    pending->link->start(
-        greeting_frame_limit,
-        {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
-         .closed =
-             [this, pending](const Transfer& why) {
-                 if (why.status == Transfer::Status::key_refused)
-                     warn_(fmt::format("{} refused the key of {}", this_host(), pending->route.peer.text()));
-                 forget(pending);
-             },
-         .kept =
-             [this, pending](std::string_view rest) {
-                 if (rest.size() > ordinary_greeting_bytes) keep_greeting(pending, rest.size());
-             }});
+    pending->link->start(greeting_frame_limit,
+                         {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
+                          .closed =
+                              [this, pending](const Transfer& why) {
+                                  if (why.status == Transfer::Status::key_refused)
+                                      warn_(fmt::format("{} refused the key of {}{}", this_host(),
+                                                        pending->route.peer.text(), why.error));
+                                  forget(pending);
+                              },
+                          .kept =
+                              [this, pending](std::string_view rest) {
+                                  if (rest.size() > ordinary_greeting_bytes) keep_greeting(pending, rest.size());
+                              }});
 }
 
 void Server::keep_greeting(PendingRef pending, std::size_t bytes) {

@@ -156,8 +156,8 @@ std::string read_named_key(const std::filesystem::path& folder, const std::strin
     const std::string expected = file.substr(0, std::min(file.find('@'), file.size() - 4));
     if (expected.empty() || name_in_secret(secret) != expected) {
         reject_input(
-            "{} does not hold a key named {}; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key",
-            quote(path), quote(expected));
+            "{} does not hold a key named {}; `dlaunchctl keygen NAME` makes one, for NAME.key or NAME@ANYTHING.key{}",
+            quote(path), quote(expected), advise_on_secret(secret, "That file"));
     }
     return secret;
 }

@@ -155,7 +155,8 @@ def test_peers_with_a_key_refuse_those_without_it(run):
     port, key = free_port(), run.secret()
     [first] = run.peers(2, "--secret-file", key, HELLO, port=port, ranks=[0])
     wrong = ["--secret-file", run.secret("wrong", "another secret of ample length")]
-    for flags, message in ((wrong, "the key was refused"), ([], "requires its key")):
+    marked = ["--secret-file", run.secret("marked", "\ufeffa secret of ample length")]
+    for flags, message in ((wrong, "the key was refused"), (marked, "byte-order mark"), ([], "requires its key")):
         assert message in run.peers(2, *flags, HELLO, port=port, ranks=[1])[0].finish(125).err
     for peer in (first, *run.peers(2, "--secret-file", key, HELLO, port=port, ranks=[1])):
         peer.finish()

@@ -14,23 +14,25 @@ std::string secret_of_file(const std::string& bytes) {
 
 }  // namespace
 
-TEST_CASE("a key is the same however an editor saved it") {
-    for (const std::string& key : {make_named_secret("alice"), std::string{"a shared  secret # of ample length"}}) {
-        std::string wide = "\xff\xfe";
-        for (const char letter : key + "\r\n") wide += std::string{letter, '\0'};
-        for (const std::string& bytes : {key, key + "\r\n", "\xef\xbb\xbf" + key + "\n", wide})
-            CHECK(secret_of_file(bytes) == key);
-    }
-}
-
-TEST_CASE("a named key may be wrapped, and have comment lines") {
+TEST_CASE("a key is the bytes of its file, and advice names what an editor has done to them") {
     const std::string key = make_named_secret("alice");
-    CHECK(secret_of_file("# for the cluster\n" + join(words(key), " \r\n\t")) == key);
+    CHECK(secret_of_file(key + "\r\n") == key);
+    std::string wide = "\xff\xfe";
+    for (const char letter : key + "\r\n") wide += std::string{letter, '\0'};
+    const std::vector<std::pair<std::string, std::string>> files{{"\xef\xbb\xbf" + key, "byte-order mark"},
+                                                                 {wide, "UTF-16"},
+                                                                 {"# for the cluster\n" + key, "# lines"},
+                                                                 {key + "\n# for the cluster", "# lines"},
+                                                                 {join(words(key), "\r\n"), "wrapped"}};
+    for (const auto& [bytes, cause] : files) {
+        CHECK(secret_of_file(bytes) == bytes);
+        CHECK(mentions(advise_on_secret(bytes, "It"), cause));
+    }
 }
 
-TEST_CASE("a key of random bytes is not taken for text") {
-    for (const std::string& start : {std::string{"\xff\xfe"}, std::string{"\xef\xbb\xbf"}, std::string{'a', '\0'}}) {
-        const std::string bytes = start + std::string(30, '\x91');
-        CHECK(secret_of_file(bytes) == bytes);
-    }
+TEST_CASE("a sound key gets no advice") {
+    const std::string noise(30, '\x91');
+    for (const std::string& secret : {make_named_secret("alice"), std::string{"#two words"}, std::string{"bG9u\nZw=="},
+                                      "\xff\xfe" + noise, "\xef\xbb\xbf" + noise, noise + "\n#"})
+        CHECK(advise_on_secret(secret, "It").empty());
 }
