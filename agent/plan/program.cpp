@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
@@ -45,6 +48,27 @@ bool has_python_shebang(const std::filesystem::path& path) {
     return first_line.starts_with("#!") && first_line.find("python") != std::string::npos;
 }
 
+/// The slip that has put a word where the program's name should be. Empty if it looks like a name.
+std::string explain_stray_word(std::string_view word) {
+    // The hyphens, dashes and minus signs that word processors and web pages put in place of "-" or "--".
+    constexpr auto dashes =
+        std::to_array<std::string_view>({"\u2010", "\u2011", "\u2012", "\u2013", "\u2014", "\u2212", "\uff0d"});
+    if (std::ranges::any_of(dashes, [&](std::string_view dash) { return word.starts_with(dash); }))
+        return fmt::format("{} begins with a typographic dash; type the option again, with --", quote(word));
+    if (word.starts_with("\u00a0"))
+        return fmt::format("{} begins with a no-break space, as text from a web page may; type it again", quote(word));
+    if (trim(word).empty() || trim(word).starts_with("--")) {
+        return fmt::format(
+            "{} stands where the program's name should; look for a blank or a Windows line end after a backslash",
+            quote(word));
+    }
+    const std::size_t end = word.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+    if (end == 0 || end == std::string_view::npos || word[end] != '=') return {};
+    // The value may be a secret.
+    return fmt::format("{}=... stands where the program's name should; put a variable before dlaunch, or after -x",
+                       word.substr(0, end));
+}
+
 [[noreturn]] void explain_absence(const std::string& name, bool python_allowed) {
     if (::access(name.c_str(), F_OK) == 0) {
         throw Failure{exit_code::not_executable,
@@ -52,6 +76,8 @@ bool has_python_shebang(const std::filesystem::path& path) {
                                   is_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
                                                 : " is not a program; to run a Python package, use -m")};
     }
+    if (const std::string slip = explain_stray_word(name); !slip.empty())
+        throw Failure{exit_code::not_found, fmt::format("cannot find the program on {}: {}", this_host(), slip)};
     std::error_code unknown;
     const std::filesystem::path directory = std::filesystem::current_path(unknown);
     const std::string here = unknown ? "." : directory.native();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <string_view>
 
 #include "agent/plan/exec_limits.hpp"
 #include "launcher/hosts/text_file.hpp"
@@ -19,8 +20,7 @@ public:
     void add(const Setting& setting) {
         const std::size_t equals = setting.value.find('=');
         const std::string name = setting.value.substr(0, equals);
-        if (name.empty() || name.find_first_of(" \t") != std::string::npos || name.ends_with('+'))
-            reject(setting, "NAME or NAME=VALUE");
+        if (name.empty() || name.find_first_of(" \t") != std::string::npos) reject(setting, "NAME or NAME=VALUE");
         if (equals != std::string::npos) {
             set(name, std::string_view{setting.value}.substr(equals + 1), setting.origin);
         } else if (const auto inherited = inherited_.find(name); inherited != inherited_.end()) {
@@ -89,10 +89,20 @@ bool has_mark_before(std::string_view value, std::string_view marks, const Test&
     return false;
 }
 
+/// Whether the text begins with NAME=, where the name is in capitals as those of variables usually are.
+bool begins_with_assignment(std::string_view text) {
+    const std::size_t end = text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+    return end != std::string_view::npos && text[end] == '=' && std::isupper(static_cast<unsigned char>(text[0])) != 0;
+}
+
 /// As in "A=1 B=2", or srun's "A=1,B=2".
 bool holds_second_assignment(std::string_view value) { return has_mark_before(value, " \t,;", begins_with_assignment); }
 
 constexpr std::string_view second_assignment = "takes all that follows as its value; give each variable by itself";
+
+constexpr std::string_view appending = "is taken for a name, since += adds to nothing; write the whole value after =";
+
+bool appends(std::string_view assignment) { return assignment.substr(0, assignment.find('=')).ends_with('+'); }
 
 /// What a shell would have made of a value, and dlaunch does not. `enclosing` is the quote that was around it, or 0.
 std::string_view find_shell_syntax(std::string_view value, char enclosing) {
@@ -130,16 +140,20 @@ FileLine read_file_line(std::string_view line) {
     constexpr std::string_view keyword = "export";
     const bool exported = line.starts_with(keyword) && line.size() > keyword.size() && is_blank(line[keyword.size()]);
     if (exported) line = trim(line.substr(keyword.size()));
-    line = trim(without_comment(line));
+    const std::string_view comment = line.substr(without_comment(line).size());
+    line = trim(line.substr(0, line.size() - comment.size()));
     const std::size_t equals = line.find('=');
     if (equals == std::string_view::npos) return {std::string{line}};
 
     std::string_view value = trim(line.substr(equals + 1));
-    if (value.ends_with(';') && (exported || is_quote(value.front()))) value = trim(value.substr(0, value.size() - 1));
     const bool enclosed = value.size() >= 2 && is_quote(value.front()) && value.front() == value.back();
     const char enclosing = enclosed ? value.front() : '\0';
     if (enclosed) value = value.substr(1, value.size() - 2);
-    return {fmt::format("{}={}", trim(line.substr(0, equals)), value), find_shell_syntax(value, enclosing)};
+    FileLine read{fmt::format("{}={}", trim(line.substr(0, equals)), value), find_shell_syntax(value, enclosing)};
+    if (appends(read.assignment)) read.doubt = appending;
+    if (!comment.empty() && (comment.size() == 1 || !is_blank(comment[1])))
+        read.doubt = "ends before the #; quote the value to keep that part, or put a blank after the # of a comment";
+    return read;
 }
 
 std::string name_in(std::string_view assignment) { return printable(assignment.substr(0, assignment.find('='))); }
@@ -176,15 +190,12 @@ std::vector<std::string> read_extra_variables(const SettingReader& reader, const
     for (const Setting& file : reader.all("env-file")) read_env_file(file.value, extra, warnings);
     for (const Setting& setting : reader.all("env")) {
         extra.add(setting);
+        if (appends(setting.value))
+            warnings.push_back(fmt::format("{} {} {}", setting.origin, name_in(setting.value), appending));
         if (holds_second_assignment(setting.value))
             warnings.push_back(fmt::format("{} {} {}", setting.origin, name_in(setting.value), second_assignment));
     }
     return extra.assignments();
-}
-
-bool begins_with_assignment(std::string_view text) {
-    const std::size_t end = text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
-    return end != std::string_view::npos && text[end] == '=' && std::isupper(static_cast<unsigned char>(text[0])) != 0;
 }
 
 }  // namespace dlaunch

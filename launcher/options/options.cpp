@@ -194,6 +194,12 @@ bool asks_for_store_tls(const Environment& environment, const std::vector<std::s
     return std::ranges::any_of(to_assignments(environment), asks) || std::ranges::any_of(extra, asks);
 }
 
+/// Kubeflow's training operator turns --standalone on by setting its variable empty. That must not split a larger job.
+bool is_standalone_pod(const Options& options, const Environment& environment) {
+    return environment.contains("PET_STANDALONE") && lookup(environment, "KUBERNETES_SERVICE_HOST") &&
+           options.nnodes == 1 && options.spec.recovery.spares == 0;
+}
+
 /// Warns of what is valid, and has been since the first release, but is seldom meant.
 void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, Options& options) {
     for (const char* name : {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle"}) {
@@ -233,6 +239,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_torchrun_options(reader, environment, options);
     read_timeouts(reader, environment, spec);
     read_recovery(reader, spec);
+    if (reader.last("standalone") == nullptr) options.standalone = is_standalone_pod(options, environment);
     read_streams(reader, options);
     read_program(reader, line, spec.program);
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);

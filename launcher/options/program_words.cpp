@@ -4,29 +4,9 @@
 #include <array>
 #include <filesystem>
 
-#include "common/failure.hpp"
-#include "launcher/options/extra_variables.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
-
-void check_program_name(std::string_view word) {
-    // The hyphens, dashes and minus signs that word processors and web pages put in place of "-" or "--".
-    constexpr auto dashes =
-        std::to_array<std::string_view>({"\u2010", "\u2011", "\u2012", "\u2013", "\u2014", "\u2212", "\uff0d"});
-    if (std::ranges::any_of(dashes, [&](std::string_view dash) { return word.starts_with(dash); }))
-        reject_input("{} begins with a typographic dash; type the option again, with --", quote(word));
-    if (word.starts_with("\u00a0"))
-        reject_input("{} begins with a no-break space, as text from a web page may; type it again", quote(word));
-    if (!word.empty() && (trim(word).empty() || trim(word).starts_with("--"))) {
-        reject_input(
-            "{} stands where the program's name should; look for a blank or a Windows line end after a backslash",
-            quote(word));
-    }
-    if (begins_with_assignment(word)) {
-        reject_input("{}=... stands where the program's name should; put it before dlaunch, or after -x",
-                     word.substr(0, word.find('=')));
-    }
-}
 
 bool runs_launcher(std::span<const std::string> program) {
     constexpr auto launchers =

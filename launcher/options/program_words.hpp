@@ -5,14 +5,10 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "launcher/options/command_line.hpp"
 
 namespace dlaunch {
-
-/// Throws a Failure if the word that ended the options was not meant as a program.
-void check_program_name(std::string_view word);
 
 /// Whether the words run a launcher, which starts workers of its own and has options like ours.
 [[nodiscard]] bool runs_launcher(std::span<const std::string> program);

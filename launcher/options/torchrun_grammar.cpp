@@ -8,7 +8,6 @@
 #include "common/failure.hpp"
 #include "launcher/options/foreign_flags.hpp"
 #include "launcher/options/option_names.hpp"
-#include "launcher/options/program_words.hpp"
 
 namespace dlaunch {
 namespace {
@@ -78,7 +77,6 @@ SpelledOut spell_out(std::span<const std::string> arguments, std::span<const Dec
         option_words.push_back("--" + option->name + (value && !value->empty() ? '=' + *value : ""));
         if (value == "") option_words.emplace_back();
     }
-    if (!arguments.empty()) check_program_name(arguments.front());
     // `true` and `false` are programs too, which would end at once and say nothing.
     if (bare_switch != nullptr && arguments.size() > 1 && (arguments[0] == "true" || arguments[0] == "false")) {
         warnings.push_back(fmt::format("`{1}` is taken for the program; as the value of a switch, write --{0}={1}",
@@ -95,10 +93,6 @@ void add_settings_from_variables(std::span<const DeclaredOption> options, const 
                 settings.try_emplace(option.name, std::vector<Setting>{{*value, variable}});
         }
     }
-    // Kubeflow's training operator turns this switch on by setting it empty.
-    if (const auto standalone = environment.find("PET_STANDALONE");
-        standalone != environment.end() && lookup(environment, "KUBERNETES_SERVICE_HOST"))
-        settings.try_emplace("standalone", std::vector<Setting>{{"1", standalone->first}});
 }
 
 }  // namespace dlaunch

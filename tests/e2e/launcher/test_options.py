@@ -101,6 +101,22 @@ def test_a_warning_about_the_options_is_printed_once_and_the_job_runs(run):
         assert ("--tee goes to the program" in plan) == (rank == 0)
 
 
+@pytest.mark.parametrize(
+    ("word", "slip"),
+    [
+        ("\u2013nproc_per_node=2", "typographic dash"),
+        ("\u00a0--nnodes", "no-break space"),
+        (" ", "after a backslash"),
+        (" --nnodes", "after a backslash"),
+        ("LR=0.1.sh", "LR=... stands where"),
+    ],
+)
+def test_a_stray_word_is_explained_unless_a_program_has_that_name(run, word, slip):
+    assert slip in run.run(word, "train", code=127).err
+    run.script(word, "#!/bin/sh\necho ran\n")
+    assert run.run(word).out == "ran\n"
+
+
 def test_a_dry_run_explains_and_starts_nothing(run):
     flags = ["--hosts", "a.invalid:4,b.invalid", "touch", "ran"]
     plan = json.loads(run.run("--dry-run=json", *flags).out)

@@ -71,12 +71,8 @@ TEST_CASE("an option after the program goes to the program, with one note") {
 }
 
 TEST_CASE("a word that was not meant as the program is explained") {
-    CHECK(mentions(error_of({"\u2013nproc_per_node=2", "train"}), "typographic dash"));
-    CHECK(mentions(error_of({"\u00a0--nnodes", "1", "train"}), "no-break space"));
-    for (const char* word : {" ", "\r", " --nnodes"}) CHECK(mentions(error_of({word, "train"}), "after a backslash"));
-    CHECK(error_of({"TOKEN=secret", "train"}).starts_with("TOKEN=... stands where"));
     CHECK(mentions(error_of({"--rdzv-id", "train.py"}), "--rdzv-id took 'train.py' as its value"));
-    CHECK(options_of({"--", "LR=1/train"}).spec.program.name == "LR=1/train");
+    CHECK(options_of({"LR=1/train"}).spec.program.name == "LR=1/train");
     CHECK(mentions(warnings_of("--standalone true train"), "write --standalone=true"));
     CHECK(warnings_of("--standalone true").empty());
 }
@@ -130,7 +126,6 @@ TEST_CASE("a line of an environment file means what it would to a shell") {
         {"A=x#y", "x#y"},
         {"A=don't # note", "don't"},
         {R"(A={"colour": "x #1"})", R"({"colour": "x #1"})"},
-        {"export A=1;", "1"},
         {"A='$HOME'", "$HOME"},
         {"A=^a.*$", "^a.*$"},
         {"A = two words", "two words"},
@@ -140,12 +135,15 @@ TEST_CASE("a line of an environment file means what it would to a shell") {
     CHECK(options.warnings.empty());
 }
 
-TEST_CASE("what a shell would expand stays as it is, with a warning that names the line") {
+TEST_CASE("a value that may not be what was meant gets a warning that names the line") {
     const auto [value, kept, doubt] = GENERATE(table<std::string, std::string, std::string>({
         {"/lib:$A", "/lib:$A", "keeps its $"},
         {"\"${HOME}/x\"", "${HOME}/x", "keeps its $"},
         {"`date`", "`date`", "keeps its $ or `"},
         {"~/cache", "~/cache", "keeps its ~"},
+        {"hunter2 #1", "hunter2", "ends before the #"},
+        {" #fff", "", "ends before the #"},
+        {"x;", "x;", "keeps its last character"},
         {"1 B=2", "1 B=2", "takes all that follows"},
         {"x \\", "x \\", "keeps its last character"},
         {"\"open", "\"open", "keeps its quotes"},
@@ -158,18 +156,30 @@ TEST_CASE("what a shell would expand stays as it is, with a warning that names t
     CHECK(mentions(options.warnings.front(), "job.env:2: A " + doubt));
 }
 
+TEST_CASE("+= and a final semicolon keep their meaning, with a warning") {
+    for (const Options& options : {options_of(words("-x A+=1 train")), with_env_file("A+=1")}) {
+        CHECK(options.spec.extra_environment == Strings{"A+=1"});
+        CHECK(mentions(options.warnings.at(0), "A+ is taken for a name"));
+    }
+    const Options options = with_env_file("export D=x;");
+    CHECK(options.spec.extra_environment == Strings{"D=x;"});
+    CHECK(mentions(options.warnings.at(0), "job.env:1: D keeps its last character"));
+}
+
 TEST_CASE("an environment file gets one warning of a kind, and an error for a command") {
     const Strings warnings = with_env_file("A=$X\nB=$X\nC=$X\n").warnings;
     REQUIRE(warnings.size() == 1);
     CHECK(mentions(warnings.front(), "job.env:1: A, like 2 more, keeps"));
-    for (const char* line : {"A+=x", "source env.sh", "A: 1"})
+    for (const char* line : {"source env.sh", "A: 1"})
         CHECK(mentions(failure_of([&] { return with_env_file(line); }), "job.env:1: a line takes NAME or NAME=VALUE"));
 }
 
-TEST_CASE("an empty PET_STANDALONE is on in a pod, and only there") {
-    CHECK(options_of({"train"}, {{"PET_STANDALONE", ""}, {"KUBERNETES_SERVICE_HOST", "api.invalid"}}).standalone);
-    CHECK_FALSE(options_of({"train"}, {{"KUBERNETES_SERVICE_HOST", "api.invalid"}}).standalone);
-    CHECK_FALSE(options_of({"train"}, {{"PET_STANDALONE", ""}}).standalone);
+TEST_CASE("an empty PET_STANDALONE is on in a pod of a job of one node, and only there") {
+    const Environment pod{{"PET_STANDALONE", ""}, {"KUBERNETES_SERVICE_HOST", "api.invalid"}};
+    for (const char* line : {"--nnodes 1 train", "--nnodes 1:1 train"}) CHECK(options_of(words(line), pod).standalone);
+    for (const char* line : {"--nnodes 1:4 train", "--nnodes 2 train", "--nnodes 1 --spares 1 train", "train"})
+        CHECK_FALSE(options_of(words(line), pod).standalone);
+    for (const auto& variable : pod) CHECK_FALSE(options_of(words("--nnodes 1 train"), {variable}).standalone);
 }
 
 TEST_CASE("the flag and the key that PyTorch 2.16 added are taken") {
