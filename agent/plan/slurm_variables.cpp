@@ -35,7 +35,8 @@ void forget_slurm_task(Environment& inherited) {
 }
 
 bool shares_gpus_with_other_jobs(const Environment& environment) {
-    return lookup(environment, "SLURM_SHARDS_ON_NODE") || lookup(environment, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+    return lookup(environment, "SLURM_JOB_ID") &&
+           (lookup(environment, "SLURM_SHARDS_ON_NODE") || lookup(environment, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"));
 }
 
 }  // namespace dlaunch

@@ -24,13 +24,18 @@
 namespace dlaunch {
 namespace {
 
+bool counts_cpus(const RankCount& count, const GpuGrant& grant) {
+    using enum RankCount::Rule;
+    return count.rule == cpus || (count.rule == gpus_else_cpus && grant.gpus.empty());
+}
+
 void count_ranks(const RankCount& count, int gpus_per_rank, Survey& survey) {
     using enum RankCount::Rule;
     const int granted = static_cast<int>(survey.gpus.gpus.size());
     if (count.rule == given) {
         survey.ranks = count.given;
         survey.ranks_source = count.source;
-    } else if (count.rule == cpus || (count.rule == gpus_else_cpus && granted == 0)) {
+    } else if (counts_cpus(count, survey.gpus)) {
         survey.ranks = std::clamp(static_cast<int>(allowed_cpus().size()), 1, cpu_quota("/").value_or(INT_MAX));
     } else if (granted > 0) {
         survey.ranks = std::max(granted / gpus_per_rank, 1);
@@ -155,7 +160,8 @@ Survey survey_node(const AgentSpec& spec, const Environment& environment) {
         survey_gpus(spec, survey);
         check_exec_limits(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
-        check_task_binding(survey.environment, survey.ranks, survey.report);
+        // One rank for each hardware thread is what was asked for.
+        if (!counts_cpus(spec.ranks, survey.gpus)) check_task_binding(survey.environment, survey.ranks, survey.report);
         if (survey.ranks > 1) forget_mpi_identity(survey.environment);
         if (spec.members > 1 || !spec.network.empty()) survey_network(spec, survey);
         check_interface_choices(survey.environment, survey.report);

@@ -1,6 +1,7 @@
 #include "launcher/plan/listed_hosts.hpp"
 
-#include <cctype>
+#include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -13,13 +14,15 @@
 namespace dlaunch {
 namespace {
 
-/// "node01" for "node01-ib0" or "node01-hsn.example.org". Empty for a name with no such suffix, such as "gpu-1-2".
+/// "node01" for "node01-ib0" or "node01-hsn.example.org". Empty for a name with no such suffix, such as "gpu1-b".
 std::string without_network_suffix(const std::string& name) {
+    constexpr auto networks = std::to_array<std::string_view>(
+        {"ib", "ipoib", "hsn", "opa", "hfi", "roce", "rdma", "mlx", "efa", "eth", "bond"});
     const std::string label = name.substr(0, name.find('.'));
     const std::size_t dash = label.rfind('-');
-    const bool has_suffix = dash != std::string::npos && dash + 1 < label.size() &&
-                            std::isalpha(static_cast<unsigned char>(label[dash + 1])) != 0;
-    return has_suffix ? label.substr(0, dash) : "";
+    if (dash == std::string::npos) return {};
+    const std::string network = lower_case(label.substr(dash + 1, label.find_last_not_of("0123456789") - dash));
+    return std::ranges::count(networks, network) > 0 ? label.substr(0, dash) : "";
 }
 
 /// The position of the host that has each address, as far as the resolver tells in a few seconds.

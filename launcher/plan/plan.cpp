@@ -58,8 +58,9 @@ Plan plan_fan_out_once(const Options& options, const LaunchContext& context, con
     const auto tasks = nested ? std::nullopt : find_tasks(context);
     if (tasks && tasks->size != 1) {
         if (!options.launcher) return plan_peer(options, context, consult);
-        // A script that every task runs may leave dlaunch to the first. There is none if Slurm is the parent.
-        if (tasks->rank != 0 || context.parent_is_slurm) refuse_fan_out_by_tasks(*tasks, "--launcher");
+        // A script that every task runs may leave dlaunch to the first. The parent does not tell, since a shell
+        // may replace itself with its last command.
+        if (tasks->rank != 0) refuse_fan_out_by_tasks(*tasks, "--launcher");
     }
     Plan plan = plan_fan_out(options, context);
     plan.inside_task = nested || tasks;
@@ -161,8 +162,9 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
 void refuse_fan_out_by_tasks(const TaskGroup& tasks, std::string_view option) {
     reject_input(
         "with {0}, each of the tasks that {1} started ({2}) would start the whole job. Use one of:\n  dlaunch {0} ... "
-        "PROGRAM    once, without {1}\n  {1} dlaunch PROGRAM    without {0}; the tasks are the job",
-        option, tasks.scheduler->task_command, tasks.evidence);
+        "PROGRAM    once, without {1}\n  {1} dlaunch PROGRAM    without {0}; the tasks are the job{3}",
+        option, tasks.scheduler->task_command, tasks.evidence,
+        option == "--launcher" ? "" : "\nIf only the first task runs dlaunch, add --launcher ssh");
 }
 
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec) {

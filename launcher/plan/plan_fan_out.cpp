@@ -6,6 +6,7 @@
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/plan.hpp"
+#include "launcher/schedulers/slurm.hpp"
 
 namespace dlaunch {
 namespace {
@@ -197,11 +198,14 @@ AgentSpec spec_for_node(const Plan& plan, int node) {
 
 StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
                            const std::filesystem::path& executable) {
+    std::vector<std::string> arguments = options.launcher_arguments;
+    // A list of hosts starts at once, as it does over ssh, whatever other steps the job has.
+    if (plan.starter == &srun_starter && lists_hosts(options) && !options.launcher) arguments.emplace_back("--overlap");
     return {.hosts = plan.hosts,
             .whole_allocation = plan.whole_allocation,
             .inside_task = plan.inside_task,
             .own_host = plan.own_host,
-            .user_arguments = options.launcher_arguments,
+            .user_arguments = std::move(arguments),
             .environment = environment,
             .executable = options.agent_program.empty() ? executable : options.agent_program};
 }

@@ -147,7 +147,11 @@ private:
         if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
         // One torchrun for each task calls each a node. With several ranks each, that is what they are here too.
         if (tasks.crowded && options_.nnodes == tasks.size) return spec_.ranks.given == 1 || !names_rendezvous();
-        if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) return false;
+        if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) {
+            if (lists_hosts(options_))
+                refuse_fan_out_by_tasks(tasks, options_.hostfile.empty() ? "--hosts" : "--hostfile");
+            return false;
+        }
         // The tasks that are left over are spares.
         if (!tasks.crowded &&
             nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)

@@ -29,14 +29,18 @@ std::string ask_flux(const Environment& environment, const std::vector<std::stri
     return std::string{trim(run_for_output(std::move(command), environment, 10s))};
 }
 
+/// A Slurm job inherits the variables of a Flux job from which it was submitted.
+bool is_slurm_job(const Environment& environment) { return lookup(environment, "SLURM_JOB_ID").has_value(); }
+
 std::optional<std::string> flux_job_id(const Environment& environment) {
+    if (is_slurm_job(environment)) return std::nullopt;
     const auto of_task = lookup(environment, "FLUX_JOB_ID");
-    // A job that was submitted to another scheduler from a Flux job inherits the second variable.
-    return of_task || lookup(environment, "SLURM_JOB_ID") ? of_task : lookup(environment, "FLUX_ENCLOSING_ID");
+    return of_task ? of_task : lookup(environment, "FLUX_ENCLOSING_ID");
 }
 
 std::optional<Allocation> flux_allocation(const LaunchContext& context) {
     const Environment& environment = context.environment;
+    if (is_slurm_job(environment)) return std::nullopt;
     // A task's FLUX_URI leads to the instance that runs it, which has other jobs' nodes too.
     if (!lookup(environment, "FLUX_URI") || lookup(environment, "FLUX_JOB_ID")) return std::nullopt;
     // So has the site's own instance. A FLUX_URI that is left over from an earlier job gets no answer.
@@ -53,6 +57,7 @@ std::optional<Allocation> flux_allocation(const LaunchContext& context) {
 
 std::optional<TaskGroup> flux_tasks(const LaunchContext& context) {
     const Environment& environment = context.environment;
+    if (is_slurm_job(environment)) return std::nullopt;
     const auto rank = lookup_number(environment, "FLUX_TASK_RANK", most_members - 1);
     const auto size = lookup_number(environment, "FLUX_JOB_SIZE", most_members);
     const auto job = lookup(environment, "FLUX_JOB_ID");

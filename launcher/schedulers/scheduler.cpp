@@ -10,7 +10,7 @@ namespace {
 /// Every scheduler, in the order in which they are asked.
 constexpr std::array schedulers{
     &mpi_scheduler,    // First: mpirun starts its daemons as a scheduler's tasks, and ranks inherit their variables.
-    &flux_scheduler,   // An instance of Flux may run inside a job of any other scheduler.
+    &flux_scheduler,   // An instance of Flux may run inside another scheduler's job. It yields to Slurm.
     &slurm_scheduler,  // Before PBS: its PBS emulation sets PBS variables too.
     &pbs_scheduler,   &lsf_scheduler, &sge_scheduler,
 };

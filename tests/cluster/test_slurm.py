@@ -175,6 +175,15 @@ def test_a_script_may_leave_dlaunch_to_its_first_task(run, login):
     start = f"salloc -w node[01-02] --gres=gpu:1 srun {first_only}"
     assert "add --launcher srun" in login(f"{start} --join-timeout {SHORT_TIMEOUT} true").finish(124).err
     assert sorted(login(f"{start} --launcher srun {GRANT}").finish().lines) == ["0 node01 0", "1 node02 0"]
+    # A shell may replace itself with dlaunch, which then has Slurm for its parent.
+    script = "[ $SLURM_PROCID != 0 ] || exec dlaunch --hosts node01,node02 --launcher ssh printenv RANK"
+    assert sorted(login(f"srun -w node[01-02] sh -c '{script}'").finish().lines) == ["0", "1"]
+
+
+def test_a_host_list_does_not_wait_for_the_jobs_other_steps(sbatch):
+    hold = "srun sh -c 'touch held; until [ -e end ]; do sleep 0.1; done' & until [ -e held ]; do sleep 0.1; done"
+    job = sbatch("-w node[01-02] --gres=gpu:1", f"{hold}; dlaunch -q --hosts node01,node02 {GRANT}; touch end; wait")
+    assert sorted(job.finish().lines) == ["0 node01 0", "1 node02 0"]
 
 
 def test_a_single_task_fans_out_beside_its_own_step(login):

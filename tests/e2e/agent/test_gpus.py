@@ -163,7 +163,8 @@ def test_a_grant_that_cannot_hold_is_kept_with_a_warning(run):
 def test_a_gpu_in_use_is_a_warning_if_a_rank_gets_it(run):
     assert "GPU 1 is already in use" in run.run("true", env=stand_in_gpus("ok busy")).err
     assert run.run("--nproc-per-node", 1, "true", env=stand_in_gpus("ok busy")).err == ""
-    assert "in use" not in run.run("true", env={**stand_in_gpus("ok busy"), "SLURM_SHARDS_ON_NODE": 2}).err
+    shards = {"SLURM_JOB_ID": 1, "SLURM_SHARDS_ON_NODE": 2}
+    assert "in use" not in run.run("true", env={**stand_in_gpus("ok busy"), **shards}).err
 
 
 def test_an_interface_that_is_not_there(run):

@@ -149,6 +149,12 @@ TEST_CASE("listed hosts of an allocation are started through its scheduler, unde
     CHECK(start("--hosts a,b", job) == "ssh a,b ");
     CHECK(start("--hosts n1,n2", "PBS_NODEFILE=/absent") == "ssh n1,n2 ");
 
+    const Options listing = interpret(read_command_line(words("--hosts n1,n2 train"), {}), {}, starter_names());
+    const StarterInput input = starter_input(plan_for("--hosts n1,n2", job), listing, {}, "dlaunch");
+    CHECK(mentions(join(srun_commands(input, "Nodes=n[1-2] GRES=gpu:2").at(0).words, " "),
+                   "--overlap --gpus-per-node=2"));
+
+    CHECK(start("--hosts n2,n1-b", job).starts_with("ssh n2,n1-b n1-b is not in the allocation"));
     CHECK(start("--hosts n2,n3", job).starts_with("ssh n2,n3 n3 is not in the allocation, so"));
     CHECK(start("--hosts n2,n1-2", job).starts_with("ssh n2,n1-2 n1-2 is not in the allocation"));
     CHECK(start("--hosts n1,me@n2", job).starts_with("ssh n1,n2 n2 has a user or a port"));
@@ -178,9 +184,10 @@ TEST_CASE("tasks that are given a list of hosts run one job, or none") {
     CHECK(is_refused("--hosts n1:8,n2:8", crowded, {}));
     CHECK(is_refused("--hosts n1,n2", open_mpi, {}));
     CHECK(is_refused("--hosts n1,n2 --launcher ssh", open_mpi, {}));
-    CHECK(is_refused("--launcher ssh", first, {.slurm_step = "0", .parent_is_slurm = true}));
+    CHECK(is_refused("--hosts n1,n2 --nnodes 1", first, {}));
+    CHECK(is_refused("--hosts n1,n2 --nnodes 1 --rdzv-endpoint n1", first, {}));
     // A script may run dlaunch in the first task only.
-    CHECK(plan_for("--hosts n1,n2 --launcher srun", first).inside_task);
+    CHECK(plan_for("--hosts n1,n2 --launcher srun", first, {.slurm_step = "0", .parent_is_slurm = true}).inside_task);
     CHECK(mentions(plan_for("--launcher local", first).warnings.at(0), "runs a job of its own"));
 }
 
@@ -253,8 +260,10 @@ TEST_CASE("a step that names GPUs names the job's other resources too, and never
           Strings{"--gpus=1 --exclude=n1 --nodelist=n2", "--gpus=1 --gres=nic:4 --exclude=n2 --nodelist=n1"});
     CHECK(srun_options("", "Nodes=n[1-2] GRES=shard:3(IDX:0),nic(CNT:1)") == Strings{""});
     CHECK(srun_options("SLURM_GPUS_ON_NODE=1", "") == Strings{"--gpus=2"});
-    CHECK(srun_options("SLURM_GPUS_ON_NODE=1 SLURM_SHARDS_ON_NODE=3", "") == Strings{""});
-    CHECK(srun_options("SLURM_GPUS_ON_NODE=1 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50", "") == Strings{""});
+    CHECK(srun_options("SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=1 SLURM_SHARDS_ON_NODE=3", "") == Strings{""});
+    const std::string mps = "SLURM_GPUS_ON_NODE=1 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50";
+    CHECK(srun_options(mps + " SLURM_JOB_ID=7", "") == Strings{""});
+    CHECK(srun_options(mps, "") == Strings{"--gpus=2"});
 }
 
 TEST_CASE("the GPUs of an array's other tasks are not counted") {
@@ -278,6 +287,8 @@ TEST_CASE("tasks of flux run are peers") {
     CHECK(outcome("", task(0, 0, 1, 1)) == "alone flux 1");
     CHECK(outcome("", task(1, 0, 2, 2) + " PALS_RANKID=1 PALS_LOCAL_RANKID=0") == "peer flux 2");
     CHECK(outcome("", task(0, 0, 1, 1) + std::string{open_mpi}) == "peer mpi 2");
+    CHECK(outcome("", task(0, 0, 1, 1) + std::string{batch}) == "fan-out slurm 2");
+    CHECK(plan_for("", task(0, 0, 1, 1) + std::string{batch}).spec.scheduler_job == "7");
     CHECK(plan_for("", task(1, 0, 2, 2)).spec.node_rank == 1);
     const AgentSpec spec = plan_for("", task(3, 1, 4, 2)).spec;
     CHECK((spec.members == 4 && spec.task.value().rank == 3 && spec.task.value().local_rank == 1));
