@@ -94,6 +94,21 @@ std::string advise_on_variables(const std::vector<RankState>& absent, bool may_g
     return {};
 }
 
+/// A line on where the ranks may be calling instead, when none has come to the store.
+std::string advise_on_other_store(const std::vector<RankState>& ranks) {
+    if (std::ranges::any_of(ranks, dials_by_variables)) return advise_on_variables(ranks, false);
+    // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
+    // address.
+    if (std::ranges::any_of(ranks, [](const RankState& rank) { return contains(rank.stack, "_create_c10d_store"); })) {
+        return "\nif the program names a tcp:// address of its own, one rank must be rank 0 and serve it; for an older "
+               "PyTorch to do that, add --store rank0";
+    }
+    if (std::ranges::none_of(ranks, lacks_python_stack)) return {};
+    return "\nif the program is stuck, and sets MASTER_ADDR or MASTER_PORT itself or names a tcp:// address of its "
+           "own, "
+           "add --store rank0";
+}
+
 std::string locate_absent(const Standing& standing, const RankStatus& status) {
     // MASTER_ADDR=localhost works on the first node, and on no other.
     const auto is_elsewhere = [](const RankState& rank) { return rank.node_rank > 0; };
@@ -184,17 +199,8 @@ std::string explain_silence(const RankStatus& status, Duration waited, bool host
                            name_ranks(numbers_of(standing.absent)), locate_absent(standing, status));
     }
 
-    // Told that dlaunch hosts the store, an older PyTorch's rank 0 does not serve one at the program's own tcp://
-    // address.
-    const bool may_dial_elsewhere = std::ranges::any_of(status.ranks, [](const RankState& rank) {
-        return (contains(rank.stack, "_create_c10d_store") && !dials_by_variables(rank)) || lacks_python_stack(rank);
-    });
-    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}{}", start, stacks,
-                       advise_on_variables(standing.absent, true),
-                       may_dial_elsewhere
-                           ? "\nif the program names a tcp:// address of its own, one rank must be rank 0 and "
-                             "serve it; for an older PyTorch to do that, add --store rank0"
-                           : "");
+    return fmt::format("{}, and no rank is connected to the store at MASTER_ADDR: {}{}", start, stacks,
+                       advise_on_other_store(status.ranks));
 }
 
 std::string explain_unanswered(int rank, const std::string& host, const std::string& target,

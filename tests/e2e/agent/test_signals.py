@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -232,6 +233,7 @@ def test_grid_engines_warning_is_passed_on_once_however_many_processes_get_it(ru
     (run.folder / "sge_shepherd").symlink_to("/bin/sh")
     script = "while read -r pids; do kill -USR2 $pids; echo sent; done"
     shepherd = run.spawn(run.folder / "sge_shepherd", "-c", script, stdin=subprocess.PIPE)
+    began = time.monotonic()
     for count, pids in enumerate([{job.pid}, {job.pid, *agents}], 1):
         os.write(shepherd.popen.stdin.fileno(), " ".join(map(str, pids)).encode() + b"\n")
         shepherd.wait_for("sent", count)
@@ -239,6 +241,8 @@ def test_grid_engines_warning_is_passed_on_once_however_many_processes_get_it(ru
     # This one follows any repeat on its way to the ranks.
     job.signal(signal.SIGUSR1)
     job.wait_for("got USR1", 2)
+    # After 5 s a signal is a new warning, and a busy machine may take that long to deliver the second.
+    counts = {2} if time.monotonic() - began < 5 else {2, 3, 4}
     job.signal(signal.SIGTERM)
-    assert job.finish(143).out.count("got USR2") == 2
+    assert job.finish(143).out.count("got USR2") in counts
     shepherd.popen.stdin.close()

@@ -173,6 +173,7 @@ def test_rdzv_conf_sets_how_long_a_node_may_be_silent(run):
 def test_a_users_own_tls_setting_for_the_store_works(run, new_torch):
     """PyTorch 2.16 then speaks only TLS to its store. Older ones ignore the variable."""
     env = {"TORCH_TCPSTORE_TLS_PSK_FILE": run.secret(text="k" * 32)}
+    assert run.run("printenv", "TORCHELASTIC_USE_AGENT_STORE", env=env).out == "False\n"
     assert_all_reduced(2, run.run("--nnodes", 2, "--launcher", "local", ALL_REDUCE, env=env))
 
 

@@ -170,7 +170,9 @@ TEST_CASE("a program that sets its own MASTER_ADDR or MASTER_PORT is told so") {
     const RankState connected{.life = RankState::Life::running, .store_sockets = {"10.0.0.1:5"}};
     RankState unread{.rank = 1, .life = RankState::Life::running, .stack_advice = "install py-spy"};
     CHECK(explain_silence({.ranks = {unread}}, 60s, true).empty());
-    CHECK(contains(explain_silence({.ranks = {unread, unread}}, 60s, true), "may set MASTER_ADDR"));
+    const std::string guess = explain_silence({.ranks = {unread, unread}}, 60s, true);
+    CHECK(contains(guess, "if the program is stuck, and sets MASTER_ADDR"));
+    CHECK(guess.find("--store rank0") == guess.rfind("--store rank0"));
     CHECK_FALSE(contains(explain_silence({.ranks = {connected, unread}}, 60s, true), "may set MASTER_ADDR"));
     unread.node_rank = 1;
     CHECK(contains(explain_silence({.ranks = {connected, unread}}, 60s, true), "may set MASTER_ADDR"));
