@@ -65,6 +65,19 @@ void report_health(const GpuGrant& grant, const std::vector<RankBinding>& bindin
     }
 }
 
+/// Adds the facts that the nodes of a job should agree on.
+void report_hardware(const GpuGrant& grant, const GpuInventory& inventory, NodeReport& report) {
+    std::set<std::string> models;
+    for (const GrantedGpu& gpu : grant.gpus) {
+        if (!gpu.device.model.empty()) models.insert(gpu.device.model);
+    }
+    if (!models.empty())
+        report.facts.push_back({"GPU model", list_some({models.begin(), models.end()}),
+                                "the slowest will set the pace; ask for one kind"});
+    if (!inventory.driver.empty())
+        report.facts.push_back({"GPU driver", inventory.driver, "exclude the node if CUDA fails there"});
+}
+
 }  // namespace
 
 int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
@@ -112,15 +125,7 @@ void report_gpus(const GpuGrant& grant, const GpuInventory& inventory, const std
     if (!grant.mistyped.empty()) report.findings.push_back({Severity::warning, grant.mistyped, list_each_gpu});
     if (count == 0) return;
 
-    std::set<std::string> models;
-    for (const GrantedGpu& gpu : grant.gpus) {
-        if (!gpu.device.model.empty()) models.insert(gpu.device.model);
-    }
-    if (!models.empty())
-        report.facts.push_back({"GPU model", list_some({models.begin(), models.end()}),
-                                "the slowest will set the pace; ask for one kind"});
-    if (!inventory.driver.empty())
-        report.facts.push_back({"GPU driver", inventory.driver, "exclude the node if CUDA fails there"});
+    report_hardware(grant, inventory, report);
     const bool shared = shares_gpus_with_other_jobs(environment);
     report_health(grant, bindings, shared, report);
     const auto seen = std::ssize(inventory.gpus);

@@ -51,16 +51,23 @@ bool counts_own_ranks(std::int64_t world_size, const Options& options, const Env
            std::ssize(find_grant(environment, {}).gpus) / spec.binding.gpus_per_rank == world_size;
 }
 
+std::string_view fan_out_option(const Options& options) {
+    if (!lists_hosts(options)) return "--launcher";
+    return options.hostfile.empty() ? "--hosts" : "--hostfile";
+}
+
 /// A fan-out by each of several tasks would run the whole job once for each.
-Plan plan_fan_out_once(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
+Plan plan_fan_out_once(const Options& options, const LaunchContext& context) {
     if (options.launcher == local_starter.name) return plan_fan_out(options, context);
     const bool nested = is_nested(context.environment);
     const auto tasks = nested ? std::nullopt : find_tasks(context);
-    if (tasks && tasks->size != 1) {
-        if (!options.launcher) return plan_peer(options, context, consult);
-        // A script that every task runs may leave dlaunch to the first. The parent does not tell, since a shell
-        // may replace itself with its last command.
-        if (tasks->rank != 0) refuse_fan_out_by_tasks(*tasks, "--launcher");
+    // The first task goes ahead, since it cannot tell whether a script has left dlaunch to it alone.
+    if (tasks && tasks->size != 1 && tasks->rank != 0) {
+        reject_input(
+            "each of the tasks that {1} started ({2}) would start the whole job, so only the first does. Use one of:\n"
+            "  dlaunch {0} ... PROGRAM    once, without {1}\n  {1} dlaunch PROGRAM    without {0}; the tasks are the "
+            "job",
+            fan_out_option(options), tasks->scheduler->task_command, tasks->evidence);
     }
     Plan plan = plan_fan_out(options, context);
     plan.inside_task = nested || tasks;
@@ -77,7 +84,7 @@ Plan follow_rules(const Options& options, const LaunchContext& context, const Co
         names_loopback(options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr)) {
         return plan_alone(options, context, "the endpoint is a loopback address, and --nnodes was not given");
     }
-    if (asks_for_fan_out(options)) return plan_fan_out_once(options, context, consult);
+    if (asks_for_fan_out(options)) return plan_fan_out_once(options, context);
     if (asks_to_be_peer(options)) return plan_peer(options, context, consult);
     if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
     if (find_tasks(context)) return plan_peer(options, context, consult);
@@ -157,14 +164,6 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
     spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
     if (!options.standalone) use_standing_daemon(options, spec);
     return plan;
-}
-
-void refuse_fan_out_by_tasks(const TaskGroup& tasks, std::string_view option) {
-    reject_input(
-        "with {0}, each of the tasks that {1} started ({2}) would start the whole job. Use one of:\n  dlaunch {0} ... "
-        "PROGRAM    once, without {1}\n  {1} dlaunch PROGRAM    without {0}; the tasks are the job{3}",
-        option, tasks.scheduler->task_command, tasks.evidence,
-        option == "--launcher" ? "" : "\nIf only the first task runs dlaunch, add --launcher ssh");
 }
 
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec) {

@@ -62,9 +62,6 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 [[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
 [[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
 
-/// Throws a Failure that says how to run the job once. `option` is the one that asks for a fan-out.
-[[noreturn]] void refuse_fan_out_by_tasks(const TaskGroup& tasks, std::string_view option);
-
 /// Gives a spec the host's slots and GPUs. `source` says where those came from.
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);
 

@@ -3,8 +3,6 @@
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
-#include "launcher/hosts/host_filter.hpp"
-#include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/plan.hpp"
 
 namespace dlaunch {
@@ -58,14 +56,13 @@ public:
           spec_{plan_.spec} {}
 
     Plan plan(const ConsultTasks& consult) {
-        if (!lists_hosts(options_) && (!options_.include.empty() || !options_.exclude.empty())) {
+        if (!options_.include.empty() || !options_.exclude.empty()) {
             reject_input(
                 "--include and --exclude choose among hosts that dlaunch starts itself; here, set "
                 "CUDA_VISIBLE_DEVICES");
         }
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
         auto tasks = find_tasks(context_);
-        if (tasks && lists_hosts(options_)) follow_host_list(*tasks);
         if (tasks && tasks->needs_exchange && tasks->size > 1 && consult) consult(*tasks);
         spec_.shares_output = tasks && tasks->size > 1;
         if (tasks && is_the_job(*tasks)) {
@@ -93,42 +90,6 @@ private:
         return options_.daemon || options_.rdzv_endpoint || !options_.master_addr.empty();
     }
 
-    /// Lets a list of the tasks' own hosts order them and give each its slots. Throws for any other list.
-    void follow_host_list(TaskGroup& tasks) {
-        const std::string_view option = options_.hostfile.empty() ? "--hosts" : "--hostfile";
-        const std::vector<Host> listed = filter_hosts(read_listed_hosts(options_), options_.include, options_.exclude);
-        std::vector<Host> granted;
-        granted.reserve(tasks.hosts.size());
-        for (const std::string& name : tasks.hosts) granted.push_back({.name = name});
-        // "localhost" would be another node to each task.
-        const auto places = find_among_granted(listed, granted, tasks.one_host ? tasks.node : std::nullopt);
-        if (listed.size() != granted.size()) refuse_fan_out_by_tasks(tasks, option);
-
-        std::vector<std::string> in_order;
-        for (std::size_t node = 0; node < listed.size(); ++node) {
-            const Host& host = listed[node];
-            const std::optional<std::size_t>& place = places[node];
-            if (!place) refuse_fan_out_by_tasks(tasks, option);
-            in_order.push_back(tasks.hosts[*place]);
-            if (tasks.crowded) {
-                // Each task is one rank, so the list can only agree.
-                const int ranks = tasks.tasks_per_node.at(*place);
-                if (host.slots.value_or(ranks) != ranks || !host.gpus.empty()) refuse_fan_out_by_tasks(tasks, option);
-            } else if (static_cast<int>(*place) == tasks.node) {
-                apply_host(host, options_.nproc_given, "the host list", spec_);
-                tasks.rank = static_cast<int>(node);
-            }
-        }
-        spec_.start_advice = fmt::format(
-            "every task of {} must run dlaunch; if only the first does, add --launcher {}, and it starts the others",
-            tasks.scheduler->task_command, tasks.scheduler->starter->name);
-        if (tasks.crowded) return;
-        listed_ = listed;
-        if (in_order.front() != tasks.hosts.front()) tasks.first_task_at = {in_order.front()};
-        tasks.hosts = std::move(in_order);
-        tasks.node = tasks.rank;
-    }
-
     /// Whether the tasks are the whole job.
     /// Several runs of srun may make up one job, each of which then knows only its own part.
     [[nodiscard]] bool is_the_job(const TaskGroup& tasks) const {
@@ -147,11 +108,7 @@ private:
         if (!options_.nnodes || *options_.nnodes + recovery.spares == nodes || nodes == 0) return true;
         // One torchrun for each task calls each a node. With several ranks each, that is what they are here too.
         if (tasks.crowded && options_.nnodes == tasks.size) return spec_.ranks.given == 1 || !names_rendezvous();
-        if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) {
-            if (lists_hosts(options_))
-                refuse_fan_out_by_tasks(tasks, options_.hostfile.empty() ? "--hosts" : "--hostfile");
-            return false;
-        }
+        if (!tasks.crowded && (names_rendezvous() || options_.node_rank || options_.nnodes == 1)) return false;
         // The tasks that are left over are spares.
         if (!tasks.crowded &&
             nodes >= (recovery.elastic() ? recovery.least_members : *options_.nnodes) + recovery.spares)
@@ -250,9 +207,7 @@ private:
         for (int node = 0; node < count; ++node) {
             const auto index = static_cast<std::size_t>(node);
             const std::string unlisted = node == own.value_or(0) ? context_.host : "";
-            AgentSpec counted{.ranks = options_.spec.ranks};
-            if (index < listed_.size()) apply_host(listed_[index], options_.nproc_given, "the host list", counted);
-            plan_.nodes.push_back({index < hosts.size() ? hosts[index] : unlisted, fixed_count(counted.ranks)});
+            plan_.nodes.push_back({index < hosts.size() ? hosts[index] : unlisted, fixed_count(spec_.ranks)});
         }
     }
 
@@ -335,8 +290,6 @@ private:
     const LaunchContext& context_;
     Plan plan_;
     AgentSpec& spec_;
-    /// The host list, if the tasks follow one.
-    std::vector<Host> listed_;
     std::vector<std::string> first_node_at_;
     std::string exchange_error_;
     bool from_scheduler_ = false;

@@ -18,7 +18,7 @@ from support.peers import (
     missing,
     require_modules,
 )
-from support.processes import PROGRAMS, ROOT, SHORT_TIMEOUT, await_condition
+from support.processes import PROGRAMS, ROOT, await_condition
 
 DESCRIBER = shlex.join(map(str, DESCRIBE))
 LISTENER = shlex.join(map(str, LISTEN))
@@ -153,7 +153,7 @@ GRANT = "sh -c 'echo $RANK $(hostname) ${CUDA_VISIBLE_DEVICES:-all}'"
 
 @pytest.mark.parametrize(
     "start",
-    ["dlaunch --hosts node02,node01", "dlaunch --hosts 10.77.0.2,10.77.0.1", "srun dlaunch --hosts node02,node01"],
+    ["dlaunch --hosts node02,node01", "dlaunch --hosts 10.77.0.2,10.77.0.1"],
 )
 def test_a_host_list_gives_one_job_on_the_granted_gpus(login, start):
     # Another job holds the first GPU of node02.
@@ -165,16 +165,15 @@ def test_a_host_list_gives_one_job_on_the_granted_gpus(login, start):
     other.finish(None)
 
 
-def test_tasks_refuse_a_list_of_other_hosts(login):
-    job = login("srun -w node[01-02] dlaunch --hosts node01,node03 echo ran").finish(2)
-    assert job.out == "" and "once, without srun" in job.err
+def test_tasks_that_each_get_a_host_list_run_one_job(login):
+    job = login("srun -w node[01-02] --kill-on-bad-exit=0 dlaunch --hosts node01,node02 printenv RANK").finish(2)
+    assert job.lines == ["0", "1"] and "once, without srun" in job.err
 
 
 def test_a_script_may_leave_dlaunch_to_its_first_task(run, login):
     first_only = run.script("first", '#!/bin/sh\n[ $SLURM_PROCID != 0 ] || dlaunch --hosts node01,node02 "$@"')
     start = f"salloc -w node[01-02] --gres=gpu:1 srun {first_only}"
-    assert "add --launcher srun" in login(f"{start} --join-timeout {SHORT_TIMEOUT} true").finish(124).err
-    assert sorted(login(f"{start} --launcher srun {GRANT}").finish().lines) == ["0 node01 0", "1 node02 0"]
+    assert sorted(login(f"{start} {GRANT}").finish().lines) == ["0 node01 0", "1 node02 0"]
     # A shell may replace itself with dlaunch, which then has Slurm for its parent.
     script = "[ $SLURM_PROCID != 0 ] || exec dlaunch --hosts node01,node02 --launcher ssh printenv RANK"
     assert sorted(login(f"srun -w node[01-02] sh -c '{script}'").finish().lines) == ["0", "1"]

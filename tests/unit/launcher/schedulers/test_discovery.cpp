@@ -163,31 +163,12 @@ TEST_CASE("listed hosts of an allocation are started through its scheduler, unde
     CHECK(mentions(failure_of([&] { return start("--hosts n2,n2-ib --launcher srun", job); }), "under two names"));
 }
 
-TEST_CASE("tasks that are given a list of hosts run one job, or none") {
+TEST_CASE("of several tasks that are given a list of hosts, only the first starts the job") {
     const std::string first = fmt::format("{}{}", batch, step);
-    const Plan plan = plan_for("--hosts n2:3,n1:5", first);
-    CHECK(plan.mode == Plan::Mode::peer);
-    CHECK(plan.spec.node_rank == 1);
-    CHECK(plan.spec.ranks.given == 5);
-    CHECK(plan.nodes.at(0).ranks == 3);
-    CHECK(plan.spec.rendezvous.hosts == Strings{"n2"});
-
-    const std::string crowded =
-        fmt::format("{} SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=2(x2)", batch);
-    CHECK(plan_for("--hosts n1:2,n2:2", crowded).spec.members == 4);
-
-    const auto is_refused = [](const std::string& flags, std::string_view variables, const LaunchContext& context) {
-        return mentions(failure_of([&] { return plan_for(flags, variables, context); }), "would start the whole job");
-    };
-    for (const char* flags : {"--hosts n1", "--hosts n1,n3", "--hosts n1,n2,n3", "--hosts localhost,n2"})
-        CHECK(is_refused(flags, first, {}));
-    CHECK(is_refused("--hosts n1:8,n2:8", crowded, {}));
-    CHECK(is_refused("--hosts n1,n2", open_mpi, {}));
-    CHECK(is_refused("--hosts n1,n2 --launcher ssh", open_mpi, {}));
-    CHECK(is_refused("--hosts n1,n2 --nnodes 1", first, {}));
-    CHECK(is_refused("--hosts n1,n2 --nnodes 1 --rdzv-endpoint n1", first, {}));
-    // A script may run dlaunch in the first task only.
-    CHECK(plan_for("--hosts n1,n2 --launcher srun", first, {.slurm_step = "0", .parent_is_slurm = true}).inside_task);
+    for (const char* flags : {"--hosts n1,n2", "--hosts n1,n2 --nnodes 1", "--hosts n1,n2 --launcher ssh"}) {
+        CHECK(plan_for(flags, first, {.slurm_step = "0", .parent_is_slurm = true}).inside_task);
+        CHECK(mentions(failure_of([&] { return plan_for(flags, open_mpi); }), "would start the whole job"));
+    }
     CHECK(mentions(plan_for("--launcher local", first).warnings.at(0), "runs a job of its own"));
 }
 
