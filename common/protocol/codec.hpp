@@ -151,17 +151,21 @@ private:
 /// The memory that a decoded value holds beyond its own size.
 template <class T>
 std::size_t heap_bytes(const T& value) {
-    std::size_t bytes = 0;
     if constexpr (std::is_same_v<T, std::string>) {
-        bytes = value.size();
+        return value.size();
     } else if constexpr (Record<T>) {
+        std::size_t bytes = 0;
         boost::pfr::for_each_field(value, [&](const auto& field) { bytes += codec::heap_bytes(field); });
+        return bytes;
     } else if constexpr (requires { value.has_value(); }) {
-        if (value) bytes = heap_bytes(*value);
+        return value ? heap_bytes(*value) : 0;
     } else if constexpr (requires { value.begin(); }) {
+        std::size_t bytes = 0;
         for (const auto& item : value) bytes += sizeof(item) + heap_bytes(item);
+        return bytes;
+    } else {
+        return 0;
     }
-    return bytes;
 }
 
 /// A reader skips a message that it does not know if its type is below this, and else gives up the link.
