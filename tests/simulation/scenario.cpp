@@ -26,6 +26,11 @@ Scenario::Scenario(Dice& dice)
         starts.push_back(dice.up_to(dice.one_in(5) ? 40s : 1s));
         ranks.push_back(dice.between(1, 3));
     }
+    choose_mishaps(dice);
+}
+
+void Scenario::choose_mishaps(Dice& dice) {
+    const int agents = static_cast<int>(starts.size());
     for (int count = dice.between(0, 5); count > 0; --count) {
         Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails
                                      : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 11 : 9)),

@@ -66,6 +66,9 @@ struct Scenario {
     /// How long a keeper may need to kill its ranks.
     Duration longest_kill{};
     std::vector<Mishap> mishaps;
+
+private:
+    void choose_mishaps(Dice& dice);
 };
 
 struct LauncherMishap {
