@@ -117,8 +117,14 @@ void Daemon::join(LinkId id, Join join) {
             connection.deadline.after(admission_pause, [this, id] { close(id, false); });
             return;
         case Admission::replace_job:
-            hosted->job.abandon("a new job took its id");
-            settle(hosted);
+            if (hosted->job.record().last_attempt < 0) {
+                // Nothing of it has run or been saved, and its agents may be the very ones that now call again.
+                users_[user].live.erase(hosted->label.serial);
+                forget(hosted->label.serial);
+            } else {
+                hosted->job.abandon("a new job took its id");
+                settle(hosted);
+            }
             [[fallthrough]];
         case Admission::start_job:
             hosted = start_job(id, join);

@@ -8,7 +8,7 @@ import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
 from support.peers import LISTEN, missing
-from support.processes import SHORT_TIMEOUT, agent_of, await_exit, parent_of
+from support.processes import SHORT_TIMEOUT, agent_of, await_condition, await_exit, parent_of
 from support.site import Site
 
 QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT)
@@ -61,6 +61,18 @@ def test_a_peer_that_wakes_after_its_id_was_used_again_exits_with_its_own_jobs_c
     run.run(*flags, "--nnodes", 1, "false", code=1)
     peers[1].signal(signal.SIGCONT)
     peers[1].finish()
+
+
+def test_a_gathering_that_loses_its_only_peer_is_not_recorded_as_a_job_of_its_own(run):
+    site = Site(run)
+    command = [*site.flags(), "--rdzv-id", "job", "--nnodes", 2, "true"]
+    first = run.start(*command)
+    first.wait_for("1 of 2")
+    first.signal(signal.SIGKILL)
+    await_condition(lambda: "no node has joined" in site.jobs()[0]["state"], "the daemon to miss its peer")
+    for peer in [run.start(*command) for _ in range(2)]:
+        peer.finish()
+    assert [entry["state"] for entry in site.jobs()] == ["exited 0"]
 
 
 def test_two_launches_with_one_id_do_not_mix(run):
