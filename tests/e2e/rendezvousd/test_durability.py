@@ -17,9 +17,9 @@ import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
 from support.linearizability import Operation, is_linearizable
-from support.peers import missing
 from support.processes import DATA, DLAUNCHCTL, RENDEZVOUSD, SHORT_TIMEOUT, await_condition, await_exit, is_alive
 from support.site import Site
+from support.small_disk import SmallDisk
 from support.wire import NativeClient as Native
 
 
@@ -212,17 +212,13 @@ def test_a_node_that_died_during_the_outage_is_replaced_after_a_lease(run):
 
 
 def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
-    if os.geteuid() != 0:
-        missing("root, to mount a small disk,")
-    (run.folder / "disk").mkdir()
-    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none disk && exec "$@"', "sh"]
-    daemon = run.daemon("--state-dir", "disk", prefix=mount)
-    flags, disk = ["--daemon", daemon.address], f"/proc/{daemon.pid}/root{run.folder}/disk"
+    disk = SmallDisk(run)
+    daemon = disk.daemon
+    flags = ["--daemon", daemon.address]
     run.ctl("kv", "set", "old", "kept", *flags)
     job = run.start(*flags, "--max-restarts", 1, "--heartbeat-timeout", SHORT_TIMEOUT, *ATTEMPTS)
     ranks = await_round([job], 1)
-    with open(f"{disk}/filler", "wb", buffering=0) as filler:
-        filler.write(bytes(1 << 20))
+    disk.fill()
 
     writer = Native(daemon.port)
     writer.send(1, Native.SET, [b"new"], [b"x" * 100_000], token=b"once")
@@ -235,7 +231,7 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
     run.outlast(SHORT_TIMEOUT + 1)
     assert is_alive(ranks[0].pid)
 
-    os.unlink(f"{disk}/filler")
+    disk.make_room()
     assert writer.reply()["status"] == Native.OK
     assert run.ctl("kv", "get", "old", *flags).out == "kept\n"
     let_finish(ranks)
@@ -243,13 +239,9 @@ def test_a_full_disk_is_named_destroys_nothing_and_passes(run):
 
 
 def test_the_change_that_first_meets_a_full_disk_is_told_of_it(run):
-    if os.geteuid() != 0:
-        missing("root, to mount a small disk,")
-    (run.folder / "disk").mkdir()
-    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none disk && exec "$@"', "sh"]
-    daemon = run.daemon("--state-dir", "disk", prefix=mount)
-    with open(f"/proc/{daemon.pid}/root{run.folder}/disk/filler", "wb", buffering=0) as filler:
-        filler.write(bytes(1 << 20))
+    disk = SmallDisk(run)
+    daemon = disk.daemon
+    disk.fill()
     error = run.ctl("kv", "set", "k", "x" * 100_000, "--daemon", daemon.address, "--timeout", 0, code=125).err
     assert "disk is full" in error and "the change may yet have been made" in error
 

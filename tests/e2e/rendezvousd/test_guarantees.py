@@ -7,9 +7,10 @@ import signal
 import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
-from support.peers import LISTEN, missing
+from support.peers import LISTEN
 from support.processes import SHORT_TIMEOUT, agent_of, await_condition, await_exit, parent_of
 from support.site import Site
+from support.small_disk import SmallDisk
 
 QUICK = ("--heartbeat-timeout", SHORT_TIMEOUT)
 
@@ -102,16 +103,12 @@ def test_a_node_that_loses_its_keeper_during_an_outage_leaves_and_spends_no_rest
 
 @pytest.mark.parametrize(("nodes", "code"), [(1, 0), (2, 125)])
 def test_a_job_ends_and_names_the_cause_though_the_daemons_disk_stays_full(run, nodes, code):
-    if os.geteuid() != 0:
-        missing("root, to mount a small disk,")
-    (run.folder / "disk").mkdir()
-    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none disk && exec "$@"', "sh"]
-    daemon = run.daemon("--state-dir", "disk", prefix=mount)
+    disk = SmallDisk(run)
+    daemon = disk.daemon
     timeouts = [*QUICK, "--join-timeout", 2 * SHORT_TIMEOUT]
     job = run.start("--daemon", daemon.address, "--launcher", "local", "--nnodes", nodes, *timeouts, *ATTEMPTS)
     ranks = await_round([job], nodes)
-    with open(f"/proc/{daemon.pid}/root{run.folder}/disk/filler", "wb", buffering=0) as filler:
-        filler.write(bytes(1 << 20))
+    disk.fill()
     let_finish(ranks)
     assert "disk is full" in job.finish(code).err and "calling it again" not in job.err
 
