@@ -20,14 +20,20 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("DLAUNCH_TEST_FULL"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    if hasattr(config, "workerinput"):
+        share_out(items, config.workerinput["workercount"])
+
+
+def share_out(items, workers):
     """Shares the tests out when they run side by side.
 
     Those that keep the CPU busy queue for three workers in eight. That uses the cores from the start, and
     bounds the load under which the other tests run. The longest of those start first.
     """
-    if not hasattr(config, "workerinput"):
-        return
-    queues = itertools.cycle(range(max(1, config.workerinput["workercount"] * 3 // 8)))
+    queues = itertools.cycle(range(max(1, workers * 3 // 8)))
     for item in items:
         is_heavy = item.get_closest_marker("heavy") or TORCH_FIXTURES & set(item.fixturenames)
         if is_heavy and not item.get_closest_marker("xdist_group"):
