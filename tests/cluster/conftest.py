@@ -42,6 +42,17 @@ def fresh():
         yield cluster
 
 
+@pytest.fixture
+def rented(run):
+    """login, and node01 and node02 with homes and a /tmp of their own, so that they see neither dlaunch nor a project.
+
+    Launch `as_researcher` from login.
+    """
+    with cluster_of(2, "--unshared") as cluster:
+        yield cluster
+        run.close()
+
+
 @pytest.fixture(autouse=True)
 def cluster_variables(run):
     del run.env["CUDA_VISIBLE_DEVICES"]

@@ -13,6 +13,7 @@ from support.peers import missing, require
 from support.processes import BIN, PATIENCE, ROOT, await_condition, await_exit, kill_all
 
 RESEARCHER = 4242
+NODE_HOME = Path("/run/home/researcher")
 
 
 class Cluster:
@@ -32,6 +33,14 @@ class Cluster:
     def as_researcher(self, host):
         identity = [f"--reuid={RESEARCHER}", f"--regid={RESEARCHER}", "--clear-groups"]
         return [*self.on(host), "setpriv", *identity, "env", "-C", self.home, f"HOME={self.home}", "TMPDIR=/tmp"]
+
+    def home_on(self, host):
+        """Where this machine sees the researcher's home of an --unshared node, which calls it NODE_HOME."""
+        return self.folder / "hosts" / host / NODE_HOME.relative_to("/")
+
+    def tmp_on(self, host):
+        """Where this machine sees /tmp of an --unshared node."""
+        return self.folder / "hosts" / host / "tmp"
 
     def shell(self, host, script):
         words = [*self.on(host), "sh", "-ec", script]
@@ -97,11 +106,15 @@ class Cluster:
             self.shell(host, "nft delete table inet cut")
 
     def agents(self):
-        """Every dlaunch on any host, keepers included."""
+        """Every dlaunch on any host, keepers and copies included."""
+        networks = {path.stat().st_ino for path in Path("/run/netns").glob(f"{self.prefix}-*")}
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if os.readlink(entry / "exe") == self.dlaunch:
+                program = os.readlink(entry / "exe")
+                if program == self.dlaunch or (
+                    program.endswith("/dlaunch") and (entry / "ns/net").stat().st_ino in networks
+                ):
                     found.append(int(entry.name))
         return found
 
