@@ -124,7 +124,7 @@ class Cluster:
 
     def clear(self):
         """Ends what a test has left running, so that the next one finds an idle cluster."""
-        if (self.folder / "slurmctld").exists() and self.shell("login", "squeue -h"):
+        if (self.folder / "etc/slurm").exists() and self.shell("login", "squeue -h"):
             self.shell("login", "scancel --quiet --partition=main")
             await_condition(lambda: not self.shell("login", "squeue -h"), "an empty queue")
         while pids := self.agents():
