@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -14,8 +13,6 @@ namespace dlaunch {
 /// How an agent was started, beyond what its spec says.
 struct AgentContext {
     std::optional<Key> key;
-    /// Where ranks start; empty for where the agent did.
-    std::filesystem::path directory;
     std::optional<unsigned> umask;
     /// The launcher calls the roll, and shares the job's news among its agents.
     bool under_launcher = false;

@@ -8,9 +8,10 @@
 #include <utility>
 
 #include "agent/agent.hpp"
-#include "agent/launched_survey.hpp"
+#include "agent/launched_environment.hpp"
 #include "agent/launcher_session.hpp"
 #include "agent/node/descriptor_needs.hpp"
+#include "agent/node_preparation.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
@@ -155,15 +156,18 @@ private:
     void perform(const launcher_session::Prepare& order) {
         has_had_orders_ = true;
         signals_.stop_on(order.launch.spec.stop_signals);
-        surveying_.start(
-            [launch = order.launch, scratch = keeper_.scratch_folder()] { return survey_for_launch(launch, scratch); },
-            [this, launch = order.launch, started = Clock::now()](LaunchedSurvey found) {
-                if (found.failure) {
-                    finish(*found.failure);
-                } else if (session_.prepared()) {
-                    start_agent(launch, std::move(found.survey), started);
-                }
-            });
+        const Launch& launch = order.launch;
+        const auto surveyed = [this, launch, started = Clock::now()](Survey found) {
+            if (session_.prepared()) start_agent(launch, std::move(found), started);
+        };
+        preparation_.emplace(loop_, keeper_,
+                             NodePreparation::Settings{.spec = launch.spec,
+                                                       .base = launch.directory,
+                                                       .environment = [launch] { return launched_environment(launch); },
+                                                       .disk_timeout = launch.spec.heartbeat_timeout},
+                             NodePreparation::Handlers{.surveyed = surveyed,
+                                                       .timed_out = [this](const Verdict& verdict) { finish(verdict); },
+                                                       .say = [this](const std::string& line) { say(line); }});
     }
 
     void perform(const launcher_session::Abort& order) {
@@ -192,8 +196,7 @@ private:
     }
 
     void start_agent(Launch launch, Survey survey, TimePoint started) {
-        AgentContext context{.directory = launch.directory,
-                             .umask = launch.umask,
+        AgentContext context{.umask = launch.umask,
                              .under_launcher = true,
                              .terminal = launch.terminal,
                              .phases = launch.phases,
@@ -231,7 +234,7 @@ private:
     LauncherSession session_;
     JobSignals signals_;
     Coroutine dialling_{loop_};
-    BlockingCall surveying_{loop_};
+    std::optional<NodePreparation> preparation_;
     Timer clock_{loop_};
     std::unique_ptr<Link> link_;
     Address launcher_address_;

@@ -57,8 +57,6 @@ void LauncherSession::begin(Launch launch, TimePoint now) {
     const AgentSpec& spec = launch.spec;
     heartbeat_timeout_ = spec.heartbeat_timeout;
     shutdown_timeout_ = spec.shutdown_timeout;
-    prepare_by_ = now + prepare_timeout();
-    directory_ = launch.directory;
     if (spec.recovery.expects_losses()) redial_for_ = spec.join_timeout;
     deadline_ = now + LinkHeartbeat::interval(spec.heartbeat_timeout);
     actions_.emplace_back(launcher_session::Prepare{std::move(launch)});
@@ -118,16 +116,7 @@ void LauncherSession::advance_to(TimePoint now) {
         send(Heartbeat{});
         deadline_ = now + LinkHeartbeat::interval(timeout);
     }
-    if (state_.is(State::preparing) && now >= prepare_by_) {
-        finished(
-            {exit_code::cannot_run,
-             fmt::format("{} has not finished reading {}, the program, its settings and TMPDIR in {}; look for a file "
-                         "system that hangs there",
-                         settings_.host, quote(directory_.native()), describe(prepare_timeout()))});
-    }
 }
-
-Duration LauncherSession::prepare_timeout() const { return std::max<Duration>(heartbeat_timeout_.value_or(0s), 30s); }
 
 std::vector<launcher_session::Action> LauncherSession::take_actions() { return std::exchange(actions_, {}); }
 

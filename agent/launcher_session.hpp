@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -118,8 +117,6 @@ private:
     void begin(Launch launch, TimePoint now);
     void abort(const Verdict& verdict, Duration grace);
     void send(LaunchMessage message) { actions_.emplace_back(launcher_session::Send{std::move(message)}); }
-    /// How long the survey of the node may take. Heartbeats go on meanwhile, so nobody else would notice it hang.
-    [[nodiscard]] Duration prepare_timeout() const;
     [[nodiscard]] bool agent_runs() const { return state_.is_in({State::running, State::orphaned}); }
 
     Settings settings_;
@@ -128,8 +125,6 @@ private:
     /// Known from the Launch on, which is when heartbeats begin.
     std::optional<Duration> heartbeat_timeout_;
     Duration shutdown_timeout_{};
-    TimePoint prepare_by_ = never;
-    std::filesystem::path directory_;
     /// Set for as long as this node would return to its job.
     std::optional<Duration> redial_for_;
     /// The end of the wait for the Launch, and after that the next heartbeat.

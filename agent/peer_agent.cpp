@@ -5,6 +5,7 @@
 #include "agent/agent.hpp"
 #include "agent/io/stdin_reader.hpp"
 #include "agent/node/descriptor_needs.hpp"
+#include "agent/node_preparation.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/report/exit_sequence.hpp"
@@ -14,10 +15,6 @@
 
 namespace dlaunch {
 namespace {
-
-/// Twice the time that NVML gets, which has a warning of its own.
-constexpr Duration survey_notice = 10s;
-constexpr Duration shortest_survey_timeout = 30s;
 
 class PeerAgent {
 public:
@@ -40,13 +37,13 @@ public:
                             if (agent_) agent_->take_input(input);
                         }},
           exit_{loop_, console_, spec.shutdown_timeout, std::move(files)} {
-        const auto survey = [spec, environment, scratch = keeper_.scratch_folder()] {
-            Survey found = survey_node(spec, environment);
-            if (!found.fault) found.fault = scratch.create();
-            return found;
-        };
-        surveying_.start(survey, [this](Survey found) { start_agent(std::move(found)); });
-        survey_deadline_.after(survey_notice, [this] { note_slow_survey(); });
+        preparation_.emplace(
+            loop_, keeper_,
+            NodePreparation::Settings{
+                .spec = spec, .environment = [environment] { return environment; }, .disk_timeout = spec.join_timeout},
+            NodePreparation::Handlers{.surveyed = [this](Survey found) { start_agent(std::move(found)); },
+                                      .timed_out = [this](const Verdict& verdict) { abandon_preparation(verdict); },
+                                      .say = [this](const std::string& line) { console_.say(line); }});
     }
 
     int run() {
@@ -55,29 +52,13 @@ public:
     }
 
 private:
-    void note_slow_survey() {
-        if (spec_.verbosity >= 0)
-            console_.say(
-                fmt::format("{} is waiting for a disk: that of the program, its settings or TMPDIR", this_host()));
-        const Duration timeout = std::max(spec_.join_timeout, shortest_survey_timeout);
-        survey_deadline_.after(timeout - survey_notice, [this, timeout] {
-            abandon_survey(
-                {exit_code::cannot_run,
-                 fmt::format("{} has not finished reading the program, its settings and TMPDIR in {}; look for a "
-                             "file system that hangs there",
-                             this_host(), describe(timeout))});
-        });
-    }
-
-    void abandon_survey(const Verdict& verdict) {
-        surveying_.cancel();
-        survey_deadline_.cancel();
+    void abandon_preparation(const Verdict& verdict) {
+        preparation_.reset();
         exit_.announce(spec_.job_id, verdict, {}, ExitSequence::Verbosity::whole);
         exit_.leave();
     }
 
     void start_agent(Survey survey) {
-        survey_deadline_.cancel();
         AgentContext context{.terminal = terminal_, .started = started_};
         if (!spec_.rendezvous.secret.empty()) context.key.emplace(spec_.rendezvous.secret);
         if (terminal_) context.want_input = [this] { stdin_reader_.request(); };
@@ -107,8 +88,8 @@ private:
         exit_.told_to_stop(request);
         if (agent_) {
             agent_->stop(request);
-        } else if (surveying_.pending()) {
-            abandon_survey(stop_verdict(request));
+        } else if (preparation_) {
+            abandon_preparation(stop_verdict(request));
         }
     }
 
@@ -132,8 +113,7 @@ private:
     Console console_;
     JobSignals signals_;
     StdinReader stdin_reader_;
-    BlockingCall surveying_{loop_};
-    Timer survey_deadline_{loop_};
+    std::optional<NodePreparation> preparation_;
     std::optional<Agent> agent_;
     ExitSequence exit_;
     std::optional<ControlPort> control_;
@@ -144,6 +124,7 @@ private:
 int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files) {
     hold_job_signals(spec.stop_signals);
     raise_ranks_descriptor_limit();
+    if (!spec.directory.empty()) files.make_absolute();
     return PeerAgent{spec, environment, std::move(files)}.run();
 }
 

@@ -66,7 +66,7 @@ SpawnRank RankStarter::spawn_order(RankPlan plan) const {
             .path = survey_.command.path,
             .words = std::move(plan.words),
             .environment = to_assignments(plan.environment),
-            .directory = context_.directory,
+            .directory = survey_.directory,
             .umask = context_.umask,
             .cpus = std::move(plan.cpus)};
 }
@@ -77,7 +77,7 @@ void RankStarter::start(const Round& round, const Environment& network_variables
         return;
     }
     state_ = State::checking_node;
-    checking_.start([scratch = keeper_.scratch_folder(), directory = context_.directory,
+    checking_.start([scratch = keeper_.scratch_folder(), directory = survey_.directory,
                      command = survey_.command] { return check_node(scratch, directory, command); },
                     [this, round, network_variables](const std::optional<Verdict>& fault) {
                         check_deadline_.cancel();

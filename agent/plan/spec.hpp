@@ -143,6 +143,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool job_has_begun = false;
     /// For a peer: why the other nodes may never come, if the way in which it was started suggests a reason.
     std::string start_advice;
+    /// From --chdir, as it was typed: only a node can tell what ~ stands for.
+    std::string directory;
 };
 
 }  // namespace dlaunch

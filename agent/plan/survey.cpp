@@ -13,6 +13,7 @@
 #include "agent/plan/exec_limits.hpp"
 #include "agent/plan/mpi_programs.hpp"
 #include "agent/plan/task_binding.hpp"
+#include "agent/plan/working_directory.hpp"
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/net/socket.hpp"
@@ -151,9 +152,19 @@ void fail_if_too_large(Join& join) {
 
 }  // namespace
 
-Survey survey_node(const AgentSpec& spec, const Environment& environment) {
+Survey begin_survey(const AgentSpec& spec, const Environment& environment, const std::filesystem::path& base) {
     Survey survey{.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal}};
     survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
+    try {
+        survey.directory = enter_working_directory(base, spec.directory, survey.environment);
+    } catch (const Failure& failure) {
+        survey.fault = {failure.code(), failure.what()};
+    }
+    return survey;
+}
+
+Survey survey_node(const AgentSpec& spec, Survey survey) {
+    if (survey.fault) return survey;
     try {
         survey.command = resolve_program(spec.program, survey.environment);
         survey.links_mpi = links_mpi(survey.command.path);

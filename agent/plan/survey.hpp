@@ -10,6 +10,8 @@ namespace dlaunch {
 
 /// What an agent finds out about its node before it joins.
 struct Survey {
+    /// Where ranks start; empty for where the agent did.
+    std::filesystem::path directory;
     /// What ranks inherit, with the user's additions.
     Environment environment;
     Command command;
@@ -32,8 +34,13 @@ struct Survey {
     std::optional<Verdict> fault;
 };
 
-/// Blocks: it reads files, resolves a name and waits for NVML.
-[[nodiscard]] Survey survey_node(const AgentSpec& spec, const Environment& environment);
+/// Settles the ranks' variables, and moves this process to their directory. `base` is the launcher's, if there is one.
+/// It blocks.
+[[nodiscard]] Survey begin_survey(const AgentSpec& spec, const Environment& environment,
+                                  const std::filesystem::path& base = {});
+
+/// Finds out the rest, unless there is a fault already. Blocks: it reads files, resolves a name and waits for NVML.
+[[nodiscard]] Survey survey_node(const AgentSpec& spec, Survey survey);
 
 [[nodiscard]] Join make_join(const AgentSpec& spec, const Survey& survey);
 

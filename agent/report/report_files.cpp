@@ -50,6 +50,14 @@ void ReportFiles::check() const {
                  error_text(cause));
 }
 
+void ReportFiles::make_absolute() {
+    std::error_code error;
+    const std::filesystem::path here = std::filesystem::current_path(error);
+    for (std::filesystem::path* file : {&report, &error_file}) {
+        if (!file->empty()) *file = here / *file;
+    }
+}
+
 std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,
                                             const Progress& progress) const {
     std::vector<std::string> complaints;

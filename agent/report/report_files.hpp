@@ -29,6 +29,8 @@ struct ReportFiles {
 
     /// Throws a Failure if the report could not be written, so that nobody finds out after the job.
     void check() const;
+    /// Keeps the files where they are if this process moves to another directory.
+    void make_absolute();
     /// Blocks. Returns a line for each that failed.
     [[nodiscard]] std::vector<std::string> write(const std::string& job_id, const Verdict& verdict,
                                                  const Progress& progress) const;

@@ -10,6 +10,8 @@ Features own_features() {
     return {
         // It skips an optional message that it does not know on every link, and not only on an agent's to the daemon.
         "optional-messages",
+        // As a launcher's agent, it obeys the option of this name.
+        "--chdir",
     };
 }
 

@@ -116,7 +116,7 @@ void examine_node(bool print_all) {
     AgentSpec spec{.members = 2, .program = {.name = "/proc/self/exe"}};
     spec.binding.gpus = BindingPolicy::Gpus::whole_node;
     spec.ranks.rule = RankCount::Rule::given;
-    Survey survey = survey_node(spec, current_environment());
+    Survey survey = survey_node(spec, begin_survey(spec, current_environment()));
     if (survey.fault) throw Failure{survey.fault->exit_code, survey.fault->reason};
     if (survey.report.gpus == 0) check_limits("/", survey.report);  // A job checks them only where there are GPUs.
 

@@ -54,6 +54,12 @@ void check_launch_size(Launch launch) {
 
 }  // namespace
 
+Features needs_of_agents(const AgentSpec& spec) {
+    Features needs = spec.needs;
+    if (!spec.directory.empty()) needs.emplace_back("--chdir");
+    return needs;
+}
+
 AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
     : plan_{plan},
       executable_{own_executable()},

@@ -9,6 +9,10 @@
 
 namespace dlaunch {
 
+/// The features without which an agent would ignore part of the spec. Beyond the spec's own `needs`, these are
+/// options that the daemon never sees, and that therefore work with an older one.
+[[nodiscard]] Features needs_of_agents(const AgentSpec& spec);
+
 /// What a launcher tells its agents: first how to reach it, then what to run. Throws a Failure.
 class AgentOrders {
 public:

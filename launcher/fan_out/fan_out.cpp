@@ -46,7 +46,7 @@ public:
           links_{console_, link_handlers()},
           starters_{loop_, plan, environment, raise_descriptor_limit(), starter_handlers()},
           control_{loop_, plan.spec, "launcher", orders_.identity(), control_handlers()} {
-        daemon_.server()->offer(Service::launcher, [this, needs = plan.spec.needs](Client client) {
+        daemon_.server()->offer(Service::launcher, [this, needs = needs_of_agents(plan.spec)](Client client) {
             if (client.has_key && client.require(needs)) links_.adopt(client.welcome());
         });
         start_agents(options, environment);

@@ -65,6 +65,7 @@ void declare_options(CLI::App& app) {
     app.option_defaults()->group("The program");
     add_switch(app, "--no-python", "PROGRAM is an executable, whatever its name");
     add_switch(app, "--run-path", "PROGRAM is a Python file, whatever its name");
+    add_value(app, "--chdir", "DIR", "where the ranks run; only the nodes need have it");
     add_value(app, "--env-file", "FILE", "variables for the ranks, one per line");
     add_value(app, "--store", "hosted|rank0", "rank0 leaves MASTER_PORT free for the program's own rendezvous");
     add_switch(app, "--per-node", "one process per node, which starts its own workers");
@@ -173,6 +174,7 @@ void expand_home(const std::vector<DeclaredOption>& options, const Environment& 
     for (const DeclaredOption& option : options) {
         const auto given = settings.find(option.name);
         if (!home || given == settings.end() || (option.value_name != "FILE" && option.value_name != "DIR")) continue;
+        if (option.name == "chdir") continue;  // Each node puts in its own.
         for (Setting& setting : given->second) {
             if (setting.value == "~" || setting.value.starts_with("~/")) setting.value.replace(0, 1, *home);
         }

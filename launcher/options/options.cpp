@@ -243,6 +243,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_streams(reader, options);
     read_program(reader, line, spec.program);
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
+    spec.directory = reader.text("chdir");
     spec.role = reader.text("role", spec.role);
     const bool serves_own_store = options.per_node || asks_for_store_tls(environment, spec.extra_environment);
     spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(serves_own_store ? 1 : 0) == 0;

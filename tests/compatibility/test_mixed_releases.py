@@ -138,17 +138,29 @@ def test_peers_agree_on_a_failure(run, first, second):
         assert "rank 1 on" in peer.finish(3).err and "out of data" in peer.err
 
 
+TWO_HOSTS = ["--hosts", "one@127.0.0.1,two@127.0.0.2", "--network", "lo"]
+
+
+def ssh_to(run, programs):
+    """A PATH with a stand-in for ssh that starts this release, as a host that has it under the same path would."""
+    script = f'#!/bin/sh\nfor last; do :; done\nexec {programs}/dlaunch --agent "${{last##* }}"\n'
+    return {"PATH": f"{run.script('path/ssh', script).parent}:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(("option", "value"), [("--chdir", ".")])
+def test_an_option_for_agents_is_refused_by_a_released_one_and_needs_nothing_of_the_daemon(run, option, value):
+    job = run.run(*TWO_HOSTS, option, value, "echo", "ran", env=ssh_to(run, RELEASED), code=125)
+    assert f"this job needs '{option}', which the older release on" in job.err and job.out == ""
+    flags = [*Daemon(run, RELEASED).flags, "--nnodes", 2, "--launcher", "local"]
+    assert run.run(*flags, option, value, "echo", "ran").lines == ["ran", "ran"]
+
+
 @both_ways("launcher", "agent")
 def test_a_launcher_runs_a_job_through_the_others_agents(run, launcher, agent):
-    """The stand-in for ssh starts the other release, as a host that has it under the same path would."""
-    stand_in = run.script(
-        "path/ssh", f'#!/bin/sh\nfor last; do :; done\nexec {agent}/dlaunch --agent "${{last##* }}"\n'
-    )
-    flags = ["--hosts", "one@127.0.0.1,two@127.0.0.2", "--network", "lo", "--label", "--stdin-rank", 1]
+    flags = [*TWO_HOSTS, "--label", "--stdin-rank", 1]
     script = "echo $(readlink /proc/$PPID/exe) $(cat)"
     with run.script("input", "text\n").open() as file:
-        env = {"PATH": f"{stand_in.parent}:{os.environ['PATH']}"}
-        job = run.spawn(launcher / "dlaunch", *flags, "sh", "-c", script, env=env, stdin=file).finish()
+        job = run.spawn(launcher / "dlaunch", *flags, "sh", "-c", script, env=ssh_to(run, agent), stdin=file).finish()
     program = str((agent / "dlaunch").resolve())
     assert [line.split()[1:] for line in job.lines] == [[program], [program, "text"]]
 

@@ -126,19 +126,15 @@ TEST_CASE("a stop that comes while the node is being prepared starts no agent") 
     CHECK_FALSE(scene.decider.prepared());
 }
 
-TEST_CASE("an agent whose survey hangs reports that after a heartbeat timeout, though its link is sound") {
+TEST_CASE("an agent keeps its link alive for as long as its node is being prepared") {
     SessionScene scene;
     scene.launch(false);
-    for (const Duration passed : {10s, 20s, 30s, 40s}) {
-        CHECK(scene.sent<Verdict>().empty());
+    for (Duration passed = 10s; passed <= 100s; passed += 10s) {
         scene.decider.received(Heartbeat{}, scene.now + passed);
         scene.decider.advance_to(scene.now + passed);
     }
-    const auto verdicts = scene.sent<Verdict>();
-    REQUIRE(verdicts.size() == 1);
-    CHECK(verdicts.front().exit_code == 125);
-    CHECK(mentions(verdicts.front().reason, "n3 has not finished reading"));
-    CHECK_FALSE(scene.decider.prepared());
+    CHECK(scene.sent<Heartbeat>().size() == 10);
+    CHECK(scene.decider.prepared());
 }
 
 TEST_CASE("an agent takes only one Launch") {
