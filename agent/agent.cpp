@@ -132,6 +132,7 @@ void Agent::ranks_started() {
     end_phase("spawn");
     if (first_time && is_first_node_ && spec_.verbosity > 0) sink_.say("the launch took " + describe(progress_.phases));
     if (context_.on_progress) context_.on_progress(progress_);
+    if (spec_.detached && !ranks_.start_failed()) context_.on_running(progress_);
 }
 
 void Agent::act() {
@@ -210,6 +211,7 @@ void Agent::perform(const OpenStore& order) {
     try {
         EmbeddedDaemon* embedded = finder_.embedded();
         require_descriptors({.own_ranks = survey_.ranks,
+                             .ranks_have_terminals = spec_.detached && spec_.detached->terminals,
                              .store_clients = spec_.hosted_store ? order.world_size : 0,
                              .for_agents = embedded != nullptr ? embedded->daemon().links() - 1 : 0});
         store_.emplace(loop_, spec_, order, embedded != nullptr ? embedded->server() : nullptr,
@@ -243,6 +245,7 @@ void Agent::perform(const Standby& standby) {
                         spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});
     is_spare_ = standby.spare;
     progress_.between_rounds = true;
+    if (is_spare_ && context_.on_spare) context_.on_spare();
     if (has_run() && !is_spare_ && context_.on_progress) context_.on_progress(progress_);
 }
 

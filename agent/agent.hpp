@@ -30,6 +30,8 @@ public:
     void signal_ranks(const SignalRanks& order) { ranks_.keeper().send(order); }
     void abort(const Verdict& verdict, Duration grace);
     void take_input(const Input& input) { ranks_.take_input(input); }
+    /// False if the rank has no terminal on this node.
+    bool attach(const AttachRequest& request) { return ranks_.attach(request); }
     /// False while the daemon cannot be reached.
     bool ask(const Query& query);
 

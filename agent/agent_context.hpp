@@ -26,6 +26,13 @@ struct AgentContext {
     TimePoint started = Clock::now();
     /// Optional. Called whenever a round's ranks have started here.
     std::function<void(const Progress&)> on_progress;
+
+    // For a detached job.
+    /// Called whenever all of a round's ranks here have got as far as their programs.
+    std::function<void(const Progress&)> on_running;
+    /// Optional. Called whenever this node has become a spare.
+    Callback on_spare;
+    std::function<void(const AttachReply&)> answer_attach;
 };
 
 }  // namespace dlaunch

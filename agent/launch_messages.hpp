@@ -32,7 +32,7 @@ struct LaunchTicket {
 
 // Both ends send Heartbeats.
 
-// From the launcher, with StopRequest, SignalRanks, Input and Query. A Verdict ends the agent's part.
+// From the launcher, with StopRequest, SignalRanks, Input, Query and AttachRequest. A Verdict ends the agent's part.
 
 struct Launch {
     /// Without hosts in its rendezvous, the daemon is the launcher's own.
@@ -49,7 +49,7 @@ struct Launch {
     std::vector<Phase> phases;
 };
 
-// From an agent, with Note, RollCall, InputWanted, Progress and RankStatus. Its last message is a Verdict.
+// From an agent, with Note, RollCall, InputWanted, Progress, RankStatus and AttachReply. Its last message is a Verdict.
 
 struct AgentArrival {
     /// Its number, or the scheduler's name for it.
@@ -66,8 +66,16 @@ struct Output {
     std::string prefix;
 };
 
-using LaunchMessage = std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict,
-                                   Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankStatus>;
+/// Under --detach: every rank of this node has got as far as its program.
+struct RanksRun {
+    int attempt = 0;
+    /// How many nodes are to say so.
+    int nodes = 0;
+};
+
+using LaunchMessage =
+    std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict, Heartbeat,
+                 RollCall, Input, InputWanted, Progress, Query, RankStatus, RanksRun, AttachRequest, AttachReply>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

@@ -191,17 +191,24 @@ private:
         if (agent_) agent_->take_input(input);
     }
 
+    void perform(const AttachRequest& request) {
+        if (agent_) agent_->attach(request);
+    }
+
     void perform(const Query& query) {
         if (!agent_ || !agent_->ask(query)) send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
     }
 
     void start_agent(Launch launch, Survey survey, TimePoint started) {
-        AgentContext context{.umask = launch.umask,
-                             .under_launcher = true,
-                             .terminal = launch.terminal,
-                             .phases = launch.phases,
-                             .started = started,
-                             .on_progress = [this](const Progress& progress) { send(progress); }};
+        AgentContext context{
+            .umask = launch.umask,
+            .under_launcher = true,
+            .terminal = launch.terminal,
+            .phases = launch.phases,
+            .started = started,
+            .on_progress = [this](const Progress& progress) { send(progress); },
+            .on_running = [this](const Progress& progress) { send(RanksRun{progress.attempt, progress.nodes}); },
+            .answer_attach = [this](const AttachReply& reply) { send(reply); }};
         if (launch.has_input) context.want_input = [this] { send(InputWanted{}); };
 
         Rendezvous& rendezvous = launch.spec.rendezvous;

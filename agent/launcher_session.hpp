@@ -72,7 +72,7 @@ struct Exit {
 };
 
 /// What is meant for the running agent appears as itself.
-using Action = std::variant<Send, HangUp, Prepare, Abort, Exit, StopRequest, SignalRanks, Input, Query>;
+using Action = std::variant<Send, HangUp, Prepare, Abort, Exit, StopRequest, SignalRanks, Input, Query, AttachRequest>;
 
 }  // namespace launcher_session
 

@@ -32,6 +32,9 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
                .drained = [this] { starter_.proceed(); }}},
       keeper_deadline_{loop},
       output_{loop, spec, sink},
+      terminals_{spec.detached && spec.detached->terminals
+                     ? std::make_unique<RankTerminals>(loop, sink, output_, ranks_, context.answer_attach)
+                     : nullptr},
       starter_{loop,
                keeper_,
                sink,
@@ -39,6 +42,7 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
                survey,
                context,
                output_,
+               terminals_.get(),
                {.planned =
                     [this](LocalRankMap ranks) {
                         ranks_ = std::move(ranks);
@@ -58,6 +62,7 @@ void LocalRanks::start(const Round& round, const Environment& network_variables)
     ranks_.clear();
     dying_.clear();
     started_ = 0;
+    start_failed_ = false;
     ended_unaided_ = 0;
     stopping_ = false;
     output_.forget_attempt();
@@ -122,6 +127,12 @@ void LocalRanks::send_stop(const action::StopRanks& order, const std::vector<int
                            [this] { lose_keeper("stopped answering"); });
 }
 
+bool LocalRanks::attach(const AttachRequest& request) {
+    const bool is_here = terminals_ && terminals_->take(request);
+    if (is_here && request.shape) keeper_.send(SignalRanks{SIGWINCH});
+    return is_here;
+}
+
 void LocalRanks::hear_keeper(const KeeperMessage& message) {
     if (std::holds_alternative<Cleared>(message)) keeper_deadline_.cancel();
     ErrorFileReader::Files files;
@@ -139,6 +150,7 @@ void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& t
     std::visit(Overloaded{[&](const RankStarted& started) {
                               ranks_.at(started.rank).pid = started.pid;
                               ranks_.at(started.rank).started = now;
+                              start_failed_ |= started.failed;
                               if (++started_ == ranks_.size()) handlers_.all_started();
                           },
                           [&](const RankExited& exit) { rank_exited(exit, tracebacks); },
@@ -172,6 +184,7 @@ RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& trac
 
 void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& tracebacks) {
     ranks_.at(exit.rank).exit = {exit.exit_code, exit.signal};
+    if (terminals_) terminals_->close(exit.rank);
     if (exit.provoked && dying_.contains(exit.rank)) {
         auto [failure, noticed] = dying_.at(exit.rank);
         failure.exit_code = 1;
@@ -226,6 +239,7 @@ void LocalRanks::lose_keeper(const std::string& how) {
 void LocalRanks::end() {
     starter_.cancel();
     starter_.close_input();
+    if (terminals_) terminals_->close_all();
     error_files_.clear();
     keeper_deadline_.cancel();
     output_.close_all();

@@ -26,11 +26,15 @@ public:
     void start(const Round& round, const Environment& network_variables);
     void stop(const action::StopRanks& order);
     void take_input(const Input& input) { starter_.take_input(input); }
+    /// False if the rank has no terminal on this node.
+    bool attach(const AttachRequest& request);
     /// Ends the keeper, and calls back once the logs are whole.
     void dismiss(Callback done);
 
     /// Of the latest attempt.
     [[nodiscard]] const LocalRankMap& ranks() const { return ranks_; }
+    /// Whether the program of some rank could not be run.
+    [[nodiscard]] bool start_failed() const { return start_failed_; }
     [[nodiscard]] RankOutput& output() { return output_; }
     [[nodiscard]] KeeperLink& keeper() { return keeper_; }
 
@@ -66,15 +70,18 @@ private:
     bool keeper_lost_ = false;
     Timer keeper_deadline_;
     RankOutput output_;
+    LocalRankMap ranks_;
+    /// Only in a detached job.
+    std::unique_ptr<RankTerminals> terminals_;
     RankStarter starter_;
     Timer act_soon_;
     /// The keeper's reports pass through it, and so keep their order.
     ErrorFileReader error_files_;
     BlockingCall removing_files_;
 
-    LocalRankMap ranks_;
     std::map<int, Dying> dying_;
     std::size_t started_ = 0;
+    bool start_failed_ = false;
     int ended_unaided_ = 0;
     bool stopping_ = false;
     std::optional<MemoryKills> memory_kills_;

@@ -22,7 +22,8 @@ public:
         : spec_{spec},
           started_{files.started},
           terminal_{find_terminal()},
-          console_{loop_, [this](const StopRequest& request) { stop(request); }},
+          on_running_{files.observer.running},
+          console_{files.observer.open_console(loop_, [this](const StopRequest& request) { stop(request); })},
           signals_{loop_,
                    [this](StopRequest request) {
                        request.may_leave = true;
@@ -36,14 +37,14 @@ public:
                         [this](const Input& input) {
                             if (agent_) agent_->take_input(input);
                         }},
-          exit_{loop_, console_, spec.shutdown_timeout, std::move(files)} {
+          exit_{loop_, *console_, spec.shutdown_timeout, std::move(files)} {
         preparation_.emplace(
             loop_, keeper_,
             NodePreparation::Settings{
                 .spec = spec, .environment = [environment] { return environment; }, .disk_timeout = spec.join_timeout},
             NodePreparation::Handlers{.surveyed = [this](Survey found) { start_agent(std::move(found)); },
                                       .timed_out = [this](const Verdict& verdict) { abandon_preparation(verdict); },
-                                      .say = [this](const std::string& line) { console_.say(line); }});
+                                      .say = [this](const std::string& line) { console_->say(line); }});
     }
 
     int run() {
@@ -59,13 +60,17 @@ private:
     }
 
     void start_agent(Survey survey) {
-        AgentContext context{.terminal = terminal_, .started = started_};
+        AgentContext context{.terminal = terminal_,
+                             .started = started_,
+                             .on_running = [this](const Progress&) { on_running_(); },
+                             .on_spare = on_running_,
+                             .answer_attach = [this](const AttachReply& reply) { control_->pass_on(reply); }};
         if (!spec_.rendezvous.secret.empty()) context.key.emplace(spec_.rendezvous.secret);
         if (terminal_) context.want_input = [this] { stdin_reader_.request(); };
         const auto status = [this](const RankStatus& part) {
             if (control_) control_->pass_on(part);
         };
-        open_control_port(agent_.emplace(loop_, keeper_, console_, spec_, std::move(survey), std::move(context),
+        open_control_port(agent_.emplace(loop_, keeper_, *console_, spec_, std::move(survey), std::move(context),
                                          Agent::Handlers{.done =
                                                              [this](const Verdict& verdict) {
                                                                  if (agent_) finish(*agent_, verdict);
@@ -75,13 +80,15 @@ private:
 
     void open_control_port(Agent& agent) {
         const Rendezvous& rendezvous = spec_.rendezvous;
-        control_.emplace(loop_, spec_, "agent",
-                         rendezvous.hosts.empty() ? random_hex(8)
-                                                  : fmt::format("{} {} {}", spec_.job_id, rendezvous.hosts.front(),
-                                                                rendezvous.ports.front()),
-                         ControlPort::Handlers{.describe = [&agent](JobSummary& summary) { agent.fill_in(summary); },
-                                               .ask = [&agent](const Query& query) { return agent.ask(query); },
-                                               .stop = [this](const StopRequest& request) { stop(request); }});
+        control_.emplace(
+            loop_, spec_, "agent",
+            rendezvous.hosts.empty()
+                ? random_hex(8)
+                : fmt::format("{} {} {}", spec_.job_id, rendezvous.hosts.front(), rendezvous.ports.front()),
+            ControlPort::Handlers{.describe = [&agent](JobSummary& summary) { agent.fill_in(summary); },
+                                  .ask = [&agent](const Query& query) { return agent.ask(query); },
+                                  .stop = [this](const StopRequest& request) { stop(request); },
+                                  .attach = [&agent](const AttachRequest& request) { return agent.attach(request); }});
     }
 
     void stop(const StopRequest& request) {
@@ -110,7 +117,8 @@ private:
     std::optional<TerminalShape> terminal_;
     Keeper keeper_;
     EventLoop loop_;
-    Console console_;
+    Callback on_running_;
+    std::unique_ptr<JobConsole> console_;
     JobSignals signals_;
     StdinReader stdin_reader_;
     std::optional<NodePreparation> preparation_;

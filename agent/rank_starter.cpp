@@ -37,22 +37,18 @@ std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::files
     return fault ? fault : check(command.script, R_OK);
 }
 
-UniqueFd duplicate(int fd) {
-    UniqueFd copy{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
-    if (!copy) throw_errno("connect a rank's streams");
-    return copy;
-}
-
 }  // namespace
 
 RankStarter::RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec,
-                         const Survey& survey, const AgentContext& context, RankOutput& output, Handlers handlers)
+                         const Survey& survey, const AgentContext& context, RankOutput& output,
+                         RankTerminals* terminals, Handlers handlers)
     : loop_{loop},
       keeper_{keeper},
       spec_{spec},
       survey_{survey},
       context_{context},
       output_{output},
+      terminals_{terminals},
       handlers_{std::move(handlers)},
       survey_holds_until_{Clock::now() + survey_lifetime},
       checking_{loop},
@@ -179,7 +175,7 @@ PreparedRank RankStarter::prepare(RankPlan plan) {
         const bool is_errors = channel == Channel::errors;
         OutputRoute route = route_output(spec_.output, name, channel);
         UniqueFd& stream = rank.streams.at(static_cast<std::size_t>(channel));
-        if (pty && terminal_ && route.to_console && !route.to_file && (!is_errors || terminal_->takes_errors)) {
+        if (pty && route.to_console && !route.to_file && writes_to_pty(name.rank, channel)) {
             stream = duplicate(rank.streams[0].get());
             errors_on_pty |= is_errors;
             pty_prefix = route.prefix;
@@ -196,9 +192,19 @@ PreparedRank RankStarter::prepare(RankPlan plan) {
     return rank;
 }
 
+bool RankStarter::writes_to_pty(int rank, Channel channel) const {
+    if (spec_.detached) return rank == spec_.detached->terminal_rank && channel == Channel::output;
+    return terminal_ && (channel == Channel::output || terminal_->takes_errors);
+}
+
 UniqueFd RankStarter::connect_input(PreparedRank& rank) {
     UniqueFd& stream = rank.streams[0];
-    if (rank.plan.rank != spec_.stdin_rank || (!context_.want_input && context_.under_launcher)) {
+    const bool gets_input = rank.plan.rank == spec_.stdin_rank;
+    if (auto own = terminals_ != nullptr && !gets_input ? terminals_->open(rank.plan.rank) : std::nullopt) {
+        stream = std::move(own->slave);
+        return std::move(own->master);
+    }
+    if (!gets_input || (!context_.want_input && context_.under_launcher)) {
         stream.reset(::open("/dev/null", O_RDONLY | O_CLOEXEC));
         if (!stream) throw_errno("open /dev/null");
     } else if (!context_.want_input) {

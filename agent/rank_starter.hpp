@@ -6,6 +6,7 @@
 #include "agent/diagnosis/local_rank.hpp"
 #include "agent/io/rank_input.hpp"
 #include "agent/io/rank_output.hpp"
+#include "agent/io/rank_terminals.hpp"
 #include "agent/process/preloader.hpp"
 #include "common/failure.hpp"
 
@@ -22,8 +23,9 @@ public:
         std::function<void(const Verdict&)> failed;
     };
 
+    /// `terminals` is null unless the ranks are to have one each.
     RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
-                const AgentContext& context, RankOutput& output, Handlers handlers);
+                const AgentContext& context, RankOutput& output, RankTerminals* terminals, Handlers handlers);
 
     void start(const Round& round, const Environment& network_variables);
     /// Hands over more ranks, for as long as the keeper takes them.
@@ -47,6 +49,7 @@ private:
     void fail(const Verdict& verdict);
     [[nodiscard]] SpawnRank spawn_order(RankPlan plan) const;
     [[nodiscard]] PreparedRank prepare(RankPlan plan);
+    [[nodiscard]] bool writes_to_pty(int rank, Channel channel) const;
     /// Returns the master of its pty, if it has one.
     UniqueFd connect_input(PreparedRank& rank);
     void spawn(PreparedRank rank);
@@ -57,6 +60,7 @@ private:
     const Survey& survey_;
     const AgentContext& context_;
     RankOutput& output_;
+    RankTerminals* terminals_;
     Handlers handlers_;
 
     State state_ = State::idle;

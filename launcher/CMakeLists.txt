@@ -1,5 +1,5 @@
 add_library(dlaunch_launcher STATIC)
-dlaunch_add_folders(dlaunch_launcher fan_out plan schedulers options hosts)
+dlaunch_add_folders(dlaunch_launcher detach fan_out plan schedulers options hosts)
 target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent
   PRIVATE dlaunch_arguments nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

@@ -8,6 +8,8 @@
 #include "common/os/descriptor.hpp"
 #include "common/os/thread.hpp"
 #include "common/version.hpp"
+#include "launcher/detach/detach.hpp"
+#include "launcher/detach/detach_checks.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
@@ -41,14 +43,19 @@ int run(const std::vector<std::string>& arguments) {
 
     files.report = options.report;
     files.check();
+    if (options.detach) refuse_futile_detach(context);
     TaskExchange exchange{context.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     }
     if (!secret.empty()) plan.spec.rendezvous.secret = secret;
-    if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));
-    return run_peer_agent(plan.spec, context.environment, std::move(files));
+    const auto run_job = [&](JobObserver observer) {
+        files.observer = std::move(observer);
+        if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));
+        return run_peer_agent(plan.spec, context.environment, std::move(files));
+    };
+    return options.detach ? detach(options, plan.spec, context.environment, run_job) : run_job({});
 }
 
 }  // namespace

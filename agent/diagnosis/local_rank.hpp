@@ -24,6 +24,8 @@ struct LocalRank {
     int pid = 0;
     TimePoint started;
     std::optional<Exit> exit;
+    /// It reads its terminal, in a detached job.
+    bool waits_for_input = false;
 };
 
 /// By rank.

@@ -162,7 +162,8 @@ RankStatus RankWatch::known_status(const Inquire& question) const {
         RankState state{.rank = number,
                         .life = rank.pid == 0 ? RankState::Life::starting : RankState::Life::unknown,
                         .pid = rank.pid,
-                        .gpus = rank.gpus};
+                        .gpus = rank.gpus,
+                        .waits_for_input = rank.waits_for_input};
         if (rank.exit) {
             state.life = RankState::Life::exited;
             state.exit_code = rank.exit->exit_code;

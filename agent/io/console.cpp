@@ -14,7 +14,6 @@
 namespace dlaunch {
 namespace {
 
-constexpr int own_source = -1;
 constexpr std::string_view erase_line = "\r\x1b[K";
 
 bool errors_take_escapes() {
@@ -29,17 +28,23 @@ struct stat status_of(int fd) {
 
 }  // namespace
 
-Console::Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone)
+bool errors_share_output() {
+    const struct stat output = status_of(STDOUT_FILENO);
+    const struct stat errors = status_of(STDERR_FILENO);
+    return output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
+}
+
+std::unique_ptr<JobConsole> open_standard_console(EventLoop& loop, JobConsole::ReaderGone reader_gone) {
+    return std::make_unique<Console>(loop, std::move(reader_gone));
+}
+
+Console::Console(EventLoop& loop, ReaderGone reader_gone)
     : reader_gone_{std::move(reader_gone)},
       output_{loop, STDOUT_FILENO, [this] { review(); }},
       review_{loop},
       log_{"dlaunch", [this](std::string_view lines) { put(Channel::errors, own_source, lines); }} {
-    const struct stat output = status_of(STDOUT_FILENO);
-    const struct stat errors = status_of(STDERR_FILENO);
-    if (output.st_dev != errors.st_dev || output.st_ino != errors.st_ino) {
-        errors_.emplace(loop, STDERR_FILENO, [this] { review(); });
-    }
-    if (S_ISFIFO(output.st_mode)) watch_for_closed_pipe(loop);
+    if (!errors_share_output()) errors_.emplace(loop, STDERR_FILENO, [this] { review(); });
+    if (S_ISFIFO(status_of(STDOUT_FILENO).st_mode)) watch_for_closed_pipe(loop);
 }
 
 /// A job that has gone quiet would otherwise hold its GPUs long after `head` has exited.
@@ -60,12 +65,11 @@ void Console::put(Channel channel, int source, std::string_view bytes, std::stri
 }
 
 void Console::write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) {
-    put(channel, 2 * rank + (channel == Channel::errors ? 1 : 0), bytes, prefix);
+    put(channel, source_of(rank, channel), bytes, prefix);
 }
 
 void Console::say(const std::string& text) {
-    // Even notes must not pile up without bound behind a reader that has stalled for good.
-    if (stream(Channel::errors).writer.unwritten() < 256 * FileWriter::congestion_bytes) log_.say(text);
+    if (stream(Channel::errors).writer.takes_notes()) log_.say(text);
 }
 
 void Console::say_loudly(const std::string& text) {
@@ -89,7 +93,7 @@ void Console::show_count(const std::string& text, bool fleeting) {
         erase_count();
         return;
     }
-    if (count_observer_ && !fleeting) count_observer_(text);
+    if (!fleeting) copy_count(text);
     if (!errors_take_escapes()) {
         if (!fleeting) say(text);
         return;

@@ -3,29 +3,26 @@
 #include <optional>
 
 #include "agent/io/file_writer.hpp"
-#include "agent/io/output_sink.hpp"
+#include "agent/io/job_console.hpp"
 #include "common/log.hpp"
-#include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
 
+/// Whether standard output and error lead to the same file, whose lines must then be kept apart by one LineMerger.
+[[nodiscard]] bool errors_share_output();
+
 /// This process's standard output and error.
-class Console final : public OutputSink {
+class Console final : public JobConsole {
 public:
     /// `reader_gone` is called once if the other end of a pipe is closed, as by `head`.
-    Console(EventLoop& loop, std::function<void(const StopRequest&)> reader_gone);
+    Console(EventLoop& loop, ReaderGone reader_gone);
 
     void write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) override;
     void show_count(const std::string& text, bool fleeting) override;
-    /// From now on `observer` too gets each count that is not fleeting.
-    void copy_counts_to(std::function<void(const std::string&)> observer) { count_observer_ = std::move(observer); }
-    /// As `say`, with the first line in colour where that is welcome.
-    void say_loudly(const std::string& text);
+    void say_loudly(const std::string& text) override;
     void say(const std::string& text) override;
     [[nodiscard]] bool congested(Channel channel) const override;
-
-    /// Calls back once everything has been written.
-    void when_flushed(Callback flushed);
+    void when_flushed(Callback flushed) override;
 
 private:
     struct Stream {
@@ -42,11 +39,10 @@ private:
     void review();
     void lose_reader();
 
-    std::function<void(const StopRequest&)> reader_gone_;
-    std::function<void(const std::string&)> count_observer_;
+    ReaderGone reader_gone_;
     Callback flushed_;
     Stream output_;
-    /// Absent when both streams are one file, whose lines must then be kept apart by one writer.
+    /// Absent when both streams are one file.
     std::optional<Stream> errors_;
     bool count_shown_ = false;
     bool warned_ = false;

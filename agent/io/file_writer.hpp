@@ -47,6 +47,8 @@ public:
     /// Some write, to any file, has failed.
     [[nodiscard]] bool has_failed() const;
     [[nodiscard]] bool congested() const { return unwritten() > congestion_bytes; }
+    /// Even dlaunch's own lines must not pile up without bound behind a reader that has stalled for good.
+    [[nodiscard]] bool takes_notes() const { return unwritten() < 256 * congestion_bytes; }
 
     static constexpr std::size_t congestion_bytes = 1U << 20U;
 

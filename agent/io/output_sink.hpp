@@ -9,6 +9,12 @@ namespace dlaunch {
 
 enum class Channel : int { output = 1, errors = 2 };
 
+/// The number by which a LineMerger tells one stream of one rank from all others, and that of dlaunch's own lines.
+[[nodiscard]] constexpr int source_of(int rank, Channel channel) {
+    return 2 * rank + (channel == Channel::errors ? 1 : 0);
+}
+inline constexpr int own_source = -1;
+
 /// Where an agent's output goes: to its own standard streams, or over a link to the launcher.
 class OutputSink {
 public:

@@ -16,16 +16,18 @@ void set_size(int pty, const TerminalShape& shape) {
     ::ioctl(pty, TIOCSWINSZ, &size);
 }
 
+UniqueFd open_slave(int master, int flags) {
+    std::array<char, 64> name{};
+    if (::ptsname_r(master, name.data(), name.size()) != 0) return {};
+    return UniqueFd{::open(name.data(), flags | O_NOCTTY | O_CLOEXEC)};
+}
+
 }  // namespace
 
 std::optional<Pty> open_pty(const TerminalShape& shape) {
     Pty pty{UniqueFd{::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)}};
-    std::array<char, 64> name{};
-    if (!pty.master || ::grantpt(pty.master.get()) != 0 || ::unlockpt(pty.master.get()) != 0 ||
-        ::ptsname_r(pty.master.get(), name.data(), name.size()) != 0) {
-        return std::nullopt;
-    }
-    pty.slave.reset(::open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    if (!pty.master || ::grantpt(pty.master.get()) != 0 || ::unlockpt(pty.master.get()) != 0) return std::nullopt;
+    pty.slave = open_slave(pty.master.get(), O_RDWR);
     termios modes{};
     if (!pty.slave || ::tcgetattr(pty.slave.get(), &modes) != 0) return std::nullopt;
     // The user's own terminal turns line ends into its kind, and keys into signals.
@@ -36,6 +38,23 @@ std::optional<Pty> open_pty(const TerminalShape& shape) {
     ::tcsetattr(pty.slave.get(), TCSANOW, &modes);
     set_size(pty.slave.get(), shape);
     return pty;
+}
+
+void set_erase_key(int master, std::uint8_t key) {
+    termios modes{};
+    if (::tcgetattr(master, &modes) != 0) return;
+    modes.c_cc[VERASE] = key;
+    ::tcsetattr(master, TCSANOW, &modes);
+}
+
+bool is_awaited(int master) {
+    // A line editor such as readline waits in select, and shows only by the modes that it has set.
+    termios modes{};
+    if (::tcgetattr(master, &modes) == 0 && (modes.c_lflag & ICANON) == 0) return true;
+    // Linux lets in one reader at a time. A read of no bytes takes nothing, and fails only if another has the turn.
+    const UniqueFd slave = open_slave(master, O_RDONLY | O_NONBLOCK);
+    char nothing = 0;
+    return slave && ::read(slave.get(), &nothing, 0) < 0 && errno == EAGAIN;
 }
 
 RankInput::RankInput(EventLoop& loop, UniqueFd write_end, Callback want)

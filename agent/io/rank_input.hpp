@@ -15,6 +15,10 @@ struct Pty {
 /// in the middle of a checkpoint. Empty if the node has no pty to give.
 [[nodiscard]] std::optional<Pty> open_pty(const TerminalShape& shape);
 
+void set_erase_key(int master, std::uint8_t key);
+/// Whether some process waits for what is typed at the pty.
+[[nodiscard]] bool is_awaited(int master);
+
 /// Feeds one rank's standard input, a pipe or a pty, at the pace at which the rank reads.
 class RankInput {
 public:

@@ -31,7 +31,8 @@ RankOutput::RankOutput(EventLoop& loop, const AgentSpec& spec, OutputSink& sink)
 }
 
 bool RankOutput::congested(const Source& source) const {
-    return (source.is_shown() && sink_.congested(source.stream.channel)) || (source.log && logs_.congested());
+    return ((source.is_shown() || copy_) && sink_.congested(source.stream.channel)) ||
+           (source.log && logs_.congested());
 }
 
 void RankOutput::set_held(Source& source, bool held) {
@@ -62,12 +63,19 @@ void RankOutput::serve(Source& source) {
     set_held(source, source.allowance == 0 && congested(source));
     if (source.held) return;
 
+    if (!source.stream.is_terminal && Clock::now() < echo_until_) read_echo(source.stream.rank);
     source.allowance -= std::min(source.allowance, read_once(source));
     const TimePoint now = Clock::now();
     if (source.ended || now >= source.lines.deadline() || (source.stream.is_terminal && now < echo_until_))
         pass_on(source, source.lines.take());
     source.timer.at(source.lines.deadline(), [this, &source] { serve(source); });
     if (!source.ended) source.watch.when_readable([this, &source] { serve(source); });
+}
+
+void RankOutput::read_echo(int rank) {
+    for (auto [entry, end] = sources_.equal_range(rank); entry != end; ++entry) {
+        if (entry->second.stream.is_terminal) serve(entry->second);
+    }
 }
 
 std::size_t RankOutput::read_once(Source& source) {
@@ -81,6 +89,7 @@ std::size_t RankOutput::read_once(Source& source) {
     last_output_[source.stream.rank] = now;
     if (on_next_output_) std::exchange(on_next_output_, nullptr)();
     if (source.stream.has_errors) extend_tail(source.tail, bytes, now);
+    if (copy_) copy_(source.stream.rank, bytes);
     if (source.log) logs_.write(source.log, bytes);
     if (source.is_shown()) pass_on(source, source.lines.feed(bytes, now));
     return bytes.size();
@@ -105,6 +114,14 @@ void RankOutput::read_ahead(int rank) {
         Source& source = entry->second;
         source.allowance = 512U << 10U;
         if (source.held) serve(source);
+    }
+}
+
+void RankOutput::catch_up(int rank) {
+    read_echo(rank);
+    for (auto [entry, end] = sources_.equal_range(rank); entry != end; ++entry) {
+        drain(entry->second);
+        serve(entry->second);
     }
 }
 

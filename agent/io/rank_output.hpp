@@ -47,6 +47,10 @@ public:
     void read_ahead(int rank);
     /// Somebody has typed, and wants to see the echo at once.
     void expect_echo() { echo_until_ = Clock::now() + 250ms; }
+    /// From now on `copy` gets all that the ranks write, as it is read and wherever it goes. It sends to the sink.
+    void copy_to(std::function<void(int rank, std::string_view bytes)> copy) { copy_ = std::move(copy); }
+    /// Reads what the rank has written so far, however slow the reader.
+    void catch_up(int rank);
     [[nodiscard]] Tail tail(int rank);
     /// Passes on all that is left, for when no writer is.
     void close_all();
@@ -83,6 +87,8 @@ private:
     void set_held(Source& source, bool held);
     void resume_held();
     void serve(Source& source);
+    /// An echo belongs before the answer to what was typed, which may come through a pipe.
+    void read_echo(int rank);
     /// Returns how many bytes there were.
     std::size_t read_once(Source& source);
     void drain(Source& source);
@@ -97,6 +103,7 @@ private:
     std::list<Source*> held_;
     std::map<int, TimePoint> last_output_;
     Callback on_next_output_;
+    std::function<void(int, std::string_view)> copy_;
     TimePoint echo_until_;
 };
 

@@ -8,7 +8,7 @@
 namespace dlaunch {
 
 void require_descriptors(const DescriptorNeeds& needs) {
-    constexpr std::int64_t per_rank = 3;
+    const std::int64_t per_rank = needs.ranks_have_terminals ? 5 : 3;
     std::int64_t total = 28;
     std::vector<std::string> uses;
     const auto count = [&](std::int64_t descriptors, const std::string& purpose) {

@@ -7,6 +7,7 @@ namespace dlaunch {
 /// What one process will hold open. Running out halfway would stall a job, so it is counted beforehand.
 struct DescriptorNeeds {
     std::int64_t own_ranks = 0;
+    bool ranks_have_terminals = false;
     std::int64_t store_clients = 0;
     /// Links and starters' pipes.
     std::int64_t for_agents = 0;

@@ -82,6 +82,16 @@ struct OutputPolicy {
     std::vector<std::string> stderr_filters;
 };
 
+/// What --detach changes for the ranks.
+struct Detachment {
+    /// The host of the dlaunch that keeps the job's log, and lets dlaunchctl attach.
+    std::string host;
+    /// Each rank but the `stdin_rank` reads a terminal of its own.
+    bool terminals = true;
+    /// The rank whose standard output is that terminal too.
+    std::optional<int> terminal_rank;
+};
+
 struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
 
     std::string job_id;
@@ -145,6 +155,7 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     std::string start_advice;
     /// From --chdir, as it was typed: only a node can tell what ~ stands for.
     std::string directory;
+    std::optional<Detachment> detached;
 };
 
 }  // namespace dlaunch

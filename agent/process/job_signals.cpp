@@ -6,15 +6,12 @@
 #include "common/failure.hpp"
 
 namespace dlaunch {
-namespace {
 
 std::vector<int> job_signals(const std::vector<int>& stop_signals) {
     std::vector<int> signals = stopping_signals(stop_signals);
     signals.insert(signals.end(), {SIGUSR1, SIGUSR2});
     return signals;
 }
-
-}  // namespace
 
 std::vector<int> stopping_signals(const std::vector<int>& stop_signals) {
     std::vector<int> signals{SIGTERM, SIGINT, SIGQUIT};

@@ -12,6 +12,8 @@ namespace dlaunch {
 
 /// The usual signals that stop a job, and those of --signals-to-handle.
 [[nodiscard]] std::vector<int> stopping_signals(const std::vector<int>& stop_signals);
+/// Those, and the ones that are passed on to the ranks.
+[[nodiscard]] std::vector<int> job_signals(const std::vector<int>& stop_signals);
 
 /// Makes the process safe from the signals that concern a job, until a JobSignals picks them up.
 /// Call it before any fork or thread.

@@ -65,6 +65,8 @@ struct Lease {
 struct RankStarted {
     int rank = 0;
     int pid = 0;
+    /// Its program could not be run, so it is about to exit.
+    bool failed = false;
 };
 
 struct RankExited {

@@ -36,6 +36,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
         reports_.emplace_back(SpawnFailed{EMFILE});
         return;
     }
+    bool failed = false;
     const pid_t pid = dlaunch::spawn({.path = std::move(order.path),
                                       .words = std::move(order.words),
                                       .environment = std::move(order.environment),
@@ -46,7 +47,8 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
                                       .cpus = std::move(order.cpus),
                                       // The last resort, for when the agent and the keeper are killed together.
                                       .orphan_signal = SIGKILL,
-                                      .inspector = ::getppid()});
+                                      .inspector = ::getppid(),
+                                      .failed = &failed});
     if (pid < 0) {
         reports_.emplace_back(SpawnFailed{errno});
         return;
@@ -56,7 +58,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
         return;
     }
     ranks_[pid] = {order.rank};
-    reports_.emplace_back(RankStarted{order.rank, pid});
+    reports_.emplace_back(RankStarted{order.rank, pid, failed});
 }
 
 void RankProcesses::adopt(const AdoptRank& order, const UniqueFd& gate, bool leased) {

@@ -17,6 +17,10 @@ namespace dlaunch {
 namespace {
 
 constexpr std::size_t most_clients = 16;
+/// It leaves room for `dlaunchctl stop`.
+constexpr std::size_t most_attachments = most_clients / 2;
+/// A client that is suspended must not hold the job up, nor fill its memory.
+constexpr std::size_t most_unsent_bytes = 4U << 20U;
 
 std::string name_prefix() { return fmt::format("dlaunch-job-{}-", ::geteuid()); }
 
@@ -42,11 +46,19 @@ std::optional<int> pid_of_own_peer(int socket) {
 
 }  // namespace
 
+std::string summarize(const Program& program) {
+    return truncated(fmt::format("{} {}", program.name, join(program.arguments, " ")), 1000);
+}
+
 ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity,
                          Handlers handlers)
     : loop_{loop},
-      summary_{spec.job_id, std::move(identity), std::move(role),
-               truncated(fmt::format("{} {}", spec.program.name, join(spec.program.arguments, " ")), 1000)},
+      spec_{spec},
+      summary_{.job_id = spec.job_id,
+               .identity = std::move(identity),
+               .role = std::move(role),
+               .program = summarize(spec.program),
+               .detached_on = spec.detached ? spec.detached->host : ""},
       handlers_{std::move(handlers)} {
     UniqueFd socket = open_abstract(
         fmt::format("{}{}-{}-{:08x}", name_prefix(), random_hex(8), summary_.role, stable_hash(summary_.identity)),
@@ -62,8 +74,20 @@ void ControlPort::accept(UniqueFd socket) {
     const int id = summary_.role == "launcher" ? --last_id_ : ++last_id_;
     Link& link = *(clients_[id] = std::make_unique<Link>(loop_, std::move(socket)));
     link.start(job_frame_limit, {.frame = [this, id](std::string_view body) { receive(id, body); },
-                                 .closed = [this, id](const Transfer&) { clients_.erase(id); }});
+                                 .closed = [this, id](const Transfer&) { drop(id); }});
     link.send(encode_control(summary()));
+}
+
+void ControlPort::drop(int id) {
+    clients_.erase(id);
+    std::vector<int> ranks;
+    for (const auto& [rank, attachment] : attachments_) {
+        if (attachment.client == id) ranks.push_back(rank);
+    }
+    for (const int rank : ranks) {
+        attachments_.erase(rank);
+        handlers_.attach({AttachRequest::Kind::leave, rank});
+    }
 }
 
 JobSummary ControlPort::summary() const {
@@ -77,12 +101,56 @@ void ControlPort::receive(int id, std::string_view body) {
     if (is_later_control_message(body)) return;
     const auto message = decode_control(body);
     if (!message) {
-        clients_.erase(id);
+        drop(id);
     } else if (const auto* query = std::get_if<Query>(&*message)) {
-        if (!handlers_.ask({id, query->depth})) pass_on({.id = id, .state = summary().state});
+        if (!handlers_.ask({id, query->depth})) pass_on(RankStatus{.id = id, .state = summary().state});
     } else if (const auto* request = std::get_if<StopRequest>(&*message)) {
         handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
+    } else if (const auto* wish = std::get_if<AttachRequest>(&*message)) {
+        attach(id, *wish);
     }
+}
+
+void ControlPort::attach(int id, const AttachRequest& request) {
+    const int rank = request.rank;
+    Link& link = *clients_.at(id);
+    if (request.kind != AttachRequest::Kind::open) {
+        if (attachments_.contains(rank) && attachments_.at(rank).client == id) handlers_.attach(request);
+    } else if (const std::string reason = why_not_attach(rank); !reason.empty()) {
+        link.send(encode_control(AttachReply{AttachReply::Kind::refused, rank, reason}));
+    } else {
+        attachments_[rank] = {id, pid_of_own_peer(link.stream().socket()).value_or(0)};
+        if (!handlers_.attach || !handlers_.attach(request)) pass_on(AttachReply{AttachReply::Kind::elsewhere, rank});
+    }
+}
+
+std::string ControlPort::why_not_attach(int rank) const {
+    if (!spec_.detached) return "the job was not started with --detach";
+    if (!spec_.detached->terminals) return "the job was started with --stdin-rank none, so its ranks have no terminals";
+    if (rank == spec_.stdin_rank) return "it reads the file that was dlaunch's standard input";
+    if (const auto held = attachments_.find(rank); held != attachments_.end()) {
+        return fmt::format("another dlaunchctl has its terminal; leave that one, or end it with `kill {}` on {}",
+                           held->second.pid, this_host());
+    }
+    if (attachments_.size() < most_attachments) return {};
+    return fmt::format("{} ranks of the job are attached to, which is the limit; leave one", most_attachments);
+}
+
+void ControlPort::pass_on(const AttachReply& reply) {
+    const auto held = attachments_.find(reply.rank);
+    if (held == attachments_.end()) return;
+    Attachment& attachment = held->second;
+    Link& link = *clients_.at(attachment.client);
+    const bool is_repeated = reply.kind == AttachReply::Kind::output || reply.kind == AttachReply::Kind::waits;
+    if (is_repeated && link.stream().unsent() > most_unsent_bytes) {
+        if (std::exchange(attachment.behind, true)) return;
+        link.send(encode_control(AttachReply{AttachReply::Kind::output, reply.rank,
+                                             "\ndlaunch: this terminal fell behind, and misses some output here\n"}));
+        return;
+    }
+    attachment.behind = false;
+    link.send(encode_control(reply));
+    if (reply.is_last()) attachments_.erase(held);
 }
 
 bool ControlPort::pass_on(const RankStatus& status) {

@@ -20,26 +20,47 @@ public:
         /// False if there is nobody to ask. The answer is for `pass_on`.
         std::function<bool(const Query&)> ask;
         std::function<void(const StopRequest&)> stop;
+        /// Optional. False if there is no way to the rank. The answers are for `pass_on`.
+        std::function<bool(const AttachRequest&)> attach;
     };
 
     ControlPort(EventLoop& loop, const AgentSpec& spec, std::string role, std::string identity, Handlers handlers);
 
     /// Returns false if the status is for somebody else.
     bool pass_on(const RankStatus& status);
+    void pass_on(const AttachReply& reply);
 
 private:
+    /// The client that has a rank's terminal.
+    struct Attachment {
+        int client = 0;
+        int pid = 0;
+        /// Output has been left out, since the client does not keep up.
+        bool behind = false;
+    };
+
     void accept(UniqueFd socket);
+    void drop(int id);
     void receive(int id, std::string_view body);
+    void attach(int id, const AttachRequest& request);
+    /// Empty if there is no reason.
+    [[nodiscard]] std::string why_not_attach(int rank) const;
     [[nodiscard]] JobSummary summary() const;
 
     EventLoop& loop_;
+    const AgentSpec& spec_;
     JobSummary summary_;
     TimePoint started_ = Clock::now();
     Handlers handlers_;
     std::optional<Listener> listener_;
     int last_id_ = 0;
     std::map<int, std::unique_ptr<Link>> clients_;
+    /// By rank.
+    std::map<int, Attachment> attachments_;
 };
+
+/// The program and its arguments, as a JobSummary has them.
+[[nodiscard]] std::string summarize(const Program& program);
 
 /// A connection to a ControlPort, with what its name tells even if its process is suspended.
 struct ControlConnection {

@@ -26,7 +26,7 @@ bool tells_of_a_loss(const Verdict& verdict) {
 void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                             Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
-    if (files_.observer.ended) files_.observer.ended(verdict);
+    if (files_.observer.ended) files_.observer.ended(verdict, progress);
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "agent/io/console.hpp"
+#include "agent/io/job_console.hpp"
 #include "agent/report/report_files.hpp"
 #include "common/os/blocking_call.hpp"
 #include "common/protocol/job_messages.hpp"
@@ -13,7 +13,7 @@ namespace dlaunch {
 class ExitSequence {
 public:
     /// A job that was told to stop waits only `reader_timeout` for a reader that has stalled.
-    ExitSequence(EventLoop& loop, Console& console, Duration reader_timeout, ReportFiles files)
+    ExitSequence(EventLoop& loop, JobConsole& console, Duration reader_timeout, ReportFiles files)
         : loop_{loop},
           console_{console},
           reader_timeout_{reader_timeout},
@@ -40,7 +40,7 @@ private:
     void print(const std::vector<std::string>& complaints);
 
     EventLoop& loop_;
-    Console& console_;
+    JobConsole& console_;
     Duration reader_timeout_;
     ReportFiles files_;
     bool told_to_stop_ = false;

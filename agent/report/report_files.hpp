@@ -5,16 +5,22 @@
 #include <string>
 #include <vector>
 
+#include "agent/io/job_console.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "common/protocol/progress.hpp"
 
 namespace dlaunch {
 
-/// Calls for a program that runs a job for a purpose of its own, as the doctor does. They are made on the loop.
+/// Calls for a program that runs a job for a purpose of its own, as the doctor and --detach do. They are made on the
+/// loop.
 struct JobObserver {
     /// Gets each lasting line that says which nodes the job is waiting for.
     std::function<void(const std::string&)> waiting;
-    std::function<void(const Verdict&)> ended;
+    /// Under --detach: the ranks of an attempt all run, or this peer has become a spare.
+    Callback running;
+    std::function<void(const Verdict&, const Progress&)> ended;
+    /// Never empty.
+    ConsoleOpener open_console = open_standard_console;
 };
 
 /// The files in which dlaunch leaves a job's outcome. Either name may be empty.
@@ -24,7 +30,7 @@ struct ReportFiles {
     /// dlaunch's own TORCHELASTIC_ERROR_FILE.
     std::filesystem::path error_file;
     TimePoint started = Clock::now();
-    /// Who else is told. Its functions may be empty.
+    /// Who else is told. Most of its functions may be empty.
     JobObserver observer;
 
     /// Throws a Failure if the report could not be written, so that nobody finds out after the job.

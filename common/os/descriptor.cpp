@@ -45,6 +45,12 @@ std::pair<UniqueFd, UniqueFd> make_socket_pair() {
     return {UniqueFd{ends[0]}, UniqueFd{ends[1]}};
 }
 
+UniqueFd duplicate(int fd) {
+    UniqueFd copy{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
+    if (!copy) throw_errno("copy a descriptor");
+    return copy;
+}
+
 void set_nonblocking(int fd) {
     int on = 1;
     ::ioctl(fd, FIONBIO, &on);

@@ -43,6 +43,8 @@ struct Pipe {
 /// Both ends block and close on exec.
 [[nodiscard]] Pipe make_pipe();
 [[nodiscard]] std::pair<UniqueFd, UniqueFd> make_socket_pair();
+/// The copy closes on exec. Throws a Failure.
+[[nodiscard]] UniqueFd duplicate(int fd);
 void set_nonblocking(int fd);
 
 /// Blocks until everything is written, also on a non-blocking descriptor. Returns 0 or an errno.

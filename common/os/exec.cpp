@@ -41,6 +41,11 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
     }
 }
 
+[[noreturn]] void fail_to_become(const Spawn& order, int code) noexcept {
+    if (order.failed != nullptr) *order.failed = true;
+    ::_exit(code);
+}
+
 /// Runs in the parent's memory, so whatever it allocates must be freed before it leaves.
 [[noreturn]] void become(const Spawn& order, char* const* words, char* const* environment, pid_t parent) noexcept {
     if (order.own_session) {
@@ -65,14 +70,14 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
         const int error = errno;
         write_all(STDERR_FILENO, fmt::format("dlaunch: cannot enter the working directory {} on {}: {}\n",
                                              quote(order.directory.native()), this_host(), error_text(error)));
-        ::_exit(exit_code::cannot_run);
+        fail_to_become(order, exit_code::cannot_run);
     }
     ::execve(order.path.c_str(), words, environment);
 
     const int error = errno;
     write_all(STDERR_FILENO, fmt::format("dlaunch: cannot run {} on {}: {}{}\n", quote(order.path.native()),
                                          this_host(), error_text(error), exec_advice(error, order.path)));
-    ::_exit(error == ENOENT ? exit_code::not_found : exit_code::not_executable);
+    fail_to_become(order, error == ENOENT ? exit_code::not_found : exit_code::not_executable);
 }
 
 }  // namespace

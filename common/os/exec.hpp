@@ -37,6 +37,8 @@ struct Spawn {
     int orphan_signal = 0;
     /// A process whose children may read its stack, also where Yama allows that to ancestors only.
     pid_t inspector = 0;
+    /// Optional. It is set, by the time that `spawn` returns, if the child could not run its program.
+    bool* failed = nullptr;
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard

@@ -2,6 +2,7 @@
 
 // Between dlaunchctl and a dlaunch on its machine, or a standing daemon. Field order is wire format.
 
+#include "common/protocol/attach_messages.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "common/protocol/progress.hpp"
 
@@ -22,6 +23,8 @@ struct JobSummary {
     std::string user;
     /// At a daemon: how it ended.
     std::optional<Verdict> verdict;
+    /// Under --detach: the host of the dlaunch that was given it.
+    std::string detached_on;
 };
 
 struct EndOfSummaries {
@@ -36,7 +39,8 @@ struct ChooseJob {
 
 /// A Query is answered with RankStatus. When the job has ended after a StopRequest, a daemon sends EndOfSummaries,
 /// and a dlaunch exits.
-using ControlMessage = std::variant<JobSummary, Query, RankStatus, StopRequest, EndOfSummaries, ChooseJob>;
+using ControlMessage =
+    std::variant<JobSummary, Query, RankStatus, StopRequest, EndOfSummaries, ChooseJob, AttachRequest, AttachReply>;
 
 [[nodiscard]] std::string encode_control(const ControlMessage& message);
 [[nodiscard]] std::optional<ControlMessage> decode_control(std::string_view body);

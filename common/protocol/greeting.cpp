@@ -12,6 +12,7 @@ Features own_features() {
         "optional-messages",
         // As a launcher's agent, it obeys the option of this name.
         "--chdir",
+        "--detach",
     };
 }
 

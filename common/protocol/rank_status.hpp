@@ -40,6 +40,8 @@ struct RankState {
     std::string stack_advice;
     /// In transit: both are those of the rank before.
     bool same_stack = false;
+    /// It reads its terminal, in a detached job.
+    bool waits_for_input = false;
 };
 
 /// A client of the ranks' store with a request that has not been answered.

@@ -1,40 +1,57 @@
 #include "launcher/ctl/job_commands.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <thread>
 
 #include "common/failure.hpp"
+#include "launcher/ctl/job_choice.hpp"
 #include "launcher/ctl/job_views.hpp"
 
 namespace dlaunch {
 namespace {
 
-constexpr int no_such_job = 1;
-
-bool has_ended(const LiveJob& job) { return job.summary().verdict.has_value(); }
-
-LiveJob choose(std::vector<LiveJob> jobs, const std::string& name, const std::optional<DaemonAddress>& daemon) {
-    const bool exact = std::ranges::any_of(jobs, [&](const LiveJob& job) { return job.is_named(name); });
-    std::erase_if(jobs, [&](const LiveJob& job) {
-        return exact ? !job.is_named(name) : !job.summary().job_id.starts_with(name);
-    });
-    if (name.empty() || !std::ranges::all_of(jobs, has_ended)) std::erase_if(jobs, has_ended);
-    if (jobs.empty()) {
-        throw Failure{
-            no_such_job,
-            fmt::format("you have no job{}{}", name.empty() ? "" : " " + quote(name),
-                        daemon ? fmt::format(" on {}; `jobs --all` lists those that have ended", daemon->name())
-                               : fmt::format(" on {}; run this on one of the job's nodes, or where you started it",
-                                             this_host()))};
+std::vector<LiveJob> find_at_daemon(const JobCommand& command, const DaemonAddress& daemon) {
+    std::vector<LiveJob> jobs = LiveJob::find_at(daemon, command.user);
+    if (!command.user.empty())
+        std::erase_if(jobs, [&](const LiveJob& job) { return job.summary().user != command.user; });
+    if (command.name == "stop") {
+        // An administrator stops another's job only by its whole name.
+        std::erase_if(jobs, [&](const LiveJob& job) {
+            return job.summary().user != daemon.user() && !job.is_named(command.job);
+        });
     }
-    // Of one user's runs under one id, the latest is meant.
-    const auto is_rerun = [&](const LiveJob& job) {
-        return has_ended(job) && job.summary().job_id == jobs.back().summary().job_id &&
-               job.summary().user == jobs.back().summary().user;
-    };
-    if (jobs.size() > 1 && !std::ranges::all_of(jobs, is_rerun))
-        reject_input("name one of these jobs, by its first or second column:\n{}",
-                     trim(jobs_as_text(jobs, daemon.has_value())));
-    return std::move(jobs.back());
+    return jobs;
+}
+
+std::string list_jobs(const JobCommand& command, const std::optional<DaemonAddress>& daemon) {
+    std::vector<LiveJob> jobs = daemon ? find_at_daemon(command, *daemon) : LiveJob::find_here();
+    if (command.all && !daemon) LiveJob::add_logs(jobs);
+    if (!command.all) std::erase_if(jobs, std::mem_fn(&LiveJob::has_ended));
+    return command.json ? jobs_as_json(jobs) : jobs_as_text(jobs, daemon.has_value());
+}
+
+/// A detached job's dlaunch writes the outcome just after it has closed its control port. The next command is to see
+/// it.
+void await_outcome(int pid) {
+    const TimePoint deadline = Clock::now() + 30s;
+    for (const KeptLog& log : list_kept_logs(kept_logs_folder(current_environment()))) {
+        if (!log.running || log.header.pid != pid || log.header.host != this_host()) continue;
+        const auto reader = JobLogReader::open(log.path);
+        while (reader && reader->is_being_written() && Clock::now() < deadline) std::this_thread::sleep_for(10ms);
+    }
+}
+
+std::string stop_job(LiveJob& job, bool kill) {
+    const JobSummary& summary = job.summary();
+    if (job.has_ended()) {
+        throw Failure{no_such_job, fmt::format("job {} has already {}", quote(summary.job_id),
+                                               summary.state == "lost" ? "ended" : printable(summary.state))};
+    }
+    job.stop(kill);
+    if (summary.detached_on == this_host()) await_outcome(job.pid());
+    return fmt::format("stopped job {}{}({})\n", printable(summary.job_id), summary.job_id.empty() ? "" : " ",
+                       printable(job.handle()));
 }
 
 }  // namespace
@@ -47,29 +64,10 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
             "leave it out, or add --daemon",
             this_host());
     }
-    std::vector<LiveJob> jobs = daemon ? LiveJob::find_at(*daemon, command.user) : LiveJob::find_here();
-    if (!command.user.empty())
-        std::erase_if(jobs, [&](const LiveJob& job) { return job.summary().user != command.user; });
-    if (command.name == "jobs") {
-        if (!command.all) std::erase_if(jobs, has_ended);
-        return command.json ? jobs_as_json(jobs) : jobs_as_text(jobs, daemon.has_value());
-    }
-
-    if (command.name == "stop" && daemon) {
-        // An administrator stops another's job only by its whole name.
-        std::erase_if(jobs, [&](const LiveJob& job) {
-            return job.summary().user != daemon->user() && !job.is_named(command.job);
-        });
-    }
-    LiveJob job = choose(std::move(jobs), command.job, daemon);
-    if (command.name == "stop") {
-        if (has_ended(job))
-            throw Failure{no_such_job, fmt::format("job {} has already {}", quote(job.summary().job_id),
-                                                   printable(job.summary().state))};
-        job.stop(command.kill);
-        return fmt::format("stopped job {}{}({})\n", printable(job.summary().job_id),
-                           job.summary().job_id.empty() ? "" : " ", printable(job.handle()));
-    }
+    if (command.name == "jobs") return list_jobs(command, daemon);
+    LiveJob job =
+        daemon ? choose_job(find_at_daemon(command, *daemon), command.job, daemon) : choose_job_here(command.job);
+    if (command.name == "stop") return stop_job(job, command.kill);
     const RankStatus status = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
     return command.json ? stacks_as_json(job, status) : stacks_as_text(status);

@@ -31,7 +31,8 @@ Json describe_job(const LiveJob& job) {
             {"command", trim(summary.program)},
             {"logs", or_null(summary.progress.logs)},
             {"exit_code", summary.verdict ? Json(summary.verdict->exit_code) : Json{}},
-            {"reason", or_null(summary.verdict.value_or(Verdict{}).reason)}};
+            {"reason", or_null(summary.verdict.value_or(Verdict{}).reason)},
+            {"detached_on", or_null(summary.detached_on)}};
 }
 
 }  // namespace
@@ -71,6 +72,7 @@ std::string status_as_text(const LiveJob& job, const RankStatus& status) {
     std::vector<Row> rows{{"RANK", "NODE", "HOST", "GPU", "PID", "STATE", "LAST OUTPUT"}};
     for (const RankState& rank : status.ranks) {
         std::string state{name_of(rank.life)};
+        if (rank.waits_for_input) state = "waits for input";
         if (rank.life == RankState::Life::exited)
             state = rank.signal > 0 ? signal_name(rank.signal) : fmt::format("exited {}", rank.exit_code);
         rows.push_back({std::to_string(rank.rank), std::to_string(rank.node_rank), rank.host, rank.gpus,
@@ -94,7 +96,8 @@ std::string status_as_json(const LiveJob& job, const RankStatus& status) {
                                  {"state", name_of(rank.life)},
                                  {"exit_code", exited && rank.signal == 0 ? Json(rank.exit_code) : Json{}},
                                  {"signal", rank.signal > 0 ? Json(signal_name(rank.signal)) : Json{}},
-                                 {"since_output_ms", rank.since_output ? Json(rank.since_output->count()) : Json{}}});
+                                 {"since_output_ms", rank.since_output ? Json(rank.since_output->count()) : Json{}},
+                                 {"waits_for_input", rank.waits_for_input}});
     }
     return as_document(json);
 }

@@ -109,7 +109,59 @@ std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon, const std::st
     }
 }
 
-std::string LiveJob::handle() const { return pid_ != 0 ? std::to_string(pid_) : '#' + summary_.identity; }
+LiveJob::LiveJob(KeptLog log) : pid_{log.header.host == this_host() ? log.header.pid : 0} {
+    const LogHeader& header = log.header;
+    summary_ = {.job_id = header.job_id,
+                .program = header.program,
+                .state = "running",
+                .age = Duration{std::max<std::int64_t>(wall_clock_ms() - header.started_ms, 0)},
+                .detached_on = header.host};
+    if (!log.running) {
+        summary_.state = describe_end(log.outcome);
+        summary_.verdict = verdict_of(header, log.outcome);
+        if (log.outcome) summary_.progress = log.outcome->progress;
+    }
+    log_ = std::move(log);
+}
+
+void LiveJob::add_logs(std::vector<LiveJob>& jobs) {
+    for (KeptLog& log : list_kept_logs(kept_logs_folder(current_environment()))) {
+        const LogHeader& header = log.header;
+        const auto writes_it = [&](const LiveJob& job) {
+            if (!log.running || job.log_) return false;
+            // With a shared home, the log of a launcher is also seen on the nodes of its agents.
+            if (header.host == this_host()) return job.pid_ == header.pid;
+            return job.summary_.detached_on == header.host && job.summary_.job_id == header.job_id;
+        };
+        if (const auto known = std::ranges::find_if(jobs, writes_it); known != jobs.end()) {
+            known->log_ = std::move(log);
+        } else {
+            jobs.push_back(LiveJob{std::move(log)});
+        }
+    }
+    std::ranges::sort(jobs, std::greater{}, [](const LiveJob& job) { return job.summary_.age; });
+}
+
+std::vector<int> LiveJob::pids() const {
+    std::vector<int> pids{pid_};
+    pids.insert(pids.end(), other_pids_.begin(), other_pids_.end());
+    return pids;
+}
+
+std::string LiveJob::handle() const {
+    if (pid_ != 0) return std::to_string(pid_);
+    return log_ ? fmt::format("{}:{}", log_->header.host, log_->header.pid) : '#' + summary_.identity;
+}
+
+std::string LiveJob::title() const {
+    return "job " + (summary_.job_id.empty() ? printable(handle()) : quote(summary_.job_id));
+}
+
+void LiveJob::check_reachable() const {
+    if (link_ || has_ended()) return;
+    if (pid_ != 0) throw Failure{1, fmt::format("{} is starting or ending, or runs in another container", title())};
+    throw Failure{1, fmt::format("{} was detached on {}; run this there", title(), printable(summary_.detached_on))};
+}
 
 bool LiveJob::is_named(const std::string& name) const {
     const auto is_pid = [&](int pid) { return std::to_string(pid) == name; };
@@ -136,6 +188,8 @@ std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
 }
 
 RankStatus LiveJob::ask(Depth depth) {
+    check_reachable();
+    if (!link_) return {.state = summary_.state};
     request(Query{0, depth});
     const TimePoint deadline = Clock::now() + answer_timeout + (depth == Depth::states ? 0ms : stack_timeout);
     RankStatus whole;
@@ -153,6 +207,7 @@ RankStatus LiveJob::ask(Depth depth) {
 }
 
 void LiveJob::stop(bool kill) {
+    check_reachable();
     request(StopRequest{.kill = kill});
     if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
     for (const int pid : other_pids_) {

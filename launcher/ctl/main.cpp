@@ -9,10 +9,12 @@
 #include "common/log.hpp"
 #include "common/os/signals.hpp"
 #include "common/version.hpp"
+#include "launcher/ctl/attach_command.hpp"
 #include "launcher/ctl/doctor.hpp"
 #include "launcher/ctl/examination.hpp"
 #include "launcher/ctl/job_commands.hpp"
 #include "launcher/ctl/keygen.hpp"
+#include "launcher/ctl/logs_command.hpp"
 #include "launcher/ctl/store_commands.hpp"
 #include "launcher/options/option_names.hpp"
 
@@ -23,6 +25,8 @@ constexpr const char* about_doctor =
     "Examine the nodes that dlaunch would use: GPUs, limits, network and an NCCL all-reduce";
 constexpr const char* closing = R"(Examples:
   dlaunchctl stacks
+  dlaunchctl logs -f --rank 0
+  dlaunchctl attach --rank 9
   dlaunchctl doctor --hosts a,b
   dlaunchctl jobs --all --daemon head
   dlaunchctl barrier data-ready 4 --daemon head
@@ -41,6 +45,41 @@ void add_daemon_flags(CLI::App* app, DaemonFlags& flags) {
     add_file_option(app, "--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)");
 }
 
+void add_job_argument(CLI::App* app, std::string& job) {
+    not_empty(app->add_option("JOB", job, "Its id, the start of that, or the second column of `jobs`"));
+}
+
+/// A rank's number, from the text that --rank was given.
+int to_rank(const std::string& text) {
+    const auto number = parse_integer(text);
+    if (!number || *number < 0 || *number > INT_MAX)
+        reject_input("--rank takes a rank's number, and not {}", quote(text));
+    return static_cast<int>(*number);
+}
+
+void declare_logs(CLI::App& app, LogsCommand& command) {
+    CLI::App* sub = app.add_subcommand("logs", "Print the output of a job that was started with --detach");
+    add_job_argument(sub, command.job);
+    sub->add_flag("-f,--follow", command.follow, "Go on until the job has ended");
+    const auto add_ranks = [&command](const std::vector<std::string>& lists) {
+        for (const std::string& word : split(join(lists, ","), ',')) command.ranks.push_back(to_rank(word));
+    };
+    sub->add_option_function<std::vector<std::string>>("--rank", add_ranks,
+                                                       "Only these ranks' lines, and dlaunch's own")
+        ->type_name("N,...")
+        ->allow_extra_args(false);
+}
+
+void declare_attach(CLI::App& app, AttachCommand& command) {
+    CLI::App* sub =
+        app.add_subcommand("attach", "Take the terminal of a rank of such a job, as for pdb; Ctrl-] leaves");
+    add_job_argument(sub, command.job);
+    sub->add_option_function<std::string>(
+           "--rank", [&command](const std::string& word) { command.rank = to_rank(word); },
+           "Which (the first that waits for input, or 0)")
+        ->type_name("N");
+}
+
 void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags) {
     for (const auto& [name, help] : {std::pair{"jobs", "List your jobs: on this machine, or at a daemon"},
                                      {"status", "Show each rank's host, GPU, state and time since output"},
@@ -48,9 +87,9 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
                                      {"stop", "Stop a job on every node, and wait until it has ended"}}) {
         CLI::App* sub = app.add_subcommand(name, help)->callback([&command, chosen = name] { command.name = chosen; });
         if (sub->get_name() == "jobs") {
-            sub->add_flag("--all", command.all, "Also those that have ended, at a daemon");
+            sub->add_flag("--all", command.all, "Also those that have ended: detached ones, or at a daemon");
         } else {
-            not_empty(sub->add_option("JOB", command.job, "Its id, the start of that, or the second column of `jobs`"));
+            add_job_argument(sub, command.job);
         }
         if (sub->get_name() == "stop") {
             sub->add_flag("--kill", command.kill, "Skip the grace period");
@@ -135,11 +174,15 @@ int run(int argc, char** argv) {
     app.set_help_all_flag("--help-all", "Print the options of every command");
     app.footer(closing)->require_subcommand(0, 1);
     JobCommand job;
+    LogsCommand logs;
+    AttachCommand attach;
     StoreCommand store;
     DaemonFlags flags;
     std::string key_name;
     std::filesystem::path key_file;
     declare_job_commands(app, job, flags);
+    declare_logs(app, logs);
+    declare_attach(app, attach);
     app.add_subcommand("doctor", about_doctor)
         ->footer("It takes dlaunch's options, such as --hosts a,b.")
         ->allow_extras()
@@ -157,6 +200,10 @@ int run(int argc, char** argv) {
     std::string output;
     if (!job.name.empty()) {
         output = run_job_command(job, flags);
+    } else if (app.got_subcommand("logs")) {
+        print_logs(logs);
+    } else if (app.got_subcommand("attach")) {
+        attach_to_rank(attach);
     } else if (!store.name.empty()) {
         output = run_store_command(store, flags);
     } else if (!key_name.empty()) {

@@ -57,6 +57,7 @@ void check_launch_size(Launch launch) {
 Features needs_of_agents(const AgentSpec& spec) {
     Features needs = spec.needs;
     if (!spec.directory.empty()) needs.emplace_back("--chdir");
+    if (spec.detached) needs.emplace_back("--detach");
     return needs;
 }
 

@@ -32,8 +32,9 @@ public:
           lifecycle_{{plan.spec, names_of(plan.hosts), this_host(), std::string{plan.starter->name},
                       [this] { return starters_.latest_words(); }, started_},
                      Clock::now()},
-          console_{loop_, [this](const StopRequest& request) { stop(request); }},
-          exit_{loop_, console_, plan.spec.shutdown_timeout, std::move(files)},
+          on_running_{files.observer.running},
+          console_{files.observer.open_console(loop_, [this](const StopRequest& request) { stop(request); })},
+          exit_{loop_, *console_, plan.spec.shutdown_timeout, std::move(files)},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
                    [this](const SignalRanks& order) { links_.broadcast(order); }, plan.spec.stop_signals},
           stdin_reader_{loop_, has_input(),
@@ -42,8 +43,8 @@ public:
                             act();
                         }},
           daemon_{loop_, orders_.open_port(), key_, daemon_options(),
-                  [this](const std::string& line) { console_.say(line); }},
-          links_{console_, link_handlers()},
+                  [this](const std::string& line) { console_->say(line); }},
+          links_{*console_, link_handlers()},
           starters_{loop_, plan, environment, raise_descriptor_limit(), starter_handlers()},
           control_{loop_, plan.spec, "launcher", orders_.identity(), control_handlers()} {
         daemon_.server()->offer(Service::launcher, [this, needs = needs_of_agents(plan.spec)](Client client) {
@@ -130,7 +131,13 @@ private:
                         act();
                         return asked;
                     },
-                .stop = [this](const StopRequest& request) { stop(request); }};
+                .stop = [this](const StopRequest& request) { stop(request); },
+                .attach =
+                    [this](const AttachRequest& request) {
+                        lifecycle_.attach(request);
+                        act();
+                        return true;
+                    }};
     }
 
     void stop(const StopRequest& request) {
@@ -158,10 +165,15 @@ private:
     void perform(const launcher_lifecycle::AgentCalled& news) { starters_.agent_called(news.node); }
     void perform(const launcher_lifecycle::CancelStarters& /*order*/) { starters_.cancel_pending(); }
     void perform(const launcher_lifecycle::Leave& /*order*/) { exit_.leave(); }
-    void perform(const Note& note) { console_.say(note.text); }
-    void perform(const RollCall& count) { console_.show_count(count.text, count.fleeting); }
+    void perform(const Note& note) { console_->say(note.text); }
+    void perform(const RollCall& count) { console_->show_count(count.text, count.fleeting); }
     void perform(const InputWanted& /*wish*/) { stdin_reader_.request(); }
     void perform(const RankStatus& status) { control_.pass_on(status); }
+    void perform(const AttachReply& reply) { control_.pass_on(reply); }
+
+    void perform(const RanksRun& /*news*/) {
+        if (on_running_) on_running_();
+    }
 
     void perform(const launcher_lifecycle::Admit& order) {
         Launch launch = orders_.launch(order.node, order.join_timeout);
@@ -191,7 +203,8 @@ private:
     Key key_;
     LauncherLifecycle lifecycle_;
     EventLoop loop_;
-    Console console_;
+    Callback on_running_;
+    std::unique_ptr<JobConsole> console_;
     ExitSequence exit_;
     JobSignals signals_;
     StdinReader stdin_reader_;

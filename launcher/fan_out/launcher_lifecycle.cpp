@@ -131,6 +131,7 @@ void LauncherLifecycle::received(AgentLinkId link, std::optional<LaunchMessage> 
                 actions_.emplace_back(wish);
             },
             [&](RankStatus& status) { actions_.emplace_back(std::move(status)); },
+            [&](AttachReply& reply) { pass_on(link, std::move(reply)); }, [&](RanksRun& news) { count_running(news); },
             [&](Progress& progress) { note_progress(node, std::move(progress), now); },
             [&](Verdict& verdict) {
                 close(link);
@@ -152,6 +153,27 @@ void LauncherLifecycle::note_progress(int node, Progress progress, TimePoint now
     call_roll(now);
 }
 
+void LauncherLifecycle::count_running(const RanksRun& news) {
+    if (news.attempt > running_.attempt) running_ = {news.attempt};
+    if (news.attempt == running_.attempt && ++running_.nodes == news.nodes) actions_.emplace_back(news);
+}
+
+void LauncherLifecycle::attach(const AttachRequest& request) {
+    // Only the daemon and the agents know which node has a rank, so all are asked until one has answered.
+    if (const auto known = attached_.find(request.rank); known != attached_.end()) {
+        actions_.emplace_back(step::Send{known->second, request});
+        if (request.kind == AttachRequest::Kind::leave) attached_.erase(known);
+    } else {
+        actions_.emplace_back(step::Broadcast{request});
+    }
+}
+
+void LauncherLifecycle::pass_on(AgentLinkId link, AttachReply reply) {
+    if (reply.kind == AttachReply::Kind::opened) attached_[reply.rank] = link;
+    if (reply.is_last()) attached_.erase(reply.rank);
+    actions_.emplace_back(std::move(reply));
+}
+
 void LauncherLifecycle::input_read(const Input& input) {
     if (const auto link = links_.link_of(input_node_)) actions_.emplace_back(step::Send{*link, input});
 }
@@ -169,6 +191,11 @@ void LauncherLifecycle::link_closed(AgentLinkId link, TimePoint now) {
 void LauncherLifecycle::close(AgentLinkId link) {
     links_.remove(link);
     actions_.emplace_back(step::Close{link});
+    std::erase_if(attached_, [&](const auto& entry) {
+        if (entry.second != link) return false;
+        actions_.emplace_back(AttachReply{AttachReply::Kind::ended, entry.first, "its node has left the job"});
+        return true;
+    });
 }
 
 void LauncherLifecycle::lose(AgentLinkId link, const std::string& how, TimePoint now) {

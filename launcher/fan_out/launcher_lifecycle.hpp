@@ -58,9 +58,9 @@ struct TerminateStarters {};
 struct Leave {};
 
 /// A line for the user is a Note, and the count of those who are awaited a RollCall. An agent's wish for input and its
-/// answers to `ask` appear as themselves.
+/// answers to `ask` and `attach` appear as themselves. So does RanksRun, once every node of a round has said it.
 using Action = std::variant<Send, Broadcast, Admit, Close, Print, AgentCalled, RemoveTicket, CancelStarters, Announce,
-                            TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus>;
+                            TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus, AttachReply, RanksRun>;
 
 }  // namespace launcher_lifecycle
 
@@ -102,6 +102,7 @@ public:
     void input_read(const Input& input);
     /// False if there is no agent to ask.
     bool ask(const Query& query);
+    void attach(const AttachRequest& request);
     void daemon_decided(const Verdict& verdict, TimePoint now);
 
     void advance_to(TimePoint now);
@@ -131,6 +132,8 @@ private:
     /// Returns false for an agent that is to be turned away.
     bool admit(AgentLinkId link, int node, const AgentArrival& arrival, TimePoint now);
     void note_progress(int node, Progress progress, TimePoint now);
+    void count_running(const RanksRun& news);
+    void pass_on(AgentLinkId link, AttachReply reply);
 
     void close(AgentLinkId link);
     void lose(AgentLinkId link, const std::string& how, TimePoint now);
@@ -157,6 +160,10 @@ private:
     Starters starters_ = Starters::running;
     Progress progress_;
     int input_node_ = 0;
+    /// The latest attempt in which the ranks of some node run, and on how many they do.
+    RanksRun running_;
+    /// The link to each rank that somebody is attached to.
+    std::map<int, AgentLinkId> attached_;
     std::optional<OwnStop> stop_;
     std::optional<Verdict> verdict_;
 

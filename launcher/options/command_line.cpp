@@ -24,6 +24,7 @@ PROGRAM is an executable, a Python file, or `train` for train.py.
 constexpr const char* closing = R"(
 Each option is also a variable: --join-timeout is DLAUNCH_JOIN_TIMEOUT.
 TIME is seconds, or 500ms, 30s, 5m or 1h. `dlaunchctl status` looks at a running job.
+`dlaunchctl logs` and `dlaunchctl attach` come back to a detached one.
 )";
 
 /// Declares an option with a value. Values stay text until `interpret`, whose errors can name a variable too.
@@ -53,6 +54,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--max-restarts", "N", "start all ranks again after a failure (0)");
     add_value(app, "--hang-timeout", "TIME", "show the stacks of a silent job, and end it");
     add_value(app, "--preload", "MODULES", "import these once per node, and fork the ranks");
+    add_switch(app, "--detach", "print the job's id once it runs, and leave it running");
     add_switch(app, "--dry-run", "print the plan and why; =json for scripts");
 
     app.option_defaults()->group("Hosts");

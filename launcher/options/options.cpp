@@ -145,6 +145,8 @@ void read_streams(const SettingReader& reader, Options& options) {
                               : std::optional{to_number(*rank, 0, INT_MAX, " or none")};
     spec.verbosity = (reader.is_on("verbose") ? 1 : 0) - (reader.is_on("quiet") ? 1 : 0);
     options.report = reader.text("report");
+    options.detach = reader.is_on("detach");
+    options.stdin_rank_given = reader.last("stdin-rank") != nullptr;
 }
 
 void read_way_to_start(const SettingReader& reader, const std::vector<std::string>& starters, Options& options) {

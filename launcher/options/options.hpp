@@ -41,6 +41,8 @@ struct Options {
     std::filesystem::path secret_file;
 
     std::filesystem::path report;
+    bool detach = false;
+    bool stdin_rank_given = false;
     /// Warnings about options that were accepted and have no effect.
     std::vector<std::string> warnings;
 

@@ -155,6 +155,13 @@ def test_an_option_for_agents_is_refused_by_a_released_one_and_needs_nothing_of_
     assert run.run(*flags, option, value, "echo", "ran").lines == ["ran", "ran"]
 
 
+def test_detaching_is_refused_by_a_released_agent_and_needs_nothing_of_the_daemon(run):
+    job = run.run(*TWO_HOSTS, "--detach", "true", env=ssh_to(run, RELEASED), code=125)
+    assert "this job needs '--detach', which the older release on" in job.err
+    flags = [*Daemon(run, RELEASED).flags, "--nnodes", 2, "--launcher", "local"]
+    assert run.ctl("logs", "-f", run.run(*flags, "--detach", "echo", "ran").out.strip()).lines == ["ran", "ran"]
+
+
 @both_ways("launcher", "agent")
 def test_a_launcher_runs_a_job_through_the_others_agents(run, launcher, agent):
     flags = [*TWO_HOSTS, "--label", "--stdin-rank", 1]

@@ -131,6 +131,7 @@ class Runner:
         kept = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
         self.env = {**kept, MARK: str(folder), "TMPDIR": str(self.scratch), "CUDA_VISIBLE_DEVICES": ""}
         self.env["XDG_CONFIG_HOME"] = str(folder / "config")
+        self.env["XDG_STATE_HOME"] = str(folder / "user-state")
         self.started = []
 
     def spawn(self, *command, env=None, cwd=None, **options):

@@ -95,3 +95,13 @@ def test_the_launcher_is_stuck_before_its_loop_runs(run, mounts):
     job.signal(signal.SIGTERM)
     assert "stuck in its start-up" in job.finish(143).err
     mounts.await_job_gone()
+
+
+def test_the_folder_for_a_detached_jobs_log_hangs(run, mounts):
+    os.mkdir(run.env["XDG_STATE_HOME"])
+    mounts.hang(run.env["XDG_STATE_HOME"])
+    job = mounts.start("--detach", "true")
+    job.wait_for("is waiting for the disk of .*; XDG_STATE_HOME chooses another")
+    job.signal(signal.SIGTERM)
+    assert job.finish(143).out == ""
+    mounts.await_job_gone()

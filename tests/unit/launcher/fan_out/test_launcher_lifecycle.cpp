@@ -191,3 +191,28 @@ TEST_CASE("input goes to the node that asked for it, and a question to the agent
     CHECK(sent.at(0).link == 2);
     CHECK(sent.at(1).link == 1);
 }
+
+TEST_CASE("a detached job runs once every node of one attempt has said so") {
+    LauncherScene scene;
+    scene.run();
+    scene.decider.received(1, RanksRun{.attempt = 0, .nodes = 2}, scene.now);
+    scene.decider.received(1, RanksRun{.attempt = 1, .nodes = 2}, scene.now);
+    scene.decider.received(2, RanksRun{.attempt = 0, .nodes = 2}, scene.now);
+    CHECK(scene.did<RanksRun>().empty());
+    scene.decider.received(2, RanksRun{.attempt = 1, .nodes = 2}, scene.now);
+    CHECK(scene.did<RanksRun>().size() == 1);
+}
+
+TEST_CASE("what is typed goes only to the node that has the rank, and the node's loss ends that") {
+    LauncherScene scene;
+    scene.run();
+    scene.decider.attach({AttachRequest::Kind::open, 9});
+    scene.decider.received(2, AttachReply{AttachReply::Kind::opened, 9}, scene.now);
+    scene.decider.attach({AttachRequest::Kind::input, 9, "c\n"});
+    CHECK(messages_in<AttachRequest>(scene.did<launcher_lifecycle::Broadcast>()).size() == 1);
+    const auto sent = scene.did<launcher_lifecycle::Send>();
+    REQUIRE(sent.size() == 1);
+    CHECK(sent.front().link == 2);
+    scene.decider.link_closed(2, scene.now);
+    CHECK(scene.did<AttachReply>().back().kind == AttachReply::Kind::ended);
+}

@@ -1,0 +1,96 @@
+#include "launcher/ctl/job_choice.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "common/failure.hpp"
+#include "launcher/ctl/job_views.hpp"
+
+namespace dlaunch {
+namespace {
+
+void drop_ended(std::vector<LiveJob>& jobs) { std::erase_if(jobs, std::mem_fn(&LiveJob::has_ended)); }
+
+/// Drops the jobs that fail the test, unless all do.
+void prefer(std::vector<LiveJob>& jobs, const std::function<bool(const LiveJob&)>& test) {
+    if (std::ranges::any_of(jobs, test)) std::erase_if(jobs, std::not_fn(test));
+}
+
+bool fits_name(const LiveJob& job, const std::string& name) {
+    return job.is_named(name) || job.summary().job_id.starts_with(name);
+}
+
+void keep_named(std::vector<LiveJob>& jobs, const std::string& name) {
+    std::erase_if(jobs, [&](const LiveJob& job) { return !fits_name(job, name); });
+    prefer(jobs, [&](const LiveJob& job) { return job.is_named(name); });
+}
+
+/// Peers that share a home have a log each. Of those that ran beside the latest, this host's is meant.
+void prefer_own_peer(std::vector<LiveJob>& jobs) {
+    if (jobs.empty() || !jobs.back().log()) return;
+    const LogHeader latest = jobs.back().log().value_or(KeptLog{}).header;
+    const auto has_its_id = [&](const LiveJob& job) { return job.summary().job_id == latest.job_id; };
+    if (!std::ranges::all_of(jobs, has_its_id)) return;
+    prefer(jobs, [&](const LiveJob& job) {
+        const std::optional<KeptLog>& log = job.log();
+        return job.pid() != 0 &&
+               (!job.has_ended() || (log && log->outcome && log->outcome->ended_ms >= latest.started_ms) ||
+                (log && log->header.started_ms == latest.started_ms));
+    });
+}
+
+}  // namespace
+
+LiveJob choose_job(std::vector<LiveJob> jobs, const std::string& name, const std::optional<DaemonAddress>& daemon) {
+    keep_named(jobs, name);
+    if (name.empty() || !std::ranges::all_of(jobs, &LiveJob::has_ended)) drop_ended(jobs);
+    if (jobs.empty()) {
+        throw Failure{
+            no_such_job,
+            fmt::format("you have no job{}{}", name.empty() ? "" : " " + quote(name),
+                        daemon ? fmt::format(" on {}; `jobs --all` lists those that have ended", daemon->name())
+                               : fmt::format(" on {}; run this on one of the job's nodes, or where you started it",
+                                             this_host()))};
+    }
+    // Of one user's runs under one id, the latest is meant.
+    const auto is_rerun = [&](const LiveJob& job) {
+        return job.has_ended() && job.summary().job_id == jobs.back().summary().job_id &&
+               job.summary().user == jobs.back().summary().user;
+    };
+    if (jobs.size() > 1 && !std::ranges::all_of(jobs, is_rerun))
+        reject_input("name one of these jobs, by its first or second column:\n{}",
+                     trim(jobs_as_text(jobs, daemon.has_value())));
+    return std::move(jobs.back());
+}
+
+LiveJob choose_job_here(const std::string& name) {
+    std::vector<LiveJob> jobs = LiveJob::find_here();
+    const auto is_meant = [&](const LiveJob& job) { return fits_name(job, name); };
+    if (std::ranges::none_of(jobs, is_meant)) LiveJob::add_logs(jobs);
+    return choose_job(std::move(jobs), name, std::nullopt);
+}
+
+LiveJob choose_job_for_logs(const std::string& name) {
+    std::vector<LiveJob> jobs = LiveJob::find_here();
+    LiveJob::add_logs(jobs);
+    keep_named(jobs, name);
+    // A log that has just been completed is not known as that of the job's last processes.
+    prefer(jobs, [](const LiveJob& job) { return job.log() || job.summary().detached_on.empty(); });
+    prefer(jobs, [&](const LiveJob& job) { return job.handle() == name; });
+    if (name.empty()) prefer(jobs, [](const LiveJob& job) { return job.log().has_value(); });
+    prefer(jobs, [](const LiveJob& job) { return !job.has_ended(); });
+    if (jobs.empty()) {
+        throw Failure{no_such_job,
+                      fmt::format("you have no job{} on {}, and no log of one in {}; run this where you started it, "
+                                  "with --detach. `dlaunchctl jobs --all` lists the logs",
+                                  name.empty() ? "" : " " + quote(name), this_host(),
+                                  quote(kept_logs_folder(current_environment()).native()))};
+    }
+    const std::string latest_id = jobs.back().summary().job_id;
+    const bool means_latest = name.empty() && jobs.back().has_ended();
+    if (means_latest) prefer(jobs, [&](const LiveJob& job) { return job.summary().job_id == latest_id; });
+    prefer_own_peer(jobs);
+    return means_latest ? std::move(jobs.back()) : choose_job(std::move(jobs), name, std::nullopt);
+}
+
+}  // namespace dlaunch

@@ -1,0 +1,21 @@
+#pragma once
+
+// Which job the user means by JOB. The name may be empty. Every call throws a Failure unless there is just one.
+
+#include "launcher/ctl/live_job.hpp"
+
+namespace dlaunch {
+
+/// The exit code when the job is not there, or not as the command needs it.
+inline constexpr int no_such_job = 1;
+
+[[nodiscard]] LiveJob choose_job(std::vector<LiveJob> jobs, const std::string& name,
+                                 const std::optional<DaemonAddress>& daemon);
+
+/// Of this machine's jobs. If none fits, a detached one that has ended or runs on another host may.
+[[nodiscard]] LiveJob choose_job_here(const std::string& name);
+
+/// As that, for `logs`. With no name and no detached job that runs, the latest that has ended is meant.
+[[nodiscard]] LiveJob choose_job_for_logs(const std::string& name);
+
+}  // namespace dlaunch
