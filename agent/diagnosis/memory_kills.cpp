@@ -15,6 +15,7 @@ MemoryKills::MemoryKills(const std::filesystem::path& root) : cgroup_{find_cgrou
 }
 
 std::optional<std::int64_t> MemoryKills::count() const {
+    if (cgroup_.folders.empty()) return std::nullopt;
     const std::vector<std::string> fields = words(
         read_file(cgroup_.folders.front() / (cgroup_.version_1 ? "memory.oom_control" : "memory.events")).value_or(""));
     const auto name = std::ranges::find(fields, "oom_kill");

@@ -10,8 +10,8 @@ namespace dlaunch {
 /// This process's cgroup for one controller.
 struct Cgroup {
     bool version_1 = false;
-    /// Its folder, and then each one above it up to the mount. A limit in any of them applies. Some may not exist,
-    /// since a container sees only its own part of the tree, at the mount.
+    /// Its folder, and then each one above it up to the mount. A limit in any of them applies. Some may not exist.
+    /// There are none if the process has left the part of the tree that its namespace shows.
     std::vector<std::filesystem::path> folders;
 };
 

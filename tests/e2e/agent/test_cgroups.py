@@ -30,7 +30,7 @@ def in_stand_in_cgroup(run, files):
     """The words that run dlaunch in a stand-in for a container's cgroup of version 2, which is a folder of files."""
     if os.geteuid() != 0:
         missing("root, to mount a folder,")
-    for name, text in {**files, "membership": "0::/"}.items():
+    for name, text in {**files, "cgroup.procs": "", "membership": "0::/"}.items():
         run.script(f"cgroup/{name}", text + "\n")
     mounts = "mount -n --bind cgroup /sys/fs/cgroup && mount -n --bind cgroup/membership /proc/$$/cgroup"
     return ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh", DLAUNCH]

@@ -129,4 +129,24 @@ TEST_CASE("the tightest quota of CPU time counts, in whole CPUs") {
         root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000\n");
         CHECK(cpu_quota(root.path()) == 3);
     }
+    SECTION("a group inside a container that has no cgroup namespace") {
+        root.write("proc/self/cgroup", "4:cpu,cpuacct:/machine/a\\x2db/job\n");
+        root.write("proc/self/mountinfo",
+                   "7 6 0:3 /machine/a\\134x2db /sys/fs/cgroup/cpu,cpuacct ro master:9 - cgroup cgroup rw,cpu,cpuacct\n"
+                   "8 6 0:4 / /sys/fs/cgroup/cpuset ro - cgroup cgroup rw,cpuset\n");
+        root.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+        root.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "200000\n");
+        CHECK(cpu_quota(root.path()) == 2);
+    }
+    SECTION("version 2 beside version 1") {
+        root.write("proc/self/cgroup", "4:memory:/other\n0::/job\n");
+        root.write("proc/self/mountinfo", "7 6 0:3 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n");
+        root.write("sys/fs/cgroup/unified/job/cpu.max", "500000 100000\n");
+        CHECK(cpu_quota(root.path()) == 5);
+    }
+    SECTION("a process outside its cgroup namespace is not under that one's quota") {
+        root.write("proc/self/cgroup", "0::/../login\n");
+        root.write("sys/fs/cgroup/cpu.max", "100000 100000\n");
+        CHECK_FALSE(cpu_quota(root.path()));
+    }
 }
