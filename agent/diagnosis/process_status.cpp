@@ -1,5 +1,8 @@
 #include "agent/diagnosis/process_status.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "common/os/descriptor.hpp"
 #include "common/text.hpp"
 
@@ -36,6 +39,12 @@ bool process_ignores(pid_t pid, int signal) {
 
 bool is_slurm_step_daemon(pid_t pid) {
     return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n";
+}
+
+bool may_signal_whole_job(pid_t pid) {
+    // The last two are LSF's.
+    constexpr auto names = std::to_array<std::string_view>({"slurmstepd\n", "systemd\n", "sbatchd\n", "res\n"});
+    return pid > 0 && std::ranges::count(names, read_file(fmt::format("/proc/{}/comm", pid)).value_or("")) > 0;
 }
 
 bool is_grid_engine_shepherd(pid_t pid) {

@@ -12,8 +12,9 @@ namespace dlaunch {
 [[nodiscard]] char state_of(pid_t pid);
 [[nodiscard]] bool has_controlling_terminal();
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
-/// Whether the process is Slurm's, which may signal every process of a step by itself.
 [[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
+/// Whether it is a daemon that may send its signal to every process of a job, and so to the ranks too.
+[[nodiscard]] bool may_signal_whole_job(pid_t pid);
 [[nodiscard]] bool is_grid_engine_shepherd(pid_t pid);
 
 }  // namespace dlaunch

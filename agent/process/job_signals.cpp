@@ -16,6 +16,10 @@ std::vector<int> job_signals(const std::vector<int>& stop_signals) {
 std::vector<int> stopping_signals(const std::vector<int>& stop_signals) {
     std::vector<int> signals{SIGTERM, SIGINT, SIGQUIT};
     if (!is_ignored(SIGHUP)) signals.push_back(SIGHUP);  // nohup must keep its promise.
+    // Flux sends the first at a time limit, and others the second at a limit on CPU time.
+    for (const int signal : {SIGALRM, SIGXCPU}) {
+        if (!is_ignored(signal)) signals.push_back(signal);
+    }
     std::ranges::copy_if(stop_signals, std::back_inserter(signals), [](int signal) { return signal != SIGHUP; });
     return signals;
 }
@@ -40,7 +44,7 @@ void JobSignals::stop_on(const std::vector<int>& signals) {
 }
 
 void JobSignals::receive(ReceivedSignal signal) {
-    const bool from_scheduler = is_slurm_step_daemon(signal.sender);
+    const bool from_scheduler = may_signal_whole_job(signal.sender);
     if ((signal.number == SIGUSR1 || signal.number == SIGUSR2) &&
         std::ranges::count(stop_signals_, signal.number) == 0) {
         if (!repeats_grid_engine_warning(signal)) signal_ranks_({signal.number, from_scheduler});

@@ -40,7 +40,7 @@ public:
             ::poll(sources.data(), sources.size(), poll_timeout(deadline));
 
             while (const auto signal = signals_.next()) {
-                if (signal->number != SIGCHLD && is_slurm_step_daemon(signal->sender)) {
+                if (signal->number != SIGCHLD && may_signal_whole_job(signal->sender)) {
                     relay_.witnessed(signal->number, Clock::now());
                 }
             }

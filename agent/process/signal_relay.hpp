@@ -10,7 +10,7 @@ namespace dlaunch {
 
 /// Keeps ranks from getting a scheduler's signal twice.
 ///
-/// Depending on the site's process tracking, Slurm signals either the task alone or all its descendants.
+/// Depending on their settings, Slurm, LSF and systemd signal either the task alone or all its descendants.
 /// The keeper is a descendant, so if it gets the signal itself then so did the ranks.
 class SignalRelay {
 public:

@@ -246,3 +246,29 @@ def test_grid_engines_warning_is_passed_on_once_however_many_processes_get_it(ru
     job.signal(signal.SIGTERM)
     assert job.finish(143).out.count("got USR2") in counts
     shepherd.popen.stdin.close()
+
+
+@pytest.mark.parametrize("daemon", ["systemd", "sbatchd"])
+def test_a_signal_that_a_daemon_sends_to_every_process_is_not_passed_on_again(run, daemon):
+    job = run.start(*LISTEN, "TERM=0")
+    (rank,) = job.ready(1).values()
+    # A stand-in for systemd or LSF's daemon, which dlaunch knows by their names. The rank is spared, to count the rest.
+    (run.folder / daemon).symlink_to("/bin/sh")
+    script = f"kill -USR1 {parent_of(rank)} {job.pid}; kill -USR2 {job.pid}; read -r end"
+    sender = run.spawn(run.folder / daemon, "-c", script, stdin=subprocess.PIPE)
+    # The keeper has not had this one, so it is passed on, and later than USR1 would have been.
+    job.wait_for("got USR2")
+    sender.popen.stdin.close()
+    job.signal(signal.SIGTERM)
+    assert "got USR1" not in job.finish(143).out
+
+
+@pytest.mark.parametrize("name", ["ALRM", "XCPU"])
+@pytest.mark.parametrize("flags", [["--nproc-per-node", 2], ["--nnodes", 2, "--launcher", "local"]])
+def test_a_schedulers_signal_for_a_limit_stops_the_job_unasked(run, flags, name):
+    job = run.start(*flags, *LISTEN, f"{name}=0")
+    job.ready(2)
+    number = signal.Signals["SIG" + name]
+    job.signal(number)
+    assert heard(job.finish(128 + number)) == [f"got {name} 0", f"got {name} 1"]
+    assert f"stopped by SIG{name}" in job.err
