@@ -147,8 +147,12 @@ GpuGrant take_share(GpuGrant grant, const GpuShare& share) {
     for (const int position : positions) {
         if (count > 0 && position >= count) {
             reject_input(
-                "--include or --exclude leaves slot {} of {}, which has only {} for this job; name lower slots",
-                position, this_host(), count_of(count, "GPU"));
+                "--include or --exclude leaves slot {} of {}, which has only {} for this job; name lower slots{}",
+                position, this_host(), count_of(count, "GPU"),
+                grant.source.ends_with("_VISIBLE_DEVICES")
+                    ? fmt::format(", which count from 0 within {}={}, or choose with only one of the two", grant.source,
+                                  printable(list_entries(all)))
+                    : "");
         }
         // Where no GPU can be seen, the positions are passed on as the indices that they would be.
         grant.gpus.push_back(count > 0 ? all[static_cast<std::size_t>(position)]

@@ -11,6 +11,7 @@
 #include "agent/node/node_health.hpp"
 #include "agent/plan/cpu_binding.hpp"
 #include "agent/plan/exec_limits.hpp"
+#include "agent/plan/grid_engine_gpus.hpp"
 #include "agent/plan/mpi_programs.hpp"
 #include "agent/plan/task_binding.hpp"
 #include "agent/plan/working_directory.hpp"
@@ -66,7 +67,8 @@ void survey_gpus(const AgentSpec& spec, Survey& survey) {
     const bool unwanted = policy.gpus == BindingPolicy::Gpus::none && spec.ranks.rule == RankCount::Rule::given;
     const GpuInventory inventory =
         !unwanted && may_have_gpus(survey.environment) ? take_gpu_inventory() : GpuInventory{};
-    const GpuGrant node_grant = find_grant(survey.environment, inventory);
+    const GpuGrant node_grant =
+        keep_to_grid_engine_grant(find_grant(survey.environment, inventory), survey.environment, survey.report);
     survey.gpus = take_share(node_grant, spec.gpu_share);
     count_ranks(spec.ranks, policy.gpus_per_rank, survey);
     AgentSpec as_granted = spec;

@@ -70,6 +70,30 @@ def test_without_a_variable_nvml_is_asked(run, kinds, flags, expected):
     assert bindings(run.run(*flags.split(), *DESCRIBE, env=stand_in_gpus(kinds))) == expected
 
 
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"SGE_HGR_gpu": "3 1"}, ["1,3 0 0", "1,3 1 1"]),
+        ({"SGE_HGR_gpu_card": "gpu2"}, ["2 0 0"]),
+        ({"SGE_HGR_gpu": "1", "CUDA_VISIBLE_DEVICES": "0"}, ["0 0 0"]),
+        ({"SGE_HGR_gpu": "4 5 6 7"}, [f"- {n} {n}" for n in range(4)]),  # A cgroup has hidden four others.
+    ],
+)
+def test_ranks_keep_to_the_gpus_that_grid_engine_names(run, variables, expected):
+    job = run.run(*DESCRIBE, env=stand_in_gpus("ok ok ok ok", **variables))
+    assert bindings(job) == expected and "warning" not in job.err
+
+
+def test_names_of_grid_engine_that_fit_no_gpu_earn_a_warning(run):
+    error = run.run("true", env=stand_in_gpus("ok ok", SGE_HGR_gpu="GPU1")).err
+    assert "SGE_HGR_gpu is 'GPU1', but dlaunch cannot tell which GPUs those are" in error
+
+
+def test_a_slot_past_the_variables_list_is_explained(run):
+    error = run.run("--include", "localhost:0,6", "true", env=granted("0,6"), code=2).err
+    assert "count from 0 within CUDA_VISIBLE_DEVICES=0,6" in error
+
+
 def test_a_grant_is_never_widened_and_is_bound_even_if_unseen(run):
     for entries, expected in (("", ["- 0 -"]), ("1", ["1 0 0"]), ("9,GPU-zz", ["9 0 0", "GPU-zz 0 0"])):
         job = run.run("--gpu-bind", "single", *DESCRIBE, env=stand_in_gpus("ok ok ok", **granted(entries)))
