@@ -63,18 +63,32 @@ std::string explain_stray_word(std::string_view word) {
             quote(word));
     }
     const std::size_t end = word.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
-    if (end == 0 || end == std::string_view::npos || word[end] != '=') return {};
+    if (end == 0 || end == std::string_view::npos || word[end] != '=') {
+        if (!contains(word, " -") && !contains(word, ".py ") && !word.starts_with("python ")) return {};
+        return fmt::format("{} is one word, and looks like a whole command; remove the quotes around it", quote(word));
+    }
     // The value may be a secret.
     return fmt::format("{}=... stands where the program's name should; put a variable before dlaunch, or after -x",
                        word.substr(0, end));
 }
 
-[[noreturn]] void explain_absence(const std::string& name, bool python_allowed) {
+/// For a word that cannot be run, and that a script follows. `hostname -i`, for one, may print two addresses.
+std::string suggest_later_script(const Program& program) {
+    const auto script = std::ranges::find_if(
+        program.arguments, [](const std::string& word) { return word.ends_with(".py") && is_file(word); });
+    if (script == program.arguments.end() || program.name.ends_with(".py")) return {};
+    return fmt::format(". If {} is the program, an option before it has lost its name, or has two words as its value",
+                       quote(*script));
+}
+
+[[noreturn]] void explain_absence(const Program& program, bool python_allowed) {
+    const std::string& name = program.name;
     if (::access(name.c_str(), F_OK) == 0) {
         throw Failure{exit_code::not_executable,
-                      fmt::format("{} on {}{}", quote(name), this_host(),
+                      fmt::format("{} on {}{}{}", quote(name), this_host(),
                                   is_file(name) ? " is not executable; chmod +x it, or put its interpreter before it"
-                                                : " is not a program; to run a Python package, use -m")};
+                                                : " is not a program; to run a Python package, use -m",
+                                  suggest_later_script(program))};
     }
     if (const std::string slip = explain_stray_word(name); !slip.empty())
         throw Failure{exit_code::not_found, fmt::format("cannot find the program on {}: {}", this_host(), slip)};
@@ -82,12 +96,13 @@ std::string explain_stray_word(std::string_view word) {
     const std::filesystem::path directory = std::filesystem::current_path(unknown);
     const std::string here = unknown ? "." : directory.native();
     const bool tried_py = python_allowed && !name.ends_with(".py");
-    throw Failure{exit_code::not_found,
-                  fmt::format("cannot find {}{} on {}{}; check the name, and that every node has the file", quote(name),
-                              tried_py ? fmt::format(" or {}", quote(name + ".py")) : "", this_host(),
-                              name.starts_with('/')
-                                  ? ""
-                                  : fmt::format(" in {}{}", printable(here), has_slash(name) ? "" : " or in PATH"))};
+    throw Failure{
+        exit_code::not_found,
+        fmt::format(
+            "cannot find {}{} on {}{}; check the name, and that every node has the file{}", quote(name),
+            tried_py ? fmt::format(" or {}", quote(name + ".py")) : "", this_host(),
+            name.starts_with('/') ? "" : fmt::format(" in {}{}", printable(here), has_slash(name) ? "" : " or in PATH"),
+            suggest_later_script(program))};
 }
 
 }  // namespace
@@ -114,7 +129,7 @@ Command resolve_program(const Program& program, const Environment& environment) 
             return python_file ? python_script(environment, *path) : Command{*path, {name}};
         }
     }
-    explain_absence(name, python_allowed);
+    explain_absence(program, python_allowed);
 }
 
 }  // namespace dlaunch

@@ -20,11 +20,12 @@ struct Binder {
 };
 
 /// The innermost first: mpirun's tasks inherit a scheduler's variables.
-constexpr std::array<Binder, 4> binders{{
+constexpr std::array<Binder, 5> binders{{
     {"OMPI_COMM_WORLD_RANK", "mpirun", "give mpirun --bind-to none"},
     {"PALS_LOCAL_SIZE", "mpiexec", "give mpiexec --cpu-bind none"},
     {"FLUX_TASK_RANK", "Flux", "give flux run --cores-per-task or --exclusive"},
     {"SLURM_CPU_BIND", "Slurm", "ask for more with --cpus-per-task, of sbatch and of any srun of your own"},
+    {"LSB_BIND_CPU_LIST", "LSF", "ask bsub for more slots, or for -R 'affinity[core(N)]'"},
 }};
 
 const Binder* find_binder(const Environment& environment) {

@@ -108,6 +108,7 @@ def test_a_warning_about_the_options_is_printed_once_and_the_job_runs(run):
         ("\u00a0--nnodes", "no-break space"),
         (" ", "after a backslash"),
         (" --nnodes", "after a backslash"),
+        ("python3 a.py --lr 1", "remove the quotes"),
         ("LR=0.1.sh", "LR=... stands where"),
     ],
 )
@@ -115,6 +116,14 @@ def test_a_stray_word_is_explained_unless_a_program_has_that_name(run, word, sli
     assert slip in run.run(word, "train", code=127).err
     run.script(word, "#!/bin/sh\necho ran\n")
     assert run.run(word).out == "ran\n"
+
+
+def test_a_stray_value_before_a_script_is_explained(run):
+    run.script("train.py", "")
+    advice = "If 'train.py' is the program, an option before it"
+    assert advice in run.run("--rdzv-endpoint", "::1", "127.0.0.1:29503", "train.py", code=127).err
+    assert advice in run.run(run.script("hosts", "a.invalid\n", 0o644), "train.py", code=126).err
+    assert " is the program" not in run.run("absent.py", "train.py", code=127).err
 
 
 def test_a_dry_run_explains_and_starts_nothing(run):

@@ -121,6 +121,13 @@ TEST_CASE("the worst report is under 25 lines, and fits a frame") {
     CHECK(encode_job(blame.verdict()).size() < job_frame_limit);
 }
 
+TEST_CASE("errors that the node's settings cause get a hint that names the setting") {
+    CHECK(mentions(std::string{hint_for("ModuleNotFoundError: No module named 'datasets'")}, "PYTHON_EXEC"));
+    CHECK(mentions(std::string{hint_for("RuntimeError: could not unlink the shared memory file /torch_1_2")},
+                   "RemoveIPC"));
+    CHECK(mentions(std::string{hint_for("RuntimeError: can't start new thread")}, "TasksMax"));
+}
+
 TEST_CASE("the counters of cgroup version 2") {
     TemporaryFolder root;
     root.write("proc/self/cgroup", "0::/job/step/task\n");
