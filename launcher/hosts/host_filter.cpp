@@ -54,7 +54,10 @@ std::size_t add_slots(const std::string& range, const Host& host, std::string_vi
     const auto first = parse_integer(ends.front());
     const auto last = parse_integer(ends.back());
     if (ends.size() > 2 || !first || !last || *first > *last || *last >= count)
-        reject_input("{}: {} has no slot {}; its slots are 0 to {}", flag, host.name, quote(range), count - 1);
+        reject_input("{}: {} has no slot {}; its slots are 0 to {}{}", flag, host.name, quote(range), count - 1,
+                     host.slots && last >= count
+                         ? ". A slot is a GPU's index, so give the host a slot for each GPU that it has"
+                         : "");
     for (auto slot = *first; slot <= *last; ++slot) slots.insert(static_cast<int>(slot));
     return static_cast<std::size_t>(*last - *first + 1);
 }

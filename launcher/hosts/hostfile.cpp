@@ -37,6 +37,13 @@ int to_count(std::string_view text, std::string_view token, std::string_view ori
     return static_cast<int>(*number);
 }
 
+/// Throws if the text begins as a URL does, whose slashes would otherwise be taken for a comment.
+void refuse_url(std::string_view text, std::string_view origin) {
+    const std::size_t end = text.find("://");
+    if (end != std::string_view::npos && is_name(text.substr(0, end), ""))
+        reject_input("{}: write the host without {}", origin, quote(text.substr(0, end + 3)));
+}
+
 /// What one line or list item says: hosts, and what they have in common.
 struct Entry {
     std::vector<std::string> names;
@@ -45,6 +52,7 @@ struct Entry {
 
 /// Parses [USER@]HOST[:SLOTS], where HOST may be a range or an IPv6 address, bare or in brackets.
 Entry parse_entry(std::string_view token, std::string_view origin) {
+    refuse_url(token, origin);
     Entry entry;
     std::string_view host = token;
     if (const std::size_t at = host.rfind('@'); at != std::string_view::npos) {
@@ -56,6 +64,10 @@ Entry parse_entry(std::string_view token, std::string_view origin) {
     }
     if (const std::size_t colon = host.rfind(':');
         colon != std::string_view::npos && !host.ends_with(']') && !Address::parse(host)) {
+        if (parse_integer(host.substr(colon + 1)) > most_ranks_per_member) {
+            reject_input("{}: {} needs a number from 1 to {}; {}", origin, quote(token), most_ranks_per_member,
+                         port_advice);
+        }
         entry.shared.slots = to_count(host.substr(colon + 1), token, origin);
         host = host.substr(0, colon);
     }
@@ -206,6 +218,7 @@ std::vector<Host> parse_hostfile(std::string_view text, std::string_view path) {
         if (line.size() > longest_line) reject_input("{}: the line is longer than {} bytes", origin, longest_line);
         const std::vector<std::string> tokens = tokens_of(strip_comments(line, in_block));
         if (tokens.empty()) continue;
+        if (tokens.front().ends_with(':')) refuse_url(trim(line), origin);
         std::optional<Attributes> attributes;
         for (const std::string& item : split_host_list(tokens.front())) {
             Entry entry = parse_entry(item, origin);

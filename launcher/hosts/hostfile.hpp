@@ -8,6 +8,10 @@
 
 namespace dlaunch {
 
+/// For a count of slots that may have been meant as a port.
+constexpr std::string_view port_advice =
+    "the number after a host counts its ranks. For ssh's port write --launcher-arg=-pPORT, or port=PORT in a hostfile";
+
 // Both take the dialects of Open MPI, MPICH, DeepSpeed and Horovod, even mixed. A host that is named
 // again keeps its first place and adds to its slots. Both throw a Failure that names the place and the token.
 

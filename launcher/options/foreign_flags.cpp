@@ -50,6 +50,9 @@ constexpr auto foreign_flags = std::to_array<ForeignFlags>({
     {"no-local-rank", "DeepSpeed", "leave it out, since only --pass-local-rank adds that argument"},
     {"genv genvlist envlist export", "mpirun or srun", "write -x NAME=VALUE or -x NAME for each variable"},
     {"genvall envall", "mpirun", "leave it out, since ranks get your variables by default"},
+    {"venv-script", "DeepSpeed", "source it before dlaunch, since ranks on every node get your variables"},
+    {"num-cpu-threads-per-process", "Accelerate", "write -x OMP_NUM_THREADS=N"},
+    {"cpu use-cpu", "Accelerate", "write --gpu-bind none, with --nproc-per-node N"},
     {"wd wdir chdir", "mpirun or srun", "change to that folder first, since ranks start in dlaunch's own"},
     {"bind-to cpu-bind bind-cores-to-rank bind-core-list", "mpirun, srun or DeepSpeed", "ranks are not bound by default, and --numa-binding MODE binds them"},
     {"mca gmca", "mpirun", "leave it out with its two values; --network IFACE chooses a network, and --launcher-arg=ARG reaches ssh"},
@@ -59,7 +62,7 @@ constexpr auto foreign_flags = std::to_array<ForeignFlags>({
     {"tag-output prepend-rank", "mpirun", "write --label"},
     {"output output-filename outfile-pattern enable-each-rank-log", "mpirun, srun, Horovod or DeepSpeed", "for a log of each rank write --log-dir DIR --tee 3"},
     {"display-map display-allocation report-bindings", "mpirun", "--dry-run prints the plan, and --verbose the layout"},
-    {"allow-run-as-root force-multi no-ssh-check multi-gpu gloo mpi kill-on-bad-exit unbuffered", "another launcher", "leave it out, since it is not needed"},
+    {"allow-run-as-root force-multi no-ssh-check multi-gpu same-network save-pid gloo mpi kill-on-bad-exit unbuffered", "another launcher", "leave it out, since it is not needed"},
 });
 
 /// Release 0.1.0 took these as abbreviations, so they cannot be refused.

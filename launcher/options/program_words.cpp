@@ -12,7 +12,7 @@ bool runs_launcher(std::span<const std::string> program) {
     constexpr auto launchers =
         std::to_array<std::string_view>({"torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed",
                                          "horovodrun", "mpirun", "mpiexec"});
-    if (program.size() > 2 && program[1] == "-m") program = program.subspan(2);
+    if (program.size() > 2 && program[1] == "-m" && contains(program[0], "python")) program = program.subspan(2);
     if (program.size() < 2) return false;
     const std::string name = std::filesystem::path{program[0]}.filename();
     return std::ranges::count(launchers, name) > 0 || (name == "accelerate" && program[1] == "launch");

@@ -10,7 +10,10 @@
 namespace dlaunch {
 
 [[noreturn]] inline void reject(const Setting& setting, std::string_view wanted) {
-    reject_input("{} takes {}, not {}", setting.origin, wanted, quote(setting.value));
+    const std::string_view value = setting.value;
+    const char* likely_cause = value.starts_with('$') ? "; no shell expanded that, so check the quotes around it" : "";
+    reject_input("{} takes {}, not {}{}", setting.origin, wanted, quote(value),
+                 value.empty() ? "; is a shell variable unset?" : likely_cause);
 }
 
 inline int to_number(const Setting& setting, int least, int most, std::string_view otherwise = "") {

@@ -7,6 +7,7 @@
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
+#include "launcher/hosts/hostfile.hpp"
 #include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/message_limits.hpp"
 #include "rendezvousd/job/job_settings.hpp"
@@ -71,6 +72,13 @@ Plan plan_fan_out_once(const Options& options, const LaunchContext& context) {
     }
     Plan plan = plan_fan_out(options, context);
     plan.inside_task = nested || tasks;
+    const bool may_repeat = plan.mode == Plan::Mode::fan_out && !plan.inside_task;
+    if (const auto task = may_repeat ? find_later_task(plan.starter, context.environment) : std::nullopt) {
+        reject_input(
+            "each of the tasks that {0} started ({1}) would start the whole job, so only the first does; leave {0} "
+            "out, or give each task --nnodes, --node-rank and --master-addr",
+            task->command, task->evidence);
+    }
     return plan;
 }
 
@@ -88,7 +96,7 @@ Plan follow_rules(const Options& options, const LaunchContext& context, const Co
     if (asks_to_be_peer(options)) return plan_peer(options, context, consult);
     if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
     if (find_tasks(context)) return plan_peer(options, context, consult);
-    if (find_allocation(context)) return plan_fan_out(options, context);
+    if (find_allocation(context)) return plan_fan_out_once(options, context);
     refuse_to_train_alone(options, context.environment);
     return plan_alone(options, context, "there is no host list, no peer option and no scheduler");
 }
@@ -99,6 +107,9 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
         plan.warnings.emplace_back(
             "dlaunch starts the other nodes itself, so it ignores --node-rank, --master-addr and --rdzv-endpoint");
     }
+    const auto has_port_for_slots = [&](const Host& host) { return host.slots > 1024 && !options.nproc_given; };
+    if (const auto host = std::ranges::find_if(plan.hosts, has_port_for_slots); host != plan.hosts.end())
+        plan.warnings.push_back(fmt::format("{} gets {} ranks; {}", host->name, host->slots.value_or(0), port_advice));
     const auto passes_gpus = [](const std::string& assignment) {
         return assignment.starts_with("CUDA_VISIBLE_DEVICES=");
     };

@@ -41,15 +41,6 @@ Allocation require_own_allocation(const Plan& plan, const std::optional<Allocati
         plan.starter->name);
 }
 
-/// The allocation, unless its variables are unusable, for which a list of hosts is the advertised way out.
-std::optional<Allocation> find_usable_allocation(const LaunchContext& context) {
-    try {
-        return find_allocation(context);
-    } catch (const Failure&) {
-        return std::nullopt;
-    }
-}
-
 /// Why listed hosts cannot be started through the scheduler. Empty if they can.
 std::string obstacle_to_scheduler(const Options& options, const LaunchContext& context, const Plan& plan,
                                   const Allocation& allocation, const Places& places) {
@@ -76,6 +67,7 @@ std::optional<Allocation> choose_starter_for_list(const Options& options, const 
         locate_in_allocation(plan, allocation, find_places(plan.hosts, allocation));
         return allocation;
     }
+    // A list of hosts is the advertised way around variables that cannot be used.
     std::optional<Allocation> allocation = find_usable_allocation(context);
     if (!allocation) return std::nullopt;
     const Places places = find_places(plan.hosts, *allocation);

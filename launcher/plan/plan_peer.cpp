@@ -63,17 +63,16 @@ public:
         }
         if (!options_.c10d) spec_.node_rank = options_.node_rank;
         auto tasks = find_tasks(context_);
-        if (tasks && tasks->needs_exchange && tasks->size > 1 && consult) consult(*tasks);
+        if (tasks && tasks->needs_exchange && tasks->size != 1 && consult) consult(*tasks);
         spec_.shares_output = tasks && tasks->size > 1;
         if (tasks && is_the_job(*tasks)) {
             take_from_tasks(*tasks);
         } else {
             take_from_flags();
-            if (const auto allocation = tasks ? std::nullopt : find_allocation(context_);
-                allocation && !options_.daemon)
-                spec_.start_advice = advise_on_script(*allocation);
+            if (!options_.daemon) spec_.start_advice = advise_on_start(tasks);
         }
         if (tasks) warn_of_node_failure(*tasks);
+        if (tasks) warn_of_shared_node_rank(*tasks);
         if (tasks && tasks->rank == 0 && spec_.max_restarts > 0 && !tasks->restart_warning.empty())
             plan_.warnings.push_back("--max-restarts may not help: " + tasks->restart_warning);
         if (spec_.node_rank.value_or(0) >= spec_.members) {
@@ -118,6 +117,19 @@ private:
                      count_of(nodes, "node"), tasks.evidence);
     }
 
+    /// What may keep away the other nodes of a job that only the flags describe.
+    [[nodiscard]] std::string advise_on_start(const std::optional<TaskGroup>& tasks) const {
+        if (!tasks) {
+            const auto allocation = find_allocation(context_);
+            return allocation ? advise_on_script(*allocation) : "";
+        }
+        if (tasks->size >= spec_.members) return {};
+        return fmt::format(
+            "this {0} started only {1} of the {2} nodes; the others must run at the same time, so end each {0} with &, "
+            "or start all nodes with one",
+            tasks->scheduler->task_command, tasks->size, spec_.members);
+    }
+
     void take_from_tasks(const TaskGroup& tasks) {
         plan_.source = tasks.scheduler->name;
         plan_.why = fmt::format("this is a task that was started with the others ({})", tasks.evidence);
@@ -158,6 +170,15 @@ private:
         plan_.warnings.push_back(fmt::format("{} may not help: {}",
                                              spec_.recovery.elastic() ? "--nnodes MIN:MAX" : "spares",
                                              tasks.node_failure_warning));
+    }
+
+    /// In `srun dlaunch --node-rank $SLURM_NODEID`, the script expands the variable, so every task gets 0.
+    void warn_of_shared_node_rank(const TaskGroup& tasks) {
+        if (!from_scheduler_ || tasks.crowded || tasks.rank != 1 || spec_.node_rank != 0) return;
+        plan_.warnings.push_back(fmt::format(
+            "--node-rank is 0 in the second task; if it is in all, its variable was expanded before {} started them. "
+            "Leave --node-rank out",
+            tasks.scheduler->task_command));
     }
 
     void set_spares_aside(int agents) {
@@ -272,7 +293,17 @@ private:
         return !first_node_at_.empty() && is_same_host(name, first_node_at_.front());
     }
 
+    /// Tasks on every node of an allocation begin on its first, unless their starter was told otherwise.
+    void look_for_first_task_in_allocation() {
+        const auto allocation = find_usable_allocation(context_);
+        if (!allocation || allocation->hosts.size() != plan_.nodes.size()) return;
+        if (own_place() == 0 && allocation->own_node != 0) return;
+        spec_.rendezvous.allocation = names_of(allocation->hosts);
+        first_node_at_ = {allocation->hosts.front().name};
+    }
+
     void meet_at_first_task(bool for_real) {
+        if (first_node_at_.empty() && for_real) look_for_first_task_in_allocation();
         if (first_node_at_.empty() && for_real) {
             reject_input(
                 "the task on {} cannot tell where the first one is{}; add --master-addr HOST, or run dlaunch once, "

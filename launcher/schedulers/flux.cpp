@@ -94,6 +94,13 @@ std::optional<TaskGroup> flux_tasks(const LaunchContext& context) {
     return tasks;
 }
 
+/// The script and the shell of a job run at its first broker.
+std::optional<LaterTask> later_task_of_flux_exec(const Environment& environment) {
+    const auto broker = parse_integer(ask_flux(environment, {"getattr", "rank"}));
+    if (broker.value_or(0) == 0) return std::nullopt;
+    return LaterTask{"flux exec", fmt::format("this is broker {}", broker.value_or(0))};
+}
+
 /// Expands one of Flux's sets of ids: "0-2,5" is 0, 1, 2, 5. Nothing if it is no such set.
 std::optional<std::vector<int>> expand_id_set(std::string_view text) {
     if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
@@ -166,10 +173,11 @@ std::vector<StarterCommand> flux_exec_commands(const StarterInput& input, const 
                                   quote(resource_set))};
     }
     // flux exec passes by the scheduler, so each agent is told here what flux run would have told it.
-    const bool grants_gpus = !gpus->empty() || input.environment.contains("CUDA_VISIBLE_DEVICES");
+    // So is this node's, in an instance that no Flux has started and told.
+    const bool launcher_was_told = input.environment.contains("CUDA_VISIBLE_DEVICES");
     std::vector<StarterCommand> commands = command_per_node(input, flux_exec_command);
     for (StarterCommand& command : commands) {
-        if (command.direct || !grants_gpus) continue;
+        if (launcher_was_told ? command.direct : gpus->empty()) continue;
         const auto granted = gpus->find(input.host(*command.nodes.begin()).scheduler_index);
         command.set = {{"CUDA_VISIBLE_DEVICES", granted == gpus->end() ? "-1" : granted->second}};
     }
@@ -182,6 +190,7 @@ constexpr Scheduler flux_scheduler{
     .allocation = flux_allocation,
     .starter = &flux_exec,
     .tasks = flux_tasks,
+    .later_task = later_task_of_flux_exec,
     .task_command = "flux run",
     .tasks_per_node_option = "--tasks-per-node",
 };

@@ -40,6 +40,13 @@ std::optional<Allocation> lsf_allocation(const LaunchContext& context) {
     return allocation_of(evidence, names, context.host);
 }
 
+/// blaunch numbers its tasks from 1. Each has the whole job's hosts, and none is told how many tasks there are.
+std::optional<LaterTask> later_task_of_blaunch(const Environment& environment) {
+    const auto number = parse_integer(lookup(environment, "LSF_PM_TASKID").value_or(""));
+    if (!number || *number < 2) return std::nullopt;
+    return LaterTask{"blaunch", fmt::format("LSF_PM_TASKID={}", *number)};
+}
+
 StarterCommand blaunch_command(const StarterInput& input, int node) {
     return batch_command(input, node, "blaunch", {"-n", input.host(node).name}, quoted_agent_words(input, node));
 }
@@ -57,6 +64,7 @@ constexpr Scheduler lsf_scheduler{
     .job_id = [](const Environment& environment) { return lookup(environment, "LSB_JOBID"); },
     .allocation = lsf_allocation,
     .starter = &blaunch,
+    .later_task = later_task_of_blaunch,
 };
 
 }  // namespace dlaunch

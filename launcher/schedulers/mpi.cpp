@@ -1,4 +1,5 @@
-// The mpirun of Open MPI, MPICH, Intel MPI and Cray PALS. It starts tasks, and grants no nodes.
+// The mpirun of Open MPI, MPICH, Intel MPI, MVAPICH and Cray PALS, and IBM's jsrun. It starts tasks, and grants no
+// nodes.
 
 #include <array>
 
@@ -19,11 +20,13 @@ struct Dialect {
 };
 
 // The local rank tells Hydra from `srun --mpi=pmi2`, which sets PMI_RANK too.
-constexpr std::array<Dialect, 4> dialects{{
+constexpr std::array<Dialect, 6> dialects{{
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     {"PMI_ID", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     {"PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
+    {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"},
+    {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE"},
 }};
 
 /// On Cray's machines, srun and flux run give their tasks the variables of PALS, all but the local size.

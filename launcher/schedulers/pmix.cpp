@@ -1,8 +1,10 @@
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "common/failure.hpp"
 #include "common/os/shared_library.hpp"
+#include "common/protocol/job_messages.hpp"
 #include "launcher/schedulers/process_manager.hpp"
 
 namespace dlaunch {
@@ -22,6 +24,8 @@ struct PmixValue {
 };
 
 constexpr std::uint16_t pmix_string = 3;
+constexpr std::uint16_t pmix_uint32 = 14;
+constexpr std::uint32_t pmix_any_rank = UINT32_MAX - 1;
 constexpr std::uint8_t pmix_global = 3;
 
 class Pmix final : public ProcessManager {
@@ -44,13 +48,26 @@ public:
     }
 
     std::string get(int rank, const std::string& key) override {
-        const PmixProcess owner{self_.space, static_cast<std::uint32_t>(rank)};
-        PmixValue* value = nullptr;  // Never freed: the helper process asks only during start-up.
-        call("PMIx_Get", &owner, key.c_str(), no_info, none, &value);
-        return value != nullptr && value->type == pmix_string && value->text != nullptr ? value->text : "";
+        const PmixValue* value = get_value(static_cast<std::uint32_t>(rank), key.c_str(), pmix_string);
+        return value != nullptr && value->text != nullptr ? value->text : "";
+    }
+
+    int count_tasks() override {
+        std::uint32_t count = 0;
+        if (const PmixValue* value = get_value(pmix_any_rank, "pmix.job.size", pmix_uint32))
+            std::memcpy(&count, static_cast<const void*>(&value->text), sizeof count);  // Where the union begins.
+        return count <= most_members ? static_cast<int>(count) : 0;
     }
 
 private:
+    /// Null if it has another type. It is never freed: the helper process asks only during start-up.
+    const PmixValue* get_value(std::uint32_t rank, const char* key, std::uint16_t type) const {
+        const PmixProcess owner{self_.space, rank};
+        PmixValue* value = nullptr;
+        call("PMIx_Get", &owner, key, no_info, none, &value);
+        return value != nullptr && value->type == type ? value : nullptr;
+    }
+
     static constexpr const void* no_info = nullptr;
     static constexpr std::size_t none = 0;
 

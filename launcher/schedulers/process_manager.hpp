@@ -24,6 +24,8 @@ public:
     [[nodiscard]] virtual std::string get(int rank, const std::string& key) = 0;
     /// Which tasks are on which node, as `count_tasks_beside` reads it. Empty if the service does not say.
     [[nodiscard]] virtual std::string process_mapping() { return {}; }
+    /// The number of tasks, or 0 if the service does not say.
+    [[nodiscard]] virtual int count_tasks() { return 0; }
 };
 
 /// How many of `size` tasks are on the node of task `rank`, going by a PMI_process_mapping such as

@@ -36,6 +36,14 @@ std::optional<Allocation> find_allocation(const LaunchContext& context) {
     return std::nullopt;
 }
 
+std::optional<Allocation> find_usable_allocation(const LaunchContext& context) {
+    try {
+        return find_allocation(context);
+    } catch (const Failure&) {
+        return std::nullopt;
+    }
+}
+
 std::optional<TaskGroup> find_tasks(const LaunchContext& context) {
     for (const Scheduler* scheduler : schedulers) {
         if (scheduler->tasks == nullptr) continue;
@@ -53,6 +61,14 @@ std::string scheduler_job(const Environment& environment) {
         if (const auto id = scheduler->job_id(environment)) return *id;
     }
     return {};
+}
+
+std::optional<LaterTask> find_later_task(const Starter* starter, const Environment& environment) {
+    for (const Scheduler* scheduler : schedulers) {
+        if (scheduler->starter == starter && scheduler->later_task != nullptr)
+            return scheduler->later_task(environment);
+    }
+    return std::nullopt;
 }
 
 std::vector<std::string> starter_names() {

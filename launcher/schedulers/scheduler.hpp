@@ -11,6 +11,13 @@
 
 namespace dlaunch {
 
+/// A process that a command has started on several of a job's nodes, and that is not the first of those.
+struct LaterTask {
+    std::string_view command;
+    /// What shows that, such as a variable with its value.
+    std::string evidence;
+};
+
 /// All that dlaunch knows of one scheduler. Each is defined in a file of its own and listed in scheduler.cpp.
 ///
 /// A function returns nothing outside its scheduler, and throws a Failure if the variables contradict each other.
@@ -27,6 +34,8 @@ struct Scheduler {
     bool sets_slurm_variables = false;
 
     std::optional<TaskGroup> (*tasks)(const LaunchContext&) = nullptr;
+    /// For tasks of the starter's program, which look like the job's script and learn too little to be a TaskGroup.
+    std::optional<LaterTask> (*later_task)(const Environment&) = nullptr;
     /// For advice: the command that starts tasks, and its option for their number on each node, if it has just one.
     std::string_view task_command;
     std::string_view tasks_per_node_option;
@@ -34,12 +43,17 @@ struct Scheduler {
 
 extern const Scheduler mpi_scheduler, flux_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;
 
-// Each of these three gives the answer of the first scheduler that has one.
+// Each of these gives the answer of the first scheduler that has one.
 
 [[nodiscard]] std::optional<Allocation> find_allocation(const LaunchContext& context);
+/// Nothing, instead of a Failure, if the variables cannot be used.
+[[nodiscard]] std::optional<Allocation> find_usable_allocation(const LaunchContext& context);
 [[nodiscard]] std::optional<TaskGroup> find_tasks(const LaunchContext& context);
 /// The scheduler's id for the job that this process is in. Empty outside a job.
 [[nodiscard]] std::string scheduler_job(const Environment& environment);
+
+/// Asks the scheduler whose starter that is.
+[[nodiscard]] std::optional<LaterTask> find_later_task(const Starter* starter, const Environment& environment);
 
 /// The names of all starters, which --launcher takes.
 [[nodiscard]] std::vector<std::string> starter_names();

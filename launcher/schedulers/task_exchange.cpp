@@ -59,21 +59,23 @@ void TaskExchange::consult(TaskGroup& tasks) {
     const std::string text = await_answer(helper_.emplace(work, pmi_descriptor_.value_or(-1), before_exit), tasks);
     if (!before_exit) helper_.reset();
     const std::vector<std::string> fields = split(text, ',');
-    if (text.starts_with(failed_mark) || fields.size() < 5) {
+    if (text.starts_with(failed_mark) || fields.size() < 6) {
         tasks.exchange_error = text.empty() ? "its process manager crashed" : text.substr(failed_mark.size());
         return;
     }
-    tasks.tasks_here = static_cast<int>(parse_integer(fields[0]).value_or(tasks.tasks_here));
-    tasks.crowded = fields[1] == "1";
-    tasks.job_id = fields[2];
-    tasks.secret = fields[3];
-    if (!tasks.one_host) tasks.first_task_at = {fields.begin() + 4, fields.end()};
+    tasks.size = static_cast<int>(parse_integer(fields[0]).value_or(tasks.size));
+    tasks.tasks_here = static_cast<int>(parse_integer(fields[1]).value_or(tasks.tasks_here));
+    tasks.crowded = fields[2] == "1";
+    tasks.job_id = fields[3];
+    tasks.secret = fields[4];
+    if (!tasks.one_host) tasks.first_task_at = {fields.begin() + 5, fields.end()};
 }
 
-std::string TaskExchange::converse(const TaskGroup& tasks) {
+std::string TaskExchange::converse(TaskGroup tasks) {
     try {
         manager_ = pmi_descriptor_ ? connect_pmi(*pmi_descriptor_, tasks.rank) : connect_pmix(environment_);
         if (!manager_) return fmt::format("{}libpmix.so.2 was not found", failed_mark);
+        if (tasks.size == 0) tasks.size = manager_->count_tasks();  // No variable of PALS has it.
         manager_->put("dlaunch-crowded", tasks.crowded ? "1" : "0");
         manager_->fence();
         std::string announcement;
@@ -85,7 +87,8 @@ std::string TaskExchange::converse(const TaskGroup& tasks) {
         if (tasks.rank != 0) announcement = manager_->get(0, "dlaunch-first");
         const std::string mapping = tasks.tasks_here_is_guess ? manager_->process_mapping() : "";
         manager_->fence();  // The first task must not end before everybody has read.
-        return fmt::format("{},{}", count_tasks_beside(tasks.rank, tasks.size, mapping).value_or(tasks.tasks_here),
+        return fmt::format("{},{},{}", tasks.size,
+                           count_tasks_beside(tasks.rank, tasks.size, mapping).value_or(tasks.tasks_here),
                            announcement);
     } catch (const std::exception& error) {
         return fmt::format("{}{}", failed_mark, error.what());
@@ -93,8 +96,8 @@ std::string TaskExchange::converse(const TaskGroup& tasks) {
 }
 
 std::string TaskExchange::await_answer(HelperProcess& helper, const TaskGroup& tasks) const {
-    const std::string awaited =
-        fmt::format("all of {}'s {} tasks to start dlaunch", tasks.scheduler->task_command, tasks.size);
+    const std::string awaited = fmt::format("all of {}'s {}tasks to start dlaunch", tasks.scheduler->task_command,
+                                            tasks.size > 0 ? fmt::format("{} ", tasks.size) : "");
     const TimePoint deadline = Clock::now() + timeout_;
     while (true) {
         if (auto answer = helper.await(std::min(deadline, Clock::now() + 5s))) return std::move(*answer);

@@ -26,7 +26,7 @@ public:
 
 private:
     /// Returns the number of tasks on this node, a comma, and the first task's announcement.
-    [[nodiscard]] std::string converse(const TaskGroup& tasks);
+    [[nodiscard]] std::string converse(TaskGroup tasks);
     [[nodiscard]] std::string await_answer(HelperProcess& helper, const TaskGroup& tasks) const;
 
     Environment& environment_;

@@ -1,4 +1,4 @@
-"""Flux, for which there is no package. `flux` is a stand-in, and MPICH's real PMI server stands in for Flux's."""
+"""Flux, against stand-ins: a script for `flux`, and MPICH's PMI server for Flux's. See also test_real_flux.py."""
 
 import json
 import os
@@ -17,6 +17,7 @@ def instance(run, hosts):
     run.script("instance/resource.R", json.dumps({"version": 1, "execution": {"R_lite": entries}}))
     run.script("instance/hostlist", "node01,node03,node02\n")
     run.script("instance/security.owner", f"{os.getuid()}\n")
+    run.script("instance/rank", "0\n")
     run.env.update(FLUX_URI=f"local://{run.folder}/instance", PATH=f"{hosts.folder}/bin:{PROGRAMS}:{run.env['PATH']}")
 
 
@@ -59,6 +60,16 @@ def test_a_batch_script_uses_every_node_with_its_own_gpus_and_broker(batch):
 def test_a_list_of_the_instances_hosts_goes_through_flux(batch):
     job = batch("--hosts", "node02:1,node03:1", "sh", "-c", "echo $RANK $CUDA_VISIBLE_DEVICES").finish()
     assert sorted(job.lines) == ["0 2,7", "1 4,5"]
+
+
+def test_in_an_instance_that_flux_did_not_start_the_first_node_keeps_to_its_gpus_too(run, hosts, instance):
+    ranks = described(run.spawn(*hosts.on("node01"), "dlaunch", *DESCRIBE).finish())[::2]
+    assert column(ranks, "CUDA_VISIBLE_DEVICES") == ["0,1", "4,5", "2,7"]
+
+
+def test_under_flux_exec_only_the_first_broker_starts_the_job(run, batch):
+    run.script("instance/rank", "1\n")
+    assert "leave flux exec out" in batch("true").finish(2).err
 
 
 def test_the_sites_own_instance_is_no_allocation(run, batch):

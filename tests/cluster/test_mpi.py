@@ -3,10 +3,11 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.peers import DESCRIBE, assert_all_reduced, column, described, require
+from support.peers import DESCRIBE, assert_all_reduced, column, described, missing, require
 from support.processes import PROGRAMS
 
 
@@ -49,6 +50,11 @@ def mpirun(run, hosts, flavour):
 def mpi_program(run, flavour):
     subprocess.run([f"mpicc.{flavour}", PROGRAMS / "mpi_all_reduce.c", "-o", run.folder / "mpi_program"], check=True)
     return run.folder / "mpi_program"
+
+
+@pytest.fixture
+def intel_mpi():
+    return Path(os.environ.get("DLAUNCH_TEST_INTEL_MPI") or missing("Intel MPI"))
 
 
 def test_pytorch_with_one_task_per_node(mpirun, project):
@@ -113,3 +119,42 @@ def test_a_failure_comes_through(mpirun):
 
 def test_an_ordinary_user_can_do_it_all(hosts, mpirun):
     assert len(mpirun({"node01": 2, "node02": 1}, hosts.hello, where=hosts.as_researcher("login")).finish().lines) == 3
+
+
+@pytest.mark.parametrize("flavour", ["openmpi"])
+def test_tasks_of_pals_learn_their_number_from_pmix(run, hosts, flavour):
+    # Open MPI's real PMIx server stands in for that of PALS, whose variables do not have the job's size.
+    task = run.script(
+        "task",
+        """#!/bin/sh
+export PALS_RANKID=$OMPI_COMM_WORLD_RANK PALS_LOCAL_RANKID=$OMPI_COMM_WORLD_LOCAL_RANK
+export PALS_LOCAL_SIZE=$OMPI_COMM_WORLD_LOCAL_SIZE
+unset OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE
+exec "$@"
+""",
+    )
+    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--mca", "orte_tmpdir_base", "/dev/shm"]
+    job = run.spawn(*hosts.on("login"), *mpirun, "-H", "node01:2,node02:1", "-n", 3, task, hosts.dlaunch, hosts.hello)
+    assert job.finish().out.count("add up to 3") == 3
+
+
+def test_tasks_without_a_process_manager_meet_on_the_allocations_first_node(run, hosts):
+    # Stand-ins for the tasks of PALS with Cray's own PMI, in a PBS job.
+    job = {"PBS_JOBID": 7, "PBS_NODEFILE": run.script("nodes", "node02\nnode01\n"), "PALS_APID": "a1", "PMI_SIZE": 2}
+    job.update(PALS_LOCAL_RANKID=0, PALS_LOCAL_SIZE=1)
+
+    def start(host, rank):
+        return run.spawn(*hosts.on(host), hosts.dlaunch, *DESCRIBE, env={**job, "PALS_RANKID": rank})
+
+    tasks = [start("node02", 0), start("node01", 1)]
+    assert [rank["host"] for rank in described(*(task.finish() for task in tasks))] == ["node02", "node01"]
+    assert "cannot tell where the first one is" in start("node01", 0).finish(2).err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("tasks", "per_node", "flags"), [(2, 1, ["--nproc-per-node", 2]), (3, 2, [])])
+def test_intel_mpi(run, hosts, intel_mpi, tasks, per_node, flags):
+    mpiexec = [intel_mpi / "bin/mpiexec.hydra", "-hosts", "node01,node02", "-n", tasks, "-ppn", per_node]
+    job = run.spawn(*hosts.on("node01"), *mpiexec, hosts.dlaunch, *flags, *DESCRIBE, env={"I_MPI_ROOT": intel_mpi})
+    expected = ["node01"] * 2 + ["node02"] * (2 if flags else 1)
+    assert [rank["host"] for rank in described(job.finish())] == expected

@@ -1,15 +1,16 @@
-"""Plans for the environments that a real Slurm and a real OpenPBS gave their jobs."""
+"""Plans for the environments that a real Slurm, OpenPBS and Flux gave their jobs."""
 
 import json
 import os
 
 import pytest
 
-from support.processes import DATA
+from support.processes import DATA, PROGRAMS
 
 SLURM = json.loads((DATA / "slurm-environments.json").read_text())["shapes"]
 SCRIPTED = [shape for shape in SLURM if shape["name"] != "srun-without-allocation"]
 PBS = json.loads((DATA / "pbs-environments.json").read_text())["jobs"]
+FLUX = json.loads((DATA / "flux-environments.json").read_text())
 HOST_LISTS = json.loads((DATA / "hostlist-vectors.json").read_text())["vectors"]
 
 
@@ -126,3 +127,27 @@ def test_host_lists_expand_as_slurms_do(run, vector):
         # A job has each host once, whatever the letter case.
         listed = expected or vector["hosts"]
         assert hosts == [host for n, host in enumerate(listed) if host.lower() not in map(str.lower, listed[:n])]
+
+
+@pytest.mark.parametrize("job", FLUX["runs"], ids=lambda job: job["command"])
+def test_tasks_of_flux_run_are_peers_that_agree(run, job):
+    placed = [task["host"] for task in job["tasks"]]
+    plans = [plan_of(run, task["env"]) for task in job["tasks"]]
+    assert {(plan["mode"], plan["source"], plan["job_id"]) for plan in plans} == {("peer", "flux", plans[0]["job_id"])}
+    for rank, plan in enumerate(plans):
+        if len(placed) > len(set(placed)):
+            assert plan["task"] == {"rank": rank, "local_rank": placed[:rank].count(placed[rank])}
+        else:
+            assert (plan["node_rank"], len(plan["nodes"])) == (rank, len(placed))
+
+
+@pytest.mark.parametrize("job", FLUX["instances"], ids=lambda job: job["command"])
+def test_an_instance_of_flux_is_used_whole(run, job):
+    # The stand-in for `flux` gives the recorded answers.
+    for name, answer in {**job["answers"], "security.owner": f"{os.getuid()}\n"}.items():
+        run.script(f"instance/{name}", answer)
+    env = {**job["env"], "FLUX_URI": f"local://{run.folder}/instance", "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    plan = json.loads(run.run("--dry-run=json", "true", env=env).out)
+    nodes = int(job["command"].split("-N")[1][0])
+    assert (plan["source"], plan["launcher"]) == ("flux", "flux")
+    assert hosts_of(plan) == [f"node0{number + 1}" for number in range(nodes)]

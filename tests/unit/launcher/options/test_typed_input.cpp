@@ -45,6 +45,8 @@ TEST_CASE("another launcher's flag is answered with ours") {
         {"-rdzv_id", "did you mean --rdzv-id?"},
         {"--gpus-per-node=8", "--nproc-per-node N"},
         {"--network-interface", "--network IFACE"},
+        {"--venv_script", "source it before dlaunch"},
+        {"--num_cpu_threads_per_process", "OMP_NUM_THREADS"},
         {"--main_process_port", "--master-port PORT"},
     }));
     const std::string error = error_of({flag, "2", "train"});
@@ -83,6 +85,7 @@ TEST_CASE("a launcher as the program earns a warning, unless each node runs one"
         CHECK(mentions(warnings_of(line), "a launcher itself"));
     CHECK(warnings_of("--nproc-per-node 1 torchrun train").empty());
     CHECK(warnings_of("accelerate env").empty());
+    CHECK(warnings_of("train.py -m torch.distributed.launch --nnodes 2").starts_with("--nnodes goes to the program"));
 }
 
 TEST_CASE("values are read whatever their letter case and outer blanks") {
@@ -114,6 +117,11 @@ TEST_CASE("values that are valid but seldom meant earn a warning") {
     CHECK(mentions(warnings_of("-x A=1,B=2 train"), "--env A takes all that follows"));
     CHECK(warnings_of("--hosts a --hosts a --rdzv-endpoint [::1]:5 -x TAGS=a=1,b=2 train").empty());
     CHECK(mentions(error_of({"--rdzv-endpoint", ":29400", "train"}), "is a shell variable unset?"));
+}
+
+TEST_CASE("a value that the shell has left empty or unexpanded is named as that") {
+    CHECK(mentions(error_of({"--nproc_per_node=", "train"}), "not ''; is a shell variable unset?"));
+    CHECK(mentions(error_of({"--node_rank", "$SLURM_PROCID", "train"}), "no shell expanded that"));
 }
 
 TEST_CASE("a line of an environment file means what it would to a shell") {

@@ -1,3 +1,4 @@
+#include "launcher/fan_out/forwarded_environment.hpp"
 #include "launcher/plan/plan.hpp"
 #include "launcher/schedulers/flux.hpp"
 #include "launcher/schedulers/process_manager.hpp"
@@ -74,6 +75,56 @@ TEST_CASE("a launch node of LSF is dropped, and a small first node is not") {
     CHECK(names_of(find_allocation({{{"LSB_MCPU_HOSTS", "batch3 1 a 42 b 42"}}})->hosts) == Strings{"a", "b"});
     CHECK(names_of(find_allocation({{{"LSB_MCPU_HOSTS", "a 1 b 42 a 3"}}})->hosts) == Strings{"a", "b"});
     CHECK(mentions(failure_of([] { return find_allocation({{{"LSB_MCPU_HOSTS", "a 1 b"}}}); }), "LSB_MCPU_HOSTS"));
+}
+
+TEST_CASE("of the tasks of blaunch, only the first starts the whole job") {
+    TemporaryFolder folder;
+    std::filesystem::permissions(folder.write("blaunch", ""), std::filesystem::perms::owner_all);
+    const auto task = [&](const char* hosts, int number) {
+        return fmt::format("LSB_JOBID=1 LSB_DJOB_HOSTFILE={} LSF_PM_TASKID={} PATH={}", folder.write("hosts", hosts),
+                           number, std::string{folder.path()});
+    };
+    CHECK(outcome("", task("n1\nn2\n", 1)) == "fan-out lsf 2");
+    for (const char* flags : {"", "--hosts n1,n2"})
+        CHECK(mentions(failure_of([&] { return plan_for(flags, task("n1\nn2\n", 2)); }), "leave blaunch out"));
+    CHECK(outcome("--nnodes 2 --node-rank 1 --master-addr n2", task("n1\nn2\n", 2)) == "peer flags 2");
+    CHECK(outcome("", task("n1\nn1\n", 2)) == "alone lsf 1");
+}
+
+TEST_CASE("the tasks of MVAPICH's mpirun_rsh and of jsrun are one job") {
+    for (const char* prefix : {"MV2_COMM_WORLD", "JSM_NAMESPACE"})
+        CHECK(outcome("", fmt::format("{0}_RANK=3 {0}_SIZE=6 {0}_LOCAL_RANK=1 {0}_LOCAL_SIZE=2", prefix)) ==
+              "peer mpi 3");
+}
+
+TEST_CASE("what a scheduler or systemd says of the launcher's process stays on its host") {
+    const ForwardedEnvironment forwarded = sort_for_forwarding(from_assignments(words(
+        "CUDA_VISIBLE_DEVICES1=2 LSF_PM_TASKID=1 LSB_BIND_CPU_LIST=0 NOTIFY_SOCKET=@a LISTEN_FDS=1 LISTEN_PORT=5")));
+    CHECK(forwarded.overriding == Environment{{"LISTEN_PORT", "5"}});
+    CHECK(forwarded.fallback.empty());
+}
+
+TEST_CASE("a node rank that the script expanded before srun is pointed out") {
+    const std::string second =
+        fmt::format("SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-2] SLURM_PROCID=1 SLURM_NODEID=1{}", step);
+    CHECK(mentions(plan_for("--node-rank 0 --master-addr n1", second).warnings.at(0), "expanded before srun"));
+    for (const char* flags : {"--node-rank 1 --master-addr n1", "--node-rank 0 --rdzv-backend c10d --rdzv-endpoint n1"})
+        CHECK(plan_for(flags, second).warnings.empty());
+}
+
+TEST_CASE("a step that is only a part of the job says that the others must run beside it") {
+    const Plan plan = plan_for("--nnodes 4 --node-rank 0 --master-addr n1", fmt::format("{}{}", batch, step));
+    CHECK(mentions(plan.spec.start_advice, "this srun started only 2 of the 4 nodes"));
+}
+
+TEST_CASE("a port, a URL or a GPU's index in a list of hosts is explained") {
+    TemporaryFolder folder;
+    const auto error = [](const std::string& flags) { return failure_of([&] { return plan_for(flags, ""); }); };
+    CHECK(mentions(error("--hosts a:8088"), "--launcher-arg=-pPORT"));
+    CHECK(mentions(plan_for("--hosts a:2222", "").warnings.at(0), "a gets 2222 ranks"));
+    CHECK(mentions(error("--hosts ssh://a"), "without 'ssh://'"));
+    CHECK(mentions(error("--hostfile " + folder.write("hosts", "tcp6://[fd00::1]\n")), "without 'tcp6://'"));
+    CHECK(mentions(error("--hosts a:2 --include a:2,3"), "A slot is a GPU's index"));
 }
 
 TEST_CASE("Torque's line for each core is no count of ranks") {
