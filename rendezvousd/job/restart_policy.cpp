@@ -34,9 +34,9 @@ RestartPolicy::Restart RestartPolicy::restart(const Attempt& ended, const JobSet
                                               TimePoint now) {
     const Blame& blame = ended.blame();
     const Verdict verdict = blame.verdict();
-    const std::string exception = verdict.details.culprit.value_or(Culprit{}).evidence.exception;
-    const std::string failure =
-        fmt::format("{}{}", verdict.reason, exception.empty() ? "" : ": " + printable(exception));
+    const RankEvidence evidence = verdict.details.culprit.value_or(Culprit{}).evidence;
+    const std::string cause = evidence.out_of_memory ? "out of memory" : printable(evidence.exception);
+    const std::string failure = fmt::format("{}{}", verdict.reason, cause.empty() ? "" : ": " + cause);
     if (ended_by_change(ended, verdict)) {
         if (!is_programs_failure(verdict) || !blame.knows_cause()) return {};
         return {.note = failure + "; no restart is spent, since a node went in the same attempt"};

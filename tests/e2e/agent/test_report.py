@@ -204,7 +204,9 @@ def small_cgroup(run):
 
 def test_the_cgroup_tells_a_memory_kill_from_any_other(run, small_cgroup):
     inside = ["sh", "-c", f'echo $$ >{small_cgroup}/cgroup.procs; exec "$@"', "sh", DLAUNCH]
-    job = run.spawn(*inside, sys.executable, "-c", "[b'x' * 2**20 + bytes(1) for _ in range(10**5)]").finish(137)
+    greedy = [sys.executable, "-c", "[b'x' * 2**20 + bytes(1) for _ in range(10**5)]"]
+    assert ": out of memory; restart 1 of 1" in run.spawn(*inside, "--max-restarts", 1, *greedy).finish(137).err
+    job = run.spawn(*inside, *greedy).finish(137)
     assert re.match(
         "out of memory: the kernel killed 1 process in its cgroup, whose limit is 64 MiB", report_of(job)[1]
     )
