@@ -40,6 +40,11 @@ Verdict stop_verdict(const StopRequest& request) {
     return {exit_code::of_signal(signal), fmt::format("stopped by {} to dlaunch on {}", signal_name(signal), host)};
 }
 
+std::string slow_stop_note(std::string_view cause, std::string_view hosts) {
+    return fmt::format("{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout", cause,
+                       hosts);
+}
+
 int signal_for_ranks(const StopRequest& request) {
     if (request.kill) return SIGKILL;
     return request.signal == SIGPIPE ? SIGTERM : request.signal;  // Python ignores SIGPIPE.

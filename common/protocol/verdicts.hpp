@@ -12,6 +12,10 @@ namespace dlaunch {
 [[nodiscard]] Verdict loss_verdict(std::string_view node, std::string_view how);
 [[nodiscard]] Verdict stop_verdict(const StopRequest& request);
 
+/// How long ranks may take to end before their job says why they must.
+inline constexpr Duration slow_stop = 2s;
+[[nodiscard]] std::string slow_stop_note(std::string_view cause, std::string_view hosts);
+
 [[nodiscard]] int signal_for_ranks(const StopRequest& request);
 
 /// Cleans a verdict that came over a link: lines stay, other control bytes go, and the code is a failure's.

@@ -30,7 +30,7 @@ public:
           orders_{plan, environment},
           key_{orders_.secret()},
           lifecycle_{{plan.spec, names_of(plan.hosts), this_host(), std::string{plan.starter->name},
-                      [this] { return starters_.latest_words(); }, started_},
+                      [this] { return starters_.latest_words(); }, started_, plan.starter->kills_job_after_loss},
                      Clock::now()},
           on_running_{files.observer.running},
           console_{files.observer.open_console(loop_, [this](const StopRequest& request) { stop(request); })},

@@ -203,8 +203,7 @@ void LauncherLifecycle::lose(AgentLinkId link, const std::string& how, TimePoint
     close(link);
     if (node) {
         warn_of_lost_output({*node});
-        if (!roll_call_.can_do_without({*node}))
-            end_with(loss_verdict(fmt::format("node {}, {}", *node, host_of(*node)), how), now);
+        if (!roll_call_.can_do_without({*node})) end_for_loss(*node, how, now);
     }
     leave_if_done(now);
 }
@@ -262,6 +261,19 @@ void LauncherLifecycle::end_with(const Verdict& verdict, Event cause, TimePoint 
     next_exit_check_ = now;
 }
 
+/// The agents leave the daemon at this verdict, so it is the launcher that must tell of ranks that are slow to end.
+void LauncherLifecycle::end_for_loss(int node, const std::string& how, TimePoint now) {
+    if (!verdict_ && !roll_call_.gathering())
+        report_slow_stop_at_ = settings_.killed_after_loss ? now : now + slow_stop;
+    end_with(loss_verdict(fmt::format("node {}, {}", node, host_of(node)), how), now);
+}
+
+void LauncherLifecycle::report_slow_stop() {
+    report_slow_stop_at_ = never;
+    if (const std::set<int> nodes = linked_nodes(); verdict_ && !nodes.empty() && settings_.spec.verbosity >= 0)
+        actions_.emplace_back(Note{slow_stop_note(verdict_->reason, list_hosts(nodes))});
+}
+
 Duration LauncherLifecycle::shutdown_wait() const { return settings_.spec.shutdown_timeout + 3 * drain_timeout; }
 
 void LauncherLifecycle::wait_for_links(Duration timeout, TimePoint now) {
@@ -277,11 +289,8 @@ void LauncherLifecycle::links_overdue(TimePoint now) {
         wait_for_links(drain_timeout, now);
         return;
     }
-    std::set<int> nodes;
-    for (const AgentLinkId link : links_.all()) {
-        if (const auto node = links_.node_of(link)) nodes.insert(*node);
-        close(link);
-    }
+    const std::set<int> nodes = linked_nodes();
+    for (const AgentLinkId link : links_.all()) close(link);
     warn_of_lost_output(nodes);
     if (stop_) end_with(stop_->verdict, now);
     leave_if_done(now);
@@ -326,6 +335,7 @@ void LauncherLifecycle::advance_to(TimePoint now) {
         leave_if_done(now);
     }
     if (now >= next_roll_call_) call_roll(now);
+    if (now >= report_slow_stop_at_) report_slow_stop();
     if (now >= next_heartbeat_) {
         const Duration timeout = settings_.spec.heartbeat_timeout;
         next_heartbeat_ = now + LinkHeartbeat::interval(timeout);
@@ -342,7 +352,7 @@ void LauncherLifecycle::advance_to(TimePoint now) {
 }
 
 TimePoint LauncherLifecycle::next_deadline() const {
-    return std::min({next_exit_check_, next_roll_call_, next_heartbeat_, exit_deadline_});
+    return std::min({next_exit_check_, next_roll_call_, next_heartbeat_, report_slow_stop_at_, exit_deadline_});
 }
 
 std::vector<step::Action> LauncherLifecycle::take_actions() { return std::exchange(actions_, {}); }
@@ -350,6 +360,14 @@ std::vector<step::Action> LauncherLifecycle::take_actions() { return std::exchan
 std::string_view LauncherLifecycle::state() const {
     if (!state_.is(State::supervising)) return "stopping";
     return progress_.attempt < 0 || progress_.between_rounds ? "waiting" : "running";
+}
+
+std::set<int> LauncherLifecycle::linked_nodes() const {
+    std::set<int> nodes;
+    for (const AgentLinkId link : links_.all()) {
+        if (const auto node = links_.node_of(link)) nodes.insert(*node);
+    }
+    return nodes;
 }
 
 const std::string& LauncherLifecycle::host_of(int node) const {

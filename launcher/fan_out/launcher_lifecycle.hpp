@@ -78,6 +78,8 @@ public:
         std::function<std::string()> starter_words;
         /// When dlaunch began, which is when --join-timeout did.
         TimePoint started;
+        /// As the starter says. There is then no time to wait for the report.
+        bool killed_after_loss = false;
     };
 
     LauncherLifecycle(Settings settings, TimePoint now);
@@ -143,12 +145,15 @@ private:
     /// Ends the job on every node, also on those that the daemon cannot tell. Only the first verdict counts.
     void end_with(const Verdict& verdict, TimePoint now);
     void end_with(const Verdict& verdict, Event cause, TimePoint now);
+    void end_for_loss(int node, const std::string& how, TimePoint now);
+    void report_slow_stop();
     void wait_for_links(Duration timeout, TimePoint now);
     void links_overdue(TimePoint now);
     void starters_overdue(TimePoint now);
     void leave_if_done(TimePoint now);
 
     [[nodiscard]] Duration shutdown_wait() const;
+    [[nodiscard]] std::set<int> linked_nodes() const;
     [[nodiscard]] const std::string& host_of(int node) const;
     [[nodiscard]] std::string list_hosts(const std::set<int>& nodes) const;
 
@@ -173,6 +178,7 @@ private:
     TimePoint next_lasting_count_;
     TimePoint next_roll_call_;
     TimePoint next_heartbeat_;
+    TimePoint report_slow_stop_at_ = never;
     /// When to see whether anything is left to wait for.
     TimePoint next_exit_check_ = never;
     /// The end of the wait for the links or, once the verdict is printed, for the starters.

@@ -28,6 +28,7 @@ StarterCommand qrsh_command(const StarterInput& input, int node) {
 constexpr Starter qrsh{
     .name = "qrsh",
     .needs_ticket_file = true,
+    .kills_job_after_loss = true,
     .commands = [](const StarterInput& input) { return command_per_node(input, qrsh_command); },
 };
 

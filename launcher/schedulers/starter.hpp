@@ -68,6 +68,8 @@ struct Starter {
     Reach reach = Reach::allocation;
     /// It passes no standard input on, so agents read their ticket from a file.
     bool needs_ticket_file = false;
+    /// Its scheduler kills the whole job, the launcher included, about a second after any agent was killed.
+    bool kills_job_after_loss = false;
     /// The commands that between them start every node's agent. Throws a Failure.
     std::vector<StarterCommand> (*commands)(const StarterInput&) = nullptr;
 };

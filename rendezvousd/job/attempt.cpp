@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "common/failure.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -12,8 +13,6 @@ namespace {
 /// How long to wait for the rank that its peers have lost. They can notice that it is dying, and exit, before it has,
 /// and stopping it then would hide its exit code.
 constexpr Duration culprit_grace = 3s;
-/// How long ranks may take to stop before the user is told what is awaited.
-constexpr Duration slow_stop = 2s;
 
 }  // namespace
 
@@ -149,10 +148,9 @@ std::string Attempt::describe_slow_stop(const Membership& members) const {
         if (has_ranks(id) && (hosts.empty() || hosts.back() != host)) hosts.push_back(host);
     }
     const Verdict cause = blame_.verdict();
-    const std::string& stacks = cause.details.stacks;
-    return fmt::format("{}{}{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout{}",
-                       change_effect_ == ChangeEffect::stopped ? change_ : cause.reason, stacks.empty() ? "" : "\n",
-                       stacks, list_some(hosts), blame_.was_told_to_stop() ? ", or at a second Ctrl-C" : "");
+    std::string why = change_effect_ == ChangeEffect::stopped ? change_ : cause.reason;
+    if (!cause.details.stacks.empty()) why += "\n" + cause.details.stacks;
+    return slow_stop_note(why, list_some(hosts)) + (blame_.was_told_to_stop() ? ", or at a second Ctrl-C" : "");
 }
 
 }  // namespace dlaunch

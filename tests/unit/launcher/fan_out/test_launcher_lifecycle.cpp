@@ -11,14 +11,14 @@ namespace {
 
 /// A launcher of the hosts a and b, and all that it has done. Its agents are never missed for their silence.
 struct LauncherScene : ActionHistory<LauncherLifecycle> {
-    explicit LauncherScene(int least_members = 0, Duration heartbeat_timeout = 24h)
-        : ActionHistory{make_launcher(least_members, heartbeat_timeout)} {}
+    explicit LauncherScene(int least_members = 0, Duration heartbeat_timeout = 24h, bool killed_after_loss = false)
+        : ActionHistory{make_launcher(least_members, heartbeat_timeout, killed_after_loss)} {}
 
-    static LauncherLifecycle make_launcher(int least_members, Duration heartbeat_timeout) {
+    static LauncherLifecycle make_launcher(int least_members, Duration heartbeat_timeout, bool killed_after_loss) {
         AgentSpec spec{
             .members = 2, .join_timeout = 60s, .heartbeat_timeout = heartbeat_timeout, .shutdown_timeout = 6s};
         spec.recovery.least_members = least_members;
-        return {{spec, {"a", "b"}, "login", "ssh", [] { return "Password:"; }, start}, start};
+        return {{spec, {"a", "b"}, "login", "ssh", [] { return "Password:"; }, start, killed_after_loss}, start};
     }
 
     void arrive(AgentLinkId link, const std::string& node, bool returning = false) {
@@ -122,6 +122,23 @@ TEST_CASE("a silent agent is lost, unless the launcher itself has stopped readin
     CHECK(closed.front().link == 2);
     CHECK(mentions(messages_in<Verdict>(scene.did<launcher_lifecycle::Broadcast>()).at(0).reason,
                    "lost node 1, b: no heartbeat for 40 s"));
+}
+
+TEST_CASE("a lost node is named while the other ranks end, and at once where the launcher is about to be killed") {
+    for (const bool killed_after_loss : {false, true}) {
+        LauncherScene scene{0, 24h, killed_after_loss};
+        scene.run();
+        scene.decider.link_closed(2, scene.now);
+        if (!killed_after_loss) {
+            scene.let_pass(1s);
+            CHECK(scene.did<Note>().empty());
+        }
+        scene.let_pass(killed_after_loss ? 0s : 1s);
+        const auto notes = scene.did<Note>();
+        REQUIRE(notes.size() == 1);
+        CHECK(notes.front().text.starts_with("lost node 1, b: "));
+        CHECK(mentions(notes.front().text, "waiting for the ranks on a to end"));
+    }
 }
 
 TEST_CASE("a stop ends the launcher even if no agent answers") {
