@@ -12,8 +12,73 @@ need_intel_mpi() {
     export DLAUNCH_TEST_INTEL_MPI=$cache/intel-mpi
 }
 
+debian_mirror() {
+    apt-get update -qq >&2
+    # shellcheck disable=SC2016  # apt expands it.
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | sed -n 1p
+}
+
+# A small Debian of this machine's release, in which systemd is PID 1.
+need_systemd() {
+    need mmdebstrap systemd-container
+    cached systemd-root bootstrap_systemd
+    export DLAUNCH_TEST_SYSTEMD=$cache/systemd-root
+}
+
+bootstrap_systemd() {
+    # shellcheck source=/dev/null
+    mmdebstrap --quiet --variant=essential --include=systemd,dbus,procps,libspdlog1.10,libsqlite3-0 \
+        "$(source /etc/os-release && echo "$VERSION_CODENAME")" . "$(debian_mirror)"
+}
+
+# The Slurm of Debian's testing suite, as a layer for scripts/testcluster. Delete the folder to get a later one.
+need_newest_slurm() {
+    need patchelf attr
+    cached newest-slurm unpack_newest_slurm
+    export DLAUNCH_TEST_NEWEST_SLURM=$cache/newest-slurm
+}
+
+unpack_newest_slurm() {
+    # apt gets lists and a status of its own, so it fetches all that Slurm needs and changes nothing on this machine.
+    local apt=(apt-get -qq -o "Dir::State=$PWD/apt" -o "Dir::State::status=$PWD/apt/status" -o "Dir::Cache=$PWD/apt"
+        -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null -o APT::Sandbox::User=root)
+    mkdir -p apt/{lists,archives}/partial
+    touch apt/status
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) forky main" >apt/sources.list
+    "${apt[@]}" update
+    "${apt[@]}" install --yes --download-only --no-install-recommends slurmd slurmctld slurm-client
+
+    local package program loader system libraries=/usr/lib/newest-slurm
+    system=/usr/lib/$(gcc -print-multiarch)
+    for package in apt/archives/slurm*.deb; do dpkg-deb --extract "$package" .; done
+    for package in apt/archives/{lib,zlib}*.deb; do dpkg-deb --extract "$package" apt/libraries; done
+    # Only Slurm's programs load that suite's libraries, its libc among them.
+    mv "apt/libraries$system" ".$libraries"
+    for program in usr/{bin,sbin}/*; do
+        loader=$(patchelf --print-interpreter "$program")
+        patchelf --set-interpreter "$libraries/${loader##*/}" "$program"
+        patchelf --force-rpath --set-rpath "$system/slurm-wlm:$libraries" "$program"
+    done
+    setfattr --name trusted.overlay.opaque --value y ".$system/slurm-wlm" # Hides the installed Slurm's plugins.
+    rm -r apt
+}
+
+# A control plane, without nodes.
+need_kubernetes() {
+    [[ -x $cache/kubernetes/bin/kube-apiserver ]] ||
+        micromamba create --yes --quiet --prefix "$cache/kubernetes" --channel conda-forge kubernetes-server \
+            kubernetes-client etcd >&2
+    export DLAUNCH_TEST_KUBERNETES=$cache/kubernetes
+}
+
 need_heavy_peers() {
     need_intel_mpi
     need_release
+    if ((EUID == 0)); then # Their tests need root too.
+        need_grid_engine
+        need_systemd
+        need_newest_slurm
+        need_kubernetes
+    fi
     export DLAUNCH_TEST_FULL=1
 }

@@ -69,3 +69,34 @@ need_python_peers() {
         micromamba create --yes --quiet --prefix "$cache/python3.8" --channel conda-forge python=3.8 >&2
     export DLAUNCH_TEST_PYTHON=$cache/torch/bin/python DLAUNCH_TEST_OLDEST_PYTHON=$cache/python3.8/bin/python
 }
+
+# cached NAME COMMAND...: unless $cache/NAME is there, have COMMAND fill its working directory, which then becomes it.
+cached() {
+    local folder=$cache/$1
+    mkdir -p "$cache"
+    (
+        flock 9 # Checkouts share the cache.
+        [[ ! -d $folder ]] || exit 0
+        rm -rf --one-file-system "$folder.partial"
+        mkdir "$folder.partial"
+        cd "$folder.partial" || exit
+        "${@:2}"
+        mv "$folder.partial" "$folder"
+    ) 9>"$folder.lock" >&2
+}
+
+# Grid Engine is only unpacked, as a layer for scripts/testcluster. Installed, it would bring a mail server along, and
+# put its qsub and qrsh in every test's PATH.
+need_grid_engine() {
+    need libjemalloc2 libhwloc15 libmunge2 libtirpc3 libdb5.3
+    cached grid-engine unpack_grid_engine
+    export DLAUNCH_TEST_GRID_ENGINE=$cache/grid-engine
+}
+
+unpack_grid_engine() {
+    local package
+    apt-get update -qq
+    apt-get download -qq -o APT::Sandbox::User=root gridengine-{common,client,exec,master}
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    rm ./*.deb
+}

@@ -1,27 +1,32 @@
 # shellcheck shell=bash
 # Sourced by testcluster: Slurm, with 32 CPUs and 8 device files for GPUs on each node.
 #
-#   --slurm          tracks processes with proctrack/linuxproc
-#   --slurm=cgroup   with proctrack/cgroup, which needs the freezer of cgroup v1
-#   --more-gres      a node also has 4 of a resource named nic, and 32 shards
+#   --slurm            tracks processes with proctrack/linuxproc
+#   --slurm=cgroup     with proctrack/cgroup, which needs the freezer of cgroup v1
+#   --limit-memory     also holds jobs to their memory, with cgroup v1's controller
+#   --more-gres        a node also has 4 of a resource named nic, and 32 shards
+#   --setting=LINE     one more line of slurm.conf
 #
 # Debian packages: munge slurmctld slurmd slurm-client.
 
-readonly FREEZER=/sys/fs/cgroup/freezer
-proctrack=linuxproc more_gres=false
+proctrack=linuxproc task=none more_gres=false controllers=() settings=()
 
 check_scheduler() {
-    local option
+    local option controller
     for option in "$@"; do
         case $option in
             --slurm) ;;
-            --slurm=cgroup) proctrack=cgroup ;;
+            --slurm=cgroup) proctrack=cgroup controllers+=(freezer) ;;
+            --limit-memory) task=cgroup controllers+=(memory) ;;
+            --setting=*) settings+=("${option#*=}") ;;
             --more-gres) more_gres=true ;;
             *) usage ;;
         esac
     done
     require munged slurmctld slurmd sinfo
-    [[ $proctrack != cgroup || -d $FREEZER ]] || die "this machine has no cgroup v1 freezer"
+    for controller in "${controllers[@]}"; do
+        [[ -d /sys/fs/cgroup/$controller ]] || die "this machine has no $controller controller of cgroup v1"
+    done
 }
 
 configure_scheduler() {
@@ -56,7 +61,7 @@ SrunPortRange=61000-61999
 
 # No confinement and no affinity: CPUs and GPUs are accounted for but not enforced.
 ProctrackType=proctrack/$proctrack
-TaskPlugin=task/none
+TaskPlugin=task/$task
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1000
@@ -73,9 +78,10 @@ ReturnToService=2
 NodeName=$1 Sockets=2 CoresPerSocket=16 ThreadsPerCore=1 RealMemory=64000 Gres=gpu:8
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 END
+    printf '%s\n' "${settings[@]}" >>"$DIR/etc/slurm/slurm.conf"
     echo 'Name=gpu File=/run/gpu/fake[0-7]' >"$DIR/etc/slurm/gres.conf"
     # The v2 plugin would ask systemd for a scope.
-    printf '%s\n' CgroupPlugin=cgroup/v1 CgroupMountpoint=/run/cgroup >"$DIR/etc/slurm/cgroup.conf"
+    printf '%s\n' CgroupPlugin=cgroup/v1 Constrain{RAM,Swap}Space=yes >"$DIR/etc/slurm/cgroup.conf"
 }
 
 add_more_gres() {
@@ -94,17 +100,20 @@ start_slurm() {
         wait_for slurmctld controller_listens
     else
         for gpu in {0..7}; do mknod "$run/gpu/fake$gpu" c 1 3; done # copies of /dev/null
-        if [[ $proctrack == cgroup ]]; then
-            # Slurm names its groups after the host, so each cluster gets a part of the freezer as its root.
-            mkdir -p "$run/cgroup/freezer" "$FREEZER/$PREFIX"
-            (
-                echo "$BASHPID" >"$FREEZER/$PREFIX/cgroup.procs"
-                on "$host" unshare --cgroup sh -c 'mount -n -t cgroup -o freezer cgroup /run/cgroup/freezer && exec slurmd'
-            )
-        else
-            on "$host" slurmd
-        fi
+        (start_slurmd "$host")
     fi
+}
+
+# Slurm names its cgroups after the host, so each cluster gets a cgroup below the caller's as its root.
+start_slurmd() {
+    local controller group mounts='mount -n -t tmpfs none /sys/fs/cgroup'
+    for controller in "${controllers[@]}"; do
+        group=/sys/fs/cgroup/$controller$(sed -n "s/^[0-9]*:$controller://p" /proc/self/cgroup)/$PREFIX
+        mkdir -p "$group"
+        echo "$BASHPID" >"$group/cgroup.procs"
+        mounts+="; mount -n --mkdir -t cgroup -o $controller cgroup /sys/fs/cgroup/$controller"
+    done
+    on "$1" unshare --cgroup sh -ec "$mounts; exec slurmd"
 }
 
 controller_listens() { [[ -n $(ss -N "$PREFIX-login" -Hltn 'sport = 6817') ]]; }

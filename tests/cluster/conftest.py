@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 import shutil
 
@@ -5,6 +7,7 @@ import pytest
 
 from support.cluster import cluster_of
 from support.peers import ALL_REDUCE
+from support.slurm import newest_slurm
 
 
 @pytest.fixture(scope="session")
@@ -14,9 +17,16 @@ def shared_hosts():
 
 
 @pytest.fixture(scope="session")
-def shared_slurm():
-    with cluster_of(4, "--slurm") as cluster:
-        yield cluster
+def shared_slurms():
+    """Gives the cluster with these options, which starts when it is first asked for."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda *options: stack.enter_context(cluster_of(4, "--slurm", *options)))
+
+
+@pytest.fixture(params=["installed", pytest.param("newest", marks=pytest.mark.full)])
+def slurm_version(request):
+    """The options that give a cluster the machine's own Slurm, or the newest that Debian has."""
+    return [newest_slurm()] if request.param == "newest" else []
 
 
 @pytest.fixture
@@ -28,11 +38,12 @@ def hosts(run, shared_hosts):
 
 
 @pytest.fixture
-def slurm(run, shared_slurm):
+def slurm(run, shared_slurms, slurm_version):
     """The same, with Slurm."""
-    yield shared_slurm
+    cluster = shared_slurms(*slurm_version)
+    yield cluster
     run.close()
-    shared_slurm.clear()
+    cluster.clear()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""PBS, LSF and Grid Engine. None can be installed here, so their starters are stand-ins that use ssh."""
+"""PBS and LSF. Neither has a package, so their starters are stand-ins that use ssh."""
 
 import os
 import signal
@@ -136,13 +136,6 @@ def test_pytorch_in_tasks_of_pbsdsh(run, hosts, in_job, project, torch):
 
 def test_pytorch_under_lsf(in_job, project):
     assert_all_reduced(2, in_job({"LSB_JOBID": 1, "LSB_MCPU_HOSTS": "node01 8 node02 8 "}, "dlaunch", "train").finish())
-
-
-def test_pytorch_under_grid_engine(run, in_job, project):
-    hostfile = run.script(
-        "pe", "node01 4 all.q@node01 UNDEFINED\nnode02 4 all.q@node02 UNDEFINED\nnode01 4 b.q <NULL>\n"
-    )
-    assert_all_reduced(2, in_job({"PE_HOSTFILE": hostfile}, "dlaunch", "train").finish())
 
 
 def test_an_ordinary_user_under_pbs(run, hosts):

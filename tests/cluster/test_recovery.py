@@ -78,9 +78,9 @@ def test_a_host_that_never_answers_is_left_out(run, hosts):
 
 
 @pytest.fixture
-def slurm():
+def slurm(slurm_version):
     """A cluster of the test's own, since Slurm remembers a node that was cut off."""
-    with cluster_of(3, "--slurm") as cluster:
+    with cluster_of(3, "--slurm", *slurm_version) as cluster:
         yield cluster
 
 

@@ -1,6 +1,7 @@
 """Real Slurm, in all three habits. The GPUs are device files that Slurm accounts for, and nothing more."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -19,52 +20,24 @@ from support.peers import (
     require_modules,
 )
 from support.processes import PROGRAMS, ROOT, await_condition
+from support.slurm import Batch
 
 DESCRIBER = shlex.join(map(str, DESCRIBE))
 LISTENER = shlex.join(map(str, LISTEN))
 
 
 @pytest.fixture
-def slurm_with_cgroups():
+def slurm_with_cgroups(slurm_version):
     if not os.path.isdir("/sys/fs/cgroup/freezer"):
         missing("the cgroup v1 freezer")
-    with cluster_of(2, "--slurm=cgroup") as cluster:
+    with cluster_of(2, "--slurm=cgroup", *slurm_version) as cluster:
         yield cluster
 
 
 @pytest.fixture(params=["slurm", "slurm_with_cgroups"], ids=["linuxproc", "cgroup"])
-def tracked(request):
+def tracked(request, slurm_version):
     """A cluster with each kind of process tracking."""
     return request.getfixturevalue(request.param)
-
-
-class Batch:
-    """An sbatch job, whose output is followed as it is written."""
-
-    def __init__(self, run, cluster, options, script=None, where=None):
-        self.run, self.cluster = run, cluster
-        self.log = (cluster.home if where else run.folder) / f"job-{len(run.started)}.out"
-        wrap = ["--wrap", script] if script else []
-        path = {"PATH": f"{cluster.folder}/bin:{run.env['PATH']}"}
-        words = ["sbatch", "--parsable", "--output", self.log, *shlex.split(options), *wrap]
-        self.id = run.spawn(*(where or cluster.on("login")), *words, env=path).finish().out.strip()
-
-    def text(self):
-        return self.log.read_text() if self.log.exists() else ""
-
-    def wait_for(self, text, count):
-        await_condition(lambda: self.text().count(text) >= count, f"{count} x {text!r} in {self.log}")
-
-    def finish(self, code=0):
-        await_condition(lambda: not self.cluster.shell("login", f"squeue -h -j {self.id}"), f"the end of {self.log}")
-        self.out = self.text()
-        self.lines = sorted(self.out.splitlines())
-        state = self.cluster.shell("login", f"scontrol show job {self.id}")
-        assert code is None or f" ExitCode={code}:0" in state, self.out + state
-        return self
-
-    def __repr__(self):
-        return self.text()
 
 
 @pytest.fixture
@@ -218,14 +191,14 @@ def test_an_overlapping_step_gets_unequal_numbers_of_gpus(sbatch):
     assert [job.lines.count(str(node)) for node in range(4)] == [8, 8, 1, 1]
 
 
-def test_resources_beside_gpus_reach_the_agents_and_shards_may_be_shared(run):
-    with cluster_of(2, "--slurm", "--more-gres") as cluster:
+def test_resources_beside_gpus_reach_the_agents_and_shards_may_be_shared(run, slurm_version):
+    with cluster_of(2, "--slurm", "--more-gres", *slurm_version) as cluster:
 
         def output(options, script):
             return Batch(run, cluster, options, script).finish().out
 
         show_step = "dlaunch -q sh -c '[ $RANK != 0 ] || scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID'"
-        assert "TresPerNode=gres:nic:3" in output("-N2 --gres=gpu:2,nic:3", show_step)
+        assert re.search("TresPerNode=gres[:/]nic:3", output("-N2 --gres=gpu:2,nic:3", show_step))
         assert output("-N2 --exclusive --gres=gpu:8", "dlaunch -q echo ran") == "ran\n" * 16
         without_scontrol = f"mkdir only; ln -s $(which srun) only; PATH=$PWD/only {cluster.dlaunch} -q /bin/echo ran"
         assert output("-N2 --gres=shard:2", f"dlaunch -q echo ran; {without_scontrol}") == "ran\n" * 4

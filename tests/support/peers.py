@@ -43,6 +43,11 @@ def require(*programs):
             missing(program)
 
 
+def provided(variable):
+    """The folder of a peer that scripts/packages.sh or scripts/heavy_peers.sh keeps in the cache."""
+    return Path(os.environ.get(variable) or missing(variable))
+
+
 def require_beside(python, program):
     path = Path(python).with_name(program)
     return path if path.exists() else missing(program)

@@ -5,7 +5,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -13,7 +12,6 @@ from support.peers import LISTEN
 from support.processes import (
     DLAUNCH,
     SHORT_TIMEOUT,
-    agent_of,
     await_condition,
     await_exit,
     is_alive,
@@ -223,29 +221,6 @@ while os.fork() == 0:
 """
     run.run(sys.executable, "-c", chain)
     assert run.survivors() == []
-
-
-@pytest.mark.parametrize("flags", [["--nproc-per-node", 2], ["--nnodes", 2, "--launcher", "local"]])
-def test_grid_engines_warning_is_passed_on_once_however_many_processes_get_it(run, flags):
-    job = run.start(*flags, *LISTEN, "TERM=0")
-    agents = {agent_of(rank) for rank in job.ready(2).values()}
-    # A stand-in for the process that signals a job under `qsub -notify`, and that dlaunch knows by its name.
-    (run.folder / "sge_shepherd").symlink_to("/bin/sh")
-    script = "while read -r pids; do kill -USR2 $pids; echo sent; done"
-    shepherd = run.spawn(run.folder / "sge_shepherd", "-c", script, stdin=subprocess.PIPE)
-    began = time.monotonic()
-    for count, pids in enumerate([{job.pid}, {job.pid, *agents}], 1):
-        os.write(shepherd.popen.stdin.fileno(), " ".join(map(str, pids)).encode() + b"\n")
-        shepherd.wait_for("sent", count)
-        job.wait_for("got USR2", 2)
-    # This one follows any repeat on its way to the ranks.
-    job.signal(signal.SIGUSR1)
-    job.wait_for("got USR1", 2)
-    # After 5 s a signal is a new warning, and a busy machine may take that long to deliver the second.
-    counts = {2} if time.monotonic() - began < 5 else {2, 3, 4}
-    job.signal(signal.SIGTERM)
-    assert job.finish(143).out.count("got USR2") in counts
-    shepherd.popen.stdin.close()
 
 
 @pytest.mark.parametrize("daemon", ["systemd", "sbatchd"])

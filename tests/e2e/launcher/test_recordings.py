@@ -5,7 +5,9 @@ import os
 
 import pytest
 
+from support.cluster import cluster_of
 from support.processes import DATA, PROGRAMS
+from support.slurm import newest_slurm, record_again
 
 SLURM = json.loads((DATA / "slurm-environments.json").read_text())["shapes"]
 SCRIPTED = [shape for shape in SLURM if shape["name"] != "srun-without-allocation"]
@@ -24,7 +26,24 @@ def hosts_of(plan):
     return [node["host"] for node in plan["nodes"]]
 
 
-@pytest.mark.parametrize("shape", SCRIPTED, ids=lambda shape: shape["name"])
+@pytest.fixture(scope="module")
+def live_slurm():
+    with cluster_of(4, "--slurm", newest_slurm()) as cluster:
+        yield cluster
+
+
+ON_LIVE_SLURM = [pytest.mark.full, pytest.mark.xdist_group("live-slurm")]
+
+
+@pytest.fixture(params=["recorded", pytest.param("newest", marks=ON_LIVE_SLURM)])
+def shape(request, run, recorded):
+    """A shape of job as it was recorded, or as the newest Slurm gives it now."""
+    if request.param == "recorded":
+        return recorded
+    return record_again(run, request.getfixturevalue("live_slurm"), recorded)
+
+
+@pytest.mark.parametrize("recorded", SCRIPTED, ids=lambda shape: shape["name"])
 def test_slurm_scripts_fan_out_over_the_whole_allocation(run, shape):
     for job in shape["jobs"]:
         plan = plan_of(run, job["script"]["env"])
@@ -38,7 +57,7 @@ def test_slurm_scripts_fan_out_over_the_whole_allocation(run, shape):
         )
 
 
-@pytest.mark.parametrize("shape", SLURM, ids=lambda shape: shape["name"])
+@pytest.mark.parametrize("recorded", SLURM, ids=lambda shape: shape["name"])
 def test_slurm_tasks_are_peers_that_agree(run, shape):
     ids = []
     for step in (step for job in shape["jobs"] for step in job["steps"]):
@@ -151,3 +170,10 @@ def test_an_instance_of_flux_is_used_whole(run, job):
     nodes = int(job["command"].split("-N")[1][0])
     assert (plan["source"], plan["launcher"]) == ("flux", "flux")
     assert hosts_of(plan) == [f"node0{number + 1}" for number in range(nodes)]
+
+
+@pytest.mark.full
+@pytest.mark.xdist_group("live-slurm")
+def test_the_newest_slurm_takes_text_after_a_bracket_as_dlaunch_does(live_slurm):
+    for expression, hosts in SUFFIXES.items():
+        assert live_slurm.shell("login", f"scontrol show hostnames '{expression}'").split() == hosts
