@@ -1,21 +1,41 @@
 find_package(Threads REQUIRED)
-find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(CLI11 2.1 CONFIG REQUIRED)
-find_package(nlohmann_json 3.10 CONFIG REQUIRED)
-find_package(OpenSSL 3 REQUIRED)
+find_package(Boost 1.81 CONFIG QUIET)
+# Debian 12 and Ubuntu 23.x default to Boost 1.74.
+cmake_host_system_information(RESULT distribution QUERY DISTRIB_VERSION_CODENAME)
+if(distribution MATCHES "^(bookworm|lunar|mantic)$")
+  set(boost_package libboost1.81-dev)
+else()
+  set(boost_package libboost-dev)
+endif()
+dlaunch_require(Boost_FOUND "Boost 1.81" ${boost_package} libboost-devel)
+find_package(CLI11 2.1 CONFIG QUIET)
+dlaunch_require(CLI11_FOUND "CLI11 2.1" libcli11-dev cli11)
+find_package(nlohmann_json 3.10 CONFIG QUIET)
+dlaunch_require(nlohmann_json_FOUND "nlohmann/json 3.10" nlohmann-json3-dev nlohmann_json)
+find_package(OpenSSL 3 QUIET)
+dlaunch_require(OpenSSL_FOUND "OpenSSL 3" libssl-dev openssl)
 # Only the headers of these two: what is used of them is compiled in, so that no node needs their shared libraries.
-find_package(fmt 9 CONFIG REQUIRED)
-find_package(spdlog 1.10 CONFIG REQUIRED)
+find_package(fmt 9 CONFIG QUIET)
+dlaunch_require(fmt_FOUND "fmt 9" libfmt-dev fmt)
+find_package(spdlog 1.10 CONFIG QUIET)
+# Left to itself, conda pairs a new fmt with spdlog 1.10, which does not compile with it.
+dlaunch_require(spdlog_FOUND "spdlog 1.10" libspdlog-dev "'spdlog>=1.15'")
+# Only the header: the library is loaded at run time, by jobs that ask for CPU binding.
+find_path(HWLOC_INCLUDE_DIR hwloc.h)
+dlaunch_require(HWLOC_INCLUDE_DIR "hwloc's header" libhwloc-dev libhwloc)
+if(DLAUNCH_SERVICE)
+  find_package(SQLite3 3.24 QUIET)
+  dlaunch_require(SQLite3_FOUND "SQLite 3.24" libsqlite3-dev libsqlite)
+  find_path(SYSTEMD_INCLUDE_DIR systemd/sd-daemon.h)
+  find_library(SYSTEMD_LIBRARY systemd)
+endif()
+dlaunch_stop_if_missing()
+
 include_directories(SYSTEM "$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>"
                     "$<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>")
 add_compile_definitions(SPDLOG_FMT_EXTERNAL=1)
-# Only the header: the library is loaded at run time, by jobs that ask for CPU binding.
-find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
-
-if(DLAUNCH_SERVICE)
-  find_package(SQLite3 3.24 REQUIRED)
-  find_path(SYSTEMD_INCLUDE_DIR systemd/sd-daemon.h)
-  find_library(SYSTEMD_LIBRARY systemd)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)  # Keeps fmt::format in <fmt/core.h>.
 endif()
 
 # Without these two, everything but the NCCL library and its programs is built.

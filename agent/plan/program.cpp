@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
@@ -13,6 +14,17 @@ namespace dlaunch {
 namespace {
 
 bool has_slash(const std::string& name) { return name.find('/') != std::string::npos; }
+
+/// The Python that pip installed this dlaunch for, if it did, and if this host has that Python.
+std::optional<std::filesystem::path> find_own_python() {
+    const std::filesystem::path folder = own_executable().parent_path();
+    const auto script = read_file(folder / "dlaunch-python", PATH_MAX);
+    if (!script || !script->starts_with("#!")) return std::nullopt;
+    std::filesystem::path python = split(script->substr(2), '\n').front();
+    // For a path that a #! line cannot hold, uv goes through the shell. It installs only into environments.
+    if (python == "/bin/sh") python = folder / "python";
+    return is_executable_file(python) ? std::optional{python} : std::nullopt;
+}
 
 Command python_command(const Environment& environment, const std::vector<std::string>& rest) {
     std::optional<std::string> path;
@@ -24,6 +36,7 @@ Command python_command(const Environment& environment, const std::vector<std::st
                                       quote(*chosen), this_host())};
         }
     }
+    if (!path) path = find_own_python();
     if (!path) path = find_in_path("python", environment);
     if (!path) path = find_in_path("python3", environment);
     if (!path) {

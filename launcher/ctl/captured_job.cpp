@@ -1,6 +1,5 @@
 #include "launcher/ctl/captured_job.hpp"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include "common/os/child_process.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/signals.hpp"
+#include "common/os/unnamed_file.hpp"
 #include "common/protocol/frame.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/schedulers/task_exchange.hpp"
@@ -20,13 +20,9 @@
 namespace dlaunch {
 namespace {
 
-/// A file in memory that takes the place of one of the fork's standard streams.
+/// A file that takes the place of one of the fork's standard streams.
 class CapturedStream {
 public:
-    CapturedStream() {
-        if (!file_) throw_errno("make a file in memory on {}", this_host());
-    }
-
     void replace(int stream) const { ::dup2(file_.get(), stream); }
 
     [[nodiscard]] std::string text() const {
@@ -36,7 +32,7 @@ public:
     }
 
 private:
-    UniqueFd file_{::memfd_create("dlaunch-job", MFD_CLOEXEC)};
+    UniqueFd file_ = make_unnamed_file();
 };
 
 /// A fork of this process in a session of its own. It gets TERM if this process dies or lets go of it.

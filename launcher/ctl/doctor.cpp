@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "agent/report/report.hpp"
@@ -111,7 +112,11 @@ void check_nccl(const Options& options, const LaunchContext& context, Diagnosis&
     } else if (!unfit.empty()) {
         diagnosis.nccl_detail = fmt::format("NCCL does not run on {}", printable(unfit));
     } else if (!is_executable_file(program)) {
-        diagnosis.nccl_detail = "dlaunch was built without NCCL";
+        diagnosis.nccl_detail = fmt::format(
+            "dlaunch was built without NCCL, as its wheel is. To get dlaunch-nccl-check, go to dlaunch's source on a "
+            "machine with CUDA and NCCL, and run `cmake --preset release && cmake --build build -t dlaunch-nccl-check "
+            "&& cmake --install build --component nccl --prefix {}`",
+            printable(program.parent_path().parent_path().native(), PATH_MAX));
     } else {
         const CapturedJob job = run_captured_job(nccl_job(options, program), context);
         const bool passed = job.verdict.exit_code == 0;

@@ -1,0 +1,28 @@
+#include "common/os/unnamed_file.hpp"
+
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string>
+
+#include "common/failure.hpp"
+
+namespace dlaunch {
+
+UniqueFd make_unnamed_file() {
+    // glibc has no function for it before 2.27.
+    UniqueFd file{static_cast<int>(::syscall(SYS_memfd_create, "dlaunch", MFD_CLOEXEC))};
+    if (!file && errno == ENOSYS) {
+        std::string path = "/tmp/dlaunch-XXXXXX";
+        file.reset(::mkostemp(path.data(), O_CLOEXEC));
+        if (file) ::unlink(path.c_str());
+    }
+    if (!file) throw_errno("make a temporary file on {}", this_host());
+    return file;
+}
+
+}  // namespace dlaunch
