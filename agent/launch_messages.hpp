@@ -73,9 +73,14 @@ struct RanksRun {
     int nodes = 0;
 };
 
-using LaunchMessage =
-    std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict, Heartbeat,
-                 RollCall, Input, InputWanted, Progress, Query, RankStatus, RanksRun, AttachRequest, AttachReply>;
+/// In both directions: a frame between a rank and the Python that called dlaunch.run. See call_relay.hpp.
+struct CallFrame {
+    std::string bytes;
+};
+
+using LaunchMessage = std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict,
+                                   Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankStatus, RanksRun,
+                                   AttachRequest, AttachReply, CallFrame>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "agent/agent.hpp"
+#include "agent/call_relay.hpp"
 #include "agent/launched_environment.hpp"
 #include "agent/launcher_session.hpp"
 #include "agent/node/descriptor_needs.hpp"
@@ -195,6 +196,10 @@ private:
         if (agent_) agent_->attach(request);
     }
 
+    void perform(const CallFrame& reply) {
+        if (relay_) relay_->pass_reply(reply);
+    }
+
     void perform(const Query& query) {
         if (!agent_ || !agent_->ask(query)) send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
     }
@@ -210,6 +215,10 @@ private:
             .on_running = [this](const Progress& progress) { send(RanksRun{progress.attempt, progress.nodes}); },
             .answer_attach = [this](const AttachReply& reply) { send(reply); }};
         if (launch.has_input) context.want_input = [this] { send(InputWanted{}); };
+        if (Program& program = launch.spec.program; program.kind == Program::Kind::python_call) {
+            relay_.emplace(loop_, [this](const CallFrame& request) { send(request); });
+            program.arguments = {relay_->socket_name()};
+        }
 
         Rendezvous& rendezvous = launch.spec.rendezvous;
         if (rendezvous.hosts.empty()) {
@@ -245,6 +254,7 @@ private:
     Timer clock_{loop_};
     std::unique_ptr<Link> link_;
     Address launcher_address_;
+    std::optional<RankRelay> relay_;
     std::optional<Agent> agent_;
     std::optional<ControlPort> control_;
     launcher_session::Exit exit_;

@@ -49,6 +49,7 @@ void LauncherSession::received(std::optional<LaunchMessage> message, TimePoint n
                           [&](SignalRanks& order) { actions_.emplace_back(order); },
                           [&](Input& input) { actions_.emplace_back(std::move(input)); },
                           [&](AttachRequest& request) { actions_.emplace_back(std::move(request)); },
+                          [&](CallFrame& reply) { actions_.emplace_back(std::move(reply)); },
                           [&](Query& query) { actions_.emplace_back(query); }, [](auto&) {}},
                *message);
 }

@@ -72,7 +72,8 @@ struct Exit {
 };
 
 /// What is meant for the running agent appears as itself.
-using Action = std::variant<Send, HangUp, Prepare, Abort, Exit, StopRequest, SignalRanks, Input, Query, AttachRequest>;
+using Action =
+    std::variant<Send, HangUp, Prepare, Abort, Exit, StopRequest, SignalRanks, Input, Query, AttachRequest, CallFrame>;
 
 }  // namespace launcher_session
 

@@ -1,4 +1,7 @@
+#include <sys/prctl.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "agent/launch_messages.hpp"
 #include "agent/launched_agent.hpp"
@@ -19,6 +22,13 @@ namespace dlaunch {
 namespace {
 
 int print(const std::string& text) { return write_all(STDOUT_FILENO, text) == 0 ? 0 : exit_code::cannot_run; }
+
+/// Has the kernel send TERM when the parent ends.
+void stop_with_parent(pid_t parent) {
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (::getppid() != parent)
+        reject_input("--stop-with-parent {} is not dlaunch's parent on {}; has it ended already?", parent, this_host());
+}
 
 int run(const std::vector<std::string>& arguments) {
     ensure_standard_streams();
@@ -41,6 +51,7 @@ int run(const std::vector<std::string>& arguments) {
         return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));
     }
 
+    if (options.parent) stop_with_parent(*options.parent);
     files.report = options.report;
     files.check();
     if (options.detach) refuse_futile_detach(context);

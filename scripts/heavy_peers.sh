@@ -74,6 +74,7 @@ need_kubernetes() {
 need_heavy_peers() {
     need_intel_mpi
     need_release
+    need_wheel
     if ((EUID == 0)); then # Their tests need root too.
         need_grid_engine
         need_systemd

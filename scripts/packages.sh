@@ -58,7 +58,7 @@ build() {
 }
 
 # Real peers that Debian lacks, from conda-forge: a current PyTorch with what is used beside it, and the oldest
-# Python that --preload supports.
+# Python that --preload and the API support, and a notebook's kernel.
 need_python_peers() {
     if [[ ! -x $cache/torch/bin/py-spy || ! -x $cache/torch/bin/accelerate ]]; then
         rm -rf "$cache/torch"
@@ -67,7 +67,27 @@ need_python_peers() {
     fi
     [[ -x $cache/python3.8/bin/python ]] ||
         micromamba create --yes --quiet --prefix "$cache/python3.8" --channel conda-forge python=3.8 >&2
+    [[ -x $cache/notebook/bin/ipython ]] ||
+        micromamba create --yes --quiet --prefix "$cache/notebook" --channel conda-forge python=3.12 ipykernel >&2
     export DLAUNCH_TEST_PYTHON=$cache/torch/bin/python DLAUNCH_TEST_OLDEST_PYTHON=$cache/python3.8/bin/python
+    export DLAUNCH_TEST_NOTEBOOK_PYTHON=$cache/notebook/bin/python
+    need_wheelhouse
+}
+
+# What pip would fetch from PyPI to build and install dlaunch, so that no test has to ask an index.
+need_wheelhouse() {
+    need python3-pip python3-venv
+    compgen -G "$cache/wheelhouse/scikit_build_core-*.whl" >/dev/null ||
+        /usr/bin/python3 -m pip download --quiet --dest "$cache/wheelhouse" cloudpickle scikit-build-core >&2
+    export DLAUNCH_TEST_WHEELHOUSE=$cache/wheelhouse
+}
+
+# The wheel of this tree, and the glibc 2.17 that it was built against.
+need_wheel() {
+    need_wheelhouse
+    DLAUNCH_TEST_WHEEL=$("$root/scripts/wheel")
+    DLAUNCH_TEST_OLD_GLIBC=$(echo "$cache"/wheel-tools/*-conda-linux-gnu/sysroot/lib64)
+    export DLAUNCH_TEST_WHEEL DLAUNCH_TEST_OLD_GLIBC
 }
 
 # cached NAME COMMAND...: unless $cache/NAME is there, have COMMAND fill its working directory, which then becomes it.

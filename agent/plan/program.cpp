@@ -36,6 +36,10 @@ Command python_command(const Environment& environment, const std::vector<std::st
                                       quote(*chosen), this_host())};
         }
     }
+    // The Python API names its own interpreter, which other hosts may lack.
+    if (const auto caller = lookup(environment, "DLAUNCH_CALLER_PYTHON");
+        !path && caller && is_executable_file(*caller))
+        path = caller;
     if (!path) path = find_own_python();
     if (!path) path = find_in_path("python", environment);
     if (!path) path = find_in_path("python3", environment);
@@ -123,6 +127,9 @@ std::string suggest_later_script(const Program& program) {
 Command resolve_program(const Program& program, const Environment& environment) {
     const std::string& name = program.name;
     if (program.kind == Program::Kind::module) return python_command(environment, {"-m", name});
+    // The code is python/dlaunch/_rank.py, which the node need not have.
+    if (program.kind == Program::Kind::python_call)
+        return python_command(environment, {"-c", "exec(__import__('os').environ.pop('DLAUNCH_CALL_CODE'))"});
 
     if (program.kind == Program::Kind::python_file && ::access(name.c_str(), F_OK) == 0)
         return python_script(environment, name);

@@ -14,7 +14,8 @@
 namespace dlaunch {
 
 struct Program {
-    enum class Kind : int { any, module, executable, python_file };
+    /// A `python_call` is a function of dlaunch.run. Its one argument is the socket at which ranks reach their caller.
+    enum class Kind : int { any, module, executable, python_file, python_call };
     Kind kind = Kind::any;
     std::string name;
     std::vector<std::string> arguments;

@@ -110,13 +110,24 @@ void survey_network(const AgentSpec& spec, Survey& survey) {
     }
 }
 
+/// As a value of --chdir. A function of dlaunch.run needs no file, so it may run on a node that lacks the caller's
+/// folder.
+std::string choose_directory(const AgentSpec& spec, const std::filesystem::path& base, NodeReport& report) {
+    const bool may_move = spec.program.kind == Program::Kind::python_call && spec.directory.empty() && !base.empty();
+    if (!may_move || ::access(base.c_str(), X_OK) == 0) return spec.directory;
+    report.findings.push_back({Severity::warning,
+                               fmt::format("there is no {}, so ranks run in the home folder", quote(base.native())),
+                               "send the folder with sync=\".\", or choose one with chdir="});
+    return "~";
+}
+
 /// The user's script, where the command is an interpreter.
 std::filesystem::path program_file(const Program& program, const Command& command) {
     const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
     if (command.words.size() == 1)
         return script_follows && is_file(program.arguments.front()) ? std::filesystem::path{program.arguments.front()}
                                                                     : command.path;
-    return program.kind == Program::Kind::module ? "" : command.words.back();
+    return command.script;
 }
 
 /// --env may narrow a node's own grant of GPUs, but never replace it.
@@ -158,7 +169,8 @@ Survey begin_survey(const AgentSpec& spec, const Environment& environment, const
     Survey survey{.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal}};
     survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
     try {
-        survey.directory = enter_working_directory(base, spec.directory, survey.environment);
+        survey.directory =
+            enter_working_directory(base, choose_directory(spec, base, survey.report), survey.environment);
     } catch (const Failure& failure) {
         survey.fault = {failure.code(), failure.what()};
     }

@@ -1,7 +1,5 @@
 #include "agent/rendezvous/control_port.hpp"
 
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include <set>
 
 #include "common/failure.hpp"
+#include "common/net/user_socket.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/random.hpp"
 #include "common/text.hpp"
@@ -23,26 +22,6 @@ constexpr std::size_t most_attachments = most_clients / 2;
 constexpr std::size_t most_unsent_bytes = 4U << 20U;
 
 std::string name_prefix() { return fmt::format("dlaunch-job-{}-", ::geteuid()); }
-
-/// `call` is bind or connect.
-UniqueFd open_abstract(std::string_view name, int (*call)(int, const sockaddr*, socklen_t)) {
-    UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-    sockaddr_un address{.sun_family = AF_UNIX};
-    name = name.substr(0, sizeof address.sun_path - 1);
-    std::ranges::copy(name, &address.sun_path[1]);
-    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-    if (call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) != 0) socket.reset();
-    return socket;
-}
-
-/// Empty if the other end belongs to another user: anybody can connect to such a socket, or take such a name.
-std::optional<int> pid_of_own_peer(int socket) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != ::geteuid())
-        return std::nullopt;
-    return peer.pid;
-}
 
 }  // namespace
 
@@ -60,10 +39,10 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
                .program = summarize(spec.program),
                .detached_on = spec.detached ? spec.detached->host : ""},
       handlers_{std::move(handlers)} {
-    UniqueFd socket = open_abstract(
+    UniqueFd socket = listen_abstract(
         fmt::format("{}{}-{}-{:08x}", name_prefix(), random_hex(8), summary_.role, stable_hash(summary_.identity)),
-        ::bind);
-    if (!socket || ::listen(socket.get(), static_cast<int>(most_clients)) != 0) return;
+        static_cast<int>(most_clients));
+    if (!socket) return;
     listener_.emplace(loop, std::move(socket),
                       Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
 }
@@ -166,7 +145,7 @@ std::vector<ControlConnection> connect_to_own_jobs() {
     }
     std::vector<ControlConnection> connections;
     for (const std::string& name : names) {
-        UniqueFd socket = open_abstract(name, ::connect);
+        UniqueFd socket = connect_abstract(name);
         const auto pid = socket ? pid_of_own_peer(socket.get()) : std::nullopt;
         if (!pid) continue;
         std::vector<std::string> parts = split(name.substr(name_prefix().size()), '-');

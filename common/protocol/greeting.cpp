@@ -13,6 +13,7 @@ Features own_features() {
         // As a launcher's agent, it obeys the option of this name.
         "--chdir",
         "--detach",
+        "--python-call",
     };
 }
 

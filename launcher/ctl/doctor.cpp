@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <utility>
 
 #include "agent/report/report.hpp"
@@ -116,7 +115,7 @@ void check_nccl(const Options& options, const LaunchContext& context, Diagnosis&
             "dlaunch was built without NCCL, as its wheel is. To get dlaunch-nccl-check, go to dlaunch's source on a "
             "machine with CUDA and NCCL, and run `cmake --preset release && cmake --build build -t dlaunch-nccl-check "
             "&& cmake --install build --component nccl --prefix {}`",
-            printable(program.parent_path().parent_path().native(), PATH_MAX));
+            quote(program.parent_path().parent_path().native()));
     } else {
         const CapturedJob job = run_captured_job(nccl_job(options, program), context);
         const bool passed = job.verdict.exit_code == 0;

@@ -58,6 +58,7 @@ Features needs_of_agents(const AgentSpec& spec) {
     Features needs = spec.needs;
     if (!spec.directory.empty()) needs.emplace_back("--chdir");
     if (spec.detached) needs.emplace_back("--detach");
+    if (spec.program.kind == Program::Kind::python_call) needs.emplace_back("--python-call");
     return needs;
 }
 

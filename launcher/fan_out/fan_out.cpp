@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "agent/call_relay.hpp"
 #include "agent/io/stdin_reader.hpp"
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/process/job_signals.hpp"
@@ -50,6 +51,10 @@ public:
         daemon_.server()->offer(Service::launcher, [this, needs = needs_of_agents(plan.spec)](Client client) {
             if (client.has_key && client.require(needs)) links_.adopt(client.welcome());
         });
+        if (const Program& program = plan.spec.program; program.kind == Program::Kind::python_call) {
+            caller_.emplace(loop_, program.arguments.front(),
+                            [this](AgentLinkId link, const CallFrame& reply) { links_.send(link, reply); });
+        }
         start_agents(options, environment);
         key_.prepare();  // While the starters are busy.
         act();
@@ -183,6 +188,10 @@ private:
         links_.send(order.link, launch);
     }
 
+    void perform(const launcher_lifecycle::Relay& order) {
+        if (caller_) caller_->pass_request(order.link, order.request);
+    }
+
     void perform(const launcher_lifecycle::RemoveTicket& /*order*/) {
         if (ticket_file_) ticket_file_->remove();
     }
@@ -213,6 +222,7 @@ private:
     StarterPool starters_;
     ControlPort control_;
     std::optional<TicketFile> ticket_file_;
+    std::optional<CallerRelay> caller_;
     Timer clock_{loop_};
 };
 

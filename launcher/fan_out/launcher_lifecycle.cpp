@@ -124,6 +124,7 @@ void LauncherLifecycle::received(AgentLinkId link, std::optional<LaunchMessage> 
                 links_.output_arrived();
                 actions_.emplace_back(step::Print{link, std::move(output)});
             },
+            [&](CallFrame& request) { actions_.emplace_back(step::Relay{link, std::move(request)}); },
             [&](Note& note) { actions_.emplace_back(Note{printable_lines(note.text)}); },
             [&](RollCall& count) { actions_.emplace_back(RollCall{printable(count.text, 1000), count.fleeting}); },
             [&](InputWanted& wish) {

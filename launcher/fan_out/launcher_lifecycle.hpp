@@ -41,6 +41,11 @@ struct Print {
     AgentLinkId link = 0;
     Output output;
 };
+/// Pass a rank's request on to the caller of dlaunch.run.
+struct Relay {
+    AgentLinkId link = 0;
+    CallFrame request;
+};
 /// This node's starter has done its work.
 struct AgentCalled {
     int node = 0;
@@ -59,8 +64,9 @@ struct Leave {};
 
 /// A line for the user is a Note, and the count of those who are awaited a RollCall. An agent's wish for input and its
 /// answers to `ask` and `attach` appear as themselves. So does RanksRun, once every node of a round has said it.
-using Action = std::variant<Send, Broadcast, Admit, Close, Print, AgentCalled, RemoveTicket, CancelStarters, Announce,
-                            TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus, AttachReply, RanksRun>;
+using Action =
+    std::variant<Send, Broadcast, Admit, Close, Print, Relay, AgentCalled, RemoveTicket, CancelStarters, Announce,
+                 TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus, AttachReply, RanksRun>;
 
 }  // namespace launcher_lifecycle
 

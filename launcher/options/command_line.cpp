@@ -120,6 +120,10 @@ void declare_options(CLI::App& app) {
     add_switch(app, "-v,--verbose", "say more, and time the launch");
     add_switch(app, "-q,--quiet", "say nothing but errors");
 
+    app.option_defaults()->group("For programs that start dlaunch");
+    add_value(app, "--stop-with-parent", "PID", "stop the job when this process, dlaunch's parent, ends");
+    add_switch(app, "--python-call", "for dlaunch.run: PROGRAM names a function, and ARGS its caller's socket");
+
     app.option_defaults()->group("Accepted for torchrun's sake, and without effect");
     add_value(app, "--monitor-interval", "TIME", "dlaunch does not poll");
     add_value(app, "--start-method", "HOW", "see --preload");

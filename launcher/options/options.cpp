@@ -77,6 +77,14 @@ void read_program(const SettingReader& reader, const CommandLine& line, Program&
     if (reader.is_on("run-path")) program.kind = Program::Kind::python_file;
 }
 
+void read_python_call(const SettingReader& reader, AgentSpec& spec) {
+    if (!reader.is_on("python-call")) return;
+    if (spec.program.kind != Program::Kind::any)
+        reject_input("dlaunch.run takes a function, so leave out --module, --no-python and --run-path");
+    if (spec.program.arguments.size() != 1) reject_input("--python-call is for dlaunch.run, which adds one argument");
+    spec.program.kind = Program::Kind::python_call;
+}
+
 void read_network(const SettingReader& reader, AgentSpec& spec) {
     if (const auto port = reader.number("master-port", 0, UINT16_MAX - 1); port.value_or(0) != 0) {
         spec.master_port = static_cast<std::uint16_t>(*port);
@@ -244,6 +252,9 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     if (reader.last("standalone") == nullptr) options.standalone = is_standalone_pod(options, environment);
     read_streams(reader, options);
     read_program(reader, line, spec.program);
+    read_python_call(reader, spec);
+    options.parent = reader.number("stop-with-parent", 1, INT_MAX);
+    if (options.parent && reader.is_on("detach")) reject_input("--detach and --stop-with-parent exclude each other");
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
     spec.directory = reader.text("chdir");
     spec.role = reader.text("role", spec.role);

@@ -43,6 +43,8 @@ struct Options {
     std::filesystem::path report;
     bool detach = false;
     bool stdin_rank_given = false;
+    /// The process whose end stops the job.
+    std::optional<int> parent;
     /// Warnings about options that were accepted and have no effect.
     std::vector<std::string> warnings;
 

@@ -35,6 +35,16 @@ void check_multiple(const AgentSpec& spec) {
                  recovery.member_multiple, least, least < spec.members ? fmt::format(" to {}", spec.members) : "");
 }
 
+void check_python_call(const Plan& plan) {
+    const AgentSpec& spec = plan.spec;
+    const bool is_one_of_several = plan.mode != Plan::Mode::fan_out && (spec.members > 1 || spec.recovery.spares > 0);
+    if (spec.program.kind != Program::Kind::python_call || !is_one_of_several) return;
+    reject_input(
+        "dlaunch.run must start every node itself, to get all results, but this is one of several peers ({}); call it "
+        "once, without srun, mpirun or the options of peers",
+        plan.why);
+}
+
 bool is_nested(const Environment& environment) {
     return lookup(environment, "DLAUNCH_JOB_ID") &&
            lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
@@ -143,6 +153,7 @@ Plan make_plan(const Options& options, const LaunchContext& context, const Consu
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);
     check_message_limits(plan);
+    check_python_call(plan);
     // Tasks that share an output have the same options, so the first speaks for all.
     const AgentSpec& spec = plan.spec;
     if (!spec.shares_output || (spec.task ? spec.task->rank : spec.node_rank.value_or(0)) == 0)

@@ -2,7 +2,7 @@
 
 dlaunch carries this file inside its executable, and it must run on Python 3.8.
 
-    python -u preload.py MODULES (SCRIPT | -m MODULE) [ARGS...]
+    python -u preload.py MODULES (SCRIPT | -m MODULE | -c CODE) [ARGS...]
 
 All three standard streams start as one socket to the agent. The template answers in lines that begin with "dlaunch":
 "ready" and each NAME=MODULE that was read, "declined" and why, or "forked" and the pids. An order is a 32-bit
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG = 1
 PR_SET_PTRACER = 0x59616D61
 CUDA_ERROR_NOT_INITIALIZED = 3
+# What stands before a program that is not a file.
+SWITCHES = ("-m", "-c")
 # A scheduler may send these to every process of the job, and they are meant for the ranks.
 RANK_SIGNALS = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")}
 
@@ -65,7 +67,7 @@ def read_file(path: str) -> bytes:
 
 
 def set_arguments(words: list[str]) -> None:
-    sys.argv[:] = ["-m", *words[2:]] if words[0] == "-m" else words
+    sys.argv[:] = [words[0], *words[2:]] if words[0] in SWITCHES else words
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[2:] = words
 
@@ -74,10 +76,10 @@ def pose_as_program(words: list[str]) -> None:
     """Sets what the interpreter would have for the program, since imports can see all of it."""
     set_arguments(words)
     if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.getcwd() if words[0] == "-m" else os.path.dirname(os.path.realpath(words[0]))
+        sys.path[0] = {"-m": os.getcwd(), "-c": ""}.get(words[0], os.path.dirname(os.path.realpath(words[0])))
     main = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins)
-    if words[0] != "-m":
+    if words[0] not in SWITCHES:
         path = os.path.join(os.getcwd(), words[0]) if sys.version_info >= (3, 9) else words[0]
         loader = importlib.machinery.SourceFileLoader("__main__", path)
         vars(main).update(__file__=path, __cached__=None, __loader__=loader)
@@ -280,6 +282,8 @@ def run_program(words: list[str], script: str) -> None:
     try:
         if words[0] == "-m":
             runpy._run_module_as_main(words[1])  # type: ignore[attr-defined]
+        elif words[0] == "-c":
+            exec(compile(words[1], "<string>", "exec", dont_inherit=True), main)
         else:
             exec(compile(read_file(script), main["__file__"], "exec", dont_inherit=True), main)
     except SystemExit:
@@ -311,7 +315,7 @@ def serve() -> tuple[list[str], str]:
     before = dict(os.environ)
     script = os.path.abspath(words[0])  # An import may change the directory.
     try:
-        if words[0] != "-m" and b"\0" in read_file(script):
+        if words[0] not in SWITCHES and b"\0" in read_file(script):
             raise Declined("the program is an archive or compiled, and not Python source")
         readers = import_all(modules.split(","))
     except Declined as why:

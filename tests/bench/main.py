@@ -4,6 +4,7 @@ import argparse
 
 import chart
 import idle
+import install
 import output
 import recovery
 import rendezvous
@@ -12,7 +13,9 @@ import store
 from programs import ROOT
 from results import Comparison, as_table
 
-BENCHMARKS = {module.__name__: module.measure for module in (startup, recovery, store, rendezvous, output, idle)}
+BENCHMARKS = {
+    module.__name__: module.measure for module in (startup, recovery, store, rendezvous, output, idle, install)
+}
 CHART = ROOT / "docs/benchmarks.svg"
 
 

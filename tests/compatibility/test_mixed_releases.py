@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -160,6 +161,14 @@ def test_detaching_is_refused_by_a_released_agent_and_needs_nothing_of_the_daemo
     assert "this job needs '--detach', which the older release on" in job.err
     flags = [*Daemon(run, RELEASED).flags, "--nnodes", 2, "--launcher", "local"]
     assert run.ctl("logs", "-f", run.run(*flags, "--detach", "echo", "ran").out.strip()).lines == ["ran", "ran"]
+
+
+def test_a_python_call_is_refused_by_a_released_agent(run):
+    with socket.socket(socket.AF_UNIX) as caller:
+        caller.bind(f"\0{run.folder}")
+        caller.listen()
+        job = run.run(*TWO_HOSTS, "--python-call", "train", run.folder, env=ssh_to(run, RELEASED), code=125)
+    assert "this job needs '--python-call', which the older release on" in job.err
 
 
 @both_ways("launcher", "agent")

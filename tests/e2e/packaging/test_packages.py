@@ -1,30 +1,16 @@
 """dlaunch as it is installed: from the Debian package, from a clone, and portable."""
 
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.peers import ALL_REDUCE, assert_all_reduced, missing, require
+from support.packages import MAIN_JOB, build_setting, call, need_root
+from support.peers import ALL_REDUCE, assert_all_reduced, require
 from support.processes import BIN, ROOT, SANITIZERS
 
 pytestmark = pytest.mark.skipif(bool(SANITIZERS), reason="packages are not built with sanitizers")
-MAIN_JOB = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local", "train")
-
-
-def call(*command, **options):
-    """For builds, which may take far longer than any wait of a test."""
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return result.stdout
-
-
-def need_root(what):
-    if os.geteuid() != 0:
-        missing(f"root, {what},")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +22,7 @@ def clone(tmp_path_factory):
     require("git")
     folder = tmp_path_factory.mktemp("clone") / "dlaunch"
     call("git", "clone", "--quiet", ROOT.as_uri(), folder)
-    strict = re.search(r"^DLAUNCH_WERROR:BOOL=(.*)", (BIN.parent / "CMakeCache.txt").read_text(), re.M)[1]
+    strict = build_setting("DLAUNCH_WERROR")
 
     def build(preset, *options):
         call("cmake", "--preset", preset, "-B", "build", f"-DDLAUNCH_WERROR={strict}", *options, cwd=folder)

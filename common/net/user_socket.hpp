@@ -1,0 +1,19 @@
+#pragma once
+
+// Abstract Unix sockets between the processes of one user. They need no file, and go with their holder.
+
+#include <optional>
+#include <string_view>
+
+#include "common/os/descriptor.hpp"
+
+namespace dlaunch {
+
+/// Neither blocks. On failure errno says why.
+[[nodiscard]] UniqueFd listen_abstract(std::string_view name, int backlog);
+[[nodiscard]] UniqueFd connect_abstract(std::string_view name);
+
+/// Empty if the other end belongs to another user: anybody can connect to such a socket, or take such a name.
+[[nodiscard]] std::optional<int> pid_of_own_peer(int socket);
+
+}  // namespace dlaunch
