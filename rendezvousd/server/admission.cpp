@@ -32,7 +32,8 @@ Admission admit(const Join& join, const FoundJob& found, bool standing_daemon, T
     const TimePoint started_by = std::min(connected, now - join.age);
     if (is_late_peer(join, *job, started_by, found.last_round_formed)) return Admission::join;
     if (job->verdict()) return Admission::start_job;
-    if (job->deserted(now)) return Admission::replace_job;
+    if (job->deserted(now))
+        return job->record().last_attempt < 0 ? Admission::replace_gathering : Admission::replace_job;
     return job->may_have_ended_alone() ? Admission::wait : Admission::join;
 }
 

@@ -15,6 +15,9 @@ enum class Admission {
     start_job,
     /// Abandon the job that was found, and start a new one under its id.
     replace_job,
+    /// The same, but forget that job: nothing of it has run or been saved, and its agents may be the very ones that
+    /// now call again.
+    replace_gathering,
     /// Have the agent call again: it is not yet known whether the job that was found still runs.
     wait,
     /// The agent is of a job that the daemon no longer knows.

@@ -117,28 +117,31 @@ void Daemon::join(LinkId id, Join join) {
             connection.deadline.after(admission_pause, [this, id] { close(id, false); });
             return;
         case Admission::replace_job:
-            if (hosted->job.record().last_attempt < 0) {
-                // Nothing of it has run or been saved, and its agents may be the very ones that now call again.
-                users_[user].live.erase(hosted->label.serial);
-                forget(hosted->label.serial);
-            } else {
-                hosted->job.abandon("a new job took its id");
-                settle(hosted);
-            }
-            [[fallthrough]];
+            hosted->job.abandon("a new job took its id");
+            settle(hosted);
+            hosted = start_job(id, join);
+            break;
+        case Admission::replace_gathering:
+            forget(hosted->label.serial);
+            hosted = start_job(id, join);
+            break;
         case Admission::start_job:
             hosted = start_job(id, join);
-            if (!hosted) return;
             break;
         case Admission::join:
             break;
     }
+    if (!hosted) return;
     connection.job = hosted;
     hosted->job.join(id, join, connection.route, Clock::now());
     if (!is_member && hosted->job.has_member(join.agent)) hosted->memory.add_member(join);
-    if (const std::string& launch = hosted->job.launch(); !launch.empty())
-        users_[user].by_launch.emplace(launch, hosted->label.serial);
+    index_by_launch(*hosted);
     settle(hosted);
+}
+
+void Daemon::index_by_launch(const HostedJob& hosted) {
+    const std::string& launch = hosted.job.launch();
+    if (!launch.empty()) users_[hosted.label.user].by_launch.emplace(launch, hosted.label.serial);
 }
 
 Daemon::JobRef Daemon::find_job(const Connection& connection, const Join& join) {
@@ -183,7 +186,6 @@ Daemon::JobRef Daemon::host(const JobLabel& label, Job job) {
     last_serial_ = std::max(last_serial_, label.serial);
     UsersJobs& own = users_[label.user];
     own.by_id[label.id] = std::max(own.by_id[label.id], label.serial);
-    if (const std::string& launch = hosted->job.launch(); !launch.empty()) own.by_launch.emplace(launch, label.serial);
     own.live.insert(label.serial);
     return hosted;
 }

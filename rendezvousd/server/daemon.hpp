@@ -110,6 +110,8 @@ private:
     /// Empty if the user may start another job.
     [[nodiscard]] std::string objection_to_new_job(const std::string& user) const;
     JobRef host(const JobLabel& label, Job job);
+    /// A job learns its launch from the disk, or from the first agent that names one.
+    void index_by_launch(const HostedJob& hosted);
     void send(LinkId id, const JobMessage& message);
     void send_when_saved(Envelope envelope);
     /// Tells an agent that its orders wait for the disk, if they do.

@@ -50,6 +50,7 @@ void Daemon::restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial) 
     last_serial_ = last_serial;
     for (const auto& [label, saved] : jobs) {
         const JobRef hosted = host(label, Job{saved, Clock::now()});
+        index_by_launch(*hosted);
         hosted->memory = JobMemory{saved};
         count_memory(*hosted);
         if (label.round_formed_ms != 0) hosted->last_round_formed = Clock::now() - age_of(label.round_formed_ms);
@@ -103,6 +104,7 @@ void Daemon::forget(JobSerial serial) {
     const JobRef hosted = jobs_.extract(serial).mapped();
     hosted->timer.cancel();
     UsersJobs& own = users_[hosted->label.user];
+    own.live.erase(serial);
     own.finished.erase(serial);
     own.bytes -= std::exchange(hosted->counted_bytes, 0);
     own.by_launch.erase(hosted->job.launch());

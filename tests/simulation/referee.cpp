@@ -25,6 +25,10 @@ void Referee::second_job_started(int node, TimePoint started_by, bool by_launche
     disturbed_.insert(node);
 }
 
+void Referee::gathering_replaced(int node) const {
+    require(formings_.empty(), "a job that has had a round is forgotten for node {}", node);
+}
+
 void Referee::round_ordered(int node, const Round& round) {
     if (!rounds_.contains(round.attempt)) formed_ = formings_.at(round.attempt);
     const Placement& placement = round.placement;

@@ -30,6 +30,7 @@ public:
     void keeper_missed(int node);
     /// The daemon has taken an agent for the first of a new job. `started_by`: the earliest that it could know of.
     void second_job_started(int node, TimePoint started_by, bool by_launcher);
+    void gathering_replaced(int node) const;
     /// The order that shows it may be repeated on a new link.
     void round_formed(int attempt, TimePoint now) { formings_.try_emplace(attempt, now); }
     void round_ordered(int node, const Round& round);

@@ -98,12 +98,16 @@ void World::admit_agent(LinkId link, const Join& join, TimePoint sent) {
     } else if (admission == Admission::wait) {
         deliver({link, Delayed{"an earlier job is out of touch"}});
         close_at_daemon(link);
-    } else if (admission != Admission::join && has_job_) {
+    } else if (admission != Admission::join && admission != Admission::replace_gathering && has_job_) {
         // The daemon cannot know how long a Join was on its way. What a second job does is not followed.
         referee_.second_job_started(number, std::min(connection.opened, node(number).started + (now_ - sent)),
                                     !join.launch.empty());
         node(number).gone = true;
     } else {
+        if (admission == Admission::replace_gathering) {
+            referee_.gathering_replaced(number);
+            job_ = Job{scenario_.standing_daemon};
+        }
         has_job_ = true;
         referee_.joined(number);
         Route route;

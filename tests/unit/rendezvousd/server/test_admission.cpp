@@ -71,6 +71,16 @@ TEST_CASE("a new job waits for a one-node job that may have ended unheard, and t
     CHECK(Job{SavedJob{scene.job.record()}, scene.now}.describe_state() == "outcome unknown");
 }
 
+TEST_CASE("a gathering that has lost all its agents gives way, and is not kept as a job") {
+    JobScene scene{true};
+    const Join peer = join_from("n1", 2);
+    scene.add(peer);
+    const auto admission = [&] { return admit(join_from("n2", 2), {&scene.job}, true, scene.now, scene.now); };
+    CHECK(admission() == Admission::join);
+    scene.job.link_closed(0, false, scene.now);
+    CHECK(admission() == Admission::replace_gathering);
+}
+
 TEST_CASE("an agent hears of a delay only while an order for it waits for the disk") {
     const TimePoint start = TimePoint{} + 1h;
     HeldMessages held;
