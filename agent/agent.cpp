@@ -214,7 +214,7 @@ void Agent::perform(const OpenStore& order) {
                              .ranks_have_terminals = spec_.detached && spec_.detached->terminals,
                              .store_clients = spec_.hosted_store ? order.world_size : 0,
                              .for_agents = embedded != nullptr ? embedded->daemon().links() - 1 : 0});
-        store_.emplace(loop_, spec_, order, embedded != nullptr ? embedded->server() : nullptr,
+        store_.emplace(loop_, spec_, survey_.store_keys, order, embedded != nullptr ? embedded->server() : nullptr,
                        [this](const std::string& line) { sink_.say(line); });
         lifecycle_.answer(store_->opened());
     } catch (const Failure& failure) {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "agent/plan/old_pytorch.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
 
@@ -197,6 +198,11 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
     ++ended_unaided_;
     if (exit.exit_code == 0 && exit.signal == 0) {
         lifecycle_.rank_finished(exit.rank);
+        return;
+    }
+    if (const auto keyless =
+            survey_.store_keys ? explain_keyless_rank(exit.rank, output_.tail(exit.rank).text) : std::nullopt) {
+        lifecycle_.fault(*keyless, Clock::now());  // No restart here would do better.
         return;
     }
 

@@ -1,7 +1,8 @@
-# libdlaunch, which ranks link: no event loop and no TLS. The programs build on it too.
+# libdlaunch, which ranks link: no event loop, and OpenSSL only at run time. The programs build on it too.
 set(library_sources
   failure.cpp
   fmt.cpp
+  library/loaded_tls.cpp
   library/nccl_bootstrap.cpp
   library/rank.cpp
   library/store_client.cpp
@@ -24,7 +25,8 @@ set_target_properties(dlaunch_library PROPERTIES OUTPUT_NAME dlaunch EXPORT_NAME
 target_include_directories(dlaunch_library
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(dlaunch_library INTERFACE cxx_std_17)
-target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>")
+target_include_directories(dlaunch_library SYSTEM PRIVATE "${OPENSSL_INCLUDE_DIR}")
+target_link_libraries(dlaunch_library PRIVATE "$<BUILD_INTERFACE:Boost::headers>" ${CMAKE_DL_LIBS})
 
 add_library(dlaunch_common STATIC)
 dlaunch_add_folders(dlaunch_common net protocol os . EXCEPT arguments.cpp ${library_sources})

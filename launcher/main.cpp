@@ -16,6 +16,7 @@
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
+#include "launcher/plan/store_secret.hpp"
 #include "launcher/schedulers/task_exchange.hpp"
 
 namespace dlaunch {
@@ -61,6 +62,7 @@ int run(const std::vector<std::string>& arguments) {
         if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     }
     if (!secret.empty()) plan.spec.rendezvous.secret = secret;
+    if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {
         files.observer = std::move(observer);
         if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));

@@ -71,9 +71,21 @@ need_kubernetes() {
     export DLAUNCH_TEST_KUBERNETES=$cache/kubernetes
 }
 
+# PyTorch 2.16, which conda-forge lacks. Its wheel links CUDA even for work on the CPU, and so takes 5.5 GB.
+need_newest_torch() {
+    local folder=$cache/torch-2.16
+    if [[ ! -x $folder/bin/torchrun ]]; then
+        need python3-venv
+        /usr/bin/python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install --quiet --no-cache-dir --no-compile --only-binary :all: torch==2.16.0 numpy >&2
+    fi
+    export DLAUNCH_TEST_NEWEST_TORCH=$folder/bin/python
+}
+
 need_heavy_peers() {
     need_intel_mpi
     need_release
+    need_newest_torch
     need_wheel
     if ((EUID == 0)); then # Their tests need root too.
         need_grid_engine

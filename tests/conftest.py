@@ -7,7 +7,7 @@ import pytest
 from support.peers import find_torch, require_beside
 from support.processes import PATIENCE, Runner, release_ports
 
-TORCH_FIXTURES = {"torch", "new_torch", "old_torch"}
+TORCH_FIXTURES = {"torch", "new_torch", "old_torch", "torch_without_tls", "torch_with_tls", "each_new_torch"}
 
 
 def pytest_configure():
@@ -70,6 +70,22 @@ def new_torch(run):
 @pytest.fixture
 def old_torch(run):
     return use_torch(run, lambda version: version < (2, 1), "PyTorch 1.13 (Debian's python3-torch)")
+
+
+@pytest.fixture
+def torch_without_tls(run):
+    return use_torch(run, lambda version: (2, 10) <= version < (2, 16), "PyTorch 2.10 to 2.15")
+
+
+@pytest.fixture
+def torch_with_tls(run):
+    """For tests that are marked `full`."""
+    return use_torch(run, lambda version: version >= (2, 16), "PyTorch 2.16 or later")
+
+
+@pytest.fixture(params=["new_torch", pytest.param("torch_with_tls", marks=pytest.mark.full)])
+def each_new_torch(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@
 
 #include "agent/plan/slurm_variables.hpp"
 #include "common/os/signals.hpp"
+#include "common/protocol/store_tls.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -76,8 +77,14 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
                                  const Environment& network_variables, const RankFolders& folders) {
     Environment shared = job_variables(spec, survey, round);
     shared.insert(network_variables.begin(), network_variables.end());
+    // The round that a template is planned for has no token.
+    const Environment keys = survey.store_keys && !round.store_token.empty()
+                                 ? survey.store_keys->rank_variables(round.store_token, round.hosted_store)
+                                 : Environment{};
     Environment inherited = survey.environment;
-    inherited.erase("DLAUNCH_DEVICE");  // From an outer dlaunch.
+    // From an outer dlaunch.
+    inherited.erase("DLAUNCH_DEVICE");
+    inherited.erase(std::string{store_tls::native_key_variable});
     if (spec.slurm_variables) forget_slurm_task(inherited);
 
     std::vector<RankPlan> plans;
@@ -95,6 +102,7 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
         for (const std::string& argument : spec.program.arguments) {
             plan.words.push_back(substitute(argument, plan.environment));
         }
+        plan.environment.insert(keys.begin(), keys.end());  // Only now, so that none gets into an argument.
         plan.environment.insert(inherited.begin(), inherited.end());
         plans.push_back(std::move(plan));
     }

@@ -157,6 +157,10 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     /// From --chdir, as it was typed: only a node can tell what ~ stands for.
     std::string directory;
     std::optional<Detachment> detached;
+    /// The ranks' store takes only clients with a key.
+    bool store_tls = false;
+    /// What that key is derived from, unless the user has set one for PyTorch.
+    std::string store_secret;
 };
 
 }  // namespace dlaunch

@@ -13,6 +13,7 @@
 #include "agent/plan/exec_limits.hpp"
 #include "agent/plan/grid_engine_gpus.hpp"
 #include "agent/plan/mpi_programs.hpp"
+#include "agent/plan/old_pytorch.hpp"
 #include "agent/plan/task_binding.hpp"
 #include "agent/plan/working_directory.hpp"
 #include "common/failure.hpp"
@@ -121,6 +122,15 @@ std::string choose_directory(const AgentSpec& spec, const std::filesystem::path&
     return "~";
 }
 
+void survey_store(const AgentSpec& spec, Survey& survey) {
+    if (spec.store_tls) {
+        drop_empty_tls_variables(survey.environment);
+        survey.store_keys.emplace(spec.store_secret, spec.hosted_store, survey.environment);
+    }
+    if (!spec.hosted_store && (spec.store_tls || find_own_tls(survey.environment) != OwnTls::none))
+        check_pytorch_has_tls(survey.command, survey.environment, spec.store_tls, survey.report);
+}
+
 /// The user's script, where the command is an interpreter.
 std::filesystem::path program_file(const Program& program, const Command& command) {
     const bool script_follows = !program.arguments.empty() && program.arguments.front().ends_with(".py");
@@ -182,6 +192,7 @@ Survey survey_node(const AgentSpec& spec, Survey survey) {
     try {
         survey.command = resolve_program(spec.program, survey.environment);
         survey.links_mpi = links_mpi(survey.command.path);
+        survey_store(spec, survey);
         survey_gpus(spec, survey);
         check_exec_limits(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
@@ -227,7 +238,8 @@ Join make_join(const AgentSpec& spec, const Survey& survey) {
               .hang_timeout = spec.hang_timeout,
               .program = truncated(spec.program.name, 200),
               .launch = spec.launch,
-              .job_has_begun = spec.job_has_begun};
+              .job_has_begun = spec.job_has_begun,
+              .store_key_id = survey.store_keys ? survey.store_keys->id() : ""};
     fail_if_too_large(join);
     return join;
 }

@@ -4,6 +4,7 @@
 
 #include "agent/plan/gpu_binding.hpp"
 #include "agent/plan/program.hpp"
+#include "agent/plan/store_keys.hpp"
 #include "common/net/interfaces.hpp"
 
 namespace dlaunch {
@@ -30,6 +31,8 @@ struct Survey {
     std::vector<std::string> addresses;
     /// The address that each Library would pick by itself; empty where it has been told.
     std::vector<std::string> library_addresses;
+    /// Empty without --store-tls.
+    std::optional<StoreKeys> store_keys;
     /// Why this node cannot take part. The rest may then be incomplete.
     std::optional<Verdict> fault;
 };

@@ -7,6 +7,7 @@
 
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/store_tls.hpp"
 
 namespace dlaunch {
 namespace {
@@ -27,9 +28,12 @@ UniqueFd claim_port(std::uint16_t port) {
 
 }  // namespace
 
-RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& order, Server* daemon_server,
-                     const Warn& warn)
-    : warn_{throttled(warn)}, opened_{.attempt = order.attempt, .token = random_hex(16)}, store_{loop, warn_} {
+RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const std::optional<StoreKeys>& keys,
+                     const OpenStore& order, Server* daemon_server, const Warn& warn)
+    : warn_{throttled(warn)},
+      opened_{.attempt = order.attempt, .token = random_hex(16)},
+      store_{loop, warn_},
+      keyless_clients_{loop, warn_} {
     if (daemon_server != nullptr && spec.hosted_store && spec.master_port == daemon_server->address().port) {
         server_ = daemon_server;
         opened_.loopback = Address::loopback().text();
@@ -41,6 +45,14 @@ RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& or
 
     server_->offer(Service::probe, [this](Client client) { answer_probe(std::move(client)); });
     if (!spec.hosted_store) return;
+    if (keys) {
+        serve_by_key(keys->of_attempt(opened_.token));
+    } else {
+        serve_by_address();
+    }
+}
+
+void RankStore::serve_by_address() {
     server_->offer_torch({.admits = [this](const Route& route) { return admits(route); },
                           .serve = [this](UniqueFd socket) { store_.serve_torch(std::move(socket)); }});
     server_->offer(Service::store, [this](Client client) {
@@ -52,11 +64,34 @@ RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& or
     });
 }
 
+void RankStore::serve_by_key(const AttemptKeys& keys) {
+    const Key key = Key::raw(store_tls::native_identity, keys.native);
+    key.admit_raw(store_tls::torch_identity, keys.torch);
+    key.prepare();
+    server_->offer_store_tls({key, [this](UniqueFd socket, std::unique_ptr<Transport> transport) {
+                                  store_.serve_torch(std::move(socket), std::move(transport));
+                              }});
+    // Only a client that may be a rank is worth an explanation.
+    server_->offer_torch({.admits = [this](const Route& route) { return gate_ && gate_->objection_to(route).empty(); },
+                          .serve = [this](UniqueFd socket) { keyless_clients_.refuse(std::move(socket)); }});
+    server_->offer(Service::store, [this](Client client) {
+        if (client.identity == store_tls::native_identity) {
+            store_.serve_native(client.welcome());
+        } else {
+            client.refuse(fmt::format(
+                "this store takes only clients with its job's key (--store-tls); a rank needs the {} that it was "
+                "started with, and a libdlaunch or dlaunchctl later than 0.1.0",
+                store_tls::native_key_variable));
+        }
+    });
+}
+
 void RankStore::free_port() {
     if (server_ == nullptr) return;
     server_->offer(Service::probe, nullptr);
     server_->offer(Service::store, nullptr);
     server_->offer_torch({});
+    server_->offer_store_tls({});
     server_ = nullptr;
     own_server_.reset();
 }

@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "agent/plan/spec.hpp"
+#include "agent/plan/store_keys.hpp"
+#include "agent/rendezvous/keyless_clients.hpp"
 #include "agent/rendezvous/store_gate.hpp"
 #include "rendezvousd/server/server.hpp"
 #include "rendezvousd/store/store_service.hpp"
@@ -14,7 +16,8 @@ namespace dlaunch {
 class RankStore {
 public:
     /// Shares `daemon_server`, if there is one, when --master-port names its port. Throws a Failure.
-    RankStore(EventLoop& loop, const AgentSpec& spec, const OpenStore& order, Server* daemon_server, const Warn& warn);
+    RankStore(EventLoop& loop, const AgentSpec& spec, const std::optional<StoreKeys>& keys, const OpenStore& order,
+              Server* daemon_server, const Warn& warn);
     ~RankStore() { free_port(); }
     RankStore(const RankStore&) = delete;
     RankStore& operator=(const RankStore&) = delete;
@@ -28,6 +31,8 @@ public:
 private:
     [[nodiscard]] UniqueFd listen(const AgentSpec& spec, const Address& address);
     [[nodiscard]] UniqueFd listen_where_needed(const AgentSpec& spec, bool loopback_only);
+    void serve_by_address();
+    void serve_by_key(const AttemptKeys& keys);
     void answer_probe(Client client);
     bool admits(const Route& route);
 
@@ -36,6 +41,7 @@ private:
     UniqueFd port_claim_;
     std::optional<StoreGate> gate_;
     StoreService store_;
+    KeylessClients keyless_clients_;
     std::optional<Server> own_server_;
     Server* server_ = nullptr;
 };

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
+#include "common/library/loaded_tls.hpp"
 #include "common/net/blocking_link.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/environment.hpp"
 #include "common/protocol/store_messages.hpp"
+#include "common/protocol/store_tls.hpp"
 #include "dlaunch/store.hpp"
 
 namespace dlaunch {
@@ -14,13 +16,24 @@ namespace {
 /// How long a store may take beyond the wait that it was asked for.
 constexpr Duration reply_margin = 60s;
 
+/// Null unless that is the store of this rank's job, and the job has --store-tls.
+BlockingLink::Securer securer_for(const std::string& host, std::uint16_t port) {
+    const Environment environment = current_environment();
+    const auto key = lookup(environment, store_tls::native_key_variable);
+    if (!key || lookup(environment, "MASTER_ADDR") != host ||
+        lookup(environment, "MASTER_PORT") != std::to_string(port))
+        return nullptr;
+    return [bytes = *key](int socket) { return secure_store_client(socket, bytes); };
+}
+
 }  // namespace
 
 class StoreClient::Connection {
 public:
     Connection(const std::string& host, std::uint16_t port) : name_{host_and_port(host, port)} {
         try {
-            link_.emplace(host, port, Hello{.service = Service::store}, nullptr, Clock::now() + reply_margin);
+            link_.emplace(host, port, Hello{.service = Service::store}, securer_for(host, port),
+                          Clock::now() + reply_margin);
         } catch (const LinkError& error) {
             give_up(error.what());
         }

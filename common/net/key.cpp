@@ -1,6 +1,7 @@
 #include "common/net/key.hpp"
 
 #include <openssl/err.h>
+#include <openssl/hmac.h>
 #include <openssl/ssl.h>
 
 #include <algorithm>
@@ -12,15 +13,15 @@
 
 namespace dlaunch {
 
-using Digest = std::array<unsigned char, 32>;
-
 struct Key::State {
+    /// Empty for a raw key.
     std::string secret;
     std::string identity;
     /// Why the other end may not hold the same key, if this end can tell.
     std::string advice;
-    Digest digest{};
-    std::map<std::string, Digest, std::less<>> admitted;
+    /// What TLS takes for the key. That of a secret is its digest.
+    std::string bytes;
+    std::map<std::string, std::string, std::less<>> admitted;
     std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context{nullptr, SSL_CTX_free};
 };
 
@@ -35,37 +36,55 @@ std::string openssl_error() {
     throw Failure{exit_code::cannot_run, fmt::format("cannot set up TLS on {}: {}", this_host(), openssl_error())};
 }
 
-Digest digest_of(const std::string& secret) {
+void start_openssl() {
+    // The system's configuration is about certificates, which are never used here. The tables of legacy
+    // algorithm names would take as long to fill as all the rest.
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
+                         OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
+                     nullptr);
+}
+
+using Digest = std::array<unsigned char, 32>;
+
+std::string digest_of(const std::string& secret) {
     Digest digest{};
     if (EVP_Digest(secret.data(), secret.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1) throw_tls_error();
-    return digest;
+    return {digest.begin(), digest.end()};
 }
 
-const Key::State& state_of(SSL* session) {
-    return *static_cast<const Key::State*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(session)));
-}
+/// What OpenSSL's callbacks know of one connection.
+struct SessionKeys {
+    std::shared_ptr<const Key::State> own;
+    /// May be null.
+    std::shared_ptr<const Key::State> second;
+    std::string peer_identity;
+};
 
-unsigned copy_key(const Digest& digest, unsigned char* out, unsigned room) {
-    if (room < digest.size()) return 0;
-    std::ranges::copy(digest, out);
-    return static_cast<unsigned>(digest.size());
+SessionKeys& keys_of(SSL* session) { return *static_cast<SessionKeys*>(SSL_get_app_data(session)); }
+
+unsigned copy_key(const std::string& bytes, unsigned char* out, unsigned room) {
+    if (room < bytes.size()) return 0;
+    std::ranges::copy(bytes, out);
+    return static_cast<unsigned>(bytes.size());
 }
 
 unsigned client_key(SSL* session, const char* /*hint*/, char* name, unsigned name_room, unsigned char* out,
                     unsigned room) {
-    const std::string& identity = state_of(session).identity;
-    if (name_room <= identity.size()) return 0;
-    *std::ranges::copy(identity, name).out = '\0';
-    return copy_key(state_of(session).digest, out, room);
+    const Key::State& key = *keys_of(session).own;
+    if (name_room <= key.identity.size()) return 0;
+    *std::ranges::copy(key.identity, name).out = '\0';
+    return copy_key(key.bytes, out, room);
 }
 
 unsigned server_key(SSL* session, const char* name, unsigned char* out, unsigned room) {
-    const auto& admitted = state_of(session).admitted;
-    const auto found = name != nullptr ? admitted.find(name) : admitted.end();
-    if (found == admitted.end()) return 0;
-    // OpenSSL goes on with the last key that it was given, and fails unless the peer holds that one.
-    *static_cast<std::string*>(SSL_get_app_data(session)) = found->first;
-    return copy_key(found->second, out, room);
+    SessionKeys& keys = keys_of(session);
+    for (const Key::State* key : {keys.own.get(), keys.second.get()}) {
+        if (key == nullptr || name == nullptr || !key->admitted.contains(name)) continue;
+        // OpenSSL goes on with the last key that it was given, and fails unless the peer holds that one.
+        keys.peer_identity = name;
+        return copy_key(key->admitted.at(name), out, room);
+    }
+    return 0;
 }
 
 void become_client(SSL* session) {
@@ -76,11 +95,18 @@ void become_client(SSL* session) {
 
 class TlsTransport final : public Transport {
 public:
-    TlsTransport(SSL_CTX* context, int socket, void (*set_role)(SSL*))
-        : Transport{socket}, session_{SSL_new(context), SSL_free} {
+    TlsTransport(SessionKeys keys, int socket, void (*set_role)(SSL*))
+        : Transport{socket}, keys_{std::move(keys)}, session_{SSL_new(keys_.own->context.get()), SSL_free} {
         if (!session_ || SSL_set_fd(session_.get(), socket) != 1) throw_tls_error();
-        SSL_set_app_data(session_.get(), &peer_identity_);
+        SSL_set_app_data(session_.get(), &keys_);
         set_role(session_.get());
+    }
+
+    Transfer shake_hands() override {
+        const auto shake = [](SSL* session, std::nullptr_t, std::size_t, std::size_t*) {
+            return SSL_do_handshake(session);
+        };
+        return attempt(shake, nullptr, 0);
     }
 
     /// Fills the buffer from as many records as have arrived. A buffer that is a multiple of the record
@@ -97,7 +123,7 @@ public:
 
     Transfer write(std::string_view bytes) override { return attempt(SSL_write_ex, bytes.data(), bytes.size()); }
 
-    [[nodiscard]] std::string peer_identity() const override { return peer_identity_; }
+    [[nodiscard]] std::string peer_identity() const override { return keys_.peer_identity; }
 
 private:
     template <class Call, class Buffer>
@@ -123,14 +149,13 @@ private:
                 return errno == 0 ? Transfer{ended, 0, "connection closed"} : Transfer{broken, 0, error_text(errno)};
             default:
                 // OpenSSL gives a protocol error's reason only once.
-                ending_ = shaken_ ? Transfer{broken, 0, openssl_error()}
-                                  : Transfer{key_refused, 0, state_of(session_.get()).advice};
+                ending_ = shaken_ ? Transfer{broken, 0, openssl_error()} : Transfer{key_refused, 0, keys_.own->advice};
                 return ending_;
         }
     }
 
+    SessionKeys keys_;
     std::unique_ptr<SSL, void (*)(SSL*)> session_;
-    std::string peer_identity_;
     Transfer ending_;
     bool shaken_ = false;
 };
@@ -141,6 +166,18 @@ Key::Key(std::string secret) : state_{std::make_shared<State>()} {
     state_->identity = identity_of_secret(secret);
     state_->advice = advise_on_secret(secret, "The key file");
     state_->secret = std::move(secret);
+}
+
+Key Key::raw(std::string_view identity, std::string bytes) {
+    Key key{""};
+    key.state_->identity = identity;
+    key.state_->bytes = bytes;
+    key.admit_raw(identity, std::move(bytes));
+    return key;
+}
+
+void Key::admit_raw(std::string_view identity, std::string bytes) const {
+    state_->admitted[std::string{identity}] = std::move(bytes);
 }
 
 void Key::admit_only(const std::vector<std::string>& secrets) const {
@@ -155,24 +192,19 @@ void Key::admit_only(const std::vector<std::string>& secrets) const {
 
 void Key::prepare() const {
     if (state_->context) return;
-    // The system's configuration is about certificates, which are never used here. The tables of legacy
-    // algorithm names would take as long to fill as all the rest.
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_ADD_ALL_CIPHERS |
-                         OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
-                     nullptr);
+    start_openssl();
     SSL_CTX* context = SSL_CTX_new(TLS_method());
     state_->context.reset(context);
 
     if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
-        SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
+        SSL_CTX_set_ciphersuites(context, tls_cipher_suite) != 1) {
         state_->context.reset();
         throw_tls_error();
     }
     // From 3.5 on, OpenSSL would add a costly post-quantum exchange, which a pre-shared key makes needless. Where a
     // name is unknown, its own list stays.
     SSL_CTX_set1_groups_list(context, "X25519:P-256");
-    state_->admitted[state_->identity] = state_->digest = digest_of(state_->secret);
-    SSL_CTX_set_app_data(context, state_.get());
+    if (state_->bytes.empty()) state_->admitted[state_->identity] = state_->bytes = digest_of(state_->secret);
     SSL_CTX_set_psk_client_callback(context, client_key);
     SSL_CTX_set_psk_server_callback(context, server_key);
     SSL_CTX_set_num_tickets(context, 0);
@@ -185,12 +217,22 @@ void Key::prepare() const {
 
 std::unique_ptr<Transport> Key::secure_client(int socket) const {
     prepare();
-    return std::make_unique<TlsTransport>(state_->context.get(), socket, become_client);
+    return std::make_unique<TlsTransport>(SessionKeys{state_}, socket, become_client);
 }
 
-std::unique_ptr<Transport> Key::secure_server(int socket) const {
+std::unique_ptr<Transport> Key::secure_server(int socket, const std::optional<Key>& second) const {
     prepare();
-    return std::make_unique<TlsTransport>(state_->context.get(), socket, SSL_set_accept_state);
+    return std::make_unique<TlsTransport>(SessionKeys{state_, second ? second->state_ : nullptr}, socket,
+                                          SSL_set_accept_state);
+}
+
+std::string derive_secret(std::string_view secret, std::string_view purpose) {
+    start_openssl();
+    Digest digest{};
+    if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+             reinterpret_cast<const unsigned char*>(purpose.data()), purpose.size(), digest.data(), nullptr) == nullptr)
+        throw_tls_error();
+    return to_hex(std::string{digest.begin(), digest.end()});
 }
 
 }  // namespace dlaunch

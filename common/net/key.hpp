@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,13 +13,18 @@ namespace dlaunch {
 class Key {
 public:
     explicit Key(std::string secret);
+    /// A key whose bytes TLS takes as they are, as PyTorch's clients expect.
+    [[nodiscard]] static Key raw(std::string_view identity, std::string bytes);
 
+    /// A server admits this raw key too.
+    void admit_raw(std::string_view identity, std::string bytes) const;
     /// From now on, a server admits these secrets in place of its own.
     void admit_only(const std::vector<std::string>& secrets) const;
 
-    /// The key must outlive the transport, and SIGPIPE must be ignored.
+    /// SIGPIPE must be ignored.
     [[nodiscard]] std::unique_ptr<Transport> secure_client(int socket) const;
-    [[nodiscard]] std::unique_ptr<Transport> secure_server(int socket) const;
+    /// Admits the clients of `second` too.
+    [[nodiscard]] std::unique_ptr<Transport> secure_server(int socket, const std::optional<Key>& second = {}) const;
 
     /// Pays OpenSSL's start-up now, for a caller that has time to spare.
     void prepare() const;
@@ -28,5 +34,8 @@ public:
 private:
     std::shared_ptr<State> state_;
 };
+
+/// 64 hex digits that only the holders of `secret` can work out, and that tell nothing of it. It is HMAC-SHA256.
+[[nodiscard]] std::string derive_secret(std::string_view secret, std::string_view purpose);
 
 }  // namespace dlaunch

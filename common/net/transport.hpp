@@ -6,6 +6,9 @@
 
 namespace dlaunch {
 
+/// The one cipher suite of every TLS link.
+inline constexpr const char* tls_cipher_suite = "TLS_AES_128_GCM_SHA256";
+
 /// What came of one non-blocking read or write.
 struct Transfer {
     enum class Status {
@@ -29,9 +32,11 @@ public:
     Transport(const Transport&) = delete;
     Transport& operator=(const Transport&) = delete;
 
+    /// Advances a handshake, which is over once this gives `moved`. Reads and writes do the same by themselves.
+    [[nodiscard]] virtual Transfer shake_hands() { return {}; }
     [[nodiscard]] virtual Transfer read(std::span<char> buffer);
     [[nodiscard]] virtual Transfer write(std::string_view bytes);
-    /// On the accepting side, once anything has been read: the identity of the key that the peer has proved.
+    /// On the accepting side, after the handshake: the identity of the key that the peer has proved.
     [[nodiscard]] virtual std::string peer_identity() const { return {}; }
 
 private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/store_tls.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -14,6 +15,8 @@ Features own_features() {
         "--chdir",
         "--detach",
         "--python-call",
+        // An agent has --store-tls, and a daemon admits only agents that agree on its key.
+        std::string{store_tls::feature},
     };
 }
 

@@ -98,6 +98,8 @@ struct Join {
     bool job_has_begun = false;
     /// How long ago the agent was started. It tells a late peer of a job that has ended from the first of a new one.
     Duration age{};
+    /// Equal for agents that derive the same keys for the store, and no secret. Empty without --store-tls.
+    std::string store_key_id;
 };
 
 struct Heartbeat {
@@ -279,6 +281,8 @@ struct Round {
     std::string master_seen_at;
     /// The job can outlive a node, and a node that was lost may join again.
     bool resilient = false;
+    /// Under --store-tls: the store's token, from which each agent derives the attempt's keys.
+    std::string store_token;
 };
 
 struct Stop {

@@ -8,8 +8,10 @@
 
 #include "common/failure.hpp"
 #include "common/log.hpp"
+#include "common/net/key.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/random.hpp"
+#include "common/protocol/store_tls.hpp"
 
 namespace dlaunch {
 namespace {
@@ -100,8 +102,12 @@ StoreReply ask_own_job(const Environment& environment, StoreRequest request) {
         request.member = lookup_number(environment, "RANK");
     const std::string host = lookup(environment, "MASTER_ADDR").value_or("");
     const auto port = static_cast<std::uint16_t>(lookup_number(environment, "MASTER_PORT", UINT16_MAX).value_or(0));
+    BlockingLink::Securer secure;
+    if (const auto bytes = lookup(environment, store_tls::native_key_variable)) {
+        secure = [key = Key::raw(store_tls::native_identity, *bytes)](int socket) { return key.secure_client(socket); };
+    }
     try {
-        BlockingLink link{host, port, Hello{.service = Service::store}, nullptr, Clock::now() + 1min};
+        BlockingLink link{host, port, Hello{.service = Service::store}, secure, Clock::now() + 1min};
         return ask_store(link, request, Clock::now() + request.timeout + daemon_timeout);
     } catch (const LinkError& error) {
         throw Failure{exit_code::cannot_run, fmt::format("{} cannot use the store at {}: {}", this_host(),

@@ -97,6 +97,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--network", "IFACE|CIDR", "the network for MASTER_ADDR, NCCL and Gloo");
     add_value(app, "--local-addr", "HOST", "the address at which other nodes reach this one");
     add_value(app, "--store-allow", "CIDR", "also admit these clients to the ranks' store; repeatable");
+    add_switch(app, "--store-tls", "admit only clients with the job's key (PyTorch 2.16)");
 
     app.option_defaults()->group("Failure and recovery");
     add_value(app, "--spares", "N", "nodes that wait to take a lost one's place (0)");

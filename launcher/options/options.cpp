@@ -4,8 +4,10 @@
 #include <climits>
 #include <set>
 
+#include "agent/plan/store_keys.hpp"
 #include "common/failure.hpp"
 #include "common/os/secret_file.hpp"
+#include "common/protocol/store_tls.hpp"
 #include "launcher/options/extra_variables.hpp"
 #include "launcher/options/program_words.hpp"
 #include "launcher/options/setting_reader.hpp"
@@ -195,13 +197,17 @@ Options::DryRun read_dry_run(const SettingReader& reader) {
     return *on ? text : no;
 }
 
-/// With these variables, PyTorch 2.16 speaks only TLS to its store, which the hosted one does not.
-bool asks_for_store_tls(const Environment& environment, const std::vector<std::string>& extra) {
-    const auto asks = [](const std::string& assignment) {
-        return assignment.starts_with("TORCH_TCPSTORE_TLS_") && assignment.find('=') + 1 < assignment.size() &&
-               assignment != "TORCH_TCPSTORE_TLS_REQUIRE=0";
-    };
-    return std::ranges::any_of(to_assignments(environment), asks) || std::ranges::any_of(extra, asks);
+/// Needs --per-node and the ranks' variables to have been read.
+void read_store(const SettingReader& reader, const Environment& environment, Options& options) {
+    AgentSpec& spec = options.spec;
+    const OwnTls own = find_own_tls(spec.extra_environment, environment);
+    spec.store_tls = reader.is_on("store-tls");
+    // PyTorch's own server suits any such setting and any version. The hosted one takes only a key, and only from 2.16.
+    const bool serves_own_store =
+        options.per_node || own == OwnTls::certificates || (own != OwnTls::none && !spec.store_tls);
+    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(serves_own_store ? 1 : 0) == 0;
+    if (reader.last("store-tls") == nullptr) spec.store_tls = spec.hosted_store && own == OwnTls::key;
+    if (spec.store_tls) spec.needs.emplace_back(store_tls::feature);
 }
 
 /// Kubeflow's training operator turns --standalone on by setting its variable empty. That must not split a larger job.
@@ -258,8 +264,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
     spec.directory = reader.text("chdir");
     spec.role = reader.text("role", spec.role);
-    const bool serves_own_store = options.per_node || asks_for_store_tls(environment, spec.extra_environment);
-    spec.hosted_store = reader.choice("store", {"hosted", "rank0"}).value_or(serves_own_store ? 1 : 0) == 0;
+    read_store(reader, environment, options);
     warn_of_likely_slips(reader, line, options);
     options.dry_run = read_dry_run(reader);
     return options;

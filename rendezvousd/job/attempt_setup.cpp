@@ -85,7 +85,8 @@ Round AttemptSetup::round(const Membership& members, int restarts, bool fenced) 
             .stranded_libraries = libraries_.stranded(),
             .ranks_per_node = describe_node_sizes(placements),
             .master_seen_at = search_.seen_at(),
-            .resilient = members.resilient()};
+            .resilient = members.resilient(),
+            .store_token = members.settings().store_key_id.empty() ? "" : store_.token};
 }
 
 Verdict AttemptSetup::failure() const { return {exit_code::cannot_run, search_.explain_failure(store_.port)}; }

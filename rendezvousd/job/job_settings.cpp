@@ -49,7 +49,8 @@ JobSettings settings_of(const Join& join) {
             .stall_warning = join.stall_warning,
             .hang_timeout = join.hang_timeout,
             .recovery = join.recovery,
-            .program = join.program};
+            .program = join.program,
+            .store_key_id = join.store_key_id};
 }
 
 }  // namespace dlaunch

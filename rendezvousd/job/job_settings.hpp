@@ -37,6 +37,7 @@ struct JobSettings {
     Duration hang_timeout{};
     Recovery recovery;
     std::string program;
+    std::string store_key_id;
 
     [[nodiscard]] JobSize size() const;
     /// Whether the least size, the multiple and the spares are possible in a job of this size and kind.

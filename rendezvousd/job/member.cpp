@@ -32,7 +32,7 @@ Member member_of(const Join& join, const Route& route) {
 }
 
 std::string find_flaw(const Join& join) {
-    constexpr std::size_t longest_launch_id = 64;
+    constexpr std::size_t longest_id = 64;
     const auto within = [](int number, int count) { return number >= 0 && number < count; };
     if (join.members < 1 || join.members > most_members) return fmt::format("a job has 1 to {} agents", most_members);
     if (join.ranks < 1 || join.ranks > (join.task ? 1 : most_ranks_per_member)) {
@@ -46,7 +46,8 @@ std::string find_flaw(const Join& join) {
     if (!settings_of(join).recovery_fits())
         return "the job's least size, its multiple or its spares do not fit its size";
     if (join.agent.empty() || join.max_restarts < 0) return "the agent has no id, or a negative restart budget";
-    if (join.launch.size() > longest_launch_id) return "the id of its launch is too long";
+    if (join.launch.size() > longest_id) return "the id of its launch is too long";
+    if (join.store_key_id.size() > longest_id) return "the id of its store's key is too long";
     return {};
 }
 

@@ -29,7 +29,8 @@ SettingsRecord to_record(const JobSettings& settings) {
             .stall_warning = settings.stall_warning,
             .hang_timeout = settings.hang_timeout,
             .recovery = settings.recovery,
-            .program = settings.program};
+            .program = settings.program,
+            .store_key_id = settings.store_key_id};
 }
 
 JobSettings from_record(const SettingsRecord& record) {
@@ -42,7 +43,8 @@ JobSettings from_record(const SettingsRecord& record) {
             .stall_warning = record.stall_warning,
             .hang_timeout = record.hang_timeout,
             .recovery = record.recovery,
-            .program = record.program};
+            .program = record.program,
+            .store_key_id = record.store_key_id};
 }
 
 AgentRecord to_record(const Member& member) {

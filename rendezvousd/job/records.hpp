@@ -27,6 +27,7 @@ struct SettingsRecord {
     Duration hang_timeout{};
     Recovery recovery;
     std::string program;
+    std::string store_key_id;
 };
 
 /// A Member on disk.

@@ -21,6 +21,21 @@ std::string describe_size(const JobSettings& settings) {
         recovery.member_multiple > 1 ? fmt::format(" --node-multiple {}", recovery.member_multiple) : "");
 }
 
+/// For two agents whose `store_key_id` differs.
+std::string describe_store_keys(const std::string& first, const JobSettings& first_settings, const std::string& second,
+                                const JobSettings& second_settings) {
+    const bool first_has_one = !first_settings.store_key_id.empty();
+    if (first_has_one && !second_settings.store_key_id.empty()) {
+        return fmt::format(
+            "{} and {} have different keys for --store-tls; start every node the same way, with the same "
+            "--secret-file or TORCH_TCPSTORE_TLS_* setting",
+            first, second);
+    }
+    return fmt::format(
+        "{} has --store-tls but {} has not; give it to every node, and upgrade any dlaunch that lacks it",
+        first_has_one ? first : second, first_has_one ? second : first);
+}
+
 /// The expected hosts that are not among those present, if there are as many as are missing.
 std::string name_absent(const std::vector<std::string>& expected, const std::vector<std::string>& present,
                         int missing) {
@@ -38,11 +53,15 @@ std::optional<Verdict> Roster::objection_to(const Member& newcomer, const JobSet
     if (std::string conflict = find_conflict(newcomer, requested); !conflict.empty())
         return Verdict{exit_code::bad_input, std::move(conflict)};
     if (fault) return sanitized_failure(*fault);
+    // Only now, since a fault may have kept the agent from finding its key.
+    if (has_settings() && requested.store_key_id != settings_.store_key_id)
+        return Verdict{exit_code::bad_input,
+                       describe_store_keys(settings_source_, settings_, newcomer.name(), requested)};
     return settled_ ? find_mismatch(newcomer) : std::nullopt;
 }
 
 std::string Roster::find_conflict(const Member& newcomer, const JobSettings& requested) const {
-    if (members_.empty() && !settled_) return {};
+    if (!has_settings()) return {};
     if (requested.of_tasks != settings_.of_tasks) {
         return fmt::format(
             "of {} and {}, one is a single task and the other a whole node; start every agent the same way",
@@ -80,7 +99,7 @@ std::optional<Verdict> Roster::find_mismatch(const Member& newcomer) const {
 
 void Roster::add(MemberId id, Member member, const JobSettings& requested) {
     if (!settled_) requested_.emplace(id, requested);
-    if (!settled_ && members_.empty()) {
+    if (!has_settings()) {
         settings_ = requested;
         settings_source_ = member.name();
     }

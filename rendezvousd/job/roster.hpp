@@ -49,6 +49,7 @@ public:
     [[nodiscard]] std::vector<MemberId> in_order() const;
 
 private:
+    [[nodiscard]] bool has_settings() const { return settled_ || !members_.empty(); }
     /// Empty if the newcomer's settings and claim fit; else why not, naming both agents.
     [[nodiscard]] std::string find_conflict(const Member& newcomer, const JobSettings& requested) const;
     /// Why a newcomer cannot run beside the others in a job that has begun: its program, or its node's checks.

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "common/failure.hpp"
+#include "common/protocol/store_tls.hpp"
 #include "rendezvousd/store/torch_parser.hpp"
 
 namespace dlaunch {
@@ -77,22 +78,21 @@ void Server::accept(UniqueFd socket) {
     pending->route = route;
     pending->socket = std::move(socket);
     pending->deadline.after(greeting_timeout, [this, pending] { expire(pending); });
-    pending->first_byte = std::make_unique<Watch>(loop_, pending->socket.get());
-    pending->first_byte->when_readable([this, pending] { identify(pending); });
+    pending->watch = std::make_unique<Watch>(loop_, pending->socket.get());
+    pending->watch->when_readable([this, pending] { identify(pending); });
 }
 
 void Server::identify(PendingRef pending) {
     const auto first = peek_byte(pending->socket);
     if (!first && errno == EAGAIN) {
-        pending->first_byte->when_readable([this, pending] { identify(pending); });
+        pending->watch->when_readable([this, pending] { identify(pending); });
         return;
     }
     if (first == static_cast<unsigned char>(plain_preamble.front())) {
         read_preamble(pending);
         return;
     }
-    pending->first_byte.reset();
-    if (first == tls_handshake_record && key_) {
+    if (first == tls_handshake_record && first_key()) {
         Source& source = sources_.at(pending->route.peer.address);
         pending->tls = PendingConnection::Tls::behind_its_own;
         source.behind.splice(source.behind.end(), pending_, pending);
@@ -100,6 +100,7 @@ void Server::identify(PendingRef pending) {
         start_handshakes();
         return;
     }
+    pending->watch.reset();
     if (first == tls_handshake_record) {
         // Anything that is not TLS tells the caller at once that its key is of no use here.
         (void)Transport{pending->socket.get()}.write("dlaunch: this port has no key\n");
@@ -116,10 +117,9 @@ void Server::read_preamble(PendingRef pending) {
     if (!got.error.empty() || !plain_preamble.starts_with(pending->preamble)) {
         forget(pending);
     } else if (pending->preamble != plain_preamble) {
-        pending->first_byte->when_readable([this, pending] { read_preamble(pending); });
+        pending->watch->when_readable([this, pending] { read_preamble(pending); });
     } else {
-        pending->first_byte.reset();
-        await_hello(pending, nullptr);
+        await_hello(pending);
     }
 }
 
@@ -131,26 +131,42 @@ void Server::give_turns(Source& source) {
 }
 
 void Server::start_handshakes() {
-    while (key_ && handshakes_ < most_handshakes && !handshake_queue_.empty()) {
+    const std::optional<Key>& key = first_key();
+    while (key && handshakes_ < most_handshakes && !handshake_queue_.empty()) {
         const auto pending = handshake_queue_.begin();
         pending_.splice(pending_.end(), handshake_queue_, pending);
         pending->tls = PendingConnection::Tls::shaking;
         ++handshakes_;
-        await_hello(pending, key_->secure_server(pending->socket.get()));
+        pending->transport = key->secure_server(pending->socket.get(), store_tls_.key);
+        pending->watch->when_readable([this, pending] { shake_hands(pending); });
     }
 }
 
-void Server::await_hello(PendingRef pending, std::unique_ptr<Transport> transport) {
-    pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(transport));
+void Server::shake_hands(PendingRef pending) {
+    const Transfer step = pending->transport->shake_hands();
+    if (step.status == Transfer::Status::needs_read) {
+        pending->watch->when_readable([this, pending] { shake_hands(pending); });
+    } else if (step.status == Transfer::Status::needs_write) {
+        pending->watch->when_writable([this, pending] { shake_hands(pending); });
+    } else if (step.status != Transfer::Status::moved) {
+        if (step.status == Transfer::Status::key_refused)
+            warn_(fmt::format("{} refused the key of {}{}", this_host(), pending->route.peer.text(), step.error));
+        forget(pending);
+    } else if (pending->transport->peer_identity() == store_tls::torch_identity) {
+        pending->watch.reset();
+        if (store_tls_.serve_torch) store_tls_.serve_torch(std::move(pending->socket), std::move(pending->transport));
+        forget(pending);
+    } else {
+        await_hello(pending);
+    }
+}
+
+void Server::await_hello(PendingRef pending) {
+    pending->watch.reset();
+    pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(pending->transport));
     pending->link->start(greeting_frame_limit,
                          {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },
-                          .closed =
-                              [this, pending](const Transfer& why) {
-                                  if (why.status == Transfer::Status::key_refused)
-                                      warn_(fmt::format("{} refused the key of {}{}", this_host(),
-                                                        pending->route.peer.text(), why.error));
-                                  forget(pending);
-                              },
+                          .closed = [this, pending](const Transfer&) { forget(pending); },
                           .kept =
                               [this, pending](std::string_view rest) {
                                   if (rest.size() > ordinary_greeting_bytes) keep_greeting(pending, rest.size());
@@ -166,8 +182,9 @@ void Server::keep_greeting(PendingRef pending, std::size_t bytes) {
 }
 
 void Server::dispatch(PendingRef pending, std::string_view body) {
-    Client client{std::move(pending->link), {}, pending->route, pending->tls != PendingConnection::Tls::no};
+    Client client{std::move(pending->link), {}, pending->route};
     client.identity = client.link->stream().transport().peer_identity();
+    client.has_key = !client.identity.empty() && client.identity != store_tls::native_identity;
     client.link->drop_kept_handler();
     forget(pending);
     auto greeting = decode_greeting(body);
@@ -192,7 +209,7 @@ void Server::dispatch(PendingRef pending, std::string_view body) {
 
 void Server::expire(PendingRef pending) {
     // PyTorch before 2.1 opens a second connection, never speaks on it, and aborts if it closes.
-    const bool silent = pending->first_byte && pending->preamble.empty();
+    const bool silent = pending->watch && pending->preamble.empty() && pending->tls == PendingConnection::Tls::no;
     if (!silent || !admits_torch(pending->route)) forget(pending);
 }
 

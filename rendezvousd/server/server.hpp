@@ -18,6 +18,7 @@ struct Client {
     std::unique_ptr<Link> link;
     Hello hello;
     Route route;
+    /// It has proved the server's own key. That of a store does not count.
     bool has_key = false;
     /// Of its key.
     std::string identity;
@@ -36,6 +37,11 @@ public:
         std::function<bool(const Route&)> admits;
         std::function<void(UniqueFd)> serve;
     };
+    /// A store's own TLS, beside the server's. Native clients come to `Service::store` with the identity of their key.
+    struct StoreTls {
+        std::optional<Key> key;
+        std::function<void(UniqueFd, std::unique_ptr<Transport>)> serve_torch;
+    };
 
     Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn);
 
@@ -47,13 +53,16 @@ public:
     /// Nobody's name is known before the greeting, so this limit is for each address.
     void limit_handshakes(int per_address) { handshake_limit_ = per_address; }
     void offer_torch(TorchService service) { torch_ = std::move(service); }
+    void offer_store_tls(StoreTls tls) { store_tls_ = std::move(tls); }
 
 private:
     /// A connection that has not yet said what it wants.
     struct PendingConnection {
         explicit PendingConnection(EventLoop& loop) : deadline{loop} {}
         UniqueFd socket;
-        std::unique_ptr<Watch> first_byte;
+        std::unique_ptr<Transport> transport;
+        /// Until the socket passes to a link.
+        std::unique_ptr<Watch> watch;
         std::unique_ptr<Link> link;
         Timer deadline;
         Route route;
@@ -73,12 +82,15 @@ private:
     };
 
     [[nodiscard]] bool admits_torch(const Route& route) const { return torch_.admits && torch_.admits(route); }
+    /// The key that answers a handshake, if there is any.
+    [[nodiscard]] const std::optional<Key>& first_key() const { return key_ ? key_ : store_tls_.key; }
     void accept(UniqueFd socket);
     void identify(PendingRef pending);
     void read_preamble(PendingRef pending);
     void give_turns(Source& source);
     void start_handshakes();
-    void await_hello(PendingRef pending, std::unique_ptr<Transport> transport);
+    void shake_hands(PendingRef pending);
+    void await_hello(PendingRef pending);
     void keep_greeting(PendingRef pending, std::size_t bytes);
     void dispatch(PendingRef pending, std::string_view body);
     void expire(PendingRef pending);
@@ -89,6 +101,7 @@ private:
     Warn warn_;
     std::map<Service, std::function<void(Client)>> services_;
     TorchService torch_;
+    StoreTls store_tls_;
     std::list<PendingConnection> pending_;
     std::list<PendingConnection> handshake_queue_;
     int handshakes_ = 0;

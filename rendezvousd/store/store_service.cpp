@@ -10,7 +10,9 @@
 
 namespace dlaunch {
 
-void StoreService::serve_torch(UniqueFd socket) { adopt(std::make_unique<TorchSession>(*this, std::move(socket))); }
+void StoreService::serve_torch(UniqueFd socket, std::unique_ptr<Transport> transport) {
+    adopt(std::make_unique<TorchSession>(*this, std::move(socket), std::move(transport)));
+}
 
 void StoreService::serve_native(std::unique_ptr<Link> link) {
     adopt(std::make_unique<NativeSession>(*this, std::move(link)));

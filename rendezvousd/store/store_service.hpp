@@ -41,7 +41,8 @@ public:
     /// Limits what clients hold in transit, and apart from that what their waits hold. Without it nothing does.
     void limit_buffers(std::size_t bytes);
 
-    void serve_torch(UniqueFd socket);
+    /// Without a transport, in the clear.
+    void serve_torch(UniqueFd socket, std::unique_ptr<Transport> transport = nullptr);
     void serve_native(std::unique_ptr<Link> link);
 
     /// Takes back what was saved, and saves every later change. Native clients then hear of none until it is on the

@@ -12,8 +12,8 @@ constexpr std::uint8_t wait_cancelled = 1;
 
 }  // namespace
 
-TorchSession::TorchSession(StoreService& service, UniqueFd socket)
-    : service_{service}, stream_{service.loop(), std::move(socket)} {
+TorchSession::TorchSession(StoreService& service, UniqueFd socket, std::unique_ptr<Transport> transport)
+    : service_{service}, stream_{service.loop(), std::move(socket), std::move(transport)} {
     stream_.start({.data = [this](std::string_view bytes) { return receive(bytes); },
                    .closed = [this](const Transfer&) { service_.close(*this); },
                    .drained =

@@ -8,7 +8,7 @@ namespace dlaunch {
 /// Serves one TCPStore client. That protocol has no error replies: all that the server can do is hang up.
 class TorchSession final : public StoreSession {
 public:
-    TorchSession(StoreService& service, UniqueFd socket);
+    TorchSession(StoreService& service, UniqueFd socket, std::unique_ptr<Transport> transport);
     ~TorchSession() override { abandon_wait(); }
 
     void released(Ticket ticket, StoreStatus status, const std::string& failure) override;

@@ -197,3 +197,30 @@ def test_dlaunchctl_looks_at_and_stops_a_running_dlaunch(run, ctl, dlaunch, shap
     assert sorted(rank for group in ask("stacks", job.pid)["groups"] for rank in group["ranks"]) == [0, 1]
     run.spawn(ctl / "dlaunchctl", "stop", job.pid).finish()
     job.finish(143)
+
+
+@both_ways("first", "second")
+def test_store_tls_refuses_a_released_peer(run, first, second):
+    flags = ["--nnodes", 2, "--master-port", free_port(), "--secret-file", run.secret()]
+    peers = {
+        programs: run.spawn(
+            programs / "dlaunch", *flags, "--node-rank", node, "touch", "ran", env={"DLAUNCH_STORE_TLS": 1}
+        )
+        for node, programs in enumerate([first, second])
+    }
+    if first == RELEASED:
+        assert "this job needs '--store-tls', which the older release on" in peers[NEW].finish(125).err
+    else:
+        assert all("upgrade any dlaunch that lacks it" in peer.finish(2).err for peer in peers.values())
+    assert not (run.folder / "ran").exists()
+
+
+def test_store_tls_refuses_a_released_agent_daemon_and_client(run):
+    stand_in = run.script(
+        "path/ssh", f'#!/bin/sh\nfor last; do :; done\nexec {RELEASED}/dlaunch --agent "${{last##* }}"\n'
+    )
+    env = {"PATH": f"{stand_in.parent}:{os.environ['PATH']}"}
+    for how in (["--hosts", "one@127.0.0.1", "--network", "lo"], Daemon(run, RELEASED).flags):
+        assert "this job needs '--store-tls'" in run.run("--store-tls", *how, "true", env=env, code=125).err
+    job = run.run("--store-tls", RELEASED / "dlaunchctl", "kv", "list", code=125)
+    assert "a libdlaunch or dlaunchctl later than 0.1.0" in job.err

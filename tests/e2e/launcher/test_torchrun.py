@@ -8,9 +8,7 @@ import subprocess
 import pytest
 
 from support.peers import (
-    ALL_REDUCE,
     LISTEN,
-    assert_all_reduced,
     assert_trained,
     require,
     require_beside,
@@ -95,8 +93,8 @@ C10D = "--nnodes 1:1 --rdzv-backend c10d --rdzv-endpoint localhost:{port} --rdzv
     ],
     ids=["plain", "redirects", "filters", "run-path", "variables", "c10d", "two nodes"],
 )
-def test_ranks_logs_and_console_are_the_same(run, new_torch, lines, env):
-    theirs = outcome(run, "theirs", require_beside(new_torch, "torchrun"), lines, env)
+def test_ranks_logs_and_console_are_the_same(run, each_new_torch, lines, env):
+    theirs = outcome(run, "theirs", require_beside(each_new_torch, "torchrun"), lines, env)
     ours = outcome(run, "ours", DLAUNCH, lines, env)
     for their_rank, our_rank in zip(theirs["ranks"], ours["ranks"], strict=True):
         # Importing torch in the launcher sets a few, which its ranks then inherit.
@@ -120,13 +118,13 @@ SWITCHES = {
 }
 
 
-def test_every_flag_and_prefix_that_torchrun_takes_means_the_same(run, new_torch):
+def test_every_flag_and_prefix_that_torchrun_takes_means_the_same(run, each_new_torch):
     program = """
 import json, torch.distributed.run as run
 actions = run.get_args_parser()._option_string_actions
 print(json.dumps({flag: action.nargs != 0 for flag, action in actions.items() if flag.startswith("--")}))
 """
-    takes_value = json.loads(run.spawn(new_torch, "-c", program).finish().out)
+    takes_value = json.loads(run.spawn(each_new_torch, "-c", program).finish().out)
     assert len(takes_value) > 50
     run.script("package/main.py", "print('a module')")
     run.script("shell.py", "#!/bin/sh\necho a shell")
@@ -156,6 +154,16 @@ def test_a_listed_signal_stops_the_job(run, name):
         assert f"got {name}" in job.finish(128 + number).out
 
 
+@pytest.mark.full
+def test_what_is_new_in_2_16_means_the_same(run, torch_with_tls):
+    line = f"{C10D} --rdzv-conf cas_backoff_max_seconds=0.1 --exit_barrier_timeout 30.5 --nproc-per-node 2"
+    env = {"HIP_VISIBLE_DEVICES": "5,2", "CUDA_VISIBLE_DEVICES": None}
+    command = ["--virtual-local-rank", "--no-python", "sh", "-c", "echo $RANK $LOCAL_RANK $HIP_VISIBLE_DEVICES"]
+    for launcher in (require_beside(torch_with_tls, "torchrun"), DLAUNCH):
+        job = run.spawn(launcher, *line.format(port=free_port()).split(), *command, env=env).finish()
+        assert job.lines == ["0 0 5", "1 0 2"] and "unknown" not in job.err
+
+
 def test_rdzv_conf_sets_the_timeouts(run):
     flags = ["--nnodes", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}"]
     job = run.run(*flags, "--rdzv-conf", "join_timeout=0.2,is_host=false,colour=red", "true", code=124)
@@ -168,13 +176,6 @@ def test_rdzv_conf_sets_how_long_a_node_may_be_silent(run):
         peer.ready(1)
     peers[1].signal(signal.SIGSTOP)
     assert "no heartbeat for 6 s" in peers[0].finish(125).err
-
-
-def test_a_users_own_tls_setting_for_the_store_works(run, new_torch):
-    """PyTorch 2.16 then speaks only TLS to its store. Older ones ignore the variable."""
-    env = {"TORCH_TCPSTORE_TLS_PSK_FILE": run.secret(text="k" * 32)}
-    assert run.run("printenv", "TORCHELASTIC_USE_AGENT_STORE", env=env).out == "False\n"
-    assert_all_reduced(2, run.run("--nnodes", 2, "--launcher", "local", ALL_REDUCE, env=env))
 
 
 def test_the_first_screen_of_the_help(run):

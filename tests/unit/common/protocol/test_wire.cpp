@@ -40,7 +40,7 @@ TEST_CASE("messages keep their bytes") {
           "0e00000000000002"
           "0c000200f02e00"
           "00000000"
-          "000000");
+          "00000000");
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
@@ -54,7 +54,7 @@ TEST_CASE("messages keep their bytes") {
           "02"
           "00"
           "000000"
-          "00");
+          "0000");
     CHECK(hex(encode_job(Verdict{-1, ""})) ==
           "220100"
           "0e00000000000000"

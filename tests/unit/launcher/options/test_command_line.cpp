@@ -29,7 +29,7 @@ Strings values_of(const char* name, const Strings& arguments) {
 }  // namespace
 
 TEST_CASE("a released abbreviation keeps its meaning when options are added") {
-    const Strings added{"job", "requeue", "store-tls", "max-node-failures", "wrap", "wrap-ranks", "join"};
+    const Strings added{"job", "requeue", "max-node-failures", "wrap", "wrap-ranks", "join"};
     CHECK(meaning_of("--jo", added) == "join-timeout");
     CHECK(meaning_of("--join", added) == "join-timeout");
     CHECK(meaning_of("--re", added) == "redirects");

@@ -203,3 +203,22 @@ TEST_CASE("a program that is set to use TLS with its store serves that store its
     CHECK(
         options_of({"train"}, {{"TORCH_TCPSTORE_TLS_PSK", ""}, {"TORCH_TCPSTORE_TLS_REQUIRE", "0"}}).spec.hosted_store);
 }
+
+TEST_CASE(
+    "--store-tls keeps the hosted store unless the user has certificates, and a hosted store takes the user's key") {
+    const auto store_of = [](const char* line, const Environment& environment) {
+        const AgentSpec spec = options_of(words(line), environment).spec;
+        CHECK(spec.needs == (spec.store_tls ? Features{"--store-tls"} : Features{}));
+        return std::string{spec.hosted_store ? "hosted" : "rank0"} + (spec.store_tls ? " with TLS" : "");
+    };
+    const Environment key{{"TORCH_TCPSTORE_TLS_PSK", "key"}};
+    CHECK(store_of("train", {}) == "hosted");
+    CHECK(store_of("--store-tls train", {}) == "hosted with TLS");
+    CHECK(store_of("--store-tls --per-node train", {}) == "rank0 with TLS");
+    CHECK(store_of("--store-tls train", {{"TORCH_TCPSTORE_TLS_REQUIRE", "1"}}) == "hosted with TLS");
+    CHECK(store_of("--store-tls train", {{"TORCH_TCPSTORE_TLS_CA", "ca"}}) == "rank0 with TLS");
+    CHECK(store_of("--store-tls train", key) == "hosted with TLS");
+    CHECK(store_of("--store hosted train", key) == "hosted with TLS");
+    CHECK(store_of("--store hosted --store-tls=0 train", key) == "hosted");
+    CHECK(store_of("-x TORCH_TCPSTORE_TLS_PSK= train", key) == "hosted");
+}

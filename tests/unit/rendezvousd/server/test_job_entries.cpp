@@ -87,7 +87,8 @@ Join join_with_every_field() {
             .life = 16,
             .stall_warning = 17s,
             .hang_timeout = 18s,
-            .program = "train.py"};
+            .program = "train.py",
+            .store_key_id = "key"};
 }
 
 }  // namespace
@@ -121,7 +122,8 @@ TEST_CASE("a job's settings and a member's data come back from the disk with all
                        .life = member.life,
                        .stall_warning = settings.stall_warning,
                        .hang_timeout = settings.hang_timeout,
-                       .program = settings.program};
+                       .program = settings.program,
+                       .store_key_id = settings.store_key_id};
     CHECK(encode_job(rebuilt) == encode_job(sent));
     CHECK(settings.of_tasks);
     CHECK(member.program == "train.py");
