@@ -21,6 +21,11 @@ std::optional<std::int64_t> stat_field(std::string_view pid, std::size_t number)
     return number - 3 < fields.size() ? parse_integer(fields[number - 3]) : std::nullopt;
 }
 
+bool has_signal(pid_t pid, std::size_t field, int signal) {
+    const auto signals = static_cast<std::uint64_t>(stat_field(std::to_string(pid), field).value_or(0));
+    return ((signals >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
+}
+
 }  // namespace
 
 pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(std::to_string(pid), 4).value_or(0)); }
@@ -32,23 +37,24 @@ char state_of(pid_t pid) {
 
 bool has_controlling_terminal() { return stat_field("self", 7).value_or(0) != 0; }
 
-bool process_ignores(pid_t pid, int signal) {
-    const auto ignored = static_cast<std::uint64_t>(stat_field(std::to_string(pid), 33).value_or(0));
-    return ((ignored >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
+bool process_ignores(pid_t pid, int signal) { return has_signal(pid, 33, signal); }
+
+bool process_catches(pid_t pid, int signal) { return has_signal(pid, 34, signal); }
+
+std::string process_name(pid_t pid) {
+    std::string name = read_file(fmt::format("/proc/{}/comm", pid)).value_or("");
+    if (name.ends_with('\n')) name.pop_back();
+    return name;
 }
 
-bool is_slurm_step_daemon(pid_t pid) {
-    return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "slurmstepd\n";
-}
+bool is_slurm_step_daemon(pid_t pid) { return process_name(pid) == "slurmstepd"; }
 
 bool may_signal_whole_job(pid_t pid) {
     // The last two are LSF's.
-    constexpr auto names = std::to_array<std::string_view>({"slurmstepd\n", "systemd\n", "sbatchd\n", "res\n"});
-    return pid > 0 && std::ranges::count(names, read_file(fmt::format("/proc/{}/comm", pid)).value_or("")) > 0;
+    constexpr auto names = std::to_array<std::string_view>({"slurmstepd", "systemd", "sbatchd", "res"});
+    return std::ranges::count(names, process_name(pid)) > 0;
 }
 
-bool is_grid_engine_shepherd(pid_t pid) {
-    return pid > 0 && read_file(fmt::format("/proc/{}/comm", pid)) == "sge_shepherd\n";
-}
+bool is_grid_engine_shepherd(pid_t pid) { return process_name(pid) == "sge_shepherd"; }
 
 }  // namespace dlaunch

@@ -4,6 +4,8 @@
 
 #include <sys/types.h>
 
+#include <string>
+
 namespace dlaunch {
 
 /// 0 if it cannot be told.
@@ -12,6 +14,9 @@ namespace dlaunch {
 [[nodiscard]] char state_of(pid_t pid);
 [[nodiscard]] bool has_controlling_terminal();
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
+[[nodiscard]] bool process_catches(pid_t pid, int signal);
+/// The name that ps shows; empty if the process is gone.
+[[nodiscard]] std::string process_name(pid_t pid);
 [[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
 /// Whether it is a daemon that may send its signal to every process of a job, and so to the ranks too.
 [[nodiscard]] bool may_signal_whole_job(pid_t pid);

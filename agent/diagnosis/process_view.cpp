@@ -23,7 +23,9 @@ std::string name_of(pid_t pid) { return executable_of(pid).filename(); }
 bool is_python(pid_t pid) { return name_of(pid).starts_with("python") || name_of(pid).starts_with("platform-python"); }
 
 bool is_wrapper(pid_t pid) {
-    constexpr std::array wrappers{"sh", "bash", "dash", "zsh", "ksh", "tcsh", "timeout", "time", "tee", ""};
+    constexpr std::array wrappers{"sh",           "bash",   "dash", "zsh",    "ksh",   "tcsh",
+                                  "timeout",      "time",   "tee",  "setsid", "bwrap", "starter",
+                                  "starter-suid", "strace", "gdb",  "perf",   "nsys",  ""};
     return std::ranges::count(wrappers, name_of(pid)) > 0;
 }
 

@@ -47,18 +47,37 @@ std::set<std::string> child_ids(const UniqueFd& process) {
     return ids;
 }
 
-/// Adds a descriptor for each child of the process.
-void open_children(const UniqueFd& process, std::deque<UniqueFd>& found) {
+/// A descriptor for each child of the process, by id.
+std::map<std::string, UniqueFd> open_children(const UniqueFd& process) {
     std::map<std::string, UniqueFd> opened;
     for (const std::string& id : child_ids(process)) opened[id] = open_process(id);
-    if (opened.empty()) return;
+    if (opened.empty()) return {};
     // An id may have been reused before it was opened. If it is listed again, its descriptor is the child's or is dead.
-    for (const std::string& id : child_ids(process)) {
-        if (UniqueFd& child = opened[id]) found.push_back(std::move(child));
-    }
+    const std::set<std::string> listed = child_ids(process);
+    std::erase_if(opened, [&](const auto& child) { return !child.second || !listed.contains(child.first); });
+    return opened;
+}
+
+void open_children(const UniqueFd& process, std::deque<UniqueFd>& found) {
+    for (auto& [id, child] : open_children(process)) found.push_back(std::move(child));
 }
 
 }  // namespace
+
+bool Descendant::signal(int signal) const { return signal_process(handle, signal); }
+
+std::vector<Descendant> list_descendants(pid_t root) {
+    std::vector<Descendant> found;
+    if (!can_signal_descendants()) return found;
+    const auto add_children = [&found](pid_t parent, const UniqueFd& handle) {
+        for (auto& [id, child] : open_children(handle))
+            found.push_back({static_cast<pid_t>(parse_integer(id).value_or(0)), parent, std::move(child)});
+    };
+    add_children(root, open_process(std::to_string(root)));
+    // NOLINTNEXTLINE(*-loop-convert): it grows meanwhile.
+    for (std::size_t index = 0; index < found.size(); ++index) add_children(found[index].pid, found[index].handle);
+    return found;
+}
 
 void become_subreaper() {
     default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.

@@ -25,6 +25,19 @@ private:
     UniqueFd file_;
 };
 
+/// A process below a child, with a descriptor that stands for it whoever gets its id later.
+struct Descendant {
+    pid_t pid = 0;
+    pid_t parent = 0;
+    UniqueFd handle;
+
+    /// Returns whether it was still there.
+    bool signal(int signal) const;  // NOLINT(*-use-nodiscard)
+};
+
+/// All below this process, or below a child of it, each after its parent. None where they cannot be signalled safely.
+[[nodiscard]] std::vector<Descendant> list_descendants(pid_t root);
+
 /// Signals the child's process group, or the child alone if that is this process's group too.
 void signal_child_and_group(pid_t child, int signal);
 

@@ -14,6 +14,9 @@ namespace dlaunch {
 
 /// The rank number that stands for the preload template, from which ranks are forked. It outlives attempts.
 inline constexpr int template_rank = -1;
+/// The same for the shell that runs --setup. It stays until the job ends, as the subreaper of what the text has
+/// started.
+inline constexpr int setup_rank = -2;
 
 /// Comes with three descriptors: the rank's standard streams.
 struct SpawnRank {
@@ -25,6 +28,8 @@ struct SpawnRank {
     std::string directory;
     std::optional<unsigned> umask;
     std::vector<int> cpus;
+    /// The path is that of --wrap's program.
+    bool wrapped = false;
 };
 
 /// A rank that the template has forked and orphaned. Comes with a pipe, on which it waits for a byte.

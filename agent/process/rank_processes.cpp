@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <tuple>
 #include <utility>
 
 #include "agent/diagnosis/process_status.hpp"
+#include "agent/process/wrapped_programs.hpp"
 #include "common/os/exec.hpp"
 
 namespace dlaunch {
@@ -29,7 +31,7 @@ constexpr Duration longest_deferral = 10s;
 }  // namespace
 
 void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased) {
-    const bool is_rank = order.rank != template_rank;
+    const bool is_rank = order.rank >= 0;
     active_ |= is_rank;
     if (!leased || (is_rank && killing())) return;
     if (!streams.back()) {
@@ -37,6 +39,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
         return;
     }
     bool failed = false;
+    std::string wrapper = order.wrapped ? std::filesystem::path{order.path}.filename() : "";
     const pid_t pid = dlaunch::spawn({.path = std::move(order.path),
                                       .words = std::move(order.words),
                                       .environment = std::move(order.environment),
@@ -48,16 +51,17 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
                                       // The last resort, for when the agent and the keeper are killed together.
                                       .orphan_signal = SIGKILL,
                                       .inspector = ::getppid(),
-                                      .failed = &failed});
+                                      .failed = &failed,
+                                      .subreaper = order.rank == setup_rank});
     if (pid < 0) {
         reports_.emplace_back(SpawnFailed{errno});
         return;
     }
     if (!is_rank) {
-        template_ = pid;
+        (order.rank == setup_rank ? setup_shell_ : template_) = pid;
         return;
     }
-    ranks_[pid] = {order.rank};
+    ranks_[pid] = {order.rank, std::move(wrapper)};
     reports_.emplace_back(RankStarted{order.rank, pid, failed});
 }
 
@@ -87,6 +91,7 @@ void RankProcesses::defer_stop(const std::vector<int>& ranks) {
 void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
     if (!active_) return;
     reap();  // Those that have died already did so of their own accord.
+    if (!send && signal == SIGTERM && stop_signals_.empty()) note_schedulers_term();
     kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
     if (!stop_signals_.insert(signal).second) return;
     for (auto& [pid, rank] : ranks_) {
@@ -98,8 +103,26 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
     }
 }
 
+/// It has reached every process. Wrappers may have died of it already, and what they have left is no mere leftover.
+void RankProcesses::note_schedulers_term() {
+    for (const Descendant& process : list_descendants(::getpid())) signalled_processes_.insert(process.pid);
+    leftovers_.clear();
+    kill_at_ = never;
+}
+
+bool RankProcesses::signal_inside(pid_t child, int signal) {
+    const std::vector<pid_t> reached = stop_inside_sandbox(child, signal);
+    signalled_processes_.insert(reached.begin(), reached.end());
+    return !reached.empty();
+}
+
 void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
     rank.signalled = true;
+    if (send && signal != SIGKILL) {
+        if (signal_inside(pid, signal)) return;
+        for (const Descendant& process : rank.wrapper.empty() ? std::vector<Descendant>{} : list_descendants(pid))
+            below_wrappers_.insert(process.pid);
+    }
     signalled_groups_.insert(::getpgid(pid));
     if (!send) return;
     signal_child_and_group(pid, signal);
@@ -107,7 +130,7 @@ void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
 }
 
 void RankProcesses::signal_ranks(int signal) {
-    for (const auto& [pid, rank] : ranks_) ::kill(pid, signal);
+    for (const auto& [pid, rank] : ranks_) signal_program(pid, rank.wrapper, signal);
 }
 
 void RankProcesses::reap() {
@@ -115,6 +138,7 @@ void RankProcesses::reap() {
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
         leftovers_.erase(pid);
         if (pid == template_) template_ = 0;
+        if (pid == setup_shell_) setup_shell_ = 0;
         const auto entry = ranks_.extract(pid);
         if (!entry) continue;
         const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
@@ -141,7 +165,7 @@ void RankProcesses::advance_to(TimePoint now) {
         give_up_at_ = now + kill_timeout;
         pause_end_ = now;
     }
-    if (!killing() && !(all_spawned_ && ranks_.empty())) return;
+    if (!killing() && !ranks_have_ended() && below_wrappers_.empty()) return;
     if (now < pause_end_) {
         next_sweep_ = pause_end_;
     } else {
@@ -151,7 +175,9 @@ void RankProcesses::advance_to(TimePoint now) {
 
 void RankProcesses::sweep(TimePoint now) {
     std::vector<pid_t> children = children_->read();
-    std::erase(children, template_);
+    const bool takes_all = killing() || ranks_have_ended();
+    std::erase_if(children,
+                  [&](pid_t child) { return takes_all ? outlives_attempts(child) : !below_wrappers_.contains(child); });
     if (all_spawned_ && ((children.empty() && ranks_.empty()) || now >= give_up_at_)) {
         clear(children);
         return;
@@ -167,18 +193,19 @@ void RankProcesses::sweep(TimePoint now) {
 }
 
 RankProcesses::Leftover RankProcesses::schedule_end(pid_t child, TimePoint now) {
-    if (signalled_groups_.empty()) {
+    if (signalled_groups_.empty() && signalled_processes_.empty()) {
         // This limit also bounds a chain of processes that keep forking.
         kill_at_ = std::min(kill_at_, now + leftover_settling + leftover_grace);
         return {.term_at = now + leftover_settling};
     }
     // A wrapper script dies at once while the program under it saves a checkpoint: that keeps its full grace.
-    if (!signalled_groups_.contains(::getpgid(child))) {
-        return {.term_at = now, .kill_at = process_ignores(child, SIGTERM) ? now + leftover_grace : never};
-    }
+    const bool in_group = signalled_groups_.contains(::getpgid(child));
     // A script's background jobs ignore SIGINT.
     const auto heeded = [&](int signal) { return signal == SIGTERM || !process_ignores(child, signal); };
-    return {.term_at = std::ranges::any_of(stop_signals_, heeded) ? never : now};
+    const bool has_heard =
+        (in_group || signalled_processes_.contains(child)) && std::ranges::any_of(stop_signals_, heeded);
+    return {.term_at = has_heard ? never : now,
+            .kill_at = !in_group && process_ignores(child, SIGTERM) ? now + leftover_grace : never};
 }
 
 TimePoint RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
@@ -186,7 +213,7 @@ TimePoint RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
     Leftover& leftover = leftovers_.at(child);
     if (now >= leftover.term_at) {
         leftover.term_at = never;
-        ::kill(child, SIGTERM);
+        if (!signal_inside(child, SIGTERM)) ::kill(child, SIGTERM);
         ::kill(child, SIGCONT);
     }
     if (now >= leftover.kill_at) {
@@ -199,9 +226,9 @@ TimePoint RankProcesses::dismiss_leftover(pid_t child, TimePoint now) {
 void RankProcesses::clear(std::vector<int> unkillable) {
     std::vector<KeeperMessage> reports = take_reports();
     reports.emplace_back(Cleared{std::move(unkillable)});
-    const pid_t kept = template_;
+    const std::pair kept{template_, setup_shell_};
     *this = RankProcesses{*children_, descriptor_limit_};
-    template_ = kept;
+    std::tie(template_, setup_shell_) = kept;
     reports_ = std::move(reports);
 }
 

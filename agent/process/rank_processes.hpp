@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "agent/process/children.hpp"
@@ -44,6 +45,8 @@ public:
 private:
     struct Rank {
         int number = 0;
+        /// The name of --wrap's program, if the process began as that.
+        std::string wrapper;
         bool signalled = false;
         bool deferred = false;
     };
@@ -55,6 +58,11 @@ private:
     };
 
     void signal_rank(pid_t pid, Rank& rank, int signal, bool send);
+    /// Returns false if the child is no sandbox with a program inside.
+    bool signal_inside(pid_t child, int signal);
+    void note_schedulers_term();
+    [[nodiscard]] bool outlives_attempts(pid_t child) const { return child == template_ || child == setup_shell_; }
+    [[nodiscard]] bool ranks_have_ended() const { return all_spawned_ && ranks_.empty(); }
     [[nodiscard]] bool killing() const { return give_up_at_ != never; }
     void reap();
     /// Looks at every child, and ends those that are due.
@@ -67,11 +75,17 @@ private:
     const ChildList* children_;
     std::uint64_t descriptor_limit_;
     pid_t template_ = 0;
+    pid_t setup_shell_ = 0;
     bool active_ = false;
     bool all_spawned_ = false;
     std::map<pid_t, Rank> ranks_;
     std::set<int> stop_signals_;
     std::set<pid_t> signalled_groups_;
+    /// Processes that the stop has reached other than through those groups.
+    std::set<pid_t> signalled_processes_;
+    /// What ran below a wrapper when that was told to stop. If the wrapper dies, these do not wait for the other ranks,
+    /// which may need them for a checkpoint.
+    std::set<pid_t> below_wrappers_;
     std::map<pid_t, Leftover> leftovers_;
     TimePoint kill_at_ = never;
     TimePoint deferral_end_ = never;

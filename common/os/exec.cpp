@@ -58,6 +58,7 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
 
     for (int stream = 0; stream < 3; ++stream) ::dup2(order.streams[static_cast<std::size_t>(stream)], stream);
     if (order.inspector != 0) ::prctl(PR_SET_PTRACER, order.inspector);
+    if (order.subreaper) ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (order.umask) ::umask(*order.umask);
     if (order.descriptor_limit) restore_descriptor_limit(*order.descriptor_limit);
     if (!order.cpus.empty()) {

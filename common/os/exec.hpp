@@ -39,6 +39,8 @@ struct Spawn {
     pid_t inspector = 0;
     /// Optional. It is set, by the time that `spawn` returns, if the child could not run its program.
     bool* failed = nullptr;
+    /// It adopts the orphans among its descendants.
+    bool subreaper = false;
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard

@@ -1,0 +1,24 @@
+#pragma once
+
+// Signals for a program that is not the keeper's child, but runs below one: in a sandbox, or under --wrap.
+
+#include <sys/types.h>
+
+#include <string_view>
+#include <vector>
+
+namespace dlaunch {
+
+/// If the child is a sandbox, sends a stop signal to the program's process group inside, and to no process of the
+/// sandbox itself. bwrap would die of it, perhaps taking the program along, and Apptainer would pass it on a second
+/// time.
+///
+/// Returns the processes that got it, and the sandbox's. If there are none, signal the child like any other.
+[[nodiscard]] std::vector<pid_t> stop_inside_sandbox(pid_t child, int signal);
+
+/// Signals the child alone, unless that is bwrap or `wrapper` and has no handler for the signal. It would then die
+/// instead of passing the signal on, which therefore goes to the program below it. `wrapper` is a file's name, or
+/// empty.
+void signal_program(pid_t child, std::string_view wrapper, int signal);
+
+}  // namespace dlaunch
