@@ -303,6 +303,8 @@ void Agent::introduce(const Placement& placement) {
     if (spec_.stdin_rank >= placement.world_size)
         sink_.say(fmt::format("warning: the job has no rank {} for --stdin-rank, so none gets input",
                               spec_.stdin_rank.value_or(0)));
+    if (const std::string warning = warn_of_absent_ranks(spec_.wrapper, placement.world_size); !warning.empty())
+        sink_.say(warning);
     const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
     if (placement.world_size > 1 && !one_rank_per_task && survey_.links_mpi) {
         sink_.say(

@@ -159,11 +159,17 @@ private:
         signals_.stop_on(order.launch.spec.stop_signals);
         const Launch& launch = order.launch;
         const auto surveyed = [this, launch, started = Clock::now()](Survey found) {
-            if (session_.prepared()) start_agent(launch, std::move(found), started);
+            // The launcher can go on without this node, whereas a fault in a Join ends the job.
+            if (found.fault && found.is_unprepared) {
+                finish(*found.fault);
+            } else if (session_.prepared()) {
+                start_agent(launch, std::move(found), started);
+            }
         };
         preparation_.emplace(loop_, keeper_,
                              NodePreparation::Settings{.spec = launch.spec,
                                                        .base = launch.directory,
+                                                       .umask = launch.umask,
                                                        .environment = [launch] { return launched_environment(launch); },
                                                        .disk_timeout = launch.spec.heartbeat_timeout},
                              NodePreparation::Handlers{.surveyed = surveyed,

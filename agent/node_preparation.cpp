@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/plan/user_variables.hpp"
 #include "common/failure.hpp"
+#include "common/os/exec.hpp"
 
 namespace dlaunch {
 namespace {
@@ -12,21 +14,93 @@ namespace {
 constexpr Duration preparation_notice = 10s;
 constexpr Duration shortest_disk_timeout = 30s;
 
+struct SetupStart {
+    Survey survey;
+    std::filesystem::path bash;
+};
+
+/// Blocks. The launcher's PATH need not suit this host.
+SetupStart find_bash(Survey survey) {
+    auto bash = find_in_path("bash", survey.environment);
+    if (!bash) bash = find_in_path("bash", {});
+    if (!bash && !survey.fault) {
+        survey.fault = {exit_code::cannot_run,
+                        fmt::format("--setup needs bash, which {} lacks; install it, or use --env-file", this_host())};
+    }
+    return {std::move(survey), bash.value_or("")};
+}
+
 }  // namespace
 
 NodePreparation::NodePreparation(EventLoop& loop, Keeper& keeper, Settings settings, Handlers handlers)
-    : settings_{std::move(settings)}, handlers_{std::move(handlers)}, surveying_{loop}, note_{loop}, deadline_{loop} {
-    const auto survey = [settings = settings_, scratch = keeper.scratch_folder()] {
-        Survey found = survey_node(settings.spec, begin_survey(settings.spec, settings.environment(), settings.base));
+    : loop_{loop},
+      keeper_{keeper},
+      settings_{std::move(settings)},
+      handlers_{std::move(handlers)},
+      surveying_{loop},
+      note_{loop},
+      deadline_{loop} {
+    const auto begin = [given = settings_] { return begin_survey(given.spec, given.environment(), given.base); };
+    if (settings_.spec.setup.empty()) {
+        survey(begin);
+        return;
+    }
+    surveying_.start([begin] { return find_bash(begin()); },
+                     [this](SetupStart start) { run_setup(std::move(start.survey), start.bash); });
+    wait_for_disk();
+}
+
+void NodePreparation::survey(std::function<Survey()> begin) {
+    const auto work = [begin = std::move(begin), spec = settings_.spec, scratch = keeper_.scratch_folder()] {
+        Survey found = survey_node(spec, begin());
         if (!found.fault) found.fault = scratch.create();
         return found;
     };
-    surveying_.start(survey, [this](Survey found) {
+    surveying_.start(work, [this](Survey found) {
         note_.cancel();
         deadline_.cancel();
         handlers_.surveyed(std::move(found));
     });
     wait_for_disk();
+}
+
+void NodePreparation::run_setup(Survey begun, const std::filesystem::path& bash) {
+    if (begun.fault) {
+        survey([begun] { return begun; });
+        return;
+    }
+    const AgentSpec& spec = settings_.spec;
+    const SpawnRank order{.path = bash,
+                          .environment = to_assignments(begun.environment),
+                          .directory = begun.directory,
+                          .umask = settings_.umask};
+    try {
+        shell_.emplace(loop_, keeper_, order, spec.setup, [this, begun] { setup_ended(begun); });
+    } catch (const Failure& failure) {
+        begun.fault = {failure.code(), fmt::format("{} for --setup on {}", failure.what(), this_host())};
+        survey([begun] { return begun; });
+        return;
+    }
+    const auto progress = [this] { return shell_->transcript().describe_progress(); };
+    wait(
+        spec.join_timeout, [progress] { return fmt::format("{} is waiting for {}", this_host(), progress()); },
+        [this, progress] {
+            return Verdict{
+                exit_code::deadline,
+                fmt::format("--join-timeout passed while {} was waiting for {}; raise it, or try that in bash there{}",
+                            this_host(), progress(), shell_->transcript().quoted_output())};
+        });
+}
+
+void NodePreparation::setup_ended(const Survey& begun) {
+    const SetupTranscript& transcript = shell_->transcript();
+    if (const std::string output = transcript.quoted_output();
+        settings_.spec.verbosity > 0 && !output.empty() && !transcript.failure())
+        handlers_.say(fmt::format("--setup on {} printed:{}", this_host(), output));
+    survey([spec = settings_.spec, transcript, found = begun]() mutable {
+        adopt_setup(spec, transcript, found);
+        return found;
+    });
 }
 
 void NodePreparation::wait(Duration timeout, std::function<std::string()> note, std::function<Verdict()> verdict) {
@@ -35,7 +109,9 @@ void NodePreparation::wait(Duration timeout, std::function<std::string()> note, 
     deadline_.after(timeout, [this, verdict = std::move(verdict)] {
         surveying_.cancel();
         note_.cancel();
-        handlers_.timed_out(verdict());
+        const Verdict reached = verdict();
+        shell_.reset();
+        handlers_.timed_out(reached);
     });
 }
 

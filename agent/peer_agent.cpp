@@ -132,7 +132,7 @@ private:
 int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files) {
     hold_job_signals(spec.stop_signals);
     raise_ranks_descriptor_limit();
-    if (!spec.directory.empty()) files.make_absolute();
+    if (!spec.directory.empty() || !spec.setup.empty()) files.make_absolute();
     return PeerAgent{spec, environment, std::move(files)}.run();
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/failure.hpp"
@@ -18,7 +19,7 @@ constexpr Duration survey_lifetime = 2s;
 /// Blocks. Mends what has been removed since the survey, or says why no rank can start. Ranks would otherwise fail
 /// alike in every attempt, and use the restarts up.
 std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::filesystem::path& directory,
-                                  const Command& command) {
+                                  const Command& command, const std::filesystem::path& wrapper) {
     try {
         static_cast<void>(scratch.restore());
         if (!directory.empty() && ::access((directory / ".").c_str(), X_OK) != 0)
@@ -33,7 +34,8 @@ std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::files
                        fmt::format("cannot run {} on {} any more: {}; leave it in place until the job has ended",
                                    quote(file.native()), this_host(), error_text(cause))};
     };
-    const std::optional<Verdict> fault = check(command.path, X_OK);
+    std::optional<Verdict> fault = check(wrapper, X_OK);
+    if (!fault) fault = check(command.path, X_OK);
     return fault ? fault : check(command.script, R_OK);
 }
 
@@ -59,22 +61,29 @@ RankStarter::RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, 
 
 SpawnRank RankStarter::spawn_order(RankPlan plan) const {
     return {.rank = plan.rank,
-            .path = survey_.command.path,
+            .path = plan.wrapped ? survey_.wrapped.path : survey_.command.path,
             .words = std::move(plan.words),
             .environment = to_assignments(plan.environment),
             .directory = survey_.directory,
             .umask = context_.umask,
-            .cpus = std::move(plan.cpus)};
+            .cpus = std::move(plan.cpus),
+            .wrapped = plan.wrapped};
 }
 
 void RankStarter::start(const Round& round, const Environment& network_variables) {
+    state_ = State::checking_node;
+    const bool needs_wrapper = wraps_any_of(spec_.wrapper, round.placement.first_rank, survey_.ranks);
+    if (needs_wrapper && survey_.wrapped.fault) {
+        fail(*survey_.wrapped.fault);
+        return;
+    }
     if (Clock::now() < std::exchange(survey_holds_until_, {})) {
         make_logs(round, network_variables);
         return;
     }
-    state_ = State::checking_node;
-    checking_.start([scratch = keeper_.scratch_folder(), directory = survey_.directory,
-                     command = survey_.command] { return check_node(scratch, directory, command); },
+    checking_.start([scratch = keeper_.scratch_folder(), directory = survey_.directory, command = survey_.command,
+                     wrapper = needs_wrapper ? survey_.wrapped.path
+                                             : ""] { return check_node(scratch, directory, command, wrapper); },
                     [this, round, network_variables](const std::optional<Verdict>& fault) {
                         check_deadline_.cancel();
                         if (fault) {
@@ -104,10 +113,11 @@ void RankStarter::plan(const Round& round, const Environment& network_variables)
     for (RankPlan& plan : plan_ranks(spec_, survey_, round, network_variables, folders)) {
         ranks[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
                             plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
+        if (wraps_any_of(spec_.wrapper, plan.rank, 1)) wrap_rank(spec_.wrapper, survey_.wrapped, folders.scratch, plan);
         unstarted_.push_back(std::move(plan));
     }
     handlers_.planned(std::move(ranks));
-    if (preloader_) {
+    if (preloader_ && !std::ranges::all_of(unstarted_, &RankPlan::wrapped)) {
         fork_from(*preloader_);
     } else {
         state_ = State::spawning;
@@ -131,7 +141,14 @@ void RankStarter::fork_from(Preloader& preloader) {
     state_ = State::forking;
     std::vector<PreparedRank> prepared;
     try {
-        for (RankPlan& plan : std::exchange(unstarted_, {})) prepared.push_back(prepare(std::move(plan)));
+        for (RankPlan& plan : std::exchange(unstarted_, {})) {
+            // A wrapper starts its own Python.
+            if (plan.wrapped) {
+                spawn(prepare(std::move(plan)));
+            } else {
+                prepared.push_back(prepare(std::move(plan)));
+            }
+        }
     } catch (const Failure& failure) {
         fail(failure);
         return;

@@ -4,6 +4,13 @@
 # shellcheck source=scripts/release.sh disable=SC2154  # packages.sh sets root.
 source "$root/scripts/release.sh"
 
+need_conda() {
+    # shellcheck disable=SC2154
+    [[ -x $cache/conda/bin/conda ]] ||
+        micromamba create --yes --quiet --prefix "$cache/conda" --channel conda-forge conda >&2
+    export DLAUNCH_TEST_CONDA=$cache/conda/condabin/conda
+}
+
 need_intel_mpi() {
     [[ $(uname -m) == x86_64 ]] || return 0
     # shellcheck disable=SC2154  # packages.sh sets cache.
@@ -84,6 +91,7 @@ need_newest_torch() {
 
 need_heavy_peers() {
     need_intel_mpi
+    need_conda
     need_release
     need_newest_torch
     need_wheel

@@ -38,10 +38,11 @@ need() {
 # shellcheck disable=SC2207  # One word or none.
 build_packages=(g++ ccache cmake ninja-build $(boost_package) libcli11-dev libspdlog-dev nlohmann-json3-dev libssl-dev
     libhwloc-dev libsqlite3-dev libsystemd-dev)
-test_packages=(openssl catch2 python3-pytest python3-pytest-xdist tmux elfutils gdb git zsh man-db file dpkg-dev procps)
+test_packages=(openssl catch2 python3-pytest python3-pytest-xdist tmux elfutils gdb git zsh man-db file dpkg-dev procps
+    strace)
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
-    openmpi-bin libopenmpi-dev systemd prometheus)
+    openmpi-bin libopenmpi-dev systemd prometheus bubblewrap environment-modules)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 export build_packages test_packages cluster_packages sanitizer_packages
 
@@ -119,4 +120,10 @@ unpack_grid_engine() {
     apt-get download -qq -o APT::Sandbox::User=root gridengine-{common,client,exec,master}
     for package in *.deb; do dpkg-deb --extract "$package" .; done
     rm ./*.deb
+}
+
+need_apptainer() {
+    [[ -x $cache/apptainer/bin/apptainer ]] ||
+        micromamba create --yes --quiet --prefix "$cache/apptainer" --channel conda-forge apptainer=1.4.5 >&2
+    export DLAUNCH_TEST_APPTAINER=$cache/apptainer/bin/apptainer
 }

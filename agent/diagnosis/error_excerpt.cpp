@@ -84,6 +84,20 @@ std::optional<ErrorExcerpt> read_traceback(std::vector<std::string> lines, Endin
     return words;
 }
 
+/// @record raises an error of its own if it cannot write its file, as in a container with its own /tmp. The one that
+/// it was handling is then the rank's. `before` are the lines up to the one that joins the two tracebacks.
+std::optional<ErrorExcerpt> read_unrecorded_error(std::span<const std::string> before, const std::string& exception) {
+    if (!contains(exception, "[Errno ") || !exception.ends_with("error.json'")) return std::nullopt;
+    for (std::size_t start = before.size(); start-- > 0;) {
+        if (!before[start].ends_with(traceback_heading)) continue;
+        const std::span traceback = before.subspan(start);
+        auto words = read_traceback({traceback.begin(), traceback.end()}, Ending::like_exception);
+        if (words) words->text += fmt::format("\n{}{}", unrecorded_heading, exception);
+        return words;
+    }
+    return std::nullopt;
+}
+
 }  // namespace
 
 ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending) {
@@ -104,8 +118,9 @@ ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending) {
         auto words = read_traceback({rest.begin(), rest.end()}, ending);
         if (!words) break;
         // The error that this one was raised in handling may be the one that tells.
-        if (start > 0 && contains(lines[start - 1], "above exception")) words->lost_peer |= speaks_of_lost_peer(tail);
-        return *words;
+        if (start == 0 || !contains(lines[start - 1], "above exception")) return *words;
+        words->lost_peer |= speaks_of_lost_peer(tail);
+        return read_unrecorded_error(std::span{lines}.first(start - 1), words->exception).value_or(*words);
     }
     const std::string text = last_of(lines);
     return {{}, text, speaks_of_lost_peer(text)};

@@ -6,6 +6,8 @@
 namespace dlaunch {
 
 inline constexpr std::string_view traceback_heading = "Traceback (most recent call last):";
+/// Begins the line that an excerpt gains if PyTorch's @record failed while it handled the rank's error.
+inline constexpr std::string_view unrecorded_heading = "Then @record failed: ";
 
 /// What the end of a rank's standard error says about its death.
 struct ErrorExcerpt {

@@ -45,6 +45,8 @@ void check_exec_limits(const AgentSpec& spec, const Survey& survey) {
     }
     for (const std::string& argument : spec.program.arguments)
         count("argument", argument, substitute(argument, own, longest).size());
+    for (const std::string& word : spec.wrapper.words)
+        count("word of --wrap", word, substitute(word, survey.environment, longest).size());
 }
 
 }  // namespace dlaunch

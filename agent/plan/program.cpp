@@ -26,36 +26,42 @@ std::optional<std::filesystem::path> find_own_python() {
     return is_executable_file(python) ? std::optional{python} : std::nullopt;
 }
 
-Command python_command(const Environment& environment, const std::vector<std::string>& rest) {
+Command python_command(const ProgramSearch& search, const std::vector<std::string>& rest) {
+    const Environment& environment = *search.environment;
+    const auto command = [&rest](const std::filesystem::path& path, const std::string& name) {
+        Command made{path, {name, "-u"}, true};
+        extend(made.words, rest);
+        return made;
+    };
     std::optional<std::string> path;
     if (const auto chosen = lookup(environment, "PYTHON_EXEC")) {
         path = has_slash(*chosen) ? std::filesystem::path{*chosen} : find_in_path(*chosen, environment);
         if (!path || !is_executable_file(*path)) {
+            if (search.may_be_elsewhere) return command({}, *chosen);
             throw Failure{exit_code::not_found,
                           fmt::format("PYTHON_EXEC is {}, but {} has no such program; correct or unset it",
                                       quote(*chosen), this_host())};
         }
     }
+    if (!path && search.python_from_path) path = find_python_in_path(environment);
     // The Python API names its own interpreter, which other hosts may lack.
     if (const auto caller = lookup(environment, "DLAUNCH_CALLER_PYTHON");
         !path && caller && is_executable_file(*caller))
         path = caller;
     if (!path) path = find_own_python();
-    if (!path) path = find_in_path("python", environment);
-    if (!path) path = find_in_path("python3", environment);
+    if (!path) path = find_python_in_path(environment);
     if (!path) {
+        if (search.may_be_elsewhere) return command({}, "python3");
         throw Failure{
             exit_code::not_found,
             fmt::format("neither python nor python3 is in PATH on {}; activate your environment, or set PYTHON_EXEC",
                         this_host())};
     }
-    Command command{*path, {*path, "-u"}, true};
-    extend(command.words, rest);
-    return command;
+    return command(*path, *path);
 }
 
-Command python_script(const Environment& environment, const std::string& path) {
-    Command command = python_command(environment, {path.starts_with('-') ? "./" + path : path});
+Command python_script(const ProgramSearch& search, const std::string& path) {
+    Command command = python_command(search, {path.starts_with('-') ? "./" + path : path});
     command.script = path;
     return command;
 }
@@ -124,30 +130,39 @@ std::string suggest_later_script(const Program& program) {
 
 }  // namespace
 
-Command resolve_program(const Program& program, const Environment& environment) {
+std::optional<std::filesystem::path> find_python_in_path(const Environment& environment) {
+    const auto python = find_in_path("python", environment);
+    return python ? python : find_in_path("python3", environment);
+}
+
+Command resolve_program(const Program& program, const ProgramSearch& search) {
     const std::string& name = program.name;
-    if (program.kind == Program::Kind::module) return python_command(environment, {"-m", name});
+    if (program.kind == Program::Kind::module) return python_command(search, {"-m", name});
     // The code is python/dlaunch/_rank.py, which the node need not have.
     if (program.kind == Program::Kind::python_call)
-        return python_command(environment, {"-c", "exec(__import__('os').environ.pop('DLAUNCH_CALL_CODE'))"});
+        return python_command(search, {"-c", "exec(__import__('os').environ.pop('DLAUNCH_CALL_CODE'))"});
 
     if (program.kind == Program::Kind::python_file && ::access(name.c_str(), F_OK) == 0)
-        return python_script(environment, name);
+        return python_script(search, name);
     const bool python_allowed = program.kind == Program::Kind::any;
     const bool python_file = python_allowed && name.ends_with(".py");
-    if (python_file && is_file(name)) return python_script(environment, name);
+    if (python_file && is_file(name)) return python_script(search, name);
     if (is_executable_file(name)) {
         const std::string path = has_slash(name) ? name : "./" + name;
         return {path, {path}};
     }
     // The working directory wins over PATH: `dlaunch test` means test.py, not /usr/bin/test.
-    if (python_allowed && is_file(name + ".py")) return python_script(environment, name + ".py");
-    if (python_allowed && is_file(name) && has_python_shebang(name)) return python_script(environment, name);
+    if (python_allowed && is_file(name + ".py")) return python_script(search, name + ".py");
+    if (python_allowed && is_file(name) && has_python_shebang(name)) return python_script(search, name);
 
     if (!has_slash(name)) {
-        if (const auto path = find_in_path(name, environment, python_file ? is_file : is_executable_file)) {
-            return python_file ? python_script(environment, *path) : Command{*path, {name}};
+        if (const auto path = find_in_path(name, *search.environment, python_file ? is_file : is_executable_file)) {
+            return python_file ? python_script(search, *path) : Command{*path, {name}};
         }
+    }
+    if (search.may_be_elsewhere && ::access(name.c_str(), F_OK) != 0 && explain_stray_word(name).empty()) {
+        const bool is_python = python_file || program.kind == Program::Kind::python_file;
+        return is_python ? python_command(search, {name}) : Command{{}, {name}};
     }
     explain_absence(program, python_allowed);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,18 @@ struct Command {
     std::filesystem::path script;
 };
 
+struct ProgramSearch {
+    const Environment* environment = nullptr;
+    /// A wrapper runs the program, and may have files that this host lacks. What is not found is then passed on by
+    /// name, and the Command has no path for it.
+    bool may_be_elsewhere = false;
+    /// Only PYTHON_EXEC comes before the Python in PATH.
+    bool python_from_path = false;
+};
+
 /// Looks in the working directory and in PATH. Throws a Failure with code 126 or 127.
-[[nodiscard]] Command resolve_program(const Program& program, const Environment& environment);
+[[nodiscard]] Command resolve_program(const Program& program, const ProgramSearch& search);
+
+[[nodiscard]] std::optional<std::filesystem::path> find_python_in_path(const Environment& environment);
 
 }  // namespace dlaunch

@@ -22,6 +22,8 @@ struct RankPlan {
     int local_rank = 0;
     /// As CUDA_VISIBLE_DEVICES would list them.
     std::string gpus;
+    /// The words begin with those of --wrap.
+    bool wrapped = false;
 };
 
 /// The variables that dlaunch sets alike for all ranks of this node.

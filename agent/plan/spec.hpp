@@ -93,6 +93,21 @@ struct Detachment {
     std::optional<int> terminal_rank;
 };
 
+struct RankRange {
+    int first = 0;
+    int last = 0;
+};
+
+/// From --wrap and --wrap-ranks.
+struct Wrapper {
+    /// Empty for no wrapper.
+    std::vector<std::string> words;
+    /// Empty for all.
+    std::vector<RankRange> ranks;
+
+    [[nodiscard]] bool wraps_all() const { return !words.empty() && ranks.empty(); }
+};
+
 struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
 
     std::string job_id;
@@ -161,6 +176,9 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool store_tls = false;
     /// What that key is derived from, unless the user has set one for PyTorch.
     std::string store_secret;
+    /// Shell text, from each --setup.
+    std::vector<std::string> setup;
+    Wrapper wrapper;
 };
 
 }  // namespace dlaunch

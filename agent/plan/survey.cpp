@@ -15,6 +15,7 @@
 #include "agent/plan/mpi_programs.hpp"
 #include "agent/plan/old_pytorch.hpp"
 #include "agent/plan/task_binding.hpp"
+#include "agent/plan/user_variables.hpp"
 #include "agent/plan/working_directory.hpp"
 #include "common/failure.hpp"
 #include "common/net/name_lookup.hpp"
@@ -140,25 +141,6 @@ std::filesystem::path program_file(const Program& program, const Command& comman
     return command.script;
 }
 
-/// --env may narrow a node's own grant of GPUs, but never replace it.
-Environment combine(const Environment& inherited, Environment extra, NodeReport& report) {
-    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
-        const auto own = inherited.find(name);
-        const auto wanted = lookup(extra, name);
-        if (own == inherited.end() || !wanted) continue;
-        const std::vector<std::string> granted = split(own->second, ',');
-        const auto is_granted = [&](const std::string& entry) { return std::ranges::count(granted, entry) > 0; };
-        if (std::ranges::all_of(split(*wanted, ','), is_granted)) continue;
-        report.findings.push_back({Severity::warning,
-                                   fmt::format("-x {}={} is ignored, since the node was granted {}", name,
-                                               printable(*wanted), quote(own->second)),
-                                   "name some of those, or use --include"});
-        extra.erase(name);
-    }
-    extra.insert(inherited.begin(), inherited.end());
-    return extra;
-}
-
 /// Turns a Join that the daemon would hang up on into a small one, whose fault says why.
 void fail_if_too_large(Join& join) {
     constexpr std::size_t room_to_grow = 32;  // For the times and counts that are filled in as it is sent.
@@ -177,7 +159,7 @@ void fail_if_too_large(Join& join) {
 
 Survey begin_survey(const AgentSpec& spec, const Environment& environment, const std::filesystem::path& base) {
     Survey survey{.report = {.version = std::string{version}, .errors_are_fatal = spec.errors_are_fatal}};
-    survey.environment = combine(environment, from_assignments(spec.extra_environment), survey.report);
+    survey.environment = add_extra_variables(environment, from_assignments(spec.extra_environment), survey.report);
     try {
         survey.directory =
             enter_working_directory(base, choose_directory(spec, base, survey.report), survey.environment);
@@ -188,9 +170,17 @@ Survey begin_survey(const AgentSpec& spec, const Environment& environment, const
 }
 
 Survey survey_node(const AgentSpec& spec, Survey survey) {
-    if (survey.fault) return survey;
+    survey.is_unprepared = survey.fault.has_value();
+    if (survey.is_unprepared) return survey;
     try {
-        survey.command = resolve_program(spec.program, survey.environment);
+        survey.command = resolve_program(spec.program, {.environment = &survey.environment,
+                                                        .may_be_elsewhere = spec.wrapper.wraps_all(),
+                                                        .python_from_path = survey.setup_chose_python});
+        if (!spec.wrapper.words.empty()) {
+            survey.wrapped = resolve_wrapper(spec.wrapper, survey.command, survey.environment);
+            // Otherwise only the round will tell whether this node needs the wrapper.
+            if (spec.wrapper.wraps_all()) survey.fault = survey.wrapped.fault;
+        }
         survey.links_mpi = links_mpi(survey.command.path);
         survey_store(spec, survey);
         survey_gpus(spec, survey);

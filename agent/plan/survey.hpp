@@ -5,6 +5,7 @@
 #include "agent/plan/gpu_binding.hpp"
 #include "agent/plan/program.hpp"
 #include "agent/plan/store_keys.hpp"
+#include "agent/plan/wrapper.hpp"
 #include "common/net/interfaces.hpp"
 
 namespace dlaunch {
@@ -15,7 +16,10 @@ struct Survey {
     std::filesystem::path directory;
     /// What ranks inherit, with the user's additions.
     Environment environment;
+    /// --setup has put another Python first in PATH.
+    bool setup_chose_python = false;
     Command command;
+    WrappedCommand wrapped;
     /// The program is linked with an MPI library.
     bool links_mpi = false;
     GpuGrant gpus;
@@ -35,6 +39,8 @@ struct Survey {
     std::optional<StoreKeys> store_keys;
     /// Why this node cannot take part. The rest may then be incomplete.
     std::optional<Verdict> fault;
+    /// The fault came before the survey proper: with the working directory, or in --setup.
+    bool is_unprepared = false;
 };
 
 /// Settles the ranks' variables, and moves this process to their directory. `base` is the launcher's, if there is one.

@@ -1,5 +1,7 @@
 #include <array>
 
+#include "agent/diagnosis/error_excerpt.hpp"
+#include "agent/plan/wrapper.hpp"
 #include "agent/report/report.hpp"
 #include "common/text.hpp"
 
@@ -9,7 +11,13 @@ namespace {
 struct Hint {
     std::string_view sign;
     std::string_view advice;
+    /// What must be there too.
+    std::string_view second_sign;
 };
+
+constexpr std::string_view bind_folder_advice =
+    "the rank cannot write to dlaunch's folder, as in a container with its own /tmp; bind that in, as in --wrap "
+    "'apptainer exec --bind %{DLAUNCH_TMPDIR} ...', and any --log-dir too";
 
 // The particular come before the general.
 // clang-format off
@@ -37,10 +45,18 @@ constexpr auto hints = std::to_array<Hint>({
     {"TCPStore TLS handshake failed", "the rank and its store differ in their TLS; set TORCH_TCPSTORE_TLS_* alike on every node and before dlaunch starts, not in the program, or leave it to --store-tls"},
     {"TLS is required but not configured", "TORCH_TCPSTORE_TLS_REQUIRE is set, but no key; add --store-tls, which makes one"},
     {"Server requires TLS", "the rank has lost its TORCH_TCPSTORE_TLS_* variable; have its script or container pass that on"},
-    {"EADDRINUSE", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
-    {"Address already in use", "if that port is MASTER_PORT, which the program serves itself, add --store rank0"},
+    {"EADDRINUSE", "if that port is MASTER_PORT, which the program serves itself, add --store rank0; a container with a clean environment must be passed TORCHELASTIC_USE_AGENT_STORE"},
+    {"Address already in use", "if that port is MASTER_PORT, which the program serves itself, add --store rank0; a container with a clean environment must be passed TORCHELASTIC_USE_AGENT_STORE"},
     {"ncclSystemError", "a socket or a device failed under NCCL; -x NCCL_DEBUG=INFO says which, and `dlaunchctl doctor` checks the nodes"},
     {"ncclUnhandledCudaError", "a CUDA call failed under NCCL; -x NCCL_DEBUG=INFO says which"},
+    {"expected, but not set", pass_variables_advice, "environment variable"},
+    {"KeyError: 'RANK'", pass_variables_advice},
+    {"KeyError: 'LOCAL_RANK'", pass_variables_advice},
+    {"KeyError: 'WORLD_SIZE'", pass_variables_advice},
+    {"KeyError: 'MASTER_ADDR'", pass_variables_advice},
+    {"KeyError: 'TORCHELASTIC_", pass_variables_advice},
+    {unrecorded_heading, bind_folder_advice},
+    {"_heartbeat", bind_folder_advice, "/attempt_"},
 });
 // clang-format on
 
@@ -48,7 +64,7 @@ constexpr auto hints = std::to_array<Hint>({
 
 std::string_view hint_for(std::string_view excerpt) {
     for (const Hint& hint : hints) {
-        if (contains(excerpt, hint.sign)) return hint.advice;
+        if (contains(excerpt, hint.sign) && contains(excerpt, hint.second_sign)) return hint.advice;
     }
     return {};
 }

@@ -11,9 +11,11 @@ Features own_features() {
     return {
         // It skips an optional message that it does not know on every link, and not only on an agent's to the daemon.
         "optional-messages",
-        // As a launcher's agent, it obeys the option of this name.
+        // As a launcher's agent, it obeys the options of these names.
         "--chdir",
         "--detach",
+        "--setup",
+        "--wrap",
         "--python-call",
         // An agent has --store-tls, and a daemon admits only agents that agree on its key.
         std::string{store_tls::feature},

@@ -59,6 +59,8 @@ Features needs_of_agents(const AgentSpec& spec) {
     if (!spec.directory.empty()) needs.emplace_back("--chdir");
     if (spec.detached) needs.emplace_back("--detach");
     if (spec.program.kind == Program::Kind::python_call) needs.emplace_back("--python-call");
+    if (!spec.setup.empty()) needs.emplace_back("--setup");
+    if (!spec.wrapper.words.empty()) needs.emplace_back("--wrap");
     return needs;
 }
 

@@ -15,12 +15,12 @@ constexpr std::size_t most_lines = 2U << 20U;
 
 }  // namespace
 
-std::string read_text(const std::filesystem::path& path, std::string_view what) {
+std::string read_text(const std::filesystem::path& path, std::string_view what, std::string_view advice) {
     const std::string name = fmt::format("the {} {} on {}", what, quote(path.string()), this_host());
     auto bytes = read_file(path, most_bytes + 1);
     if (!bytes) {
         const int cause = errno;
-        reject_input("cannot read {}: {}; check the path", name, error_text(cause));
+        reject_input("cannot read {}: {}; {}", name, error_text(cause), advice);
     }
     if (bytes->size() > most_bytes) reject_input("{} is larger than {} MiB; check the path", name, most_bytes >> 20U);
     std::string text = to_utf8(std::move(*bytes));

@@ -68,6 +68,9 @@ void declare_options(CLI::App& app) {
     add_switch(app, "--no-python", "PROGRAM is an executable, whatever its name");
     add_switch(app, "--run-path", "PROGRAM is a Python file, whatever its name");
     add_value(app, "--chdir", "DIR", "where the ranks run; only the nodes need have it");
+    add_value(app, "--setup", "COMMAND", "shell text to run first on each node, as in 'module load cuda'; repeatable");
+    add_value(app, "--wrap", "COMMAND", "words to put before each rank's command: a container, a profiler");
+    add_value(app, "--wrap-ranks", "LIST", "wrap only these ranks, as in 0,8-11");
     add_value(app, "--env-file", "FILE", "variables for the ranks, one per line");
     add_value(app, "--store", "hosted|rank0", "rank0 leaves MASTER_PORT free for the program's own rendezvous");
     add_switch(app, "--per-node", "one process per node, which starts its own workers");

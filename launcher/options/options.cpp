@@ -12,6 +12,7 @@
 #include "launcher/options/program_words.hpp"
 #include "launcher/options/setting_reader.hpp"
 #include "launcher/options/torchrun_options.hpp"
+#include "launcher/options/wrapper_options.hpp"
 
 namespace dlaunch {
 namespace {
@@ -218,7 +219,8 @@ bool is_standalone_pod(const Options& options, const Environment& environment) {
 
 /// Warns of what is valid, and has been since the first release, but is seldom meant.
 void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, Options& options) {
-    for (const char* name : {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle"}) {
+    for (const char* name :
+         {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle", "wrap", "wrap-ranks"}) {
         const std::vector<Setting> all = reader.all(name);
         if (std::ranges::any_of(all, [&](const Setting& setting) { return setting.value != all.back().value; }))
             options.warnings.push_back(fmt::format("only the last --{} counts; put everything into one", name));
@@ -263,6 +265,10 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     if (options.parent && reader.is_on("detach")) reject_input("--detach and --stop-with-parent exclude each other");
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
     spec.directory = reader.text("chdir");
+    for (const Setting& setting : reader.all("setup")) {
+        if (!trim(setting.value).empty()) spec.setup.push_back(setting.value);
+    }
+    read_wrapper(reader, options);
     spec.role = reader.text("role", spec.role);
     read_store(reader, environment, options);
     warn_of_likely_slips(reader, line, options);
@@ -281,7 +287,9 @@ Options placement_only(const Options& options) {
                      .join_timeout = spec.join_timeout,
                      .heartbeat_timeout = spec.heartbeat_timeout,
                      .shutdown_timeout = spec.shutdown_timeout,
-                     .recovery = spec.recovery},
+                     .recovery = spec.recovery,
+                     .directory = spec.directory,
+                     .setup = spec.setup},  // It may choose the network, the GPUs and the NCCL.
             .nnodes = options.nnodes,
             .hostfile = options.hostfile,
             .hosts = options.hosts,

@@ -20,6 +20,25 @@ std::string describe_start(const Plan& plan) {
                           : fmt::format("peer, one of {}", spec.members);
 }
 
+/// "0,8-11".
+std::string list_ranges(const std::vector<RankRange>& ranges) {
+    std::vector<std::string> items;
+    items.reserve(ranges.size());
+    for (const auto& [first, last] : ranges)
+        items.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+    return join(items, ",");
+}
+
+/// A line for each of --chdir, --setup and --wrap that is given. A dry run carries out none of them.
+std::string describe_surroundings(const AgentSpec& spec) {
+    std::string text = spec.directory.empty() ? "" : fmt::format("chdir:   {}\n", printable(spec.directory, SIZE_MAX));
+    for (const std::string& setup : spec.setup) text += fmt::format("setup:   {}\n", printable(setup, SIZE_MAX));
+    if (spec.wrapper.words.empty()) return text;
+    text += "wrap:   ";
+    for (const std::string& word : spec.wrapper.words) text += ' ' + quote(word);
+    return text + (spec.wrapper.wraps_all() ? "\n" : fmt::format(" (ranks {})\n", list_ranges(spec.wrapper.ranks)));
+}
+
 }  // namespace
 
 std::string plan_as_text(const Plan& plan) {
@@ -31,6 +50,7 @@ std::string plan_as_text(const Plan& plan) {
             fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
                         rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
+    text += describe_surroundings(plan.spec);
     for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", printable(warning, SIZE_MAX));
     text += fmt::format("nodes:   {}\n", plan.nodes.size());
     for (const PlannedNode& node : plan.nodes) {
@@ -51,6 +71,10 @@ std::string plan_as_json(const Plan& plan) {
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
     if (!spec.rendezvous.hosts.empty())
         json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
+    if (!spec.directory.empty()) json["chdir"] = spec.directory;
+    if (!spec.setup.empty()) json["setup"] = spec.setup;
+    if (!spec.wrapper.words.empty()) json["wrap"] = spec.wrapper.words;
+    if (!spec.wrapper.ranks.empty()) json["wrap_ranks"] = list_ranges(spec.wrapper.ranks);
     return as_document(json);
 }
 

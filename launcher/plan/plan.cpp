@@ -136,6 +136,12 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
             "this is a Flux job, but `flux getattr` does not work here to list its nodes, so only this one is used; "
             "put flux in PATH, start dlaunch with flux run, or add --standalone");
     }
+    if (plan.mode == Plan::Mode::alone && context.lost_slurm_variables && !options.standalone &&
+        !is_nested(context.environment)) {
+        plan.warnings.emplace_back(
+            "srun started this container, but --cleanenv or --containall has dropped Slurm's variables, so each task "
+            "runs a job of its own; use --contain instead, or add --standalone if that is meant");
+    }
     const bool stays_here = plan.mode == Plan::Mode::alone || options.launcher == local_starter.name;
     if (stays_here && !options.standalone && !is_nested(context.environment)) {
         if (const auto tasks = find_tasks(context); tasks && tasks->size > 1 && tasks->rank == 0) {

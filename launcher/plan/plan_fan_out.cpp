@@ -100,7 +100,8 @@ void choose_allocated_hosts(const Options& options, const LaunchContext& context
         plan.why += fmt::format("; {} is not in PATH", plan.starter->name);
         plan.missing_starter = fmt::format(
             "dlaunch tried ssh only because {0} is not in PATH on {1}; put it there, or, if this is a container, start "
-            "one container on each node with {0}, and dlaunch inside each",
+            "one container on each node with {0}, and dlaunch inside each, or run dlaunch outside with --wrap "
+            "'CONTAINER ...'",
             plan.starter->name, context.host);
         plan.starter = &ssh_starter;
     }

@@ -33,7 +33,9 @@ Allocation allocation_of(std::string evidence, const std::vector<std::string>& n
 
 std::vector<std::string> read_first_column(const std::filesystem::path& path, std::string_view variable) {
     std::vector<std::string> names;
-    const std::string text = read_text(path, variable);
+    const std::string text = read_text(path, variable,
+                                       "check the path. If this is a container, run dlaunch outside it, with --wrap "
+                                       "'CONTAINER ...'; or use --standalone for this node alone");
     for (std::string_view rest = text; !rest.empty();) {
         const std::string_view line = trim(take_line(rest));
         if (!line.empty()) names.emplace_back(line.substr(0, line.find_first_of(" \t\v\f")));

@@ -15,6 +15,8 @@ struct LaunchContext {
     std::string slurm_step;
     bool parent_is_slurm = false;
     bool has_terminal = false;
+    /// srun started the container that this process is in, and the container has dropped Slurm's variables.
+    bool lost_slurm_variables = false;
 };
 
 [[nodiscard]] LaunchContext read_launch_context();

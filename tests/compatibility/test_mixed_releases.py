@@ -148,7 +148,7 @@ def ssh_to(run, programs):
     return {"PATH": f"{run.script('path/ssh', script).parent}:{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize(("option", "value"), [("--chdir", ".")])
+@pytest.mark.parametrize(("option", "value"), [("--chdir", "."), ("--setup", "true"), ("--wrap", "env")])
 def test_an_option_for_agents_is_refused_by_a_released_one_and_needs_nothing_of_the_daemon(run, option, value):
     job = run.run(*TWO_HOSTS, option, value, "echo", "ran", env=ssh_to(run, RELEASED), code=125)
     assert f"this job needs '{option}', which the older release on" in job.err and job.out == ""

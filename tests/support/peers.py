@@ -48,6 +48,11 @@ def provided(variable):
     return Path(os.environ.get(variable) or missing(variable))
 
 
+def require_modules_command():
+    if not Path("/etc/profile.d/modules.sh").exists() and not Path("/etc/profile.d/lmod.sh").exists():
+        missing("Environment Modules or Lmod")
+
+
 def require_beside(python, program):
     path = Path(python).with_name(program)
     return path if path.exists() else missing(program)
