@@ -47,9 +47,9 @@ def on_old_kernel():
     return ["unshare", "--ipc", sys.executable, "-IS", PROGRAMS / "old_kernel.py"]
 
 
-def pip_install(folder, python=SYSTEM_PYTHON):
+def pip_install(folder):
     """Makes a virtual environment, and returns the words that install into it without asking an index."""
-    call(python, "-m", "venv", "--without-pip", "--system-site-packages", folder)
+    call(SYSTEM_PYTHON, "-m", "venv", "--without-pip", folder)
     pip = [SYSTEM_PYTHON, "-m", "pip", "--python", folder / "bin/python"]
     return [*pip, "install", "--no-index", "--no-compile", "--no-cache-dir", "--find-links", given("WHEELHOUSE")]
 

@@ -154,9 +154,9 @@ def test_pip_builds_from_a_git_url(run, torch):
     settings = {f"cmake.define.{name}": build_setting(name) for name in names}
     settings |= {"cmake.build-type": build_type, "build-dir": BIN.parent.relative_to(ROOT)}
     flags = [f"--config-settings={name}={value}" for name, value in settings.items()]
-    call(*pip_install(run.folder / "env", torch), f"git+{ROOT.as_uri()}", *flags, cwd=run.folder)
+    call(*pip_install(run.folder / "env"), f"git+{ROOT.as_uri()}", *flags, cwd=run.folder)
     shutil.copy(ALL_REDUCE, run.folder / "train.py")
-    assert_all_reduced(4, run.spawn(run.folder / "env/bin/dlaunch", *MAIN_JOB, env={"PYTHON_EXEC": None}).finish())
+    assert_all_reduced(4, run.spawn(run.folder / "env/bin/dlaunch", *MAIN_JOB).finish())
 
 
 @pytest.mark.heavy
