@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "common/failure.hpp"
 #include "common/text.hpp"
 #include "launcher/plan/dry_run.hpp"
 #include "launcher/schedulers/flux.hpp"
@@ -10,6 +11,18 @@
 #include "tests/fuzz/target.hpp"
 
 namespace dlaunch {
+namespace {
+
+/// An answer that cannot be read is Flux's fault, and no bad input of the user's.
+void read_resource_set(const std::string& answer) try {
+    const StarterInput job{.hosts = {{.name = "a"}, {.name = "b", .scheduler_index = 1}}, .own_host = "a"};
+    expect(flux_exec_commands(job, answer).size() == 2, "each node has a command");
+} catch (const Failure& failure) {
+    expect(failure.code() == exit_code::cannot_run, "an answer that cannot be read exits 125");
+    expect(!contains(failure.what(), "\x1b"), "an error cannot drive the terminal");
+}
+
+}  // namespace
 
 void fuzz(std::string_view input) {
     static const std::vector<std::string> naming_files =
@@ -40,10 +53,7 @@ void fuzz(std::string_view input) {
         const int beside = count_tasks_beside(2, 3, *mapping).value_or(1);
         expect(beside >= 1 && beside <= 3, "a node has this task, and no more than all");
     }
-    if (const auto resource_set = lookup(context.environment, "resource.R")) {
-        const StarterInput job{.hosts = {{.name = "a"}, {.name = "b", .scheduler_index = 1}}, .own_host = "a"};
-        expect(flux_exec_commands(job, *resource_set).size() == 2, "each node has a command");
-    }
+    if (const auto resource_set = lookup(context.environment, "resource.R")) read_resource_set(*resource_set);
     const Options options =
         interpret(read_command_line({"train"}, context.environment), context.environment, starter_names());
     const Plan plan = make_plan(options, context, nullptr);
