@@ -26,14 +26,16 @@ std::vector<Item> read_items(const UniqueFd& file, std::uint64_t offset, std::ui
 }  // namespace
 
 bool has_mpi_identity(const Environment& environment) {
-    constexpr std::array names{"PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID"};
+    constexpr std::array names{
+        "PMI_RANK",          "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID", "MV2_COMM_WORLD_RANK",
+        "JSM_NAMESPACE_RANK"};
     return std::ranges::any_of(names, [&](const char* name) { return environment.contains(name); });
 }
 
 void forget_mpi_identity(Environment& environment) {
     if (!has_mpi_identity(environment)) return;
-    constexpr std::array prefixes{"PMI_",         "PMIX_",          "MPI_LOCAL",     "OMPI_COMM_WORLD_",
-                                  "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PALS_"};
+    constexpr std::array prefixes{"PMI_",           "PMIX_",         "MPI_LOCAL", "OMPI_COMM_WORLD_", "OMPI_MCA_ess",
+                                  "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PALS_",     "MV2_COMM_WORLD_",  "JSM_NAMESPACE_"};
     std::erase_if(environment, [&](const auto& variable) {
         return std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.first.starts_with(prefix); });
     });

@@ -216,3 +216,10 @@ def test_a_store_answers_only_its_own_jobs_probes(run):
 def test_a_dlaunch_inside_a_rank_runs_alone(run):
     job = run.run("--nproc-per-node", 2, DLAUNCH, "sh", "-c", "echo $RANK/$WORLD_SIZE")
     assert job.lines == ["0/1", "0/1"]
+
+
+@pytest.mark.parametrize("prefix", ["MV2_COMM_WORLD", "JSM_NAMESPACE"])
+def test_several_ranks_do_not_share_their_tasks_mpi_identity(run, prefix):
+    task = {f"{prefix}_RANK": 0, f"{prefix}_LOCAL_RANK": 0, f"{prefix}_SIZE": 1}
+    script = f"echo ${{{prefix}_LOCAL_RANK-unset}}"
+    assert run.run("--nproc-per-node", 2, "sh", "-c", script, env=task).lines == ["unset", "unset"]
