@@ -38,7 +38,7 @@ bootstrap_systemd() {
         "$(source /etc/os-release && echo "$VERSION_CODENAME")" . "$(debian_mirror)"
 }
 
-# The Slurm of Debian's testing suite, as a layer for scripts/testcluster. Delete the folder to get a later one.
+# The Slurm of Debian forky, as a layer for scripts/testcluster. Delete the folder to get a later one.
 need_newest_slurm() {
     need patchelf attr
     cached newest-slurm unpack_newest_slurm
