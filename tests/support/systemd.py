@@ -9,7 +9,7 @@ from pathlib import Path
 from support.peers import missing, provided, require
 from support.processes import await_condition
 
-# The second is a private /run, since nspawn would leave its locks and mounts in the machine's own.
+# /run is private, since nspawn would leave its locks and mounts in the machine's own.
 BOOT = """
 for group; do echo $$ >"$group/cgroup.procs"; done
 mount -n -t overlay -o "lowerdir=$LOWER,upperdir=upper,workdir=work" none root
@@ -39,7 +39,8 @@ class Machine:
     @contextlib.contextmanager
     def booted(self):
         """What the container wrote is still there at the next boot."""
-        groups = [own / f"test-{uuid.uuid4().hex}" for own in own_cgroups()]
+        name = f"test-{uuid.uuid4().hex}"  # The same in each tree, since nspawn mirrors one in the other.
+        groups = [own / name for own in own_cgroups()]
         with contextlib.ExitStack() as cleanup:
             for group in groups:
                 group.mkdir()
