@@ -65,8 +65,8 @@ void declare_logs(CLI::App& app, LogsCommand& command) {
         for (const std::string& word : split(join(lists, ","), ',')) command.ranks.push_back(to_rank(word));
     };
     sub->add_option_function<std::vector<std::string>>("--rank", add_ranks,
-                                                       "Only these ranks' lines, and dlaunch's own")
-        ->type_name("N,...")
+                                                       "Only these ranks, as in 0,3, and dlaunch's own lines")
+        ->type_name("N")
         ->allow_extra_args(false);
 }
 

@@ -22,7 +22,9 @@ DetachedConsole::DetachedConsole(EventLoop& loop, const JobLogWriter& log, Uniqu
 }
 
 void DetachedConsole::write(int rank, Channel channel, std::string_view bytes, std::string_view prefix) {
-    record(Output{rank, channel, std::string{bytes}, std::string{prefix}});
+    const LogEntry output = Output{rank, channel, std::string{bytes}, std::string{prefix}};
+    record(output);
+    send(output);
 }
 
 void DetachedConsole::tell(const OwnLines& lines) {

@@ -10,8 +10,8 @@
 
 namespace dlaunch {
 
-/// The console of a detached job. All goes to the job's log, and dlaunch's own lines also to the dlaunch in the
-/// foreground, for as long as that is there.
+/// The console of a detached job. All goes to the job's log, and also to the dlaunch in the foreground for as long as
+/// that is there.
 class DetachedConsole final : public JobConsole {
 public:
     /// `reader_gone` is called if the dlaunch in the foreground is killed before the ranks run.

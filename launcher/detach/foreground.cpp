@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <utility>
+#include <vector>
 
 #include "agent/io/console.hpp"
 #include "agent/process/job_signals.hpp"
@@ -22,6 +24,7 @@ namespace {
 
 /// For the disk with the logs, both until a note on it and for the removal of a log.
 constexpr Duration log_disk_wait = 5s;
+constexpr std::size_t most_held_bytes = 1U << 20U;
 
 class Foreground {
 public:
@@ -64,12 +67,30 @@ private:
         const auto entry = decode_log_entry(body);
         if (!entry || state_ == State::leaving) return;
         std::visit(Overloaded{[&](const LogHeader&) { slow_disk_.cancel(); },
-                              [&](const OwnLines& lines) {
-                                  lines.loud ? console_.say_loudly(lines.text) : console_.say(lines.text);
-                              },
+                              [&](const OwnLines& lines) { show(lines); }, [&](const Output& output) { hold(output); },
                               [&](const RollCall& count) { console_.show_count(count.text, count.fleeting); },
                               [&](const RanksRun&) { ranks_run(); }, [](const auto&) {}},
                    *entry);
+    }
+
+    void show(const OwnLines& lines) {
+        if (lines.loud) {
+            show_held_output();
+            console_.say_loudly(lines.text);
+        } else {
+            console_.say(lines.text);
+        }
+    }
+
+    /// The first ranks may write before the last have started. That is shown only if no log is to stay.
+    void hold(const Output& output) {
+        held_bytes_ += sizeof output + output.bytes.size();
+        if (held_bytes_ <= most_held_bytes) held_.push_back(output);
+    }
+
+    void show_held_output() {
+        for (const Output& output : std::exchange(held_, {}))
+            console_.write(output.rank, Channel::errors, output.bytes, output.prefix);
     }
 
     /// What the launcher says before it has a console, or after.
@@ -96,6 +117,7 @@ private:
         if (state_ == State::leaving) return;
         int status = 0;
         ::waitpid(launcher_.pid, &status, 0);  // It closes the link as it exits.
+        show_held_output();
         show_errors();
         if (WIFSIGNALED(status) && state_ != State::stopping)
             console_.say_loudly(fmt::format("the launcher on {} was killed by {} before the ranks ran", this_host(),
@@ -119,6 +141,8 @@ private:
     Link link_;
     Watch errors_;
     Timer slow_disk_{loop_};
+    std::vector<Output> held_;
+    std::size_t held_bytes_ = 0;
     State state_ = State::starting;
     int exit_code_ = 0;
 };

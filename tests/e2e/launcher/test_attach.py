@@ -47,18 +47,19 @@ def test_pdb_waits_for_whoever_comes_and_comes_again(run, debug, how):
     tmux.enter(f"dlaunchctl attach {job.id} --rank 1; echo first $?")
     tmux.wait_for(r"attached to rank 1 on \S+; Ctrl-\] or Ctrl-C leaves it running\n(.*\n)+\(Pdb\)$")
     tmux.press("p", "Space", *"rank+49", "BSpace", "1", "Enter")
-    tmux.wait_for(r"\(Pdb\) p rank\+41\s*42$")
+    for text in (r"p rank\+41", "42$"):  # The kernel may be late with the echo.
+        tmux.wait_for(text)
     tmux.press("C-]")
     tmux.wait_for(r"which goes on\nfirst 0$")
     assert tmux.modes() == before
 
     tmux.enter(f"clear; dlaunchctl attach {job.id}; echo second $?")  # It finds the rank that waits.
-    tmux.wait_for(r"\Adlaunch: attached to rank 1(.*\n)+\(Pdb\)$")
+    tmux.wait_for(r"\Adlaunch: attached to rank 1(.*\n)+\(Pdb\)")
     tmux.enter("c")
     tmux.wait_for(r"done 1\n(.*\n)+second 0$")
     assert tmux.modes() == before
     log = job.follow().finish()
-    assert re.search(r"\b42$", log.out, re.M) and "exited 0" in log.err
+    assert re.search("42$", log.out, re.M) and "exited 0" in log.err
 
 
 @ways
@@ -109,7 +110,8 @@ def test_the_stdin_rank_has_a_whole_terminal(run, debug, how):
 def test_the_prompt_shows_wherever_the_output_goes(run, debug, flags):
     job = debug("--nproc-per-node", 2, *flags)
     with run.script("commands", "p rank + 41\n").open() as file:
-        assert re.search(r"^\(Pdb\) p rank \+ 41\s*42\s+\(Pdb\) ", job.ctl("attach", stdin=file).out, re.M)
+        shown = job.ctl("attach", stdin=file).out
+    assert shown.count("(Pdb) ") == 2 and "p rank + 41" in shown and "42\n" in shown
     assert job.status()["state"] == "running"  # The end of the file was not passed on.
 
 

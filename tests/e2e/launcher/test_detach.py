@@ -108,6 +108,12 @@ def test_a_failure_to_start_is_as_in_the_foreground(run, how, program, code):
     assert_nothing_left(run)
 
 
+@ways
+def test_what_ranks_wrote_in_a_failed_start_is_shown_before_the_report(run, how):
+    job = run.run("--detach", *how, "--label", run.script("no-interpreter", "#!/absent\n"), code=127)
+    assert re.search(r"^\[\d@\S+\] dlaunch: cannot run .*\n(.*\n)*dlaunch: rank \d on .* failed", job.err, re.M)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 @pytest.mark.parametrize("how", ["peer", "launcher"])
 def test_a_signal_during_the_wait_leaves_nothing(run, how, number):
