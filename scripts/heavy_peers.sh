@@ -25,16 +25,17 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | sed -n 1p
 }
 
-# A small Debian of this machine's release, in which systemd is PID 1.
+# A small Debian of this machine's release, in which systemd is PID 1 and logind sees logins.
 need_systemd() {
     need mmdebstrap systemd-container
-    cached systemd-root bootstrap_systemd
-    export DLAUNCH_TEST_SYSTEMD=$cache/systemd-root
+    cached systemd-machine bootstrap_systemd
+    export DLAUNCH_TEST_SYSTEMD=$cache/systemd-machine
 }
 
 bootstrap_systemd() {
     # shellcheck source=/dev/null
     mmdebstrap --quiet --variant=essential --include=systemd,dbus,procps,libspdlog1.10,libsqlite3-0 \
+        --include=libpam-systemd,dbus-user-session \
         "$(source /etc/os-release && echo "$VERSION_CODENAME")" . "$(debian_mirror)"
 }
 
