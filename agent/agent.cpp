@@ -36,6 +36,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
           loop,
           spec_,
           context_.key,
+          context_.tunnel,
           {.found = [this](std::unique_ptr<Link> link, const Welcome& welcome) { connected(std::move(link), welcome); },
            .failed =
                [this](const std::string& why, DialFailure failure) {

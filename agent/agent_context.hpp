@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "agent/io/input.hpp"
-#include "common/net/key.hpp"
+#include "common/net/dial.hpp"
 #include "common/os/event_loop.hpp"
 #include "common/protocol/progress.hpp"
 
@@ -13,6 +13,8 @@ namespace dlaunch {
 /// How an agent was started, beyond what its spec says.
 struct AgentContext {
     std::optional<Key> key;
+    /// The only way to the daemon, if that is in a launcher which this node cannot connect to.
+    OpenTunnel tunnel;
     std::optional<unsigned> umask;
     /// The launcher calls the roll, and shares the job's news among its agents.
     bool under_launcher = false;

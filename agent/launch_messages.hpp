@@ -9,6 +9,7 @@
 #include "agent/io/output_sink.hpp"
 #include "agent/plan/spec.hpp"
 #include "agent/process/keeper_messages.hpp"
+#include "agent/ssh/relocation.hpp"
 #include "common/protocol/progress.hpp"
 
 namespace dlaunch {
@@ -25,6 +26,10 @@ struct LaunchTicket {
     std::string launcher_host;
     std::vector<std::string> addresses;
     std::uint16_t port = 0;
+    /// The agent's standard input and output lead to the launcher too, through ssh.
+    bool has_tunnel = false;
+    /// For a host that has needed a copy of dlaunch or of the code.
+    std::optional<Relocation> relocation;
 
     /// Tells this job's processes from another's of the same id.
     [[nodiscard]] std::string identity() const { return launcher_host + ':' + std::to_string(port); }

@@ -15,6 +15,7 @@
 #include "agent/node_preparation.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
+#include "agent/ssh/session_tunnel.hpp"
 #include "common/failure.hpp"
 #include "common/net/dial.hpp"
 #include "common/os/await.hpp"
@@ -28,8 +29,10 @@ namespace {
 class LaunchedAgent final : public OutputSink {
 public:
     /// An agent that returns after being cut off keeps calling until `call_until`.
-    LaunchedAgent(std::string node, LaunchTicket& ticket, std::optional<TimePoint> call_until)
+    LaunchedAgent(std::string node, LaunchTicket& ticket, SessionStreams& session_streams,
+                  std::optional<TimePoint> call_until)
         : ticket_{ticket},
+          session_streams_{session_streams},
           key_{ticket_.secret},
           session_{{std::move(node), this_host(), ticket.launcher_host, call_until}},
           signals_{loop_,
@@ -61,7 +64,7 @@ public:
     [[nodiscard]] bool congested(Channel /*channel*/) const override { return link_ && link_->stream().congested(); }
 
 private:
-    [[nodiscard]] DialPlan plan_call() const {
+    [[nodiscard]] DialPlan plan_call() {
         DialPlan plan{.hello = {.service = Service::launcher, .job = ticket_.job_id}, .key = key_, .timeout = 10s};
         // The address that the starter came from is known to work, at least in the other direction.
         const Environment environment = current_environment();
@@ -75,7 +78,17 @@ private:
                                     {*address, ticket_.port});
             }
         }
+        if (ticket_.has_tunnel) {
+            plan.tunnel = [this] { return open_tunnel(); };
+            // A login that came from another address has passed a NAT or a jump host, and a way back is unlikely.
+            plan.tunnel_delay = std::ranges::count(ticket_.addresses, came_from) > 0 ? 1000ms : 200ms;
+        }
         return plan;
+    }
+
+    UniqueFd open_tunnel() {
+        if (!tunnel_) tunnel_.emplace(loop_, session_streams_);
+        return tunnel_->connect();
     }
 
     Async<> call() {
@@ -112,8 +125,10 @@ private:
             session_.disconnected(why.error);
             act();
         };
-        launcher_address_ = dialed.route.peer.address;
-        ticket_.addresses = {launcher_address_.text()};  // The only one worth calling again.
+        // The way that has worked is the only one worth taking again.
+        ticket_.has_tunnel = dialed.route.tunnelled;
+        ticket_.addresses.clear();
+        if (!ticket_.has_tunnel) ticket_.addresses.push_back(dialed.route.peer.address.text());
         link_ = std::move(dialed.link);
         link_->start(launch_frame_limit, {.frame = frame, .closed = closed, .drained = [this] { notify_drained(); }});
         session_.connected(Clock::now());
@@ -157,7 +172,16 @@ private:
     void perform(const launcher_session::Prepare& order) {
         has_had_orders_ = true;
         signals_.stop_on(order.launch.spec.stop_signals);
-        const Launch& launch = order.launch;
+        if (!ticket_.relocation) {
+            prepare(order.launch);
+            return;
+        }
+        relocating_.start(
+            [launch = order.launch, relocation = *ticket_.relocation] { return relocate_launch(launch, relocation); },
+            [this](const Launch& launch) { prepare(launch); });
+    }
+
+    void prepare(const Launch& launch) {
         const auto surveyed = [this, launch, started = Clock::now()](Survey found) {
             // The launcher can go on without this node, whereas a fault in a Join ends the job.
             if (found.fault && found.is_unprepared) {
@@ -228,7 +252,8 @@ private:
 
         Rendezvous& rendezvous = launch.spec.rendezvous;
         if (rendezvous.hosts.empty()) {
-            rendezvous.hosts = {launcher_address_.text()};
+            rendezvous.hosts = {ticket_.has_tunnel ? ticket_.launcher_host : ticket_.addresses.front()};
+            if (ticket_.has_tunnel) context.tunnel = [this] { return open_tunnel(); };
             rendezvous.ports = {ticket_.port};
             context.key = key_;
         } else if (!rendezvous.secret.empty()) {
@@ -250,16 +275,18 @@ private:
     }
 
     LaunchTicket& ticket_;
+    SessionStreams& session_streams_;
     Keeper keeper_;
     EventLoop loop_;
     Key key_;
     LauncherSession session_;
     JobSignals signals_;
+    std::optional<SessionTunnel> tunnel_;
     Coroutine dialling_{loop_};
+    BlockingCall relocating_{loop_};
     std::optional<NodePreparation> preparation_;
     Timer clock_{loop_};
     std::unique_ptr<Link> link_;
-    Address launcher_address_;
     std::optional<RankRelay> relay_;
     std::optional<Agent> agent_;
     std::optional<ControlPort> control_;
@@ -269,18 +296,17 @@ private:
 
 /// Reads one frame and no more: srun keeps standard input open. Empty if the ticket's file is not there.
 std::optional<LaunchTicket> read_ticket(const std::vector<std::string>& arguments) {
-    std::string bytes;
+    std::string body;
     if (arguments.size() > 1) {
         const auto content = read_file(arguments[1]);
         if (!content && (errno == ENOENT || errno == ESTALE)) return std::nullopt;
         if (!content) throw_errno("read the job's key from {} on {}", quote(arguments[1]), this_host());
-        bytes = *content;
+        std::string_view rest = *content;
+        body = take_frame(rest).value_or("");
     } else {
-        bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
-        bytes += read_all(STDIN_FILENO, std::min(frame_length(bytes).value_or(0), launch_frame_limit)).value_or("");
+        body = read_frame_from_input(launch_frame_limit);
     }
-    std::string_view rest = bytes;
-    auto message = decode_launch(take_frame(rest).value_or(""));
+    auto message = decode_launch(body);
     if (!message || !std::holds_alternative<LaunchTicket>(*message)) {
         reject_input("the agent on {} got no ticket from a launcher; does a login script read standard input?",
                      this_host());
@@ -313,8 +339,9 @@ int run_launched_agent(const std::vector<std::string>& arguments) {
     if (!ticket) return exit_code::cannot_run;
     hold_job_signals();
     raise_ranks_descriptor_limit();
+    SessionStreams session_streams;
     for (std::optional<TimePoint> call_until;;) {
-        LaunchedAgent agent{node, *ticket, call_until};
+        LaunchedAgent agent{node, *ticket, session_streams, call_until};
         try {
             const auto redial_for = agent.run();
             if (!redial_for) return 0;

@@ -6,6 +6,7 @@
 #include "agent/launch_messages.hpp"
 #include "agent/launched_agent.hpp"
 #include "agent/peer_agent.hpp"
+#include "agent/ssh/sync_receiver.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/descriptor.hpp"
@@ -33,8 +34,10 @@ void stop_with_parent(pid_t parent) {
 
 int run(const std::vector<std::string>& arguments) {
     ensure_standard_streams();
-    if (!arguments.empty() && arguments.front() == agent_flag)
+    if (!arguments.empty() && (arguments.front() == agent_flag || arguments.front() == syncing_agent_flag)) {
+        if (arguments.front() == syncing_agent_flag) receive_code();
         return run_launched_agent({arguments.begin() + 1, arguments.end()});
+    }
 
     LaunchContext context = read_launch_context();
     ReportFiles files{.error_file = lookup(context.environment, "TORCHELASTIC_ERROR_FILE").value_or("")};

@@ -11,9 +11,9 @@ from pathlib import Path
 
 # A file may include from its own folder, and from those after it.
 FOLDERS = """
-    launcher launcher/ctl launcher/detach launcher/fan_out launcher/plan
+    launcher launcher/ctl launcher/detach launcher/fan_out launcher/ssh launcher/plan
     launcher/schedulers launcher/options launcher/hosts
-    agent agent/rendezvous agent/report agent/process agent/io agent/diagnosis agent/plan agent/node
+    agent agent/ssh agent/rendezvous agent/report agent/process agent/io agent/diagnosis agent/plan agent/node
     rendezvousd/service rendezvousd/server rendezvousd/store rendezvousd/job rendezvousd/diagnosis
     common/library common/include/dlaunch common/net common/protocol common/os common
 """.split()  # noqa: SIM905

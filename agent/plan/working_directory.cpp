@@ -31,11 +31,12 @@ std::filesystem::path name_working_directory(const std::filesystem::path& path) 
 }
 
 std::string_view advise_on_directory(const std::filesystem::path& base, const std::string& wanted) {
-    if (wanted.empty()) return "start dlaunch from one that every node has, or name one with --chdir";
+    if (wanted.empty())
+        return "start dlaunch from one that every node has, name one with --chdir, or send it over ssh with `--sync .`";
     if (base.empty()) return "correct --chdir";
-    return wanted.starts_with('/')
-               ? "give --chdir a folder that every node has; '~/...', in quotes, is each node's home"
-               : "give --chdir a folder that every node has";
+    return wanted.starts_with('/') ? "give --chdir a folder that every node has; '~/...', in quotes, is each node's "
+                                     "home. --sync copies a folder, but only over ssh"
+                                   : "give --chdir a folder that every node has";
 }
 
 }  // namespace

@@ -21,8 +21,15 @@ constexpr std::ptrdiff_t most_names_at_once = 32;
 
 }  // namespace
 
-DaemonFinder::DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, Handlers handlers)
-    : loop_{loop}, spec_{spec}, key_{std::move(key)}, handlers_{std::move(handlers)}, search_{loop}, next_step_{loop} {}
+DaemonFinder::DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, OpenTunnel tunnel,
+                           Handlers handlers)
+    : loop_{loop},
+      spec_{spec},
+      key_{std::move(key)},
+      tunnel_{std::move(tunnel)},
+      handlers_{std::move(handlers)},
+      search_{loop},
+      next_step_{loop} {}
 
 void DaemonFinder::find() {
     next_step_.cancel();
@@ -48,7 +55,8 @@ Async<> DaemonFinder::search() {
     if (found_elsewhere_) co_await sleep_until(loop_, *found_elsewhere_ + longest_pause);
     for (Duration pause = shortest_pause;; pause = std::min(pause * 3 / 2, longest_pause)) {
         if (rendezvous.hosting == first_node) try_to_embed();
-        const Resolution found = co_await look_up_all(loop_, rendezvous.hosts);
+        Resolution found;
+        if (!tunnel_) found = co_await look_up_all(loop_, rendezvous.hosts);
         endpoint_is_here_ = may_embed_at(found.addresses);
         if (endpoint_is_here_ && try_to_embed()) {
             use_embedded();
@@ -68,7 +76,7 @@ Async<> DaemonFinder::search() {
             handlers_.found(std::move(dialed.link), dialed.welcome);
             co_return;
         }
-        if (found.addresses.empty()) {
+        if (dialed.errors.empty()) {
             handlers_.failed(found.error, DialFailure::passing);
         } else {
             report_failure(dialed.errors);
@@ -108,7 +116,9 @@ bool DaemonFinder::may_embed_at(const std::vector<Address>& addresses) const {
 }
 
 DialPlan DaemonFinder::plan_dial(const std::vector<Address>& addresses) const {
-    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id, .needs = spec_.needs}, .key = key_};
+    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id, .needs = spec_.needs},
+                  .key = key_,
+                  .tunnel = tunnel_};
     for (const std::uint16_t port : spec_.rendezvous.ports) {
         for (const Address& address : addresses) plan.targets.push_back({address, port});
     }

@@ -18,7 +18,7 @@ public:
         Warn warn;
     };
 
-    DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, Handlers handlers);
+    DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, OpenTunnel tunnel, Handlers handlers);
 
     void find();
     void stop();
@@ -47,6 +47,8 @@ private:
     EventLoop& loop_;
     const AgentSpec& spec_;
     std::optional<Key> key_;
+    /// If there is one, it stands in for the hosts and ports of the spec.
+    OpenTunnel tunnel_;
     Handlers handlers_;
     std::optional<EmbeddedDaemon> embedded_;
     /// When the daemon was last reached in another process. This one must then never become a second.

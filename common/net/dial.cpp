@@ -54,7 +54,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
     std::optional<Transfer> ending;
     // With its own copy: when another target has won, the plan goes before this link does.
     const auto hear = [&, hello = plan.hello](std::string_view body) {
-        answer = decode_answer(body, hello, error.target.address.text());
+        answer = decode_answer(body, hello, error.target ? error.target->address.text() : "the far end of ssh");
         link.stream().pause();
         answered.notify();
     };
@@ -83,17 +83,9 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
     co_return std::nullopt;
 }
 
-/// Adds the link to `result`, unless another target was quicker; or else an error.
-Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target, Dialed& result) {
-    const TimePoint deadline = Clock::now() + plan.timeout;
-    UniqueFd socket = open_socket(target.address, plan.source);
-    int cause = errno;
-    if (socket) cause = co_await connect_socket(loop, socket, target, deadline);
-    if (cause != 0) {
-        result.errors.push_back({target, explain_connect_error(cause, plan.timeout)});
-        co_return;
-    }
-
+/// Adds the link on a connected socket to `result`, unless another was quicker; or else an error.
+Async<> open_link(EventLoop& loop, const DialPlan& plan, UniqueFd socket, std::optional<SocketAddress> target,
+                  TimePoint deadline, Dialed& result) {
     std::unique_ptr<Transport> transport = plan.key ? plan.key->secure_client(socket.get()) : nullptr;
     auto link = std::make_unique<Link>(loop, std::move(socket), std::move(transport));
     DialError error{target};
@@ -103,8 +95,32 @@ Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target,
     } else if (!result.link) {
         result.welcome = *welcome;
         result.route = route_of(link->stream().socket());
+        result.route.tunnelled = !target;
         result.link = std::move(link);
     }
+}
+
+Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target, Dialed& result) {
+    const TimePoint deadline = Clock::now() + plan.timeout;
+    UniqueFd socket = open_socket(target.address, plan.source);
+    int cause = errno;
+    if (socket) cause = co_await connect_socket(loop, socket, target, deadline);
+    if (cause != 0) {
+        result.errors.push_back({target, explain_connect_error(cause, plan.timeout)});
+        co_return;
+    }
+    co_await open_link(loop, plan, std::move(socket), target, deadline, result);
+}
+
+Async<> dial_tunnel(EventLoop& loop, const DialPlan& plan, Notification& targets_failed, Dialed& result) {
+    co_await targets_failed.wait(Clock::now() + plan.tunnel_delay);
+    UniqueFd socket = plan.tunnel();
+    if (!socket) {
+        const int cause = errno;
+        result.errors.push_back({std::nullopt, error_text(cause)});
+        co_return;
+    }
+    co_await open_link(loop, plan, std::move(socket), std::nullopt, Clock::now() + plan.timeout, result);
 }
 
 Async<> notify_after(Async<> body, Notification& ended) {
@@ -117,13 +133,19 @@ Async<> notify_after(Async<> body, Notification& ended) {
 Async<Dialed> dial(EventLoop& loop, DialPlan plan) {
     Dialed result;
     Notification one_ended{loop};
+    Notification targets_failed{loop};
     std::list<Coroutine> attempts;
+    if (plan.tunnel)
+        attempts.emplace_back(loop).start(notify_after(dial_tunnel(loop, plan, targets_failed, result), one_ended));
     for (const SocketAddress& target : plan.targets) {
         attempts.emplace_back(loop).start(notify_after(dial_target(loop, plan, target, result), one_ended));
         co_await one_ended.wait(Clock::now() + head_start);
         if (result.link) break;
     }
-    while (!result.link && result.errors.size() < attempts.size()) co_await one_ended.wait();
+    while (!result.link && result.errors.size() < attempts.size()) {
+        if (result.errors.size() == plan.targets.size()) targets_failed.notify();
+        co_await one_ended.wait();
+    }
     co_return result;
 }
 
@@ -134,7 +156,8 @@ std::string describe(const std::vector<DialError>& errors) {
     std::vector<std::string> lines;
     for (const bool refused : {true, false}) {
         for (const DialError& error : errors) {
-            if (error.refused == refused) lines.push_back(fmt::format("{}: {}", error.target.text(), error.text));
+            if (error.refused == refused)
+                lines.push_back(fmt::format("{}: {}", error.target ? error.target->text() : "through ssh", error.text));
         }
     }
     lines.resize(std::min<std::size_t>(lines.size(), 3));

@@ -11,16 +11,23 @@
 
 namespace dlaunch {
 
+/// Gives a socket that leads to a server through an ssh session. On failure it is empty, and errno says why.
+using OpenTunnel = std::function<UniqueFd()>;
+
 struct DialPlan {
     std::vector<SocketAddress> targets;
     Hello hello;
     std::optional<Key> key;
     std::optional<Address> source;
     Duration timeout = 5s;
+    /// Optional. The way to the server if no target has welcomed us after `tunnel_delay`, or all have failed.
+    OpenTunnel tunnel;
+    Duration tunnel_delay{};
 };
 
 struct DialError {
-    SocketAddress target;
+    /// Nothing for the tunnel.
+    std::optional<SocketAddress> target;
     std::string text;
     /// Somebody answered and said no, so asking again will not help.
     bool refused = false;

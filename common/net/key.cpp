@@ -235,4 +235,9 @@ std::string derive_secret(std::string_view secret, std::string_view purpose) {
     return to_hex(std::string{digest.begin(), digest.end()});
 }
 
+std::string sha256_hex(const std::string& bytes) {
+    start_openssl();
+    return to_hex(digest_of(bytes));
+}
+
 }  // namespace dlaunch

@@ -38,4 +38,7 @@ private:
 /// 64 hex digits that only the holders of `secret` can work out, and that tell nothing of it. It is HMAC-SHA256.
 [[nodiscard]] std::string derive_secret(std::string_view secret, std::string_view purpose);
 
+/// As sha256sum prints it. Throws a Failure.
+[[nodiscard]] std::string sha256_hex(const std::string& bytes);
+
 }  // namespace dlaunch

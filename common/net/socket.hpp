@@ -13,8 +13,12 @@ namespace dlaunch {
 struct Route {
     SocketAddress local{Address::loopback()};
     SocketAddress peer{Address::loopback()};
+    /// It runs through an ssh session. The peer's address is then its own word, and the local one means nothing.
+    bool tunnelled = false;
 
-    [[nodiscard]] bool within_host() const { return peer.address.is_loopback() || peer.address == local.address; }
+    [[nodiscard]] bool within_host() const {
+        return !tunnelled && (peer.address.is_loopback() || peer.address == local.address);
+    }
 };
 
 // Sockets made here are non-blocking and close on exec. On failure they are empty and errno says why.

@@ -80,8 +80,9 @@ AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
 
     if (!plan.starter->needs_ticket_file) {
         constexpr std::size_t port_bytes = 2;  // What the port adds, once it is open.
-        check_fits_message("the job's id (--rdzv-id)", ticket_.job_id,
-                           std::max(ticket(false).size(), ticket(true).size()) + port_bytes, pipe_bytes);
+        check_fits_message(
+            "the job's id (--rdzv-id)", ticket_.job_id,
+            std::max(encode_launch(ticket(false)).size(), encode_launch(ticket(true)).size()) + port_bytes, pipe_bytes);
     }
     // Nodes' orders differ in length only by their lists of GPUs, and by a few numbers.
     const auto longest = std::ranges::max_element(plan.hosts, {}, [](const Host& host) { return host.gpus.size(); });
@@ -100,10 +101,10 @@ UniqueFd AgentOrders::open_port() {
     return socket;
 }
 
-std::string AgentOrders::ticket(bool direct) const {
+LaunchTicket AgentOrders::ticket(bool direct) const {
     LaunchTicket ticket = ticket_;
     if (direct || ticket.addresses.empty()) ticket.addresses = {Address::loopback().text(), "::1"};
-    return encode_launch(ticket);
+    return ticket;
 }
 
 Launch AgentOrders::launch(int node, Duration join_timeout) const {

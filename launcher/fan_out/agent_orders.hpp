@@ -21,8 +21,8 @@ public:
     /// The port that agents call. Open it before asking for a ticket.
     [[nodiscard]] UniqueFd open_port();
 
-    /// An encoded LaunchTicket. `direct`: for an agent on this host.
-    [[nodiscard]] std::string ticket(bool direct) const;
+    /// `direct`: for an agent on this host.
+    [[nodiscard]] LaunchTicket ticket(bool direct) const;
     [[nodiscard]] Launch launch(int node, Duration join_timeout) const;
 
     [[nodiscard]] std::string identity() const { return ticket_.identity(); }

@@ -1,5 +1,6 @@
 #include "launcher/fan_out/fan_out.hpp"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -70,13 +71,22 @@ private:
         StarterInput input = starter_input(plan_, options, environment, orders_.executable());
         if (plan_.starter->needs_ticket_file)
             input.ticket_file =
-                ticket_file_.emplace(loop_, orders_.ticket(false), environment, orders_.directory()).path();
+                ticket_file_.emplace(loop_, encode_launch(orders_.ticket(false)), environment, orders_.directory())
+                    .path();
         std::vector<StarterCommand> commands = plan_.starter->commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
         require_descriptors({.for_agents = links_per_agent * std::ssize(plan_.hosts) + std::ssize(commands)});
-        starters_.start(std::move(commands), [this](const StarterCommand& command) {
-            return command.direct || !plan_.starter->needs_ticket_file ? orders_.ticket(command.direct) : "";
-        });
+        if (std::ranges::any_of(commands, &StarterCommand::logs_in)) {
+            login_supplies_.emplace(loop_,
+                                    LoginSupplies::Settings{orders_.ticket(false), input.executable, options.sync,
+                                                            environment, plan_.spec.verbosity},
+                                    login_handlers());
+        }
+        const auto ticket_for = [this](const StarterCommand& command) {
+            return command.direct || !plan_.starter->needs_ticket_file ? encode_launch(orders_.ticket(command.direct))
+                                                                       : "";
+        };
+        starters_.start(std::move(commands), ticket_for, login_supplies_ ? &*login_supplies_ : nullptr);
         if (starters_.empty()) lifecycle_.starters_ended(Clock::now());
     }
 
@@ -122,6 +132,12 @@ private:
                         lifecycle_.starters_ended(Clock::now());
                         act();
                     }};
+    }
+
+    LoginSupplies::Handlers login_handlers() {
+        return {.accept = [this](UniqueFd socket,
+                                 const Route& route) { daemon_.server()->accept(std::move(socket), route); },
+                .say = [this](const std::string& line) { console_->say(line); }};
     }
 
     ControlPort::Handlers control_handlers() {
@@ -219,6 +235,7 @@ private:
     StdinReader stdin_reader_;
     EmbeddedDaemon daemon_;
     AgentLinks links_;
+    std::optional<LoginSupplies> login_supplies_;
     StarterPool starters_;
     ControlPort control_;
     std::optional<TicketFile> ticket_file_;

@@ -1,9 +1,6 @@
 #include "launcher/fan_out/starter_pool.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
@@ -16,7 +13,6 @@ namespace {
 /// The most logins that are under way at once. Each costs this host a key exchange, and a jump host or a directory
 /// server a slot.
 constexpr std::ptrdiff_t most_starting = 64;
-constexpr std::size_t tail_bytes = 4096;
 /// For how long dropped logins are tried again while no agent calls.
 constexpr Duration retry_timeout = 15s;
 
@@ -32,6 +28,8 @@ std::vector<std::string> last_lines(const StarterCommand& command, const std::st
     return lines;
 }
 
+std::string name_of(const StarterCommand& command) { return command.direct ? "it" : command.words.front(); }
+
 }  // namespace
 
 StarterPool::StarterPool(EventLoop& loop, const Plan& plan, const Environment& environment,
@@ -44,9 +42,10 @@ StarterPool::StarterPool(EventLoop& loop, const Plan& plan, const Environment& e
       deaths_{loop, {SIGCHLD}, [this](ReceivedSignal) { reap(); }} {}
 
 void StarterPool::start(std::vector<StarterCommand> commands,
-                        std::function<std::string(const StarterCommand&)> ticket_for) {
+                        std::function<std::string(const StarterCommand&)> ticket_for, LoginSupplies* supplies) {
     queued_.assign(std::move_iterator{commands.begin()}, std::move_iterator{commands.end()});
     ticket_for_ = std::move(ticket_for);
+    supplies_ = supplies;
     for (const StarterCommand& command : queued_) {
         const std::string& name = command.words.front();
         if (!command.direct && !programs_.contains(name)) programs_.emplace(name, find_in_path(name, environment_));
@@ -68,7 +67,16 @@ void StarterPool::start_more() {
 }
 
 void StarterPool::start_one(StarterCommand command) {
-    ChildProcess::Options options{command.words, environment_, ticket_for_(command), command.tied, descriptor_limit_};
+    ChildProcess::Options options = process_options(command);
+    Running& starter = command.logs_in ? start_login(std::move(command), std::move(options))
+                                       : running_.emplace_back(loop_, std::move(command), std::move(options));
+    starter.awaited = starter.command.nodes;
+    listen(starter);
+}
+
+ChildProcess::Options StarterPool::process_options(const StarterCommand& command) const {
+    ChildProcess::Options options{command.words, environment_, command.logs_in ? "" : ticket_for_(command),
+                                  command.tied, descriptor_limit_};
     if (!command.direct) {
         const auto& path = programs_.at(command.words.front());
         if (!path && !plan_.missing_starter.empty())
@@ -86,38 +94,49 @@ void StarterPool::start_one(StarterCommand command) {
                                    [&](const std::string& prefix) { return variable.first.starts_with(prefix); });
     });
     for (const auto& [name, value] : command.set) options.environment[name] = value;
+    return options;
+}
+
+StarterPool::Running& StarterPool::start_login(StarterCommand command, ChildProcess::Options options) {
+    const int node = *command.nodes.begin();
+    Login::Target target{names_of(plan_.hosts, command.nodes).front(),
+                         command.needs_copy ? Login::Program::copy : Login::Program::resident, options};
+    auto [session, far_end] = make_socket_pair();
+    options.words.push_back(Login::remote_command(*supplies_, node, target.program));
+    options.conversation = far_end.get();
     Running& starter = running_.emplace_back(loop_, std::move(command), std::move(options));
-    starter.awaited = starter.command.nodes;
-    listen(starter);
+
+    const auto printed = [&starter](std::string_view text) { add_to_tail(starter.tail, text); };
+    const auto failed = [this, &starter](const std::string& why, const std::string& words) {
+        starter.tail = words;
+        starter.command.advice.clear();
+        if (!starter.awaited.empty() && !starter.retry.pending()) retry_or_report(starter, why);
+        starter.process.signal(SIGTERM);
+    };
+    starter.login.emplace(loop_, *supplies_, std::move(target), std::move(session), Login::Handlers{printed, failed});
+    return starter;
 }
 
 void StarterPool::listen(Running& starter) {
     starter.watch.when_readable([this, &starter] {
-        read_words(starter);
+        starter.output_ended = !starter.process.read_output(starter.tail);
         if (!starter.output_ended) listen(starter);
         if (starter.command.failed_hosts(starter.tail) && !starter.settling.pending()) {
             // The task's own words take another way, and may come just after the starter's.
             starter.settling.after(200ms, [this, &starter] {
-                if (!starter.awaited.empty()) report(starter, "reports a failed task");
+                if (!starter.awaited.empty()) report(starter, name_of(starter.command) + " reports a failed task");
             });
         }
         if (starter.output_ended) reap();
     });
 }
 
-void StarterPool::read_words(Running& starter) {
-    std::array<char, 65536> chunk;  // NOLINT(*-member-init): a pipe's worth, filled by read.
-    const ssize_t got = ::read(starter.process.output(), chunk.data(), chunk.size());
-    starter.output_ended = got == 0;
-    if (got > 0) starter.tail.append(chunk.data(), static_cast<std::size_t>(got));
-    starter.tail.erase(0, starter.tail.size() - std::min(starter.tail.size(), tail_bytes));
-}
-
 void StarterPool::reap() {
     const bool had_any = !running_.empty();
     for (auto starter = running_.begin(); starter != running_.end();) {
+        if (starter->login) starter->login->child_died();
         const auto code = starter->process.exit_code();
-        if (code && !starter->awaited.empty() && !starter->retry.pending()) retry_or_report(*starter, *code);
+        if (code && !starter->awaited.empty() && !starter->retry.pending()) exited_early(*starter, *code);
         // A killed agent's keeper holds the pipe until it has ended the ranks. ssh may leave a master holding it for
         // ever.
         const bool gone = code && !starter->retry.pending() && (starter->output_ended || !starter->command.direct);
@@ -127,18 +146,28 @@ void StarterPool::reap() {
     if (had_any && running_.empty()) handlers_.emptied();
 }
 
-void StarterPool::retry_or_report(Running& starter, int exit_code) {
-    read_words(starter);
+void StarterPool::exited_early(Running& starter, int exit_code) {
+    starter.output_ended = !starter.process.read_output(starter.tail);
+    if (starter.login) starter.login->read_rest();
+    if (!cancelled_ && starter.login && starter.login->may_do_better_with_copy(exit_code)) {
+        queued_.emplace_front(starter.command).needs_copy = true;
+        starter.awaited.clear();
+    } else {
+        retry_or_report(starter, fmt::format("{} exited with code {}", name_of(starter.command), exit_code));
+    }
+}
+
+void StarterPool::retry_or_report(Running& starter, const std::string& why) {
     if (cancelled_ || !starter.command.was_dropped(starter.tail)) {
-        report(starter, fmt::format("exited with code {}", exit_code));
+        report(starter, why);
         return;
     }
     const TimePoint now = Clock::now();
     dropping_since_ = std::min(dropping_since_, now);
     if (now - dropping_since_ >= retry_timeout) {
         starter.command.advice = "the server may be past its MaxStartups, or may bar this host; ask its administrator";
-        report(starter,
-               fmt::format("was dropped before it could log in, at every try for {}", describe(retry_timeout)));
+        report(starter, fmt::format("{} was dropped before it could log in, at every try for {}",
+                                    name_of(starter.command), describe(retry_timeout)));
         return;
     }
     // Logins that were dropped together must not come back together.
@@ -153,11 +182,10 @@ void StarterPool::forget(Running& starter) {
     reap();
 }
 
-void StarterPool::report(Running& starter, const std::string& how) {
+void StarterPool::report(Running& starter, const std::string& why) {
     const std::vector<std::string> hosts = names_of(plan_.hosts, starter.awaited);
-    std::string text = fmt::format("cannot start the agent on {}: {} {}",
-                                   starter.command.failed_hosts(starter.tail).value_or(list_some(hosts)),
-                                   starter.command.direct ? "it" : starter.command.words.front(), how);
+    std::string text = fmt::format("cannot start the agent on {}: {}",
+                                   starter.command.failed_hosts(starter.tail).value_or(list_some(hosts)), why);
     for (const std::string& line : last_lines(starter.command, starter.tail, 6)) text += "\n  " + line;
     // An agent that ran has given its own advice.
     const bool agent_spoke =
@@ -170,7 +198,9 @@ void StarterPool::report(Running& starter, const std::string& how) {
 
 void StarterPool::agent_called(int node) {
     dropping_since_ = never;
-    for (Running& starter : running_) starter.awaited.erase(node);
+    for (Running& starter : running_) {
+        if (starter.awaited.erase(node) > 0 && starter.login && !starter.login->carries_tunnel()) starter.login.reset();
+    }
     start_more();
 }
 
@@ -195,8 +225,10 @@ void StarterPool::signal_all(int signal) {
 
 std::string StarterPool::latest_words() const {
     for (const Running& starter : running_) {
+        if (starter.awaited.empty()) continue;
+        if (std::string activity = starter.login ? starter.login->activity() : ""; !activity.empty()) return activity;
         const std::vector<std::string> lines = last_lines(starter.command, starter.tail, 1);
-        if (!starter.awaited.empty() && !lines.empty()) return lines.front();
+        if (!lines.empty()) return lines.front();
     }
     return {};
 }

@@ -10,6 +10,7 @@
 #include "common/os/child_process.hpp"
 #include "common/os/signals.hpp"
 #include "launcher/plan/plan.hpp"
+#include "launcher/ssh/login.hpp"
 
 namespace dlaunch {
 
@@ -27,7 +28,9 @@ public:
                 Handlers handlers);
 
     /// Call it before the loop runs, since it searches PATH. `ticket_for` gives what a command reads on standard input.
-    void start(std::vector<StarterCommand> commands, std::function<std::string(const StarterCommand&)> ticket_for);
+    /// A command that `logs_in` has the supplies instead, which must outlive this object.
+    void start(std::vector<StarterCommand> commands, std::function<std::string(const StarterCommand&)> ticket_for,
+               LoginSupplies* supplies);
     void agent_called(int node);
 
     /// Starts no more, and ends those that no agent has come through.
@@ -54,6 +57,8 @@ private:
         Timer settling;
         /// Pending while one that was dropped waits to start again. It keeps its place, which slows the others down.
         Timer retry;
+        /// Kept until the agent has called, and after that only for the sake of its tunnel.
+        std::optional<Login> login;
         std::set<int> awaited;
         std::string tail;
         bool output_ended = false;
@@ -61,13 +66,15 @@ private:
 
     void start_more();
     void start_one(StarterCommand command);
+    [[nodiscard]] ChildProcess::Options process_options(const StarterCommand& command) const;
+    Running& start_login(StarterCommand command, ChildProcess::Options options);
     void listen(Running& starter);
-    static void read_words(Running& starter);
     void reap();
     /// Deals with a starter that has exited before all of its agents have called.
-    void retry_or_report(Running& starter, int exit_code);
+    void exited_early(Running& starter, int exit_code);
+    void retry_or_report(Running& starter, const std::string& why);
     void forget(Running& starter);
-    void report(Running& starter, const std::string& how);
+    void report(Running& starter, const std::string& why);
 
     EventLoop& loop_;
     const Plan& plan_;
@@ -75,6 +82,7 @@ private:
     std::uint64_t descriptor_limit_;
     Handlers handlers_;
     std::function<std::string(const StarterCommand&)> ticket_for_;
+    LoginSupplies* supplies_ = nullptr;
     /// Where PATH has each starter's program.
     std::map<std::string, std::optional<std::filesystem::path>> programs_;
     std::list<StarterCommand> queued_;

@@ -62,6 +62,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--exclude", "LIST", "leave these hosts and GPUs out");
     add_value(app, "--launcher", "HOW", "auto, local, ssh, srun, flux, pbsdsh, blaunch or qrsh");
     add_value(app, "--launcher-arg", "ARG", "pass ARG to that starter; repeatable");
+    add_value(app, "--sync", "DIR", "run in DIR; over ssh, copy it to hosts that do not share it");
     add_switch(app, "--standalone", "this node only, whatever the scheduler says");
 
     app.option_defaults()->group("The program");

@@ -11,6 +11,7 @@
 #include "launcher/options/extra_variables.hpp"
 #include "launcher/options/program_words.hpp"
 #include "launcher/options/setting_reader.hpp"
+#include "launcher/options/sync_option.hpp"
 #include "launcher/options/torchrun_options.hpp"
 #include "launcher/options/wrapper_options.hpp"
 
@@ -265,6 +266,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     if (options.parent && reader.is_on("detach")) reject_input("--detach and --stop-with-parent exclude each other");
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
     spec.directory = reader.text("chdir");
+    apply_sync_option(reader.text("sync"), environment, options);
     for (const Setting& setting : reader.all("setup")) {
         if (!trim(setting.value).empty()) spec.setup.push_back(setting.value);
     }

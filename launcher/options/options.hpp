@@ -28,6 +28,8 @@ struct Options {
     std::optional<std::string> launcher;
     std::vector<std::string> launcher_arguments;
     bool standalone = false;
+    /// The absolute names of the folder of --sync: as the user knows it and, if that differs, without its links.
+    std::vector<std::string> sync;
     /// The dlaunch that a fan-out starts on each node. Empty for this program.
     std::filesystem::path agent_program;
 

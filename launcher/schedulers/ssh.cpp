@@ -23,15 +23,21 @@ constexpr auto session_options = std::to_array<const char*>({
 // clang-format on
 
 /// Whether the server, or a jump host, hung up before its greeting, as sshd does past MaxStartups. A jump host's
-/// refusal ends the same way, so any other complaint rules that out.
+/// refusal ends the same way, so any other complaint rules that out. rsync, whose login it may have been, adds two
+/// lines of its own.
 bool ssh_was_dropped(const std::string& output) {
     const auto is_early_hang_up = [](const std::string& line) {
         return contains(line, "_exchange_identification: ") &&
                (contains(line, "Connection closed") || contains(line, "Connection reset"));
     };
     const auto fits = [&](const std::string& line) {
-        constexpr std::array starts{"Connection closed by ", "Connection reset by ", "Warning: Permanently added ",
-                                    "OpenSSH_", "debug"};
+        constexpr std::array starts{"Connection closed by ",
+                                    "Connection reset by ",
+                                    "Warning: Permanently added ",
+                                    "OpenSSH_",
+                                    "debug",
+                                    "rsync: connection unexpectedly closed",
+                                    "rsync error: "};
         return trim(line).empty() || is_early_hang_up(line) ||
                std::ranges::any_of(starts, [&](const char* start) { return line.starts_with(start); });
     };
@@ -41,15 +47,15 @@ bool ssh_was_dropped(const std::string& output) {
 
 StarterCommand ssh_command(const StarterInput& input, int node) {
     const Host& host = input.host(node);
-    StarterCommand command{.nodes = {node}, .words = {"ssh"}, .disposable = true};
+    StarterCommand command{.nodes = {node}, .words = {"ssh"}, .logs_in = true, .disposable = true};
     // ssh keeps the first value that it is given for an option, so the user's come first.
     extend(command.words, input.user_arguments);
     command.words.insert(command.words.end(), session_options.begin(), session_options.end());
     if (!host.user.empty()) extend(command.words, {"-l", host.user});
     if (host.port) extend(command.words, {"-p", std::to_string(*host.port)});
-    extend(command.words, {host.name, "exec " + join(quoted_agent_words(input, node), " ")});
-    command.advice = fmt::format("`ssh {}{} {} --version` must work without a prompt",
-                                 host.user.empty() ? "" : host.user + '@', host.name, input.executable.string());
+    command.words.push_back(host.name);
+    command.advice =
+        fmt::format("`ssh {}{} true` must work without a prompt", host.user.empty() ? "" : host.user + '@', host.name);
     command.harmless_messages = {"Authenticated to ", "Transferred: sent ", "Bytes per second: "};
     command.was_dropped = ssh_was_dropped;
     return command;

@@ -8,12 +8,6 @@
 namespace dlaunch {
 namespace {
 
-std::string shell_quote(const std::string& word) {
-    constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+";
-    if (word.find_first_not_of(plain) == std::string::npos) return word;
-    return fmt::format("'{}'", join(split(word, '\''), "'\\''"));
-}
-
 bool is_this_host(const Host& host, const std::string& own_host, const std::vector<Interface>& interfaces) {
     if (!host.user.empty() || host.port) return false;
     const auto address = Address::parse(host.name);
@@ -68,6 +62,18 @@ std::vector<std::string> agent_words(const StarterInput& input, const std::strin
     std::vector<std::string> words{input.executable, std::string{agent_flag}, node};
     if (!input.ticket_file.empty()) words.push_back(input.ticket_file);
     return words;
+}
+
+std::string shell_quote(std::string_view word) {
+    constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+";
+    if (!word.empty() && word.find_first_not_of(plain) == std::string::npos) return std::string{word};
+    std::string quoted = "'";
+    for (const char letter : word) {
+        // Between single quotes, csh still heeds the second of these, and fish the third.
+        const bool is_special = letter == '\'' || letter == '!' || letter == '\\';
+        quoted += is_special ? fmt::format("'\\{}'", letter) : std::string{letter};
+    }
+    return quoted + '\'';
 }
 
 std::vector<std::string> quoted_agent_words(const StarterInput& input, int node) {

@@ -21,6 +21,10 @@ struct StarterCommand {
     Environment set;
     /// The command is the agent itself, on this host.
     bool direct = false;
+    /// The command is ssh, up to the host's name. A Login adds what to run there, and talks to it.
+    bool logs_in = false;
+    /// For a login: the host's own dlaunch has failed, so it is to run a copy of the launcher's.
+    bool needs_copy = false;
     /// It gets TERM if the launcher is killed. Agents notice that by themselves, but a login that hangs would not.
     bool tied = true;
     /// Nothing is gained by waiting for it to notice that its agent has finished.
@@ -50,7 +54,7 @@ struct StarterInput {
     /// The values of --launcher-arg.
     std::vector<std::string> user_arguments;
     Environment environment;
-    /// dlaunch's own path, which must be the same on every node.
+    /// dlaunch's own path. Unless the starter `logs_in`, it must be the same on every node.
     std::filesystem::path executable;
     /// Where the ticket is, for a starter that `needs_ticket_file`.
     std::filesystem::path ticket_file;
@@ -91,7 +95,10 @@ extern const Starter local_starter, ssh_starter;
 /// `dlaunch --agent NODE [TICKET_FILE]`.
 [[nodiscard]] std::vector<std::string> agent_words(const StarterInput& input, const std::string& node);
 
-/// The same for a starter that hands them to a shell. No text of the user's job is among them.
+/// One word, as sh, csh and fish all read it.
+[[nodiscard]] std::string shell_quote(std::string_view word);
+
+/// `agent_words` for a starter that hands them to a shell. No text of the user's job is among them.
 [[nodiscard]] std::vector<std::string> quoted_agent_words(const StarterInput& input, int node);
 
 }  // namespace dlaunch

@@ -28,7 +28,7 @@ MasterSearch::MasterSearch(const std::vector<const Member*>& members) : master_h
     if (!master.addresses_fixed) {
         if (!beside_daemon) consider(master.route.peer.address.text());
         for (const Member* other : members) {
-            if (!beside_daemon || other->route.within_host()) continue;
+            if (!beside_daemon || other->route.within_host() || other->route.tunnelled) continue;
             seen_at_ = other->route.local.address.text();
             consider(seen_at_);
         }

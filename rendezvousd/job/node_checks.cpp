@@ -133,6 +133,7 @@ void check_gpu_claims(const Members& members, Findings& findings) {
 /// and they call from one of them.
 void check_addresses(const Members& members, Findings& findings) {
     const auto calls_from_elsewhere = [](const Member* member) {
+        if (member->route.tunnelled) return true;
         return !member->route.within_host() &&
                std::ranges::count(member->addresses, member->route.peer.address.text()) == 0;
     };

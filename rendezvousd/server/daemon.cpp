@@ -57,10 +57,12 @@ LinkId Daemon::adopt(std::unique_ptr<Link> link, const User& user, std::string j
     connection.job_id = std::move(job_id);
     connection.route = route;
     connection.deadline.after(join_wait, [this, id] { close(id, false); });
-    connection.link->start(
-        job_frame_limit,
-        {.frame = [this, id](std::string_view body) { receive(id, body); },
-         .closed = [this, id](const Transfer& why) { close(id, why.status == Transfer::Status::ended); }});
+    // A tunnel also ends when ssh does, which says nothing about the ranks.
+    const auto closed = [this, id, tunnelled = route.tunnelled](const Transfer& why) {
+        close(id, why.status == Transfer::Status::ended && !tunnelled);
+    };
+    connection.link->start(job_frame_limit,
+                           {.frame = [this, id](std::string_view body) { receive(id, body); }, .closed = closed});
     return id;
 }
 

@@ -54,12 +54,14 @@ Server::Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn
             "port {} on {} accepts nobody until a connection closes: {} (the limit is {}); raise `ulimit -Hn`",
             address_.port, this_host(), error_text(error), descriptor_limit()));
     };
-    listener_.emplace(loop, std::move(listening),
-                      Listener::Handlers{[this](UniqueFd socket) { accept(std::move(socket)); }, exhausted});
+    const auto accepted = [this](UniqueFd socket) {
+        const Route route = route_of(socket.get());
+        accept(std::move(socket), route);
+    };
+    listener_.emplace(loop, std::move(listening), Listener::Handlers{accepted, exhausted});
 }
 
-void Server::accept(UniqueFd socket) {
-    const Route route = route_of(socket.get());
+void Server::accept(UniqueFd socket, const Route& route) {
     // The first byte is nearly always there, and PyTorch's clients need none of the bookkeeping of a pending
     // connection.
     if (const auto first = peek_byte(socket); first && TorchParser::may_start_with(*first)) {

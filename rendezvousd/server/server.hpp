@@ -47,6 +47,9 @@ public:
 
     [[nodiscard]] SocketAddress address() const { return address_; }
 
+    /// Takes a new connection, which need not have come through the port.
+    void accept(UniqueFd socket, const Route& route);
+
     /// An empty handler withdraws the offer.
     void offer(Service service, std::function<void(Client)> handler) { services_[service] = std::move(handler); }
     void use_key(std::optional<Key> key) { key_ = std::move(key); }
@@ -84,7 +87,6 @@ private:
     [[nodiscard]] bool admits_torch(const Route& route) const { return torch_.admits && torch_.admits(route); }
     /// The key that answers a handshake, if there is any.
     [[nodiscard]] const std::optional<Key>& first_key() const { return key_ ? key_ : store_tls_.key; }
-    void accept(UniqueFd socket);
     void identify(PendingRef pending);
     void read_preamble(PendingRef pending);
     void give_turns(Source& source);

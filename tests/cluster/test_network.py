@@ -1,11 +1,12 @@
 """Networks that defeat the defaults of NCCL, Gloo and launch scripts."""
 
+import os
 import sys
 
 import pytest
 
 from support.peers import ALL_REDUCE, DESCRIBE, LISTEN, assert_all_reduced, built_with_nccl, column, described
-from support.processes import FOR_TESTS, SHORT_TIMEOUT, await_exit
+from support.processes import FOR_TESTS, PROGRAMS, SHORT_TIMEOUT, await_exit
 
 BOTH = ("--hosts", "node01,node02")
 CHOICES = ("MASTER_ADDR", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
@@ -95,11 +96,15 @@ def test_a_firewall_in_front_of_the_store_is_reported_with_both_ends(fresh, laun
     launch(*BOTH, "--master-port", 29600, fresh.hello).finish()
 
 
-def test_a_firewall_in_front_of_the_launcher_is_reported_with_both_ends(fresh, launch):
+def test_a_firewall_in_front_of_the_launcher_is_bypassed_by_ssh_or_reported_with_both_ends(fresh, launch):
     fresh.firewall("login", "tcp dport != 29601 tcp flags == syn reject with icmpx admin-prohibited")
-    error = launch("--hosts", "node02", "true").finish(125).err
+    assert "tries through ssh" in launch("-v", *BOTH, fresh.hello).finish().err
+
+    # A scheduler's starter is no way back.
+    job = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "LSB_JOBID": 7, "LSB_MCPU_HOSTS": "node01 1 node02 1"}
+    error = launch("--hosts", "node02", "true", env=job).finish(125).err
     assert "node02 cannot reach the launcher on login" in error and "firewall" in error
-    launch(*BOTH, "--master-port", 29600, fresh.hello).finish()
+    launch("--master-port", 29600, fresh.hello, env=job).finish()
 
 
 def test_a_firewall_between_peers_is_reported_while_they_wait(fresh, launch):

@@ -219,15 +219,13 @@ def test_nothing_waits_on_a_prompt(run, launch):
 
 def test_what_only_one_host_has_is_reported_by_host(run, hosts, launch):
     # /run is each host's own.
-    hosts.shell("node01", f"mkdir -p /run/own; cp {hosts.dlaunch} /bin/echo /run/own")
+    hosts.shell("node01", "mkdir -p /run/own; cp /bin/echo /run/own")
     both = ["--hosts", "node01,node02"]
     program = launch(*both, "/run/own/echo", "ran", on="node01").finish(127)
     assert "cannot find '/run/own/echo' or '/run/own/echo.py' on node02" in program.err
     folder = run.spawn(*hosts.on("node01"), "env", "-C", "/run/own", hosts.dlaunch, *both, "echo", "ran").finish(125)
     assert "cannot enter the working directory '/run/own' on node02" in folder.err
-    launcher = run.spawn(*hosts.on("node01"), "/run/own/dlaunch", *both, "echo", "ran").finish(125)
-    assert "agent on node02" in launcher.err and "/run/own/dlaunch: No such file" in launcher.err
-    assert program.out == folder.out == launcher.out == ""
+    assert program.out == folder.out == ""
 
 
 def test_a_host_that_hangs_is_named_in_the_roll_call(run, hosts, launch):

@@ -42,6 +42,22 @@ class Cluster:
         """Where this machine sees /tmp of an --unshared node."""
         return self.folder / "hosts" / host / "tmp"
 
+    def as_login_sees(self, host, script):
+        """Runs a script among the mounts of a host's sshd, so that later logins find what it mounts."""
+        sshd = (self.folder / "hosts" / host / "run/sshd.pid").read_text().strip()
+        words = ["nsenter", "--mount", "--target", sshd, "sh", "-ec", script]
+        return subprocess.run(words, check=True, text=True, stdout=subprocess.PIPE, timeout=PATIENCE).stdout
+
+    def hide(self, host, *programs):
+        """Makes these programs impossible to run, or to find in PATH, for later logins to the host."""
+        for program in programs:
+            self.as_login_sees(host, f"mount -n --bind /dev/null {shutil.which(program)}")
+
+    def set_shell(self, host, shell):
+        """Gives the researcher another login shell on an --unshared node."""
+        passwd = self.folder / "hosts" / host / "passwd"
+        passwd.write_text(passwd.read_text().replace(f"{NODE_HOME}:/bin/bash", f"{NODE_HOME}:{shell}"))
+
     def shell(self, host, script):
         words = [*self.on(host), "sh", "-ec", script]
         return subprocess.run(words, check=True, text=True, stdout=subprocess.PIPE, timeout=PATIENCE).stdout
@@ -104,6 +120,10 @@ class Cluster:
             yield
         finally:
             self.shell(host, "nft delete table inet cut")
+
+    def logins(self, host):
+        """How many logins the host's sshd has accepted."""
+        return (self.folder / "log" / f"sshd-{host}.log").read_text().count("Accepted publickey")
 
     def agents(self):
         """Every dlaunch on any host, keepers and copies included."""

@@ -23,6 +23,7 @@ std::string search(EventLoop& loop, std::uint16_t port, const Features& needs) {
         loop,
         spec,
         std::nullopt,
+        nullptr,
         {.found = [&](std::unique_ptr<Link>, const Welcome&) { end_with("found"); },
          .failed = [&](const std::string& why,
                        DialFailure failure) { end_with(failure == DialFailure::refused ? why : "would try again"); }}};

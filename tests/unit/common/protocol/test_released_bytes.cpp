@@ -366,7 +366,8 @@ TEST_CASE("the ticket, and messages between a launcher and its agents, keep the 
     set.check(
         LaunchTicket{
             .job_id = "job", .secret = "secret", .launcher_host = "host", .addresses = {"a1", "a2"}, .port = 40000},
-        "1b00000000066a6f620c73656372657408686f73740404613104613280f104");
+        "1b00000000066a6f620c73656372657408686f73740404613104613280f104",
+        "1d00000000066a6f620c73656372657408686f73740404613104613280f1040000");
     set.check(AgentArrival{.node = "node", .version = "version", .returning = true},
               "0f00000002086e6f64650e76657273696f6e02");
     set.check(Launch{.spec = sample_spec(),

@@ -1,0 +1,29 @@
+#include "agent/ssh/session_messages.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/os/descriptor.hpp"
+#include "common/protocol/codec.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+
+std::string encode_session(const SessionMessage& message) { return codec::encode(message); }
+
+std::string encode_marked_session(const SessionMessage& message) {
+    return fmt::format("\n{}{}\n{}", session_marker, frame_follows, encode_session(message));
+}
+
+std::optional<SessionMessage> decode_session(std::string_view body) { return codec::decode<SessionMessage>(body); }
+bool is_later_session_message(std::string_view body) { return codec::is_skippable<SessionMessage>(body); }
+
+std::string read_frame_from_input(std::size_t limit) {
+    std::string bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
+    bytes += read_all(STDIN_FILENO, std::min(frame_length(bytes).value_or(0), limit)).value_or("");
+    std::string_view rest = bytes;
+    return std::string{take_frame(rest).value_or("")};
+}
+
+}  // namespace dlaunch
