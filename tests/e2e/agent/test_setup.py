@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.peers import DESCRIBE, LISTEN, column, described, missing, require, require_modules_command, stand_in_gpus
-from support.processes import SHORT_TIMEOUT, is_alive
+from support.processes import DLAUNCH, SHORT_TIMEOUT, is_alive
 
 FAN_OUT = ["--launcher", "local", "--nnodes", 1]
 BOTH_WAYS = pytest.mark.parametrize("mode", [[], FAN_OUT], ids=["alone", "fan-out"])
@@ -69,6 +69,21 @@ def test_the_program_and_python_are_looked_up_in_the_path_that_it_leaves(run):
     setup = ["--setup", "PATH=$PWD/bin:$PATH"]
     assert run.run(*setup, "tool").out == "tool\n"
     assert run.run(*setup, "train.py").out == "python -u train.py\n"
+
+
+def test_its_python_beats_the_one_that_pip_installed_dlaunch_for(run):
+    for name in ("own", "chosen"):
+        run.script(f"{name}/python", f"#!/bin/sh\necho {name}\n")
+    # What pip leaves in an environment.
+    run.script("own/dlaunch-python", f"#!{run.folder}/own/python\n")
+    installed = shutil.copy(DLAUNCH, run.folder / "own")
+    run.script("train.py", "")
+
+    def python_under(*flags):
+        return run.spawn(installed, *flags, "train.py").finish().out.strip()
+
+    assert python_under("--setup", "PATH=$PWD/chosen:$PATH") == "chosen"
+    assert python_under("--setup", "export OTHER=1") == python_under("--wrap", "env") == "own"
 
 
 def test_preload_imports_under_its_variables(run):
