@@ -75,7 +75,8 @@ void NodePreparation::run_setup(Survey begun, const std::filesystem::path& bash)
                           .directory = begun.directory,
                           .umask = settings_.umask};
     try {
-        shell_.emplace(loop_, keeper_, order, spec.setup, [this, begun] { setup_ended(begun); });
+        shell_.emplace(loop_, keeper_, order, spec.setup,
+                       [this, begun](const SetupTranscript& transcript) { setup_ended(begun, transcript); });
     } catch (const Failure& failure) {
         begun.fault = {failure.code(), fmt::format("{} for --setup on {}", failure.what(), this_host())};
         survey([begun] { return begun; });
@@ -92,8 +93,7 @@ void NodePreparation::run_setup(Survey begun, const std::filesystem::path& bash)
         });
 }
 
-void NodePreparation::setup_ended(const Survey& begun) {
-    const SetupTranscript& transcript = shell_->transcript();
+void NodePreparation::setup_ended(const Survey& begun, const SetupTranscript& transcript) {
     if (const std::string output = transcript.quoted_output();
         settings_.spec.verbosity > 0 && !output.empty() && !transcript.failure())
         handlers_.say(fmt::format("--setup on {} printed:{}", this_host(), output));

@@ -40,7 +40,7 @@ private:
     /// `begin` gives the survey as far as it has come, and may block.
     void survey(std::function<Survey()> begin);
     void run_setup(Survey begun, const std::filesystem::path& bash);
-    void setup_ended(const Survey& begun);
+    void setup_ended(const Survey& begun, const SetupTranscript& transcript);
     /// Says after a while what it waits for, and gives up after `timeout`.
     void wait(Duration timeout, std::function<std::string()> note, std::function<Verdict()> verdict);
     void wait_for_disk();

@@ -17,9 +17,10 @@ constexpr std::string_view script_prefix = "__dlaunch_";
 std::string_view tidy_output_line(std::string_view line) {
     while (line.ends_with('\r')) line.remove_suffix(1);
     line.remove_prefix(line.rfind('\r') + 1);
-    const std::size_t number = line.starts_with(SetupTranscript::shell_name) ? line.find(": line ") : line.npos;
-    const std::size_t end = number == line.npos ? line.npos : line.find(": ", number + 1);
-    return end == line.npos ? line : line.substr(end + 2);
+    const std::size_t number =
+        line.starts_with(SetupTranscript::shell_name) ? line.find(": line ") : std::string_view::npos;
+    const std::size_t end = number == std::string_view::npos ? std::string_view::npos : line.find(": ", number + 1);
+    return end == std::string_view::npos ? line : line.substr(end + 2);
 }
 
 }  // namespace

@@ -67,8 +67,8 @@ void wrap_rank(const Wrapper& wrapper, const WrappedCommand& command, const std:
                RankPlan& plan) {
     plan.environment["DLAUNCH_TMPDIR"] = scratch;
     if (command.search_path) plan.environment["PATH"] = *command.search_path;
-    std::vector<std::string> words;
-    for (const std::string& word : wrapper.words) words.push_back(substitute(word, plan.environment));
+    std::vector<std::string> words = wrapper.words;
+    for (std::string& word : words) word = substitute(word, plan.environment);
     plan.words.front() = command.first_word;
     plan.words.insert(plan.words.begin(), words.begin(), words.end());
     plan.wrapped = true;

@@ -9,7 +9,7 @@
 namespace dlaunch {
 
 SetupShell::SetupShell(EventLoop& loop, Keeper& keeper, SpawnRank order, const std::vector<std::string>& texts,
-                       Callback ended)
+                       Ended ended)
     : ended_{std::move(ended)} {
     auto [near_end, far_end] = make_socket_pair();
     Pipe output = make_pipe();
@@ -20,8 +20,7 @@ SetupShell::SetupShell(EventLoop& loop, Keeper& keeper, SpawnRank order, const s
         .send(encode_keeper(order), {far_end.get(), output.write.get(), output.write.get()});
 
     output_ = std::move(output.read);
-    output_watch_.emplace(loop, output_.get());
-    await_output();
+    await_output(output_watch_.emplace(loop, output_.get()));
 
     const auto records = [this](std::string_view bytes) {
         const std::size_t used = transcript_.read_records(bytes);
@@ -35,9 +34,9 @@ SetupShell::SetupShell(EventLoop& loop, Keeper& keeper, SpawnRank order, const s
     link.send({"\0", 1});
 }
 
-void SetupShell::await_output() {
-    output_watch_->when_readable([this] {
-        if (read_output()) await_output();
+void SetupShell::await_output(Watch& watch) {
+    watch.when_readable([this, &watch] {
+        if (read_output()) await_output(watch);
     });
 }
 
@@ -52,7 +51,7 @@ void SetupShell::end() {
     if (!ended_) return;
     read_output();
     keeper_commands_.reset();
-    std::exchange(ended_, nullptr)();
+    std::exchange(ended_, nullptr)(transcript_);
 }
 
 }  // namespace dlaunch

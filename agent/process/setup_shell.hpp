@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,19 +17,21 @@ namespace dlaunch {
 /// goes. Keep this object until the job ends: it reads the output of whatever the text has left running.
 class SetupShell {
 public:
+    using Ended = std::function<void(const SetupTranscript&)>;
+
     /// `order` has the path of bash, and the state to start it in. `ended` may give the keeper to a KeeperLink.
     /// Throws a Failure.
-    SetupShell(EventLoop& loop, Keeper& keeper, SpawnRank order, const std::vector<std::string>& texts, Callback ended);
+    SetupShell(EventLoop& loop, Keeper& keeper, SpawnRank order, const std::vector<std::string>& texts, Ended ended);
 
     [[nodiscard]] const SetupTranscript& transcript() const { return transcript_; }
 
 private:
-    void await_output();
+    void await_output(Watch& watch);
     /// Returns false at the end of the output.
     bool read_output();
     void end();
 
-    Callback ended_;
+    Ended ended_;
     SetupTranscript transcript_;
     std::optional<DescriptorSender> keeper_commands_;
     std::optional<Stream> link_;

@@ -28,7 +28,8 @@ private:
     std::string& word() { return word_ ? *word_ : word_.emplace(); }
 
     void end_word() {
-        if (word_) result_.words.push_back(*std::exchange(word_, std::nullopt));
+        if (word_) result_.words.push_back(std::move(*word_));
+        word_.reset();
     }
 
     void read_unquoted(char letter) {
