@@ -138,6 +138,8 @@ private:
         const int agents = spec_.members;
         if (!tasks.crowded && tasks.size > 0) set_spares_aside(agents);
         if (spec_.job_id.empty()) spec_.job_id = tasks.job_id;
+        spec_.start_advice = tasks.twin_warning;
+        if (!tasks.twin_warning.empty()) plan_.warnings.push_back(tasks.twin_warning);
         spec_.rendezvous.secret = tasks.secret;
         spec_.rendezvous.allocation = tasks.hosts;
         first_node_at_ = tasks.first_task_at;

@@ -1,5 +1,7 @@
 // OpenPBS, PBS Professional and Torque.
 
+#include <algorithm>
+
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
@@ -27,12 +29,15 @@ std::optional<std::filesystem::path> find_spooled_nodefile(const Environment& en
     return is_file(path) ? std::optional{path} : std::nullopt;
 }
 
-std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
-    std::optional<std::filesystem::path> path = lookup(context.environment, "PBS_NODEFILE");
-    if (!path && is_task_of_pbsdsh(context.environment)) path = find_spooled_nodefile(context.environment);
-    if (!path) return std::nullopt;
+/// A host has a line for each of its chunks' mpiprocs.
+std::optional<std::vector<std::string>> read_nodefile(const Environment& environment) {
+    std::optional<std::filesystem::path> path = lookup(environment, "PBS_NODEFILE");
+    if (!path && is_task_of_pbsdsh(environment)) path = find_spooled_nodefile(environment);
+    return path ? std::optional{read_first_column(*path, "PBS_NODEFILE")} : std::nullopt;
+}
 
-    Allocation allocation = allocation_of("PBS_NODEFILE", read_first_column(*path, "PBS_NODEFILE"), context.host);
+Allocation allocation_of_nodefile(const std::vector<std::string>& lines, const LaunchContext& context) {
+    Allocation allocation = allocation_of("PBS_NODEFILE", lines, context.host);
     if (allocation.own_node) return allocation;
 
     // Either PBS has another name for this host, or its chunk has ncpus=0: the number counts such hosts, and the file
@@ -45,6 +50,11 @@ std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
     return allocation;
 }
 
+std::optional<Allocation> pbs_allocation(const LaunchContext& context) {
+    const auto lines = read_nodefile(context.environment);
+    return lines ? std::optional{allocation_of_nodefile(*lines, context)} : std::nullopt;
+}
+
 std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     const Environment& environment = context.environment;
     if (!is_task_of_pbsdsh(environment)) return std::nullopt;
@@ -53,13 +63,22 @@ std::optional<TaskGroup> pbs_tasks(const LaunchContext& context) {
     TaskGroup tasks{.evidence = fmt::format("PBS_TASKNUM={}", printable(environment.at("PBS_TASKNUM")))};
     tasks.job_id = fmt::format("pbs-{}", environment.at("PBS_JOBID"));
     tasks.node = lookup_number(environment, "PBS_NODENUM", most_members - 1).value_or(0);
-    if (const auto allocation = pbs_allocation(context)) {
-        tasks.hosts = names_of(allocation->hosts);
+    if (const auto lines = read_nodefile(environment)) {
+        const Allocation allocation = allocation_of_nodefile(*lines, context);
+        tasks.hosts = names_of(allocation.hosts);
         tasks.size = static_cast<int>(tasks.hosts.size());
-        if (!allocation->own_node)
+        if (!allocation.own_node)
             reject_input("{} is not in PBS_NODEFILE; run dlaunch in the job script, without pbsdsh", context.host);
-        tasks.node = allocation->own_node;
+        tasks.node = allocation.own_node;
         tasks.first_task_at = {tasks.hosts.front()};
+        // A task cannot tell whether pbsdsh was given -n, and so this is no error.
+        const std::string& own = tasks.hosts.at(static_cast<std::size_t>(*allocation.own_node));
+        if (const auto count = std::ranges::count(*lines, own); count > 1) {
+            tasks.twin_warning = fmt::format(
+                "PBS_NODEFILE has {} lines for {}, and pbsdsh without -n starts a dlaunch for each, where one is "
+                "needed; leave pbsdsh out, and run dlaunch in the job script",
+                count, own);
+        }
     } else {
         tasks.size = lookup_number(environment, "PBS_NUM_NODES", most_members).value_or(0);  // Torque.
     }

@@ -35,6 +35,8 @@ struct TaskGroup {
     std::string node_failure_warning;
     /// The same for the failure of one rank.
     std::string restart_warning;
+    /// Why some tasks may be twins that cannot be told apart, and what to do about it. Empty if none can be.
+    std::string twin_warning;
 
     /// The variables describe only this node, so the tasks must learn the rest through a TaskExchange.
     bool needs_exchange = false;

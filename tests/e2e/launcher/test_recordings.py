@@ -99,6 +99,15 @@ def test_pbs_scripts_fan_out_and_tasks_are_peers(run, job):
         assert plan.get("node_rank") == (hosts.index(task["host"]) if len(hosts) > 1 else None)
 
 
+@pytest.mark.parametrize("job", PBS, ids=lambda job: job["name"])
+def test_a_task_of_pbsdsh_that_may_have_a_twin_says_to_leave_pbsdsh_out(run, job):
+    script = job["script"]["env"]
+    nodefile = run.script("nodefile", "".join(line + "\n" for line in job["nodefile"]))
+    for task in job["pbsdsh"]:
+        warnings = run.run("--dry-run", "true", env={**script, **task["env_set"], "PBS_NODEFILE": nodefile})
+        assert ("leave pbsdsh out" in warnings.out + warnings.err) == (job["nodefile"].count(task["host"]) > 1)
+
+
 def test_a_pbs_script_in_a_container_takes_the_jobs_only_host_for_its_own(run):
     # The container has a name of its own, and no pbsdsh.
     env = {"PBS_JOBID": 1, "PBS_NODENUM": 0, "PBS_NODEFILE": run.script("nodes", "elsewhere\n"), "PATH": run.scratch}
