@@ -32,6 +32,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
       handlers_{std::move(handlers)},
       survey_{std::move(survey)},
       lifecycle_{make_lifecycle(spec_, survey_, context_.started)},
+      clock_{loop, spec_.heartbeat_timeout, [this](Duration pause, TimePoint now) { lifecycle_.resumed(pause, now); }},
       finder_{
           loop,
           spec_,
@@ -44,11 +45,11 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
                    act();
                },
            .warn = [this](const std::string& line) { sink_.say(line); }}},
-      ranks_{loop,    keeper,   sink,       spec_,
-             survey_, context_, lifecycle_, {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); }}},
+      ranks_{loop,       keeper,  sink,
+             spec_,      survey_, context_,
+             lifecycle_, clock_,  {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); }}},
       progress_{.phases = context_.phases},
-      phase_began_{context_.started},
-      clock_{loop} {
+      phase_began_{context_.started} {
     end_phase("survey");
     act();
 }
@@ -56,7 +57,7 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
 void Agent::stop(StopRequest request) {
     // The daemon cannot leave its job.
     request.may_leave &= finder_.embedded() == nullptr;
-    lifecycle_.stop_requested(request, Clock::now());
+    lifecycle_.stop_requested(request, clock_.now());
     act();
 }
 
@@ -88,12 +89,12 @@ void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     const auto closed = [this](const Transfer& why) {
         reset_on_close(daemon_link_->stream().socket());
         daemon_link_.reset();
-        lifecycle_.disconnected(why.error, Clock::now());
+        lifecycle_.disconnected(why.error, clock_.now());
         act();
     };
     const auto frame = [this](std::string_view body) {
         if (const auto message = decode_job(body)) {
-            lifecycle_.received(*message, Clock::now());
+            lifecycle_.received(*message, clock_.now());
             act();
         } else if (!is_later_job_message(body)) {
             // Connecting again would only bring the same message.
@@ -107,7 +108,7 @@ void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     daemon_link_->start(job_frame_limit, {.frame = frame, .closed = closed});
     if (lifecycle_.ranks_run()) let_keeper_hold_link();
     end_phase("connect");
-    lifecycle_.connected(welcome, Clock::now());
+    lifecycle_.connected(welcome, clock_.now());
     act();
 }
 
@@ -140,8 +141,8 @@ void Agent::act() {
     for (auto actions = lifecycle_.take_actions(); !actions.empty(); actions = lifecycle_.take_actions()) {
         for (const Action& action : actions) std::visit([this](const auto& step) { perform(step); }, action);
     }
-    clock_.at(lifecycle_.next_deadline(), [this] {
-        lifecycle_.advance_to(Clock::now());
+    clock_.wake_by(lifecycle_.next_deadline(), [this] {
+        lifecycle_.advance_to(clock_.now());
         act();
     });
 }
@@ -219,7 +220,7 @@ void Agent::perform(const OpenStore& order) {
                        [this](const std::string& line) { sink_.say(line); });
         lifecycle_.answer(store_->opened());
     } catch (const Failure& failure) {
-        lifecycle_.store_failed({failure.code(), failure.what()}, Clock::now());
+        lifecycle_.store_failed({failure.code(), failure.what()}, clock_.now());
     }
 }
 

@@ -28,6 +28,7 @@ public:
 
     void stop(StopRequest request);
     void signal_ranks(const SignalRanks& order) { ranks_.keeper().send(order); }
+    void suspend_ranks(const SuspendRanks& order) { ranks_.keeper().send(order); }
     void abort(const Verdict& verdict, Duration grace);
     void take_input(const Input& input) { ranks_.take_input(input); }
     /// False if the rank has no terminal on this node.
@@ -85,6 +86,7 @@ private:
     Handlers handlers_;
     Survey survey_;
     Lifecycle lifecycle_;
+    DeadlineClock clock_;
     DaemonFinder finder_;
     std::unique_ptr<Link> daemon_link_;
     std::optional<RankStore> store_;
@@ -96,7 +98,6 @@ private:
     bool is_first_node_ = false;
     bool is_spare_ = false;
     bool has_advised_ = false;
-    Timer clock_;
 };
 
 }  // namespace dlaunch

@@ -27,22 +27,13 @@ void DaemonSession::forgotten() {
     error_ = "it was restarted or has given the id to a new job, and no longer knows this job";
 }
 
-void DaemonSession::heard(const JobMessage& message) {
-    waiting_since_ = never;
-    if (is_order(message) || std::holds_alternative<RollCall>(message)) delay_.reset();
-}
-
-bool DaemonSession::delayed(const Delayed& delay, TimePoint now) {
+void DaemonSession::delayed(TimePoint now) {
     if (gives_leases()) silent_at_ = now + timeout_;
-    if (!delay_) delayed_since_ = now;
-    const bool is_news = !delay_ || delay_->reason != delay.reason;
-    delay_ = delay;
-    return is_news;
 }
 
-TimePoint DaemonSession::wait_from(TimePoint now) {
-    waiting_since_ = std::min(waiting_since_, now);
-    return waiting_since_;
+void DaemonSession::resumed(TimePoint now) {
+    patient_until_ = now + timeout_;
+    if (next_heartbeat_ != never) next_heartbeat_ = now;
 }
 
 void DaemonSession::renew_lease(const HeartbeatAck& ack, TimePoint now) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <algorithm>
 #include <string>
 
 #include "common/protocol/greeting.hpp"
@@ -23,13 +23,10 @@ public:
     /// Records why the daemon cannot be reached.
     void set_error(std::string error) { error_ = std::move(error); }
 
-    /// Takes a message of the daemon's other than a Delayed.
-    void heard(const JobMessage& message);
-    /// Returns whether the reason is news.
-    [[nodiscard]] bool delayed(const Delayed& delay, TimePoint now);
-    /// When the agent began to wait for the daemon, which is now unless it already waits. A new link does not end that
-    /// wait, since a daemon may take calls and answer none.
-    TimePoint wait_from(TimePoint now);
+    /// The daemon has said that its answer is delayed, which shows that it lives.
+    void delayed(TimePoint now);
+    /// This process was suspended, so the daemon gets a heartbeat at once and a whole timeout to answer it.
+    void resumed(TimePoint now);
 
     void renew_lease(const HeartbeatAck& ack, TimePoint now);
     void drop_lease() { lease_end_ = never; }
@@ -38,17 +35,18 @@ public:
 
     [[nodiscard]] bool is_connected() const { return status_ == Status::connected; }
     [[nodiscard]] bool has_forgotten_job() const { return status_ == Status::forgotten; }
-    [[nodiscard]] bool is_silent(TimePoint now) const { return now >= silent_at_; }
+    [[nodiscard]] bool is_silent(TimePoint now) const { return now >= std::max(silent_at_, patient_until_); }
     [[nodiscard]] bool is_standing() const { return welcome_.standing; }
     /// It will remember this job when it comes back.
     [[nodiscard]] bool keeps_job() const { return welcome_.durable && !has_forgotten_job(); }
     [[nodiscard]] bool gives_leases() const { return timeout_ > Duration::zero(); }
-    /// What the daemon has said of an order that has not come yet, and when it first did.
-    [[nodiscard]] const std::optional<Delayed>& delay() const { return delay_; }
-    [[nodiscard]] TimePoint delayed_since() const { return delayed_since_; }
     [[nodiscard]] TimePoint lease_end() const { return lease_end_; }
+    /// When to give up on a new lease. After a suspension that is past the lease's end, with the ranks held stopped.
+    [[nodiscard]] TimePoint lease_lost_at() const { return std::max(lease_end_, patient_until_); }
     /// The next heartbeat, or the end of the wait for an answer.
-    [[nodiscard]] TimePoint next_deadline() const { return std::min(next_heartbeat_, silent_at_); }
+    [[nodiscard]] TimePoint next_deadline() const {
+        return std::min(next_heartbeat_, std::max(silent_at_, patient_until_));
+    }
 
     [[nodiscard]] const std::string& name() const { return name_; }
     [[nodiscard]] const std::string& error() const { return error_; }
@@ -65,9 +63,7 @@ private:
     TimePoint next_heartbeat_ = never;
     TimePoint silent_at_ = never;
     TimePoint lease_end_ = never;
-    TimePoint waiting_since_ = never;
-    std::optional<Delayed> delay_;
-    TimePoint delayed_since_;
+    TimePoint patient_until_;
 };
 
 }  // namespace dlaunch

@@ -19,6 +19,7 @@
 #include "common/failure.hpp"
 #include "common/net/dial.hpp"
 #include "common/os/await.hpp"
+#include "common/os/readiness.hpp"
 #include "common/os/thread.hpp"
 #include "common/protocol/frame.hpp"
 
@@ -41,7 +42,7 @@ public:
                        stop(request);
                    },
                    [this](const SignalRanks& order) { perform(order); }} {
-        signals_.leave_grid_engine_warnings_to_launcher();
+        signals_.leave_scheduler_warnings_to_launcher();
         dialling_.start(call());
     }
 
@@ -99,7 +100,7 @@ private:
                 connected(std::move(dialed));
                 co_return;
             }
-            const auto again = session_.dial_failed(describe(dialed.errors), worst_of(dialed.errors), Clock::now());
+            const auto again = session_.dial_failed(describe(dialed.errors), worst_of(dialed.errors), clock_.now());
             act();
             if (!again) co_return;
             co_await sleep_until(loop_, *again);
@@ -117,7 +118,7 @@ private:
             if (is_later_launch_message(body)) {
                 session_.skipped_message();
             } else {
-                session_.received(decode_launch(body), Clock::now());
+                session_.received(decode_launch(body), clock_.now());
             }
             act();
         };
@@ -131,7 +132,7 @@ private:
         if (!ticket_.has_tunnel) ticket_.addresses.push_back(dialed.route.peer.address.text());
         link_ = std::move(dialed.link);
         link_->start(launch_frame_limit, {.frame = frame, .closed = closed, .drained = [this] { notify_drained(); }});
-        session_.connected(Clock::now());
+        session_.connected(clock_.now());
         act();
     }
 
@@ -153,8 +154,8 @@ private:
     void act() {
         for (const launcher_session::Action& action : session_.take_actions())
             std::visit([this](const auto& step) { perform(step); }, action);
-        clock_.at(session_.next_deadline(), [this] {
-            session_.advance_to(Clock::now());
+        clock_.wake_by(session_.next_deadline(), [this] {
+            session_.advance_to(clock_.now());
             act();
         });
     }
@@ -203,6 +204,16 @@ private:
 
     void perform(const launcher_session::Abort& order) {
         if (agent_) agent_->abort(order.verdict, order.grace);
+    }
+
+    /// Blocks the loop on purpose: nothing of this process may run meanwhile, as when a scheduler suspends it.
+    void perform(const launcher_session::Suspend& /*order*/) {
+        if (!link_) return;
+        if (agent_) agent_->suspend_ranks({true});
+        while (!becomes_ready(link_->stream().socket(), POLLIN, Clock::now() + 500ms) &&
+               !pending_signal(stopping_signals({}))) {
+        }
+        if (agent_) agent_->suspend_ranks({false});
     }
 
     void perform(const launcher_session::Exit& exit) {
@@ -285,7 +296,7 @@ private:
     Coroutine dialling_{loop_};
     BlockingCall relocating_{loop_};
     std::optional<NodePreparation> preparation_;
-    Timer clock_{loop_};
+    DeadlineClock clock_{loop_, 30s, [this](Duration pause, TimePoint) { session_.postpone(pause); }};
     std::unique_ptr<Link> link_;
     std::optional<RankRelay> relay_;
     std::optional<Agent> agent_;

@@ -1,11 +1,13 @@
 #include "agent/launcher_session.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/suspension_watch.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {
@@ -36,6 +38,7 @@ std::optional<TimePoint> LauncherSession::dial_failed(const std::string& why, Di
 
 void LauncherSession::received(std::optional<LaunchMessage> message, TimePoint now) {
     heartbeat_.heard();
+    suspend_at_ = never;
     if (!message) {
         disconnected("it sent a message that this version of dlaunch does not know");
         return;
@@ -46,7 +49,7 @@ void LauncherSession::received(std::optional<LaunchMessage> message, TimePoint n
                               redial_for_.reset();
                               abort(verdict, shutdown_timeout_);
                           },
-                          [&](SignalRanks& order) { actions_.emplace_back(order); },
+                          [&](SignalRanks& order) { signal_ranks(order, now); },
                           [&](Input& input) { actions_.emplace_back(std::move(input)); },
                           [&](AttachRequest& request) { actions_.emplace_back(std::move(request)); },
                           [&](CallFrame& reply) { actions_.emplace_back(std::move(reply)); },
@@ -67,7 +70,7 @@ void LauncherSession::begin(Launch launch, TimePoint now) {
 void LauncherSession::disconnected(const std::string& why) {
     const bool has_reported = state_.is(State::reported);
     state_.take(Event::link_lost);
-    deadline_ = never;
+    deadline_ = suspend_at_ = never;
     actions_.emplace_back(launcher_session::HangUp{});
     const Verdict verdict{exit_code::cannot_run,
                           fmt::format("{} lost the launcher on {}: {}", settings_.host, settings_.launcher_host, why)};
@@ -88,6 +91,15 @@ void LauncherSession::stop_requested(const StopRequest& request) {
     }
 }
 
+/// The launcher sends TSTP and CONT around a Ctrl-Z. The ranks run on for a while, which leaves time to type `bg`.
+void LauncherSession::signal_ranks(const SignalRanks& order, TimePoint now) {
+    if (order.signal == SIGTSTP) {
+        suspend_at_ = now + LinkHeartbeat::interval(heartbeat_timeout_.value_or(0s));
+    } else if (order.signal != SIGCONT) {
+        actions_.emplace_back(order);
+    }
+}
+
 void LauncherSession::abort(const Verdict& verdict, Duration grace) {
     if (agent_runs()) {
         actions_.emplace_back(launcher_session::Abort{verdict, grace});
@@ -105,7 +117,16 @@ void LauncherSession::finished(const Verdict& verdict) {
     }
 }
 
+void LauncherSession::postpone(Duration pause) {
+    if (!heartbeat_timeout_) postpone_by(pause, deadline_);  // A heartbeat is due at once.
+    if (settings_.call_until) postpone_by(pause, *settings_.call_until);
+}
+
 void LauncherSession::advance_to(TimePoint now) {
+    if (now >= suspend_at_) {
+        suspend_at_ = never;
+        actions_.emplace_back(launcher_session::Suspend{});
+    }
     if (now < deadline_) return;
     if (!heartbeat_timeout_) {
         disconnected("it sent no command");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <variant>
@@ -64,6 +65,8 @@ struct Abort {
     Verdict verdict;
     Duration grace{};
 };
+/// The launcher is suspended. Suspend this node, until there is something to read on the link.
+struct Suspend {};
 struct Exit {
     /// The job may take this node back: for how long to call the launcher again, in a new session.
     std::optional<Duration> redial_for;
@@ -72,8 +75,8 @@ struct Exit {
 };
 
 /// What is meant for the running agent appears as itself.
-using Action =
-    std::variant<Send, HangUp, Prepare, Abort, Exit, StopRequest, SignalRanks, Input, Query, AttachRequest, CallFrame>;
+using Action = std::variant<Send, HangUp, Prepare, Abort, Suspend, Exit, StopRequest, SignalRanks, Input, Query,
+                            AttachRequest, CallFrame>;
 
 }  // namespace launcher_session
 
@@ -107,8 +110,10 @@ public:
     /// This node's part is over.
     void finished(const Verdict& verdict);
 
+    /// Takes a suspension of this process out of its waits.
+    void postpone(Duration pause);
     void advance_to(TimePoint now);
-    [[nodiscard]] TimePoint next_deadline() const { return deadline_; }
+    [[nodiscard]] TimePoint next_deadline() const { return std::min(deadline_, suspend_at_); }
     [[nodiscard]] std::vector<launcher_session::Action> take_actions();
 
 private:
@@ -116,6 +121,7 @@ private:
     using Event = launcher_session::Event;
 
     void begin(Launch launch, TimePoint now);
+    void signal_ranks(const SignalRanks& order, TimePoint now);
     void abort(const Verdict& verdict, Duration grace);
     void send(LaunchMessage message) { actions_.emplace_back(launcher_session::Send{std::move(message)}); }
     [[nodiscard]] bool agent_runs() const { return state_.is_in({State::running, State::orphaned}); }
@@ -130,6 +136,8 @@ private:
     std::optional<Duration> redial_for_;
     /// The end of the wait for the Launch, and after that the next heartbeat.
     TimePoint deadline_ = never;
+    /// When to follow a launcher that has been suspended.
+    TimePoint suspend_at_ = never;
     std::vector<launcher_session::Action> actions_;
 };
 

@@ -6,18 +6,14 @@
 
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/suspension_watch.hpp"
 
 namespace dlaunch {
 namespace {
 
+using Need = DaemonWait::Need;
 using StepKind = AttemptStep::Kind;
 
-constexpr Duration first_note = 2s;
-constexpr Duration note_interval = 5s;
-/// How long a node whose ranks have succeeded waits for the others before it says so.
-constexpr Duration long_wait = 60s;
-/// How long an agent that already knows its exit code waits for the daemon to hear of it.
-constexpr Duration exit_notice_timeout = 2s;
 /// How long a scheduler may need to get from a node's first rank to its agent, when it kills them one by one.
 constexpr Duration teardown_time = 1s;
 
@@ -28,13 +24,11 @@ std::int64_t ticks(TimePoint time) { return time.time_since_epoch().count(); }
 Lifecycle::Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now)
     : join_{std::move(join)},
       shutdown_timeout_{shutdown_timeout},
-      daemon_{std::move(daemon_name), join_.heartbeat_timeout},
+      daemon_{daemon_name, join_.heartbeat_timeout},
+      wait_{join_, std::move(daemon_name), now},
       node_loss_{join_.recovery.expects_losses() ? NodeLoss::tolerated : NodeLoss::ends_job},
       attempt_{.likely_verdict = join_.fault},
-      launched_{now - join_.age},
-      started_{now},
-      give_up_at_{now + (join_.fault ? exit_notice_timeout : join_.join_timeout)},
-      next_note_{join_.fault ? never : now + first_note} {
+      launched_{now - join_.age} {
     actions_.emplace_back(action::Dial{});
 }
 
@@ -44,13 +38,14 @@ void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
     if (verdict_ || state_.is(State::dismissed)) return;
     if (round_) actions_.emplace_back(action::Say{fmt::format("reached {} again", daemon_.name())});
     daemon_.connected(welcome, ranks_run(), now);
-    next_note_ = never;
-    if (!join_.fault && !stop_) give_up_at_ = never;
+    unleased_round_.reset();
+    wait_.end_notes();
+    if (!join_.fault && !stop_) wait_.lift_limit();
 
     Join join = join_;
     join.resuming = has_been_member();
     join.age = std::chrono::floor<Duration>(now - launched_);
-    if (!join.resuming) join.join_timeout = time_until(started_ + join_.join_timeout, now);
+    if (!join.resuming) join.join_timeout = wait_.left_to_join(now);
     send(std::move(join));
     if (attempt_.held_until == never) send_journal();
     if (attempt_.symptoms) send(*attempt_.symptoms);
@@ -59,7 +54,7 @@ void Lifecycle::connected(const Welcome& welcome, TimePoint now) {
 void Lifecycle::dial_failed(std::string why, DialFailure failure) {
     daemon_.set_error(std::move(why));
     if (failure != DialFailure::passing && !daemon_.is_standing() && has_been_member()) {
-        conclude(stop_ ? stop_->verdict : daemon_lost(daemon_.error()));  // An embedded daemon does not come back.
+        conclude(stop_ ? stop_->verdict : wait_.lost(daemon_.error()));  // An embedded daemon does not come back.
     } else if (failure == DialFailure::refused && !round_) {
         conclude(join_.fault.value_or(
             Verdict{exit_code::cannot_run, fmt::format("{} cannot join: {}", join_.host, daemon_.error())}));
@@ -70,7 +65,7 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
     daemon_.disconnected();
     if (verdict_ || daemon_.has_forgotten_job() || state_.is(State::dismissed)) return;
     if (!daemon_.is_standing() && (node_loss_ == NodeLoss::ends_job || !attempt_.exists())) {
-        conclude(own_verdict().value_or(daemon_lost(why)));
+        conclude(own_verdict().value_or(wait_.lost(why)));
         return;
     }
     daemon_.set_error(why);
@@ -84,7 +79,7 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
 
 void Lifecycle::received(const JobMessage& message, TimePoint now) {
     if (verdict_ || !daemon_.is_connected()) return;
-    if (!std::holds_alternative<Delayed>(message)) daemon_.heard(message);
+    if (!std::holds_alternative<Delayed>(message)) wait_.heard(message);
     std::visit(
         [&](const auto& content) {
             // What only an agent may say has no handler.
@@ -122,6 +117,7 @@ void Lifecycle::on(const HeartbeatAck& ack, TimePoint now) {
     note_resilience(ack.resilient);
     attempt_.fenced |= ack.resilient && ranks_run();
     pass_on_lease();
+    if (const auto round = std::exchange(unleased_round_, std::nullopt)) on(*round, now);
 }
 
 void Lifecycle::on(const RollCall& roll_call, TimePoint /*now*/) { actions_.emplace_back(roll_call); }
@@ -145,6 +141,10 @@ void Lifecycle::on(const Round& round, TimePoint now) {
     const bool fenced = round.fenced && daemon_.gives_leases();
     // This agent may have been frozen for a long time with the order unread.
     const bool too_late = fenced && now >= daemon_.lease_end();
+    if (too_late && now < daemon_.lease_lost_at()) {
+        unleased_round_ = round;
+        return;
+    }
     if (!reach_step({round.attempt, StepKind::run}, too_late ? Event::round_missed : Event::round_began)) return;
     note_resilience(round.resilient);
     attempt_.fenced = fenced;
@@ -200,7 +200,8 @@ void Lifecycle::on(const Forgotten& /*forgotten*/, TimePoint now) {
 }
 
 void Lifecycle::on(const Delayed& delay, TimePoint now) {
-    if (daemon_.delayed({printable(delay.reason, 1000), delay.ends_ranks}, now))
+    daemon_.delayed(now);
+    if (wait_.delayed({printable(delay.reason, 1000), delay.ends_ranks}, now))
         actions_.emplace_back(
             action::Say{fmt::format("{} has to wait: {}", join_.host, printable(delay.reason, 1000))});
 }
@@ -209,7 +210,7 @@ bool Lifecycle::reach_step(AttemptStep step, Event event) {
     if (stop_ || fault_ || step <= attempt_.step || !state_.take(event)) return false;
     if (step.attempt != attempt_.step.attempt || step.kind == StepKind::standby) {
         attempt_ = {};
-        next_note_ = never;
+        wait_.end_notes();
     }
     attempt_.step = step;
     return true;
@@ -225,8 +226,8 @@ void Lifecycle::rank_failed(RankFailed failure, TimePoint now) {
     if (!round_ || state_.is(State::dismissed)) return;
     failure.attempt = round_->attempt;
     // If the whole node is being killed, that must count as its loss and not as the program's failure.
-    const bool was_killed = failure.signal == SIGKILL || failure.exit_code == exit_code::of_signal(SIGKILL);
-    if (was_killed && node_loss_ == NodeLoss::tolerated && state_.is(State::running) && !attempt_.has_own_failure()) {
+    if (was_killed(failure.exit_code, failure.signal) && node_loss_ == NodeLoss::tolerated &&
+        state_.is(State::running) && !attempt_.has_own_failure()) {
         attempt_.held_until = now + teardown_time;
         failure.dying_for += teardown_time;
     }
@@ -252,9 +253,9 @@ void Lifecycle::ranks_ended(int stopped, TimePoint now) {
     } else if (!daemon_.is_connected()) {
         go_on_without_daemon(now);
     } else if (stop_ && stop_->kill) {
-        give_up_at_ = now + exit_notice_timeout;
+        wait_.await_notice(now);
     } else if (!own_verdict()) {
-        next_note_ = now + long_wait;
+        wait_.await_other_nodes(now);
     }
 }
 
@@ -270,7 +271,12 @@ void Lifecycle::stop_ranks(action::StopRanks order) {
 }
 
 void Lifecycle::pass_on_lease() {
-    if (holds_lease()) actions_.emplace_back(Lease{ticks(daemon_.lease_end())});
+    if (holds_lease()) actions_.emplace_back(Lease{ticks(daemon_.lease_end()), join_.heartbeat_timeout});
+}
+
+void Lifecycle::send_due_heartbeat(TimePoint now) {
+    if (daemon_.take_due_heartbeat(now))
+        actions_.emplace_back(action::Send{Heartbeat{ticks(now), holds_lease() && !is_whole_job()}});
 }
 
 // Without the daemon.
@@ -280,7 +286,7 @@ void Lifecycle::lose_membership(const std::string& why, TimePoint now) {
     stop_ranks({SIGKILL});
     const bool may_return = node_loss_ == NodeLoss::tolerated || daemon_.is_standing();
     if (!may_return || daemon_.has_forgotten_job() || stop_ || fault_ || verdict_) {
-        conclude(own_verdict().value_or(daemon_lost(why)));
+        conclude(own_verdict().value_or(wait_.lost(why)));
         return;
     }
     actions_.emplace_back(action::Say{fmt::format("{} is out of the job ({}); asking to join again, for up to {}",
@@ -299,7 +305,7 @@ void Lifecycle::join_again(TimePoint now) {
     attempt_ = {.step = {attempt_.step.attempt, StepKind::standby}};
     ++join_.life;
     join_.node_rank.reset();
-    started_ = now;
+    wait_.restart(now);
     actions_.emplace_back(Standby{attempt_.step.attempt});
     actions_.emplace_back(action::Dial{});
     go_on_without_daemon(now);
@@ -313,12 +319,17 @@ void Lifecycle::go_on_without_daemon(TimePoint now) {
         if (attempt_.likely_verdict && state_.is(State::running) && (!attempt_.fenced || attempt_.has_own_failure()))
             stop_ranks({SIGTERM, shutdown_timeout_, false, true});
     } else if (succeeded_alone() && !stop_) {
-        give_up_at_ = daemon_.keeps_job() ? daemon_.wait_from(now) + short_wait() : now;
+        if (daemon_.keeps_job()) {
+            wait_.await_return(Need::record, now);
+        } else {
+            wait_.give_up(now);
+        }
     } else if (stop_ || (attempt_.likely_verdict && !worth_waiting) || daemon_.has_forgotten_job()) {
         conclude(verdict_without_daemon());
+    } else if (attempt_.exists()) {
+        wait_.await_return(Need::order, now);
     } else {
-        give_up_at_ = (attempt_.exists() ? daemon_.wait_from(now) : started_) + join_.join_timeout;
-        next_note_ = now + first_note;
+        wait_.await_first_order(now);
     }
 }
 
@@ -348,7 +359,7 @@ void Lifecycle::stop_requested(const StopRequest& request, TimePoint now) {
     if (!daemon_.is_connected()) {
         go_on_without_daemon(now);
     } else if (!ranks_run() && (stop.kill || !round_)) {
-        give_up_at_ = std::min(give_up_at_, now + exit_notice_timeout);
+        wait_.await_notice(now);
     }
 }
 
@@ -356,7 +367,8 @@ void Lifecycle::abort(const Verdict& verdict, Duration grace) {
     // Without this the daemon would only see the ranks end, or take a spare for lost.
     if (!verdict_ && (ranks_run() || state_.is(State::spare)) && !stop_ && verdict.exit_code != 0) send(Fault{verdict});
     const Verdict& first = verdict_ ? *verdict_ : verdict_.emplace(verdict);
-    give_up_at_ = next_note_ = never;
+    wait_.lift_limit();
+    wait_.end_notes();
     if (state_.take(Event::verdict_reached)) {
         actions_.emplace_back(action::Exit{first});
     } else if (state_.is(State::running) || grace < shutdown_timeout_) {
@@ -373,65 +385,50 @@ bool Lifecycle::succeeded_alone() const {
 Verdict Lifecycle::verdict_without_daemon() const {
     if (auto verdict = own_verdict()) return std::move(*verdict);
     if (succeeded_alone()) return {};
-    if (round_ && attempt_.step.kind == StepKind::run) return unconfirmed_success(daemon_.error());
-    if (daemon_.has_forgotten_job() || attempt_.exists()) return daemon_lost(daemon_.error());
-    return {exit_code::deadline,
-            fmt::format(
-                "--join-timeout passed: {} never reached {} ({}); check that it was started, and the address and port",
-                join_.host, daemon_.name(), daemon_.error())};
+    if (round_ && attempt_.step.kind == StepKind::run) return wait_.unconfirmed_success(daemon_.error());
+    if (daemon_.has_forgotten_job() || attempt_.exists()) return wait_.lost(daemon_.error());
+    return wait_.never_reached(daemon_.error());
 }
 
 TimePoint Lifecycle::end_of_delay() const {
-    const std::optional<Delayed>& delay = daemon_.delay();
-    if (!delay || verdict_ || (ranks_run() && !delay->ends_ranks)) return never;
-    if (ranks_run()) return daemon_.delayed_since() + join_.join_timeout;
-    if (stop_) return daemon_.delayed_since() + exit_notice_timeout;
-    return daemon_.delayed_since() + (succeeded_alone() ? short_wait() : join_.join_timeout);
+    if (verdict_) return never;
+    const Need need = succeeded_alone() ? Need::record : Need::order;
+    return wait_.end_of_delay(stop_ ? Need::notice : need, ranks_run());
 }
 
 Verdict Lifecycle::verdict_after_delay() const {
     if (auto verdict = own_verdict()) return std::move(*verdict);
     if (!ranks_run() && succeeded_alone()) return {};
-    const std::string reason = daemon_.delay().value_or(Delayed{}).reason;
-    if (state_.is(State::finished)) return unconfirmed_success(reason);
-    return {exit_code::deadline,
-            fmt::format("--join-timeout passed: {} waited for {}: {}", join_.host, daemon_.name(), reason)};
-}
-
-Verdict Lifecycle::unconfirmed_success(const std::string& why) const {
-    return {exit_code::cannot_run,
-            fmt::format("the ranks on {} succeeded, but only {} knew about the others: {}; see those nodes' output",
-                        join_.host, daemon_.name(), why)};
-}
-
-Verdict Lifecycle::daemon_lost(const std::string& why) const {
-    return {exit_code::cannot_run,
-            fmt::format("{} lost {}: {}; check both hosts and their network", join_.host, daemon_.name(), why)};
+    return state_.is(State::finished) ? wait_.unconfirmed_success(wait_.delay_reason()) : wait_.delayed_too_long();
 }
 
 // Time.
 
+void Lifecycle::resumed(Duration pause, TimePoint now) {
+    if (state_.is(State::exited)) return;
+    wait_.postpone(pause);
+    postpone_by(pause, attempt_.held_until);
+    daemon_.resumed(now);
+    send_due_heartbeat(now);  // Before all else: a standing daemon gives up on a silent job that is told to stop.
+}
+
 void Lifecycle::advance_to(TimePoint now) {
     if (state_.is(State::exited)) return;
-    if (holds_lease() && now >= daemon_.lease_end()) lease_ran_out(now);
+    if (holds_lease() && now >= daemon_.lease_lost_at()) lease_ran_out(now);
     if (daemon_.is_silent(now)) disconnected(daemon_.describe_silence(), now);
-    if (daemon_.take_due_heartbeat(now))
-        actions_.emplace_back(action::Send{Heartbeat{ticks(now), holds_lease() && !is_whole_job()}});
+    send_due_heartbeat(now);
     if (now >= attempt_.held_until) send_journal();
     if (now >= end_of_delay()) conclude(verdict_after_delay());
-    if (now >= give_up_at_) conclude(verdict_without_daemon());
-    if (now < next_note_) return;
-    next_note_ = daemon_.is_connected() ? never : now + note_interval;
-    actions_.emplace_back(
-        action::Say{daemon_.is_connected()
-                        ? fmt::format("the ranks on {} have finished; waiting for those of the other nodes", join_.host)
-                        : fmt::format("{} is waiting for {} ({})", join_.host, daemon_.name(), daemon_.error())});
+    if (now >= wait_.give_up_at()) conclude(verdict_without_daemon());
+    if (now < wait_.next_note()) return;
+    const auto error = daemon_.is_connected() ? std::nullopt : std::optional{daemon_.error()};
+    actions_.emplace_back(action::Say{wait_.take_note(error, now)});
 }
 
 TimePoint Lifecycle::next_deadline() const {
     if (state_.is(State::exited)) return never;
-    return std::min({holds_lease() ? daemon_.lease_end() : never, daemon_.next_deadline(), give_up_at_, end_of_delay(),
-                     attempt_.held_until, next_note_});
+    return std::min({holds_lease() ? daemon_.lease_lost_at() : never, daemon_.next_deadline(), wait_.give_up_at(),
+                     end_of_delay(), attempt_.held_until, wait_.next_note()});
 }
 
 std::string_view Lifecycle::state() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/daemon_session.hpp"
+#include "agent/daemon_wait.hpp"
 #include "agent/lifecycle_states.hpp"
 #include "agent/node_attempt.hpp"
 #include "agent/process/keeper_messages.hpp"
@@ -74,6 +75,8 @@ public:
     /// Ends this node's part with a verdict from elsewhere, giving the ranks at most `grace`.
     void abort(const Verdict& verdict, Duration grace);
 
+    /// This process has been suspended for `pause`, up to now. None of that counts against any wait.
+    void resumed(Duration pause, TimePoint now);
     void advance_to(TimePoint now);
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] std::vector<Action> take_actions();
@@ -119,6 +122,7 @@ private:
     void send_journal();
     void stop_ranks(action::StopRanks order);
     void pass_on_lease();
+    void send_due_heartbeat(TimePoint now);
     void note_resilience(bool resilient);
 
     /// Kills the ranks, and then joins again as a newcomer.
@@ -136,11 +140,6 @@ private:
     /// When to stop waiting for an order that the daemon holds back, and the verdict then.
     [[nodiscard]] TimePoint end_of_delay() const;
     [[nodiscard]] Verdict verdict_after_delay() const;
-    /// The verdict of a node whose own ranks succeeded, and which cannot learn how the others did.
-    [[nodiscard]] Verdict unconfirmed_success(const std::string& why) const;
-    /// How long a node waits for the daemon when only the daemon's history is at stake.
-    [[nodiscard]] Duration short_wait() const { return std::min(join_.heartbeat_timeout, join_.join_timeout); }
-    [[nodiscard]] Verdict daemon_lost(const std::string& why) const;
     [[nodiscard]] bool is_whole_job() const { return join_.members == 1 && node_loss_ == NodeLoss::ends_job; }
     /// Once its ranks have ended: this node is the whole job, and needs nobody to tell it that it succeeded.
     [[nodiscard]] bool succeeded_alone() const;
@@ -152,10 +151,13 @@ private:
     Duration shutdown_timeout_;
     StateMachine<State, Event> state_{lifecycle::table};
     DaemonSession daemon_;
+    DaemonWait wait_;
     NodeLoss node_loss_;
     NodeAttempt attempt_;
     /// The latest one, which may be of an earlier attempt.
     std::optional<Round> round_;
+    /// An order that was read after a suspension, and waits for a new lease.
+    std::optional<Round> unleased_round_;
     std::optional<OwnStop> stop_;
     /// Why this node can run no more ranks. It then takes no part in any later attempt.
     std::optional<Verdict> fault_;
@@ -163,10 +165,6 @@ private:
     std::optional<Verdict> verdict_;
 
     TimePoint launched_;
-    /// When the wait for the present round began.
-    TimePoint started_;
-    TimePoint give_up_at_;
-    TimePoint next_note_;
 
     std::vector<Action> actions_;
 };

@@ -17,10 +17,11 @@ constexpr Duration longest_dying = 30s;
 }  // namespace
 
 LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
-                       const AgentContext& context, Lifecycle& lifecycle, Handlers handlers)
+                       const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers)
     : sink_{sink},
       survey_{survey},
       lifecycle_{lifecycle},
+      clock_{clock},
       handlers_{std::move(handlers)},
       keeper_{loop,
               keeper,
@@ -51,7 +52,7 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
                     },
                 .failed =
                     [this](const Verdict& verdict) {
-                        lifecycle_.fault(verdict, Clock::now());
+                        lifecycle_.fault(verdict, clock_.now());
                         act_soon_.soon(handlers_.act);
                     }}},
       act_soon_{loop},
@@ -147,7 +148,7 @@ void LocalRanks::hear_keeper(const KeeperMessage& message) {
 }
 
 void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& tracebacks) {
-    const TimePoint now = Clock::now();
+    const TimePoint now = clock_.now();
     std::visit(Overloaded{[&](const RankStarted& started) {
                               ranks_.at(started.rank).pid = started.pid;
                               ranks_.at(started.rank).started = now;
@@ -192,7 +193,7 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
         failure.lingered = true;
         failure.dying_for += time_until(Clock::now(), noticed);
         ++ended_unaided_;
-        lifecycle_.rank_failed(std::move(failure), Clock::now());
+        lifecycle_.rank_failed(std::move(failure), clock_.now());
     }
     if (exit.provoked) return;
     ++ended_unaided_;
@@ -206,7 +207,7 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
         return;
     }
 
-    const bool killed = exit.signal == SIGKILL || exit.exit_code == exit_code::of_signal(SIGKILL);
+    const bool killed = was_killed(exit.exit_code, exit.signal);
     const Ending ending = exit.exit_code > 1 ? Ending::other_code : Ending::like_exception;
     RankFailed failure = examine(exit.rank, killed ? Ending::unrelated : ending, tracebacks);
     failure.exit_code = exit.exit_code;
@@ -215,7 +216,7 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
     failure.doubtful = false;
     if (memory_kills_)
         memory_kills_->explain(killed || contains(failure.evidence.exception, "signal: Killed"), failure.evidence);
-    lifecycle_.rank_failed(std::move(failure), Clock::now());
+    lifecycle_.rank_failed(std::move(failure), clock_.now());
 }
 
 void LocalRanks::cleared(const std::vector<int>& unkillable) {
@@ -225,7 +226,7 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
             fmt::format("SIGKILL did not end pid {} on {}; look for a stuck driver or file system there",
                         number_ranges(unkillable), this_host())};
         sink_.say(stuck.reason);
-        lifecycle_.fault(stuck, Clock::now());
+        lifecycle_.fault(stuck, clock_.now());
     }
     end();
     if (keeper_closed_) lose_keeper("was killed");  // The step that would have said so has just been dropped.
@@ -234,7 +235,7 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
 void LocalRanks::lose_keeper(const std::string& how) {
     if (std::exchange(keeper_lost_, true)) return;
     lifecycle_.fault({exit_code::cannot_run, fmt::format("the keeper of the ranks on {} {}", this_host(), how)},
-                     Clock::now());
+                     clock_.now());
     handlers_.act();  // The other nodes hear of it first, and so do not blame the ranks that now vanish.
     keeper_.end(Keeper::Ending::killed, [this] {
         end();
@@ -249,7 +250,7 @@ void LocalRanks::end() {
     error_files_.clear();
     keeper_deadline_.cancel();
     output_.close_all();
-    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, Clock::now());
+    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, clock_.now());
 }
 
 void LocalRanks::dismiss(Callback done) {

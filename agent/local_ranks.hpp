@@ -4,6 +4,7 @@
 #include "agent/diagnosis/error_file_reader.hpp"
 #include "agent/diagnosis/memory_kills.hpp"
 #include "agent/lifecycle.hpp"
+#include "agent/process/deadline_clock.hpp"
 #include "agent/rank_starter.hpp"
 
 namespace dlaunch {
@@ -21,7 +22,7 @@ public:
     };
 
     LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
-               const AgentContext& context, Lifecycle& lifecycle, Handlers handlers);
+               const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers);
 
     void start(const Round& round, const Environment& network_variables);
     void stop(const action::StopRanks& order);
@@ -62,6 +63,7 @@ private:
     OutputSink& sink_;
     const Survey& survey_;
     Lifecycle& lifecycle_;
+    DeadlineClock& clock_;
     Handlers handlers_;
 
     KeeperLink keeper_;

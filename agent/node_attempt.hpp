@@ -1,13 +1,20 @@
 #pragma once
 
 #include <algorithm>
+#include <csignal>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "common/failure.hpp"
 #include "common/protocol/job_messages.hpp"
 
 namespace dlaunch {
+
+/// Whether SIGKILL ended a rank, or the program under its wrapper script.
+[[nodiscard]] inline bool was_killed(int code, int signal) {
+    return signal == SIGKILL || code == exit_code::of_signal(SIGKILL);
+}
 
 /// How far the daemon's orders have come. Steps compare in the order in which they are given, so that an order that is
 /// repeated on a new link can be told from a new one.

@@ -48,13 +48,13 @@ std::string process_name(pid_t pid) {
 }
 
 bool is_slurm_step_daemon(pid_t pid) { return process_name(pid) == "slurmstepd"; }
+bool is_pbs_mom(pid_t pid) { return process_name(pid) == "pbs_mom"; }
+bool is_grid_engine_shepherd(pid_t pid) { return process_name(pid) == "sge_shepherd"; }
 
 bool may_signal_whole_job(pid_t pid) {
     // The last two are LSF's.
-    constexpr auto names = std::to_array<std::string_view>({"slurmstepd", "systemd", "sbatchd", "res"});
+    constexpr auto names = std::to_array<std::string_view>({"slurmstepd", "pbs_mom", "systemd", "sbatchd", "res"});
     return std::ranges::count(names, process_name(pid)) > 0;
 }
-
-bool is_grid_engine_shepherd(pid_t pid) { return process_name(pid) == "sge_shepherd"; }
 
 }  // namespace dlaunch

@@ -18,8 +18,9 @@ namespace dlaunch {
 /// The name that ps shows; empty if the process is gone.
 [[nodiscard]] std::string process_name(pid_t pid);
 [[nodiscard]] bool is_slurm_step_daemon(pid_t pid);
+[[nodiscard]] bool is_pbs_mom(pid_t pid);
+[[nodiscard]] bool is_grid_engine_shepherd(pid_t pid);
 /// Whether it is a daemon that may send its signal to every process of a job, and so to the ranks too.
 [[nodiscard]] bool may_signal_whole_job(pid_t pid);
-[[nodiscard]] bool is_grid_engine_shepherd(pid_t pid);
 
 }  // namespace dlaunch

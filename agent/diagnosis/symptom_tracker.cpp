@@ -26,6 +26,9 @@ Symptoms SymptomTracker::review(const Sample& sample, TimePoint now) {
     if (next_review_ != never && now > next_review_ + overslept) awake_since_ = now;
     // A touch raises no event, so the files are looked at ten times in a timeout.
     next_review_ = hang_timeout_ > Duration::zero() ? now + hang_timeout_ / 10 : never;
+    // A suspension that ends before the next review would go unnoticed, and count as silence.
+    if (stall_warning_ > Duration::zero())
+        next_review_ = std::min(next_review_, now + std::max(stall_warning_ / 4, overslept));
 
     Symptoms symptoms{.attempt = attempt_, .store_unmet = sample.store_unmet};
     TimePoint last_life = sample.last_output;

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "agent/diagnosis/process_status.hpp"
 #include "common/os/readiness.hpp"
 #include "common/os/thread.hpp"
 
@@ -60,7 +61,7 @@ StdinReader::StdinReader(EventLoop& loop, bool wanted, std::function<void(const 
     }).detach();
     if (find_terminal())
         terminal_signals_.emplace(loop, std::vector{SIGWINCH, SIGTSTP, SIGCONT},
-                                  [this](ReceivedSignal signal) { react(signal.number); });
+                                  [this](ReceivedSignal signal) { react(signal); });
 }
 
 StdinReader::~StdinReader() {
@@ -106,11 +107,22 @@ void StdinReader::claim_terminal() {
     if (terminal_signals_ && state_ != State::untouched && !raw_ && is_in_foreground()) raw_.emplace();
 }
 
-void StdinReader::react(int signal) {
-    if (signal == SIGTSTP) {
-        raw_.reset();
-        suspend_self();
-    }
+void StdinReader::announce_suspensions(EventLoop& loop, std::function<void(int)> announce) {
+    announce_ = std::move(announce);
+    if (!terminal_signals_ && has_controlling_terminal())
+        suspend_signal_.emplace(loop, std::vector{SIGTSTP}, [this](ReceivedSignal signal) { suspend(signal); });
+}
+
+void StdinReader::suspend(ReceivedSignal signal) {
+    raw_.reset();
+    const bool is_announced = announce_ && signal.sender == 0;  // A scheduler suspends the other nodes by itself.
+    if (is_announced) announce_(SIGTSTP);
+    suspend_self();
+    if (is_announced) announce_(SIGCONT);
+}
+
+void StdinReader::react(ReceivedSignal signal) {
+    if (signal.number == SIGTSTP) suspend(signal);
     claim_terminal();
     if (state_ != State::untouched) deliver_({.resized = find_terminal()});
 }

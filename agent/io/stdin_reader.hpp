@@ -21,6 +21,8 @@ public:
     StdinReader& operator=(const StdinReader&) = delete;
 
     void request();
+    /// Calls back with SIGTSTP just before Ctrl-Z suspends this process, and with SIGCONT after that.
+    void announce_suspensions(EventLoop& loop, std::function<void(int)> announce);
 
 private:
     enum class State { untouched, reading, ended };
@@ -28,12 +30,16 @@ private:
     static void read_on_request(Shared& shared, const Callback& post);
     void collect();
     void claim_terminal();
-    void react(int signal);
+    void react(ReceivedSignal signal);
+    void suspend(ReceivedSignal signal);
 
     std::function<void(const Input&)> deliver_;
     std::shared_ptr<Shared> shared_;
     ThreadCallback on_loop_;
     std::optional<SignalWatch> terminal_signals_;
+    /// For Ctrl-Z alone, where the terminal is not the input.
+    std::optional<SignalWatch> suspend_signal_;
+    std::function<void(int)> announce_;
     std::optional<RawTerminal> raw_;
     State state_;
 };

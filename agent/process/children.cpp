@@ -113,21 +113,26 @@ void signal_child_and_group(pid_t child, int signal) {
     ::kill(group > 1 && group != ::getpgrp() ? -group : child, signal);
 }
 
-void kill_trees(const std::vector<pid_t>& children) {
+void signal_trees(const std::vector<pid_t>& children, int signal) {
     const bool reaches_down = can_signal_descendants();
-    std::set<pid_t> killed_groups;
+    std::set<pid_t> groups;
     std::deque<UniqueFd> descendants;
     // Each is asked for its children while it still has them, and dies before it can react to their deaths.
     for (const pid_t child : children) {
         if (reaches_down) open_children(open_process(std::to_string(child)), descendants);
         // A signal to a group costs time for each member, and all of them may be children.
-        if (killed_groups.insert(::getpgid(child)).second) signal_child_and_group(child, SIGKILL);
-        ::kill(child, SIGKILL);
+        if (groups.insert(::getpgid(child)).second) signal_child_and_group(child, signal);
+        ::kill(child, signal);
         for (; !descendants.empty(); descendants.pop_front()) {
             open_children(descendants.front(), descendants);
-            signal_process(descendants.front(), SIGKILL);
+            signal_process(descendants.front(), signal);
         }
     }
+}
+
+bool is_stopped_child(pid_t child) {
+    siginfo_t stop{};
+    return ::waitid(P_PID, static_cast<id_t>(child), &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 && stop.si_pid == child;
 }
 
 Clock::duration pause_after_listing(std::size_t children) { return static_cast<int>(children) * 50us; }
@@ -138,7 +143,7 @@ void kill_descendants(const std::function<bool(pid_t)>& belongs_to_job, const Ch
         std::vector<pid_t> children = list.read();
         std::erase_if(children, std::not_fn(belongs_to_job));
         if (children.empty()) return;
-        kill_trees(children);
+        signal_trees(children, SIGKILL);
         std::this_thread::sleep_for(pause_after_listing(children.size()));
         const auto reaped = [](pid_t child) { return ::waitpid(child, nullptr, WNOHANG) == child; };
         if (std::ranges::count_if(children, reaped) == 0) await_signal(SIGCHLD, deadline);

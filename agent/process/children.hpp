@@ -41,8 +41,11 @@ struct Descendant {
 /// Signals the child's process group, or the child alone if that is this process's group too.
 void signal_child_and_group(pid_t child, int signal);
 
-/// Kills these children, their groups, and as many of their descendants as can be reached without waiting for a death.
-void kill_trees(const std::vector<pid_t>& children);
+/// Signals these children, their groups, and as many of their descendants as can be reached without waiting for a
+/// death. A process may get the signal more than once, so it is for SIGKILL, SIGSTOP and SIGCONT.
+void signal_trees(const std::vector<pid_t>& children, int signal);
+
+[[nodiscard]] bool is_stopped_child(pid_t child);
 
 /// How long to wait before the next look at this many children. Each look costs time for every child, so a look at each
 /// death would cost their number squared.

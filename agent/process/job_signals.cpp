@@ -47,15 +47,16 @@ void JobSignals::receive(ReceivedSignal signal) {
     const bool from_scheduler = may_signal_whole_job(signal.sender);
     if ((signal.number == SIGUSR1 || signal.number == SIGUSR2) &&
         std::ranges::count(stop_signals_, signal.number) == 0) {
-        if (!repeats_grid_engine_warning(signal)) signal_ranks_({signal.number, from_scheduler});
+        if (!is_repeat(signal)) signal_ranks_({signal.number, from_scheduler});
     } else {
         // Only Ctrl-C escalates: Slurm sends TERM twice at a time limit.
         stop_({signal.number, signal.number == SIGINT && ++interrupts_ > 1, from_scheduler, this_host()});
     }
 }
 
-/// Under `qsub -notify`, Grid Engine signals the script's process group, and then every process of the job.
-bool JobSignals::repeats_grid_engine_warning(ReceivedSignal signal) {
+bool JobSignals::is_repeat(ReceivedSignal signal) {
+    if (is_pbs_mom(signal.sender)) return has_launcher_;
+    // Under `qsub -notify`, Grid Engine signals the script's process group, and then every process of the job.
     constexpr Duration same_warning = 5s;
     if (!is_grid_engine_shepherd(signal.sender)) return false;
     TimePoint& until = warned_until_[signal.number];

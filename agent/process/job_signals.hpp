@@ -27,12 +27,13 @@ public:
 
     /// These stop the job too, as with --signals-to-handle.
     void stop_on(const std::vector<int>& signals);
-    /// For a launched agent: its launcher gets Grid Engine's USR1 and USR2 too, and passes them on to every node.
-    void leave_grid_engine_warnings_to_launcher() { has_launcher_ = true; }
+    /// For a launched agent: its launcher gets USR1 and USR2 from PBS and Grid Engine too, and passes them on.
+    void leave_scheduler_warnings_to_launcher() { has_launcher_ = true; }
 
 private:
     void receive(ReceivedSignal signal);
-    [[nodiscard]] bool repeats_grid_engine_warning(ReceivedSignal signal);
+    /// Whether this USR1 or USR2 is one that reaches the ranks by another way.
+    [[nodiscard]] bool is_repeat(ReceivedSignal signal);
 
     EventLoop& loop_;
     std::function<void(const StopRequest&)> stop_;

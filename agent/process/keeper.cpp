@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "agent/process/children.hpp"
-#include "agent/process/keeper_main.hpp"
+#include "agent/process/keeper_session.hpp"
 #include "agent/process/signal_timer.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"
@@ -47,13 +47,15 @@ Keeper::Keeper() {
     auto [reports, keeper_reports] = make_socket_pair();
     process_ = std::make_shared<Process>();
 
+    const pid_t agent = ::getpid();
+    const auto keep = scheduler_goes_by_session(current_environment()) ? keep_in_job_session : keep_in_own_session;
     process_->pid = ::fork();
     if (process_->pid == 0) {
         commands.reset();
         reports.reset();
         // The commands stay open to the last, since the agent takes their closing for this process's exit.
         const int code = run_reporting_failure("dlaunch", [&, in = keeper_commands.get(), out = &keeper_reports] {
-            run_keeper(in, std::move(*out), rank_descriptor_limit);
+            keep({agent, in, std::move(*out), rank_descriptor_limit});
             SignalTimer give_up{SIGKILL};
             give_up.at(Clock::now() + cleanup_timeout);
             process_->scratch_folder.remove();

@@ -9,10 +9,13 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <utility>
+#include <vector>
 
 #include "agent/diagnosis/process_status.hpp"
 #include "agent/process/children.hpp"
 #include "agent/process/descriptor_sender.hpp"
+#include "agent/process/rank_lease.hpp"
 #include "agent/process/rank_processes.hpp"
 #include "agent/process/signal_relay.hpp"
 #include "agent/process/signal_timer.hpp"
@@ -20,25 +23,36 @@
 #include "common/os/signals.hpp"
 #include "common/overloaded.hpp"
 #include "common/protocol/frame.hpp"
+#include "common/suspension_watch.hpp"
 
 namespace dlaunch {
 namespace {
 
+/// A keeper that is this late was frozen. Load must not pass for that: it would let ranks outlive their lease.
+constexpr Duration frozen_lateness = 2s;
+/// What the watch for a suspension goes by while there is no lease.
+constexpr Duration unleased_watch = 6s;
+
 /// A plain poll loop: this process must stay small and simple enough never to be the one that fails.
 class KeeperLoop {
 public:
-    KeeperLoop(int commands, UniqueFd reports, std::uint64_t rank_descriptor_limit)
-        : commands_{commands}, reports_{std::move(reports)}, ranks_{children_, rank_descriptor_limit} {}
+    explicit KeeperLoop(KeeperSetup setup)
+        : agent_{setup.agent},
+          commands_{setup.commands},
+          reports_{std::move(setup.reports)},
+          ranks_{children_, agent_, setup.rank_descriptor_limit} {}
 
     void run() {
         while (true) {
-            std::array<pollfd, 3> sources{{{commands_, POLLIN, 0},
+            std::array<pollfd, 4> sources{{{commands_, POLLIN, 0},
+                                           {holding_ ? daemon_link_.get() : -1, POLLRDHUP, 0},
                                            {signals_.fd(), POLLIN, 0},
                                            {unsent_.empty() ? -1 : reports_.get(), POLLOUT, 0}}};
-            const TimePoint deadline =
-                std::min({ranks_.active() ? lease_end_ : never, ranks_.next_deadline(), relay_.next_deadline()});
-            ::poll(sources.data(), sources.size(), poll_timeout(deadline));
+            const TimePoint alarm = set_alarm(Clock::now());
+            ::poll(sources.data(), sources.size(), poll_timeout(alarm));
 
+            notice_suspension(alarm, Clock::now());
+            if (sources[1].revents != 0) lease_.revoke();
             while (const auto signal = signals_.next()) {
                 if (signal->number != SIGCHLD && may_signal_whole_job(signal->sender)) {
                     relay_.witnessed(signal->number, Clock::now());
@@ -60,6 +74,31 @@ public:
     }
 
 private:
+    /// An order that would start a rank, or that must stay in line with those.
+    struct StartOrder {
+        KeeperMessage message;
+        RankProcesses::Streams streams;
+    };
+
+    TimePoint set_alarm(TimePoint now) {
+        // From the last look, or a lease that has ended since would have no alarm.
+        const TimePoint deadline =
+            std::min({lease_.next_change(looked_at_), ranks_.next_deadline(), relay_.next_deadline()});
+        const TimePoint alarm = watch_.alarm_for(deadline, lease_.exists() ? lease_.length() : unleased_watch, now);
+        wake_up_.at(alarm);
+        return alarm;
+    }
+
+    /// A frozen cgroup shows in how late this process is. Signals do not keep it stopped, and show in the others.
+    void notice_suspension(TimePoint alarm, TimePoint now) {
+        static_cast<void>(watch_.woke(now));
+        if (now < alarm) return;
+        if (told_to_suspend_ || now > alarm + frozen_lateness || (state_of(agent_) == 'T' && ranks_.all_stopped())) {
+            lease_.suspended(now);
+            ranks_.postpone(time_until(now, looked_at_));
+        }
+    }
+
     bool read_commands() {
         iovec data{chunk_.data(), chunk_.size()};
         alignas(cmsghdr) std::array<char, CMSG_SPACE(most_passed_descriptors * sizeof(int))> control{};
@@ -92,27 +131,62 @@ private:
 
     void obey(KeeperMessage& message) {
         std::visit(
-            Overloaded{[&](SpawnRank& order) { ranks_.spawn(order, take_passed(), Clock::now() < lease_end_); },
-                       [&](AdoptRank& order) { ranks_.adopt(order, take_passed()[0], Clock::now() < lease_end_); },
-                       [&](KillTemplate&) { ranks_.kill_template(); },
+            Overloaded{[&](SpawnRank&) { start_orders_.push_back({std::move(message), take_passed()}); },
+                       [&](AdoptRank&) { start_orders_.push_back({std::move(message), take_passed()}); },
+                       [&](KillTemplate&) { start_orders_.push_back({std::move(message), {}}); },
+                       [&](AllSpawned&) { start_orders_.push_back({std::move(message), {}}); },
                        [&](HoldLink&) { daemon_link_ = std::move(take_passed()[0]); },
-                       [&](ReleaseLink&) { daemon_link_.reset(); }, [&](AllSpawned&) { ranks_.all_spawned(); },
+                       [&](ReleaseLink&) { daemon_link_.reset(); },
                        [&](StopRanks& stop) {
+                           start_ranks();  // None begins if they were waiting for the lease.
                            ranks_.defer_stop(stop.deferred);
                            relay_.request({stop.signal, stop.grace}, stop.from_scheduler, Clock::now());
                        },
-                       [&](SignalRanks& signal_ranks) {
-                           relay_.request({signal_ranks.signal}, signal_ranks.from_scheduler, Clock::now());
-                       },
-                       [&](Lease& lease) {
-                           lease_end_ = TimePoint{Clock::duration{lease.end}};
-                           wake_up_.at(lease_end_);
-                       },
+                       [&](SignalRanks& order) { relay_.request({order.signal}, order.from_scheduler, Clock::now()); },
+                       [&](SuspendRanks& order) { suspend(order.suspended); },
+                       [&](Lease& lease) { lease_.renew(TimePoint{Clock::duration{lease.end}}, lease.length); },
                        [](auto&) {}},
             message);
+        if (lease_.state(Clock::now()) != RankLease::State::held) start_ranks();
+    }
+
+    void suspend(bool suspended) {
+        told_to_suspend_ = suspended;
+        if (!holding_) signal_trees(children_.read(), suspended ? SIGSTOP : SIGCONT);
+    }
+
+    void start_ranks() {
+        for (StartOrder& order : std::exchange(start_orders_, {})) {
+            const bool leased = lease_.state(Clock::now()) == RankLease::State::valid;
+            std::visit(Overloaded{[&](SpawnRank& rank) { ranks_.spawn(rank, order.streams, leased); },
+                                  [&](AdoptRank& rank) { ranks_.adopt(rank, order.streams[0], leased); },
+                                  [&](KillTemplate&) { ranks_.kill_template(); },
+                                  [&](AllSpawned&) { ranks_.all_spawned(); }, [](auto&) {}},
+                       order.message);
+        }
+    }
+
+    void enforce_lease(TimePoint now) {
+        const RankLease::State state = lease_.state(now);
+        if (state == RankLease::State::held) {
+            // At every event, since the scheduler may continue a rank after this. That raises SIGCHLD.
+            holding_ = true;
+            signal_trees(children_.read(), SIGSTOP);
+            return;
+        }
+        start_ranks();
+        if (state == RankLease::State::over && ranks_.active()) {
+            lease_ = {};
+            unsent_ += encode_keeper(LeaseRanOut{});
+            ranks_.stop(SIGKILL, {}, true, now);
+            ranks_.advance_to(now);
+        }
+        // After a kill this continues only the template.
+        if (std::exchange(holding_, false)) signal_trees(children_.read(), SIGCONT);
     }
 
     void advance_to(TimePoint now) {
+        looked_at_ = now;
         for (const SignalRelay::Delivery& delivery : relay_.take_due(now)) {
             if (delivery.grace) {
                 ranks_.stop(delivery.signal, *delivery.grace, delivery.needed, now);
@@ -120,17 +194,13 @@ private:
                 ranks_.signal_ranks(delivery.signal);
             }
         }
-        if (now >= lease_end_ && ranks_.active()) {
-            lease_end_ = never;
-            unsent_ += encode_keeper(LeaseRanOut{});
-            ranks_.stop(SIGKILL, {}, true, now);
-        }
+        enforce_lease(now);
         ranks_.advance_to(now);
         for (const KeeperMessage& report : ranks_.take_reports()) {
             unsent_ += encode_keeper(report);
             if (!std::holds_alternative<Cleared>(report)) continue;
-            lease_end_ = never;
-            wake_up_.at(never);
+            lease_ = {};
+            if (std::exchange(holding_, false)) signal_trees(children_.read(), SIGCONT);
             relay_ = {};
             daemon_link_.reset();
         }
@@ -138,6 +208,7 @@ private:
         if (!unsent_.empty()) unsent_.erase(0, Transport{reports_.get()}.write(unsent_).bytes);
     }
 
+    pid_t agent_;
     int commands_;
     UniqueFd reports_;
     SignalQueue signals_{{SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU}};
@@ -146,7 +217,14 @@ private:
     SignalRelay relay_;
     /// The lease must end even if somebody has stopped this process.
     SignalTimer wake_up_{SIGCONT};
-    TimePoint lease_end_ = never;
+    SuspensionWatch watch_;
+    TimePoint looked_at_;
+    RankLease lease_;
+    /// The children have been stopped, for a lease that is held.
+    bool holding_ = false;
+    bool told_to_suspend_ = false;
+    /// They wait while the lease is held.
+    std::vector<StartOrder> start_orders_;
     std::array<char, 16384> chunk_{};
     std::string unread_;
     std::string unsent_;
@@ -156,13 +234,10 @@ private:
 
 }  // namespace
 
-void run_keeper(int commands, UniqueFd reports, std::uint64_t rank_descriptor_limit) {
-    // Its own session and name keep it out of the way of a SIGKILL meant for dlaunch's group, or of `pkill dlaunch`.
-    ::setsid();
-    ::prctl(PR_SET_NAME, "rank-keeper");
-    ::prctl(PR_SET_PDEATHSIG, SIGCONT);  // The agent's death must end the ranks even if this process is stopped.
+void run_keeper(KeeperSetup setup) {
+    ::prctl(PR_SET_NAME, "rank-keeper");  // Out of the way of `pkill dlaunch`.
     become_subreaper();
-    KeeperLoop loop{commands, std::move(reports), rank_descriptor_limit};
+    KeeperLoop loop{std::move(setup)};
     loop.run();
     loop.kill_all();
     loop.hang_up();

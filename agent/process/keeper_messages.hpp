@@ -62,9 +62,15 @@ struct SignalRanks {
     bool from_scheduler = false;
 };
 
+/// Stops every process of the job, or continues them. In between, the node counts as suspended.
+struct SuspendRanks {
+    bool suspended = true;
+};
+
 /// The ranks die at this reading of the monotonic clock, unless another lease comes first.
 struct Lease {
     std::int64_t end = 0;
+    Duration length{};
 };
 
 struct RankStarted {
@@ -94,8 +100,9 @@ struct Cleared {
     std::vector<int> unkillable;
 };
 
-using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut,
-                                   SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink>;
+using KeeperMessage =
+    std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut, SpawnFailed, Cleared,
+                 RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink, SuspendRanks>;
 
 [[nodiscard]] std::string encode_keeper(const KeeperMessage& message);
 [[nodiscard]] std::optional<KeeperMessage> decode_keeper(std::string_view body);

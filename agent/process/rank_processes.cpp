@@ -13,6 +13,7 @@
 #include "agent/diagnosis/process_status.hpp"
 #include "agent/process/wrapped_programs.hpp"
 #include "common/os/exec.hpp"
+#include "common/suspension_watch.hpp"
 
 namespace dlaunch {
 namespace {
@@ -50,7 +51,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
                                       .cpus = std::move(order.cpus),
                                       // The last resort, for when the agent and the keeper are killed together.
                                       .orphan_signal = SIGKILL,
-                                      .inspector = ::getppid(),
+                                      .inspector = agent_,
                                       .failed = &failed,
                                       .subreaper = order.rank == setup_rank});
     if (pid < 0) {
@@ -105,7 +106,11 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
 
 /// It has reached every process. Wrappers may have died of it already, and what they have left is no mere leftover.
 void RankProcesses::note_schedulers_term() {
-    for (const Descendant& process : list_descendants(::getpid())) signalled_processes_.insert(process.pid);
+    // A keeper shares the job's session only with a scheduler that goes by it, and so reaches no other.
+    const pid_t session = ::getsid(0);
+    for (const Descendant& process : list_descendants(::getpid())) {
+        if (session == ::getpid() || ::getsid(process.pid) == session) signalled_processes_.insert(process.pid);
+    }
     leftovers_.clear();
     kill_at_ = never;
 }
@@ -186,7 +191,7 @@ void RankProcesses::sweep(TimePoint now) {
     if (!killing()) {
         for (const pid_t child : children) next_sweep_ = std::min(next_sweep_, dismiss_leftover(child, now));
     } else if (!children.empty()) {
-        kill_trees(children);
+        signal_trees(children, SIGKILL);
         next_sweep_ = now + kill_interval;
     }
     pause_end_ = Clock::now() + pause_after_listing(children.size());
@@ -227,9 +232,21 @@ void RankProcesses::clear(std::vector<int> unkillable) {
     std::vector<KeeperMessage> reports = take_reports();
     reports.emplace_back(Cleared{std::move(unkillable)});
     const std::pair kept{template_, setup_shell_};
-    *this = RankProcesses{*children_, descriptor_limit_};
+    *this = RankProcesses{*children_, agent_, descriptor_limit_};
     std::tie(template_, setup_shell_) = kept;
     reports_ = std::move(reports);
+}
+
+bool RankProcesses::all_stopped() const {
+    if (!ranks_.empty())
+        return std::ranges::all_of(ranks_, [](const auto& rank) { return is_stopped_child(rank.first); });
+    return std::ranges::all_of(children_->read(),
+                               [&](pid_t pid) { return outlives_attempts(pid) || is_stopped_child(pid); });
+}
+
+void RankProcesses::postpone(Duration pause) {
+    postpone_by(pause, kill_at_, deferral_end_, give_up_at_);
+    for (auto& [pid, leftover] : leftovers_) postpone_by(pause, leftover.term_at, leftover.kill_at);
 }
 
 TimePoint RankProcesses::next_deadline() const {

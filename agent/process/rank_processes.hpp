@@ -18,8 +18,8 @@ namespace dlaunch {
 class RankProcesses {
 public:
     /// Ranks get this soft limit on open files, the one that dlaunch was started with.
-    RankProcesses(const ChildList& children, std::uint64_t descriptor_limit)
-        : children_{&children}, descriptor_limit_{descriptor_limit} {}
+    RankProcesses(const ChildList& children, pid_t agent, std::uint64_t descriptor_limit)
+        : children_{&children}, agent_{agent}, descriptor_limit_{descriptor_limit} {}
 
     using Streams = std::array<UniqueFd, 3>;
 
@@ -38,7 +38,11 @@ public:
     /// Reaps, and ends what is overdue. Call it after every event.
     void advance_to(TimePoint now);
     [[nodiscard]] TimePoint next_deadline() const;
+    /// Takes a suspension out of the grace periods.
+    void postpone(Duration pause);
 
+    /// Whether a signal has stopped every rank or, once they have ended, every process that they left behind.
+    [[nodiscard]] bool all_stopped() const;
     [[nodiscard]] bool active() const { return active_; }
     [[nodiscard]] std::vector<KeeperMessage> take_reports();
 
@@ -73,6 +77,7 @@ private:
     void clear(std::vector<int> unkillable);
 
     const ChildList* children_;
+    pid_t agent_;
     std::uint64_t descriptor_limit_;
     pid_t template_ = 0;
     pid_t setup_shell_ = 0;

@@ -27,8 +27,8 @@ std::string explain_connect_error(int error, Duration timeout) {
     return error_text(error);
 }
 
-/// Connects the socket. Returns 0 or an errno, which is ECANCELED at the deadline.
-Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress target, TimePoint deadline) {
+/// Connects the socket. Returns 0 or an errno, which is ECANCELED after the timeout.
+Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress target, Duration timeout) {
     using Protocol = boost::asio::generic::stream_protocol;
     sockaddr_storage raw{};
     const unsigned length = target.store_in(raw);
@@ -38,8 +38,8 @@ Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress targe
     Protocol::socket connecting{loop.context()};
     if (connecting.assign(endpoint.protocol(), socket.get(), error)) co_return error.value();
     socket.release();
-    Timer timeout{loop};
-    timeout.at(deadline, [&connecting] { connecting.cancel(); });
+    Timer deadline{loop};
+    deadline.after(timeout, [&connecting] { connecting.cancel(); });
     co_await connecting.async_connect(endpoint, boost::asio::redirect_error(boost::asio::use_awaitable, error));
     co_await stop_if_cancelled();
     socket.reset(connecting.release());
@@ -47,8 +47,7 @@ Async<int> connect_socket(EventLoop& loop, UniqueFd& socket, SocketAddress targe
 }
 
 /// Says hello, and leaves the link paused after the answer. Without a welcome, `error` says why.
-Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan& plan, TimePoint deadline,
-                                    DialError& error) {
+Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan& plan, DialError& error) {
     Notification answered{loop};
     std::optional<Greeting> answer;
     std::optional<Transfer> ending;
@@ -64,7 +63,9 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
     };
     link.start(greeting_frame_limit, {.frame = hear, .closed = closed});
     link.send(fmt::format("{}{}", plan.key ? "" : plain_preamble, encode_own_hello(plan.hello)));
-    const bool in_time = co_await answered.wait(deadline);
+    Timer deadline{loop};
+    deadline.after(plan.timeout, [&answered] { answered.notify(); });
+    co_await answered.wait();
 
     if (answer && std::holds_alternative<Welcome>(*answer)) co_return std::get<Welcome>(*answer);
     if (answer && std::holds_alternative<Refusal>(*answer)) {
@@ -75,7 +76,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
         error.refused = true;
     } else if (ending) {
         error.text = fmt::format("no greeting from dlaunch there ({})", ending->error);
-    } else if (in_time) {
+    } else if (deadline.pending()) {
         error.text = "another kind of server answers there";
     } else {
         error.text = fmt::format("connected, but no greeting came in {}", describe(plan.timeout));
@@ -85,11 +86,11 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
 
 /// Adds the link on a connected socket to `result`, unless another was quicker; or else an error.
 Async<> open_link(EventLoop& loop, const DialPlan& plan, UniqueFd socket, std::optional<SocketAddress> target,
-                  TimePoint deadline, Dialed& result) {
+                  Dialed& result) {
     std::unique_ptr<Transport> transport = plan.key ? plan.key->secure_client(socket.get()) : nullptr;
     auto link = std::make_unique<Link>(loop, std::move(socket), std::move(transport));
     DialError error{target};
-    const std::optional<Welcome> welcome = co_await greet(loop, *link, plan, deadline, error);
+    const std::optional<Welcome> welcome = co_await greet(loop, *link, plan, error);
     if (!welcome) {
         result.errors.push_back(std::move(error));
     } else if (!result.link) {
@@ -101,15 +102,14 @@ Async<> open_link(EventLoop& loop, const DialPlan& plan, UniqueFd socket, std::o
 }
 
 Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target, Dialed& result) {
-    const TimePoint deadline = Clock::now() + plan.timeout;
     UniqueFd socket = open_socket(target.address, plan.source);
     int cause = errno;
-    if (socket) cause = co_await connect_socket(loop, socket, target, deadline);
+    if (socket) cause = co_await connect_socket(loop, socket, target, plan.timeout);
     if (cause != 0) {
         result.errors.push_back({target, explain_connect_error(cause, plan.timeout)});
         co_return;
     }
-    co_await open_link(loop, plan, std::move(socket), target, deadline, result);
+    co_await open_link(loop, plan, std::move(socket), target, result);
 }
 
 Async<> dial_tunnel(EventLoop& loop, const DialPlan& plan, Notification& targets_failed, Dialed& result) {
@@ -120,7 +120,7 @@ Async<> dial_tunnel(EventLoop& loop, const DialPlan& plan, Notification& targets
         result.errors.push_back({std::nullopt, error_text(cause)});
         co_return;
     }
-    co_await open_link(loop, plan, std::move(socket), std::nullopt, Clock::now() + plan.timeout, result);
+    co_await open_link(loop, plan, std::move(socket), std::nullopt, result);
 }
 
 Async<> notify_after(Async<> body, Notification& ended) {

@@ -41,7 +41,7 @@ ChildProcess::ChildProcess(Options options) {
                   .streams = {options.conversation.value_or(input.read.get()),
                               options.conversation.value_or(output.write.get()), output.write.get()},
                   .descriptor_limit = options.descriptor_limit,
-                  .own_session = true,
+                  .separation = options.own_session ? Separation::session : Separation::group_without_terminal,
                   .orphan_signal = options.tied ? SIGTERM : 0});
     if (pid_ < 0) throw_errno("start {} on {}", options.words.front(), this_host());
     output_ = std::move(output.read);

@@ -33,6 +33,8 @@ public:
         std::optional<std::uint64_t> descriptor_limit;
         /// A socket to be its standard input and output, in place of `input`. `output()` then has only its errors.
         std::optional<int> conversation;
+        /// Otherwise it only leaves this process's group and terminal.
+        bool own_session = true;
     };
 
     /// Throws a Failure.

@@ -1,5 +1,6 @@
 #include "common/os/event_loop.hpp"
 
+#include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
@@ -8,6 +9,7 @@
 
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/suspension_watch.hpp"
 
 namespace dlaunch {
 
@@ -25,6 +27,13 @@ struct Timer::State {
     TimePoint due;
     /// Grows with each setting, and so tells a handler that it is out of date.
     std::uint64_t setting = 0;
+};
+
+struct Timer::Countdown {
+    TimePoint end;
+    Duration length;
+    Callback callback;
+    SuspensionWatch watch;
 };
 
 struct Watch::State {
@@ -94,6 +103,24 @@ void Timer::at(TimePoint when, Callback callback) {
         state_->timer.expires_at(when);
         state_->timer.async_wait(std::move(fire));
     }
+}
+
+void Timer::after(Duration delay, Callback callback) {
+    // A short delay is watched like a longer one, or a busy machine would keep postponing it.
+    count_down({Clock::now() + delay, std::max<Duration>(delay, 6s), std::move(callback), {}});
+}
+
+void Timer::count_down(Countdown countdown) {
+    const TimePoint alarm = countdown.watch.alarm_for(countdown.end, countdown.length, Clock::now());
+    at(alarm, [this, left = std::move(countdown)]() mutable {
+        const TimePoint now = Clock::now();
+        left.end += left.watch.woke(now);
+        if (now < left.end) {
+            count_down(std::move(left));
+        } else {
+            left.callback();
+        }
+    });
 }
 
 void Timer::cancel() {

@@ -43,7 +43,8 @@ public:
     Timer& operator=(const Timer&) = delete;
 
     void at(TimePoint when, Callback callback);
-    void after(Duration delay, Callback callback) { at(Clock::now() + delay, std::move(callback)); }
+    /// Time in which this process is suspended does not count.
+    void after(Duration delay, Callback callback);
     /// Once the current callback has returned.
     void soon(Callback callback) { at({}, std::move(callback)); }
     void cancel();
@@ -51,6 +52,10 @@ public:
 
 private:
     struct State;
+    struct Countdown;
+
+    void count_down(Countdown countdown);
+
     EventLoop& loop_;
     std::shared_ptr<State> state_;
 };

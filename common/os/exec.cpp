@@ -1,5 +1,7 @@
 #include "common/os/exec.hpp"
 
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -48,10 +50,16 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
 
 /// Runs in the parent's memory, so whatever it allocates must be freed before it leaves.
 [[noreturn]] void become(const Spawn& order, char* const* words, char* const* environment, pid_t parent) noexcept {
-    if (order.own_session) {
-        ::setsid();
-    } else {
-        ::setpgid(0, 0);
+    switch (order.separation) {
+        case Separation::group:
+            ::setpgid(0, 0);
+            break;
+        case Separation::group_without_terminal:
+            leave_group_and_terminal();
+            break;
+        case Separation::session:
+            ::setsid();
+            break;
     }
     ::prctl(PR_SET_PDEATHSIG, order.orphan_signal);
     if (::getppid() != parent) ::_exit(exit_code::cannot_run);
@@ -93,6 +101,12 @@ pid_t spawn(Spawn order) {
     if (child == 0) become(order, words.data(), environment.data(), parent);
     // NOLINTEND(*vfork,*.Vfork,*-unsafe-functions,cert-*)
     return child;
+}
+
+void leave_group_and_terminal() {
+    ::setpgid(0, 0);
+    const UniqueFd terminal{::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    if (terminal) ::ioctl(terminal.get(), TIOCNOTTY);
 }
 
 std::filesystem::path own_executable() {

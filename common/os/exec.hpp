@@ -17,6 +17,9 @@ namespace dlaunch {
 /// Room for the 8,192 CPUs that Linux can have.
 using CpuMask = std::array<cpu_set_t, 8>;
 
+/// How a child is set apart from this process. It always leads a process group.
+enum class Separation { group, group_without_terminal, session };
+
 /// A program to start, and the state to start it in. It gets default signal handling.
 struct Spawn {
     std::filesystem::path path;
@@ -31,8 +34,7 @@ struct Spawn {
     std::optional<std::uint64_t> descriptor_limit;
     /// Empty for this process's.
     std::vector<int> cpus;
-    /// It always leads a process group; this gives it a session too.
-    bool own_session = false;
+    Separation separation = Separation::group;
     /// What it gets if this process dies; 0 for nothing.
     int orphan_signal = 0;
     /// A process whose children may read its stack, also where Yama allows that to ancestors only.
@@ -46,6 +48,9 @@ struct Spawn {
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard
 /// error, and exits with 125, 126 or 127.
 [[nodiscard]] pid_t spawn(Spawn order);
+
+/// Does what setsid does, for a process that must stay in its session.
+void leave_group_and_terminal();
 
 /// The absolute path of this program.
 [[nodiscard]] std::filesystem::path own_executable();

@@ -7,6 +7,7 @@
 #include "agent/call_relay.hpp"
 #include "agent/io/stdin_reader.hpp"
 #include "agent/node/descriptor_needs.hpp"
+#include "agent/process/deadline_clock.hpp"
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/rendezvous/embedded_daemon.hpp"
@@ -56,6 +57,7 @@ public:
             caller_.emplace(loop_, program.arguments.front(),
                             [this](AgentLinkId link, const CallFrame& reply) { links_.send(link, reply); });
         }
+        stdin_reader_.announce_suspensions(loop_, [this](int signal) { links_.broadcast(SignalRanks{signal}); });
         start_agents(options, environment);
         key_.prepare();  // While the starters are busy.
         act();
@@ -87,7 +89,7 @@ private:
                                                                        : "";
         };
         starters_.start(std::move(commands), ticket_for, login_supplies_ ? &*login_supplies_ : nullptr);
-        if (starters_.empty()) lifecycle_.starters_ended(Clock::now());
+        if (starters_.empty()) lifecycle_.starters_ended(clock_.now());
     }
 
     // Events.
@@ -96,7 +98,7 @@ private:
         return {.only_job = plan_.spec.job_id,
                 .expected_hosts = names_of(plan_.hosts),
                 .on_verdict = [this](const auto&, const auto&, const Verdict& verdict) {
-                    lifecycle_.daemon_decided(verdict, Clock::now());
+                    lifecycle_.daemon_decided(verdict, clock_.now());
                     act();
                 }};
     }
@@ -108,13 +110,13 @@ private:
                         if (is_later_launch_message(body)) {
                             lifecycle_.skipped_message(link);
                         } else {
-                            lifecycle_.received(link, decode_launch(body), Clock::now());
+                            lifecycle_.received(link, decode_launch(body), clock_.now());
                         }
                         act();
                     },
                 .closed =
                     [this](AgentLinkId link) {
-                        lifecycle_.link_closed(link, Clock::now());
+                        lifecycle_.link_closed(link, clock_.now());
                         act();
                     },
                 .paused = [this](AgentLinkId link) { lifecycle_.link_paused(link); },
@@ -124,12 +126,12 @@ private:
     StarterPool::Handlers starter_handlers() {
         return {.failed =
                     [this](const Verdict& verdict, const std::set<int>& nodes) {
-                        lifecycle_.starter_failed(verdict, nodes, Clock::now());
+                        lifecycle_.starter_failed(verdict, nodes, clock_.now());
                         act();
                     },
                 .emptied =
                     [this] {
-                        lifecycle_.starters_ended(Clock::now());
+                        lifecycle_.starters_ended(clock_.now());
                         act();
                     }};
     }
@@ -163,7 +165,7 @@ private:
 
     void stop(const StopRequest& request) {
         exit_.told_to_stop(request);
-        lifecycle_.stop_requested(request, Clock::now());
+        lifecycle_.stop_requested(request, clock_.now());
         act();
     }
 
@@ -173,8 +175,8 @@ private:
     void act() {
         for (const launcher_lifecycle::Action& action : lifecycle_.take_actions())
             std::visit([this](const auto& order) { perform(order); }, action);
-        clock_.at(lifecycle_.next_deadline(), [this] {
-            lifecycle_.advance_to(Clock::now());
+        clock_.wake_by(lifecycle_.next_deadline(), [this] {
+            lifecycle_.advance_to(clock_.now());
             act();
         });
     }
@@ -228,6 +230,8 @@ private:
     Key key_;
     LauncherLifecycle lifecycle_;
     EventLoop loop_;
+    DeadlineClock clock_{loop_, plan_.spec.heartbeat_timeout,
+                         [this](Duration pause, TimePoint) { lifecycle_.postpone(pause); }};
     Callback on_running_;
     std::unique_ptr<JobConsole> console_;
     ExitSequence exit_;
@@ -240,7 +244,6 @@ private:
     ControlPort control_;
     std::optional<TicketFile> ticket_file_;
     std::optional<CallerRelay> caller_;
-    Timer clock_{loop_};
 };
 
 }  // namespace

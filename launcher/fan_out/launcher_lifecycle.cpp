@@ -6,6 +6,7 @@
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/suspension_watch.hpp"
 #include "common/version.hpp"
 
 namespace dlaunch {
@@ -329,6 +330,11 @@ void LauncherLifecycle::starters_overdue(TimePoint now) {
 }
 
 // Time.
+
+void LauncherLifecycle::postpone(Duration pause) {
+    postpone_by(pause, settings_.started, join_deadline_, next_count_, next_lasting_count_, next_roll_call_,
+                exit_deadline_);
+}
 
 void LauncherLifecycle::advance_to(TimePoint now) {
     if (now >= next_exit_check_) {

@@ -113,6 +113,8 @@ public:
     void attach(const AttachRequest& request);
     void daemon_decided(const Verdict& verdict, TimePoint now);
 
+    /// Takes a suspension of this process out of its waits.
+    void postpone(Duration pause);
     void advance_to(TimePoint now);
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] std::vector<launcher_lifecycle::Action> take_actions();

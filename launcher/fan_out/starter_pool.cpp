@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/process/keeper_session.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
@@ -77,6 +78,8 @@ void StarterPool::start_one(StarterCommand command) {
 ChildProcess::Options StarterPool::process_options(const StarterCommand& command) const {
     ChildProcess::Options options{command.words, environment_, command.logs_in ? "" : ticket_for_(command),
                                   command.tied, descriptor_limit_};
+    // Other starters stay out of the scheduler's sight: pbsdsh would pass a signal on, and exit at once.
+    options.own_session = !command.direct || !scheduler_goes_by_session(environment_);
     if (!command.direct) {
         const auto& path = programs_.at(command.words.front());
         if (!path && !plan_.missing_starter.empty())

@@ -247,6 +247,11 @@ void Job::advance_to(TimePoint now) {
     if (!verdict() && now >= report_broken_links_at_) report_broken_links();
 }
 
+void Job::postpone(Duration pause) {
+    members_.liveness().postpone(pause);
+    cycle_.postpone(pause);
+}
+
 TimePoint Job::next_deadline() const {
     return verdict() ? never
                      : std::min({cycle_.next_deadline(), members_.liveness().next_deadline(), abandon_at(),
@@ -272,6 +277,8 @@ bool Job::is_alone() const { return settings().members == 1 && !members_.resilie
 TimePoint Job::abandon_at() const {
     if (!members_.liveness().cut_off()) return never;
     if (cycle_.attempt().blame().was_told_to_stop()) return members_.liveness().last_heard();
+    // It may be suspended. The link of a host that is gone closes by itself, when TCP's keepalive gets no answer.
+    if (live_links() > 0) return never;
     return members_.liveness().last_heard() + settings().heartbeat_timeout +
            (cycle_.fenced(members_) || !cycle_.ranks_run() ? settings().join_timeout : Duration{24h});
 }

@@ -28,6 +28,8 @@ public:
     /// `deliberately`: the other end closed the link, which happens only once a node's ranks are dead.
     void link_closed(LinkId link, bool deliberately, TimePoint now);
     void advance_to(TimePoint now);
+    /// Takes a suspension of the daemon out of the leases, and of the waits for nodes.
+    void postpone(Duration pause);
     /// Answers a query. The asker need not be a member.
     void answer(LinkId asker, const Query& query, TimePoint now);
     void stop(const StopRequest& request, TimePoint now);

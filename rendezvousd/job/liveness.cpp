@@ -33,6 +33,11 @@ void Liveness::renew(int member, Lease& lease, TimePoint now) {
     by_end_.emplace(lease.end, member);
 }
 
+void Liveness::postpone(Duration pause) {
+    by_end_.clear();
+    for (auto& [member, lease] : leases_) by_end_.emplace(lease.end += pause, member);
+}
+
 std::vector<int> Liveness::advance_to(TimePoint now, bool patient) {
     std::vector<int> silent;
     if (cut_off_ && patient) return silent;

@@ -19,6 +19,8 @@ public:
     void track(int member, Duration timeout, TimePoint now);
     void forget(int member);
     void heard_from(int member, TimePoint now);
+    /// Takes a suspension of the daemon out of every lease, which only makes them outlast the agents' for longer.
+    void postpone(Duration pause);
 
     /// Reports each silent member once, in the order of their deadlines.
     ///

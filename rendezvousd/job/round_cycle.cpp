@@ -4,6 +4,7 @@
 
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
+#include "common/suspension_watch.hpp"
 #include "common/text.hpp"
 #include "rendezvousd/job/node_checks.hpp"
 
@@ -116,6 +117,11 @@ void RoundCycle::advance_to(Membership& members, Outbox& outbox, TimePoint now) 
     if (phase_ == Phase::forming) forming_.call_roll(members, outbox, now);
     attempt_.advance_to(members, outbox, now);
     if (attempt_.state() == Attempt::State::running && forming_.take_last_call(now)) grow(members, outbox, now);
+}
+
+void RoundCycle::postpone(Duration pause) {
+    forming_.postpone(pause);
+    postpone_by(pause, ranks_dead_at_);
 }
 
 TimePoint RoundCycle::next_deadline() const {

@@ -33,6 +33,7 @@ public:
     void receive(MemberId id, const JobMessage& message, Membership& members, Outbox& outbox, TimePoint now);
     void answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now);
     void advance_to(Membership& members, Outbox& outbox, TimePoint now);
+    void postpone(Duration pause);
 
     /// Stops the ranks and then the job.
     void stop(const StopRequest& request, const Membership& members, Outbox& outbox, TimePoint now);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
+#include "common/suspension_watch.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -105,6 +106,10 @@ bool RoundForming::take_last_call(TimePoint now) {
     if (now < last_call_) return false;
     last_call_ = never;
     return true;
+}
+
+void RoundForming::postpone(Duration pause) {
+    postpone_by(pause, waiting_since_, pause_end_, join_deadline_, last_call_, next_roll_call_);
 }
 
 std::string RoundForming::describe_wait(const Membership& members) const {

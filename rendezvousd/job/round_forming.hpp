@@ -37,6 +37,7 @@ public:
     void call_roll(const Membership& members, Outbox& outbox, TimePoint now);
     /// Whether the time has come for a formed round to grow. It is true once for each such time.
     [[nodiscard]] bool take_last_call(TimePoint now);
+    void postpone(Duration pause);
 
     [[nodiscard]] State state() const { return state_; }
     [[nodiscard]] const std::string& change() const { return change_; }

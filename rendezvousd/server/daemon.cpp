@@ -1,5 +1,7 @@
 #include "rendezvousd/server/daemon.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 #include "common/failure.hpp"
@@ -21,6 +23,12 @@ std::string describe_job(const std::string& id) {
 }
 
 }  // namespace
+
+TimePoint Daemon::HostedJob::now() {
+    const TimePoint time = Clock::now();
+    if (const Duration pause = watch.woke(time); pause > Duration::zero()) job.postpone(pause);
+    return time;
+}
 
 void Daemon::serve(Client client, const User& user) {
     const std::string job_id = client.hello.job;
@@ -86,7 +94,7 @@ void Daemon::receive(LinkId id, std::string_view body) {
     } else if (const auto hosted = connection.job.lock()) {
         if (!make_room(hosted->label.user) && !cut_to_essentials(*message)) return;
         hosted->memory.add(*message);
-        hosted->job.receive(id, *message, Clock::now());
+        hosted->job.receive(id, *message, hosted->now());
         settle(hosted);
         if (std::holds_alternative<Heartbeat>(*message)) explain_delay(id);
     }
@@ -135,7 +143,7 @@ void Daemon::join(LinkId id, Join join) {
     }
     if (!hosted) return;
     connection.job = hosted;
-    hosted->job.join(id, join, connection.route, Clock::now());
+    hosted->job.join(id, join, connection.route, hosted->now());
     if (!is_member && hosted->job.has_member(join.agent)) hosted->memory.add_member(join);
     index_by_launch(*hosted);
     settle(hosted);
@@ -202,6 +210,11 @@ void Daemon::send(LinkId id, const JobMessage& message) {
         // The agent hangs up first, which proves that it has heard.
         found->second.deadline.after(join_wait, [this, id] { close(id, false); });
     }
+    if (std::holds_alternative<Dismissed>(message)) {
+        // The keeper of a suspended node cannot read the message, but sees the link end, and kills the ranks.
+        found->second.link->stream().flush();
+        ::shutdown(found->second.link->stream().socket(), SHUT_WR);
+    }
 }
 
 void Daemon::send_when_saved(Envelope envelope) {
@@ -223,7 +236,7 @@ void Daemon::explain_delay(LinkId id) {
 void Daemon::close(LinkId id, bool deliberately) {
     const auto entry = connections_.extract(id);
     if (const JobRef hosted = entry ? entry.mapped().job.lock() : nullptr) {
-        hosted->job.link_closed(id, deliberately, Clock::now());
+        hosted->job.link_closed(id, deliberately, hosted->now());
         settle(hosted);
     }
 }
@@ -249,13 +262,14 @@ void Daemon::settle(const JobRef& hosted) {
     if (has_just_ended) {
         if (options_.on_verdict) options_.on_verdict(hosted->label.user, hosted->label.id, *verdict);
         retire(hosted);
-    } else if (const TimePoint due = hosted->job.next_deadline(); due < hosted->timer_due && !verdict) {
-        // Heartbeats only push the deadline back. Waking early for nothing is cheaper than moving the timer for each.
-        hosted->timer_due = due;
-        hosted->timer.at(due, [this, job = std::weak_ptr{hosted}] {
-            const auto alive = job.lock();
-            alive->timer_due = never;
-            alive->job.advance_to(Clock::now());
+    } else if (!verdict) {
+        const Job& job = hosted->job;
+        const Duration timeout = job.settings().heartbeat_timeout;
+        const TimePoint alarm =
+            hosted->watch.alarm_for(job.next_deadline(), timeout > 0s ? timeout : join_wait, Clock::now());
+        hosted->timer.at(alarm, [this, own = std::weak_ptr{hosted}] {
+            const auto alive = own.lock();
+            alive->job.advance_to(alive->now());
             settle(alive);
         });
     }

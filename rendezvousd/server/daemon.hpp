@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "common/suspension_watch.hpp"
 #include "rendezvousd/job/job.hpp"
 #include "rendezvousd/server/admission.hpp"
 #include "rendezvousd/server/held_messages.hpp"
@@ -62,10 +63,13 @@ private:
     struct HostedJob {
         HostedJob(EventLoop& loop, JobLabel own_label, Job state)
             : label{std::move(own_label)}, job{std::move(state)}, timer{loop} {}
+        /// The time of an event. It first tells the job of a suspension of this process.
+        [[nodiscard]] TimePoint now();
+
         JobLabel label;
         Job job;
         Timer timer;
-        TimePoint timer_due = never;
+        SuspensionWatch watch;
         /// As the job last gave it, or as it was saved.
         std::optional<TimePoint> last_round_formed;
         JobMemory memory;

@@ -42,7 +42,7 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
     const auto* query = std::get_if<Query>(&message);
     const auto* request = std::get_if<StopRequest>(&message);
     if (hosted && query != nullptr) {
-        hosted->job.answer(id, *query, Clock::now());
+        hosted->job.answer(id, *query, hosted->now());
     } else if (hosted && request != nullptr && hosted->job.verdict()) {
         connection.link->send(encode_control(EndOfSummaries{}));
     } else if (hosted && request != nullptr) {
@@ -52,7 +52,7 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
         const std::string& name = connection.user.name;
         const std::string from =
             fmt::format("{}{}{}", connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
-        hosted->job.stop({.signal = SIGTERM, .kill = request->kill, .host = from, .by_command = true}, Clock::now());
+        hosted->job.stop({.signal = SIGTERM, .kill = request->kill, .host = from, .by_command = true}, hosted->now());
     } else {
         close(id, false);
         return;

@@ -19,7 +19,7 @@ from support.peers import (
     missing,
     require_modules,
 )
-from support.processes import PROGRAMS, ROOT, await_condition
+from support.processes import PROGRAMS, ROOT, SHORT_TIMEOUT, await_condition, signal_all
 from support.slurm import Batch
 
 DESCRIBER = shlex.join(map(str, DESCRIBE))
@@ -418,3 +418,16 @@ def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
         heard = run.folder / f"heard{job.finish(None).id}"
         lines = sorted(line for line in heard.read_text().splitlines() if line.startswith("got"))
         assert lines == [f"got {name} {rank}" for name in ("TERM", "USR1") for rank in range(4)], job
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", ["dlaunch", "srun dlaunch"])
+def test_a_job_resumes_after_a_suspension_that_is_longer_than_its_lease(run, tracked, command):
+    job = Batch(run, tracked, "-N2", f"{command} --heartbeat-timeout {2 * SHORT_TIMEOUT} {LISTENER} USR1=0")
+    job.wait_for("ready", 2)
+    tracked.shell("login", f"scontrol suspend {job.id}")
+    run.outlast(3 * SHORT_TIMEOUT + 2)  # Slurm waits 2 s between TSTP and STOP.
+    tracked.shell("login", f"scontrol resume {job.id}")
+    run.outlast(2 * SHORT_TIMEOUT + 1)  # A lease that was not renewed would end by now.
+    signal_all(map(int, re.findall(r"ready \d+ (\d+)", job.text())), signal.SIGUSR1)
+    assert job.finish().out.count("got USR1") == 2 and "heartbeat" not in job.out

@@ -65,6 +65,7 @@ void LauncherWorld::happen(const Mishap& mishap) {
     using enum Mishap::Kind;
     const int number = mishap.node;
     if (!node(number).agent || node(number).gone || cannot_be_fenced(mishap)) return;
+    if (now_ <= node(number).suspended_until + 1ms && mishap.kind != partition) return;
     if (mishap.kind == stop_signal) {
         trace(fmt::format("*** n{}: a stop signal", number));
         referee_.mishap(stop_signal, number);
@@ -78,6 +79,11 @@ void LauncherWorld::happen(const Mishap& mishap) {
         end_starter(number);
     }
     if (mishap.kind == agent_killed || mishap.kind == host_dies) process(number).session.reset();
+}
+
+void LauncherWorld::suspend_job(Duration length) {
+    World::suspend_job(length);
+    launcher_suspended_until_ = now_ + length;
 }
 
 void LauncherWorld::befall(const LauncherMishap& mishap) {
@@ -206,7 +212,8 @@ void LauncherWorld::close_at_agent(int number) {
 // The launcher.
 
 TimePoint LauncherWorld::launcher_frozen_until() const {
-    return launcher_ && !scenario_.standing_daemon ? daemon_frozen_until_ : TimePoint{};
+    if (!launcher_) return {};
+    return scenario_.standing_daemon ? launcher_suspended_until_ : daemon_frozen_until_;
 }
 
 void LauncherWorld::in_launcher(const LauncherEvent& event) {
@@ -215,12 +222,11 @@ void LauncherWorld::in_launcher(const LauncherEvent& event) {
         at(launcher_frozen_until() + 1ns, [this, event] { in_launcher(event); });
         return;
     }
+    if (const Duration pause = launcher_watch_.woke(now_); pause > Duration::zero()) launcher_->postpone(pause);
     event(*launcher_);
     const TimePoint due = launcher_->next_deadline();
     for (const launcher_lifecycle::Action& action : launcher_->take_actions()) perform_in_launcher(action);
-    if (due >= launcher_alarm_) return;
-    launcher_alarm_ = due;
-    at(due, [this] {
+    set_alarm(launcher_watch_, launcher_alarm_, due, [this] {
         in_launcher([this](LauncherLifecycle& launcher) {
             if (now_ >= launcher_alarm_) launcher_alarm_ = never;
             launcher.advance_to(now_);

@@ -16,6 +16,7 @@ public:
 protected:
     void begin() override;
     void happen(const Mishap& mishap) override;
+    void suspend_job(Duration length) override;
     void round_started(int number, const Round& round) override;
     void agent_exited(int number, const Verdict& verdict) override;
     void job_decided(const Verdict& verdict) override;
@@ -86,6 +87,8 @@ private:
     AgentSpec spec_;
     /// Nothing once it has exited.
     std::optional<LauncherLifecycle> launcher_;
+    TimePoint launcher_suspended_until_;
+    SuspensionWatch launcher_watch_;
     TimePoint launcher_alarm_ = never;
     std::vector<Process> processes_;
     std::map<AgentLinkId, Wire> wires_;

@@ -55,6 +55,8 @@ void Referee::round_ordered(int node, const Round& round) {
 
 void Referee::ranks_started(int node, const Round& round) {
     for (const auto& [other, attempt] : running_) {
+        // A node that stands still while it is out of touch cannot kill its ranks. They must never run again.
+        if (other != node && paused_.contains(other) && disturbed_.contains(other)) continue;
         require(attempt == round.attempt && other != node,
                 "two rounds run at once: node {} starts attempt {} while node {} runs attempt {}", node, round.attempt,
                 other, attempt);
@@ -69,7 +71,16 @@ void Referee::ranks_started(int node, const Round& round) {
     running_[node] = round.attempt;
 }
 
+void Referee::ranks_continued(int node) {
+    const int attempt = running_.at(node);
+    require(std::all_of(rounds_.upper_bound(attempt), rounds_.end(),
+                        [](const auto& later) { return later.second.started.empty(); }),
+            "two rounds run at once: node {} goes on with attempt {} after a later one has begun", node, attempt);
+    paused_.erase(node);
+}
+
 void Referee::ranks_ended(int node, bool completed) {
+    paused_.erase(node);
     if (completed) rounds_.at(running_.at(node)).completed.insert(node);
     running_.erase(node);
 }
@@ -78,7 +89,7 @@ void Referee::mishap(Mishap::Kind kind, int node) {
     ++mishaps_[kind];
     if (kind == daemon_freezes || kind == daemon_restarts || kind == disk_fills) {
         outage_ = true;
-    } else if (kind != rank_fails) {
+    } else if (kind != rank_fails && kind != job_suspended) {
         disturbed_.insert(node);
     }
 }

@@ -35,6 +35,8 @@ public:
     void round_formed(int attempt, TimePoint now) { formings_.try_emplace(attempt, now); }
     void round_ordered(int node, const Round& round);
     void ranks_started(int node, const Round& round);
+    void ranks_paused(int node) { paused_.insert(node); }
+    void ranks_continued(int node);
     void ranks_ended(int node, bool completed);
     void mishap(Mishap::Kind kind, int node);
     /// After every step of the daemon that has reached its disk.
@@ -71,6 +73,8 @@ private:
     std::map<int, RoundRecord> rounds_;
     /// The attempt whose ranks live on each node.
     std::map<int, int> running_;
+    /// Nodes whose ranks are suspended, or held by their keeper.
+    std::set<int> paused_;
     std::set<int> disturbed_;
     std::set<int> joined_;
     std::set<int> keeperless_;

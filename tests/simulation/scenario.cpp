@@ -33,10 +33,11 @@ void Scenario::choose_mishaps(Dice& dice) {
     const int agents = static_cast<int>(starts.size());
     for (int count = dice.between(0, 5); count > 0; --count) {
         Mishap mishap{dice.one_in(4) ? Mishap::Kind::rank_fails
-                                     : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 11 : 9)),
+                                     : static_cast<Mishap::Kind>(dice.between(0, standing_daemon ? 13 : 11)),
                       dice.between(0, agents - 1), dice.up_to(100s), std::nullopt,
                       dice.up_to(dice.one_in(2) ? 40s : 9s)};
         if (mishap.kind == Mishap::Kind::disk_fills && dice.one_in(2)) mishap.length = 24h;
+        if (mishap.kind == Mishap::Kind::job_suspended && dice.one_in(2)) mishap.length = dice.up_to(5min);
         // The few messages in which a round forms would hardly ever be hit by chance.
         if (dice.one_in(2)) {
             mishap.at_attempt = dice.between(0, 2);

@@ -35,6 +35,10 @@ struct Mishap {
         /// A rank is killed, and its agent a moment later.
         node_torn_down,
         daemon_freezes,
+        /// The agent, the keeper and the ranks stand still.
+        node_suspended,
+        /// So do those of every node, the launcher and an embedded daemon.
+        job_suspended,
         // Those that need a standing daemon.
         daemon_restarts,
         disk_fills

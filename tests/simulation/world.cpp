@@ -63,6 +63,13 @@ std::optional<Verdict> World::finish() {
     return job_.verdict();
 }
 
+void World::set_alarm(SuspensionWatch& watch, TimePoint& alarm, TimePoint deadline, Event wake) {
+    const TimePoint due = watch.alarm_for(deadline, scenario_.terms.heartbeat_timeout, now_);
+    if (due >= alarm) return;
+    alarm = due;
+    at(due, std::move(wake));
+}
+
 void World::to_daemon(LinkId link, Event event) {
     Connection& connection = connections_.at(link);
     const TimePoint sent = std::max(now_, node(connection.node).cut_until);
@@ -116,7 +123,21 @@ bool World::cannot_be_fenced(const Mishap& mishap) {
     using enum Mishap::Kind;
     const Node& own = node(mishap.node);
     if (mishap.kind == keeper_killed) return now_ <= own.frozen_until + 1ms;
-    return (mishap.kind == agent_freezes || mishap.kind == agent_killed) && !own.has_keeper;
+    return (mishap.kind == agent_freezes || mishap.kind == agent_killed || mishap.kind == node_suspended) &&
+           !own.has_keeper;
+}
+
+bool World::can_suspend_job() {
+    const auto is_ready = [&](const Node& own) { return own.agent && own.has_keeper && now_ > own.frozen_until + 1ms; };
+    // A standing daemon cannot tell a suspended job from a deserted one before its first round.
+    return std::ranges::all_of(nodes_, is_ready) && now_ > daemon_frozen_until_ + 1ms &&
+           (!scenario_.standing_daemon || referee_.rounds() > 0);
+}
+
+void World::suspend_job(Duration length) {
+    // A scheduler does not reach all nodes at once.
+    for (int number = 0; number < std::ssize(nodes_); ++number) suspend_node(number, length + dice_.up_to(500ms));
+    if (!scenario_.standing_daemon) daemon_frozen_until_ = now_ + length + dice_.up_to(500ms);
 }
 
 void World::happen(const Mishap& mishap) {
@@ -124,10 +145,15 @@ void World::happen(const Mishap& mishap) {
     const int number = mishap.node;
     Node& own = node(number);
     if (!own.agent || own.gone || cannot_be_fenced(mishap)) return;
-    constexpr std::array names{"a rank fails",       "the agent is killed",  "the host dies",
-                               "the agent freezes",  "a partition",          "the link resets",
-                               "a stop signal",      "the keeper is killed", "the node is torn down",
-                               "the daemon freezes", "the daemon is killed", "the disk fills"};
+    // Signals to a suspended node wait for it, and so come as mishaps of a later time.
+    if (now_ <= own.suspended_until + 1ms && mishap.kind != partition) return;
+    if (mishap.kind == node_suspended && now_ <= own.frozen_until + 1ms) return;
+    if (mishap.kind == job_suspended && !can_suspend_job()) return;
+    constexpr std::array names{"a rank fails",         "the agent is killed",   "the host dies",
+                               "the agent freezes",    "a partition",           "the link resets",
+                               "a stop signal",        "the keeper is killed",  "the node is torn down",
+                               "the daemon freezes",   "the node is suspended", "the job is suspended",
+                               "the daemon is killed", "the disk fills"};
     trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)),
                       describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
@@ -152,6 +178,12 @@ void World::happen(const Mishap& mishap) {
         case agent_freezes:
             // Making a freeze longer would let later events overtake those that wait for its end.
             if (now_ > own.frozen_until + 1ms) own.frozen_until = now_ + mishap.length;
+            break;
+        case node_suspended:
+            suspend_node(number, mishap.length);
+            break;
+        case job_suspended:
+            suspend_job(mishap.length);
             break;
         case partition:
             own.cut_until = std::max(own.cut_until, now_ + mishap.length);

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "agent/lifecycle.hpp"
+#include "agent/process/rank_lease.hpp"
+#include "common/suspension_watch.hpp"
 #include "rendezvousd/server/held_messages.hpp"
 #include "tests/simulation/referee.hpp"
 #include "tests/support/job_disk.hpp"
@@ -36,12 +38,16 @@ protected:
         int search = 0;
         TimePoint frozen_until;
         TimePoint cut_until;
+        SuspensionWatch watch;
         TimePoint alarm = never;
 
         // The keeper and the ranks.
         bool has_keeper = true;
         std::optional<Round> round;
-        TimePoint lease_end = never;
+        RankLease lease;
+        TimePoint suspended_until;
+        /// What the ranks will do, once they run again.
+        std::optional<std::vector<std::function<void()>>> paused;
         bool failed = false;
     };
 
@@ -75,6 +81,9 @@ protected:
 
     /// Whether it would leave ranks with neither their keeper nor an agent that can act. Nothing is promised then.
     [[nodiscard]] bool cannot_be_fenced(const Mishap& mishap);
+    /// Whether every node stands still for all of the time, in a phase of the job in which that is promised to be safe.
+    [[nodiscard]] bool can_suspend_job();
+    virtual void suspend_job(Duration length);
 
     // The network.
     void to_daemon(LinkId link, Event event);
@@ -98,13 +107,22 @@ protected:
     // A node.
     [[nodiscard]] Join join_of(int number) const;
     void start_agent(int number, const Join& join);
+    /// Sets `alarm` as a DeadlineClock would, and calls `wake` then.
+    void set_alarm(SuspensionWatch& watch, TimePoint& alarm, TimePoint deadline, Event wake);
     void in_agent(int number, const std::function<void(Lifecycle&)>& event);
     void perform(int number, const Action& action);
     void start_ranks(int number, const Round& round);
     void end_ranks_after(int number, Duration delay, bool by_themselves);
+    void end_ranks_unless_paused(int number, Duration delay, bool by_themselves);
+    /// Ends the ranks that the node has now, if it still has them.
+    [[nodiscard]] Event ending_of_ranks(int number, bool by_themselves);
     void end_ranks(int number, bool by_themselves);
     void fail_rank(int number, RankFailed failure);
-    void set_lease(int number, TimePoint end);
+    /// The keeper looks at the lease.
+    void enforce_lease(int number);
+    void suspend_node(int number, Duration length);
+    void pause_ranks(int number);
+    void in_ranks(int number, Event event);
     [[nodiscard]] Duration time_to_kill() { return dice_.up_to(scenario_.longest_kill); }
     void kill_agent(int number);
     void kill_keeper(int number);
@@ -128,6 +146,7 @@ protected:
     bool daemon_down_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;
+    SuspensionWatch daemon_watch_;
     TimePoint daemon_alarm_ = never;
     std::vector<Node> nodes_;
     std::map<LinkId, Connection> connections_;

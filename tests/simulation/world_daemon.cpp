@@ -54,6 +54,7 @@ void World::restart_daemon(Duration outage) {
         last_round_formed_ = saved_round_formed_;
         daemon_down_ = false;
         daemon_frozen_until_ = {};
+        daemon_watch_ = {};
         daemon_alarm_ = never;
         settle_daemon();
     });
@@ -70,6 +71,7 @@ void World::in_daemon(const Event& event) {
         at(daemon_frozen_until_ + 1ns, [this, event] { in_daemon(event); });
         return;
     }
+    if (const Duration pause = daemon_watch_.woke(now_); pause > Duration::zero()) job_.postpone(pause);
     event();
     settle_daemon();
 }
@@ -130,15 +132,12 @@ void World::settle_daemon() {
         }
     }
     if (unsaved_.empty() || now_ >= disk_full_until_) commit();
-    if (const TimePoint due = job_.next_deadline(); due < daemon_alarm_) {
-        daemon_alarm_ = due;
-        at(due, [this] {
-            in_daemon([this] {
-                if (now_ >= daemon_alarm_) daemon_alarm_ = never;
-                job_.advance_to(now_);
-            });
+    set_alarm(daemon_watch_, daemon_alarm_, job_.next_deadline(), [this] {
+        in_daemon([this] {
+            if (now_ >= daemon_alarm_) daemon_alarm_ = never;
+            job_.advance_to(now_);
         });
-    }
+    });
 }
 
 void World::commit() {

@@ -23,6 +23,7 @@ void World::start_agent(int number, const Join& join) {
     own.has_keeper = true;
     referee_.agent_started(number);
     own.gone = false;
+    own.watch = {};
     own.alarm = never;
     for (const Mishap& mishap : scenario_.mishaps) {
         if (mishap.at_start && mishap.node == number && own.agents == 1) happen(mishap);
@@ -38,19 +39,17 @@ void World::in_agent(int number, const std::function<void(Lifecycle&)>& event) {
         return;
     }
     Lifecycle& agent = *own.agent;
+    if (const Duration pause = own.watch.woke(now_); pause > Duration::zero()) agent.resumed(pause, now_);
     event(agent);
     for (auto actions = agent.take_actions(); !actions.empty(); actions = agent.take_actions()) {
         for (const Action& action : actions) perform(number, action);
     }
-    if (const TimePoint due = agent.next_deadline(); due < own.alarm) {
-        own.alarm = due;
-        at(due, [this, number] {
-            in_agent(number, [this, number](Lifecycle& woken) {
-                if (now_ >= node(number).alarm) node(number).alarm = never;
-                woken.advance_to(now_);
-            });
+    set_alarm(own.watch, own.alarm, agent.next_deadline(), [this, number] {
+        in_agent(number, [this, number](Lifecycle& woken) {
+            if (now_ >= node(number).alarm) node(number).alarm = never;
+            woken.advance_to(now_);
         });
-    }
+    });
 }
 
 void World::perform(int number, const Action& action) {
@@ -81,14 +80,22 @@ void World::perform(int number, const Action& action) {
                 agent_exited(number, exit.verdict);
             },
             [&](const action::StopRanks& stop) {
-                end_ranks_after(number, stop.signal == SIGKILL ? time_to_kill() : dice_.up_to(shutdown_timeout), false);
+                if (stop.signal == SIGKILL) {
+                    end_ranks_after(number, time_to_kill(), false);
+                } else {
+                    end_ranks_unless_paused(number, dice_.up_to(shutdown_timeout), false);
+                }
             },
             [&](const OpenStore& order) { answer_later(StoreOpened{order.attempt, 1234, "token", "127.0.0.1"}); },
             [&](const Probe& order) {
                 answer_later(Probed{order.attempt, order.stage, std::vector<std::string>(order.addresses.size())});
             },
             [&](const Round& round) { start_ranks(number, round); },
-            [&](const Lease& lease) { set_lease(number, TimePoint{Clock::duration{lease.end}}); }, [](const auto&) {}},
+            [&](const Lease& lease) {
+                own.lease.renew(TimePoint{Clock::duration{lease.end}}, lease.length);
+                enforce_lease(number);
+            },
+            [](const auto&) {}},
         action);
 }
 
@@ -98,17 +105,31 @@ void World::start_ranks(int number, const Round& round) {
     Node& own = node(number);
     own.round = round;
     own.failed = false;
-    end_ranks_after(number, scenario_.work + dice_.up_to(2s), true);
+    end_ranks_unless_paused(number, scenario_.work + dice_.up_to(2s), true);
     round_started(number, round);
 }
 
 void World::end_ranks_after(int number, Duration delay, bool by_themselves) {
-    const std::optional<Round>& round = node(number).round;
-    if (!round) return;
-    at(now_ + delay, [this, number, by_themselves, attempt = round->attempt] {
+    at(now_ + delay, ending_of_ranks(number, by_themselves));
+}
+
+void World::end_ranks_unless_paused(int number, Duration delay, bool by_themselves) {
+    at(now_ + delay, [this, number, ending = ending_of_ranks(number, by_themselves)] { in_ranks(number, ending); });
+}
+
+World::Event World::ending_of_ranks(int number, bool by_themselves) {
+    return [this, number, by_themselves, attempt = node(number).round.value_or(Round{-1}).attempt] {
         const std::optional<Round>& current = node(number).round;
         if (current && current->attempt == attempt) end_ranks(number, by_themselves);
-    });
+    };
+}
+
+void World::in_ranks(int number, Event event) {
+    if (auto& later = node(number).paused) {
+        later->push_back(std::move(event));
+    } else {
+        event();
+    }
 }
 
 void World::end_ranks(int number, bool by_themselves) {
@@ -117,7 +138,8 @@ void World::end_ranks(int number, bool by_themselves) {
     if (!round) return;
     trace(fmt::format("the ranks of n{}{}", number, by_themselves ? " finish" : " are ended"));
     referee_.ranks_ended(number, by_themselves && !own.failed);
-    own.lease_end = never;
+    own.lease = {};
+    own.paused.reset();
     const int stopped = by_themselves ? 0 : scenario_.ranks[static_cast<std::size_t>(number)] - (own.failed ? 1 : 0);
     in_agent(number, [this, stopped](Lifecycle& agent) { agent.ranks_ended(stopped, now_); });
 
@@ -125,8 +147,10 @@ void World::end_ranks(int number, bool by_themselves) {
     const int other = dice_.between(0, static_cast<int>(nodes_.size()) - 1);
     if (by_themselves || !node(other).round) return;
     at(now_ + dice_.up_to(10ms), [this, other, attempt = round->attempt] {
-        if (node(other).round.value_or(Round{-1}).attempt == attempt)
-            fail_rank(other, {.exit_code = 1, .lost_peer = true});
+        in_ranks(other, [this, other, attempt] {
+            if (node(other).round.value_or(Round{-1}).attempt == attempt)
+                fail_rank(other, {.exit_code = 1, .lost_peer = true});
+        });
     });
 }
 
@@ -138,13 +162,45 @@ void World::fail_rank(int number, RankFailed failure) {
     if (scenario_.ranks[static_cast<std::size_t>(number)] == 1) end_ranks(number, false);
 }
 
-void World::set_lease(int number, TimePoint end) {
-    node(number).lease_end = end;
-    at(end, [this, number] {
-        const Node& own = node(number);
-        if (!own.round || !own.has_keeper || now_ < own.lease_end) return;
-        end_ranks_after(number, time_to_kill(), false);
-        in_agent(number, [this](Lifecycle& agent) { agent.lease_ran_out(now_); });
+void World::enforce_lease(int number) {
+    Node& own = node(number);
+    if (!own.has_keeper || now_ < own.suspended_until) return;
+    if (const TimePoint change = own.lease.next_change(now_); change != never)
+        at(change, [this, number] { enforce_lease(number); });
+    if (!own.round) return;
+    switch (own.lease.state(now_)) {
+        case RankLease::State::valid:
+            if (!own.paused) break;
+            trace(fmt::format("the ranks of n{} run again", number));
+            referee_.ranks_continued(number);
+            for (const Event& event : *own.paused) at(now_, [this, number, event] { in_ranks(number, event); });
+            own.paused.reset();
+            break;
+        case RankLease::State::held:
+            pause_ranks(number);
+            break;
+        case RankLease::State::over:
+            end_ranks_after(number, time_to_kill(), false);
+            in_agent(number, [this](Lifecycle& agent) { agent.lease_ran_out(now_); });
+            break;
+    }
+}
+
+void World::pause_ranks(int number) {
+    Node& own = node(number);
+    if (!own.round || own.paused) return;
+    own.paused.emplace();
+    referee_.ranks_paused(number);
+}
+
+/// As when its cgroup is frozen, so that not even the keeper wakes.
+void World::suspend_node(int number, Duration length) {
+    Node& own = node(number);
+    own.frozen_until = own.suspended_until = now_ + length;
+    pause_ranks(number);
+    at(own.suspended_until, [this, number] {
+        node(number).lease.suspended(now_);
+        enforce_lease(number);
     });
 }
 
@@ -152,7 +208,7 @@ void World::kill_agent(int number) {
     Node& own = node(number);
     own.gone = true;
     // The keeper of fenced ranks holds the link until it has killed them.
-    if (!own.round || own.lease_end == never) hang_up(number, true);
+    if (!own.round || !own.lease.exists()) hang_up(number, true);
     at(now_ + time_to_kill(), [this, number] {
         end_ranks(number, false);
         hang_up(number, true);

@@ -222,10 +222,14 @@ def await_exit(*pids):
 
 
 def kill_all(pids):
+    signal_all(pids, signal.SIGKILL)
+    await_exit(*pids)
+
+
+def signal_all(pids, number):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    await_exit(*pids)
+            os.kill(pid, number)
 
 
 def await_condition(condition, what):
@@ -253,6 +257,10 @@ def is_alive(pid):
         return stat_fields(pid)[0] not in "ZX"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def is_stopped(pid):
+    return stat_fields(pid)[0] == "T"
 
 
 def parent_of(pid):

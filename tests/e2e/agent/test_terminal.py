@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.peers import require, require_modules
-from support.processes import agent_of, await_condition, free_port, parent_of
+from support.processes import SHORT_TIMEOUT, agent_of, await_condition, free_port, is_stopped, parent_of, signal_all
 from support.tmux import Tmux
 
 ways = pytest.mark.parametrize(
@@ -100,6 +100,22 @@ def test_suspending_and_the_background(tmux):
     tmux.press("C-d")
     tmux.wait_for(r"^dash>\n+\Z")
     assert tmux.modes() == before
+
+
+@pytest.mark.parametrize("redirection", ["", "</dev/null"])
+def test_a_job_of_several_nodes_waits_for_its_suspended_launcher(run, tmux, redirection):
+    rank = f'trap "exit 0" USR1; echo $$ >{run.folder}/pid$RANK; while :; do sleep 1 & wait; done'
+    tmux.enter(f"dlaunch --launcher local --nnodes 2 --heartbeat-timeout {SHORT_TIMEOUT} sh -c '{rank}' {redirection}")
+    files = [run.folder / f"pid{number}" for number in range(2)]
+    await_condition(lambda: all(file.exists() and file.read_text() for file in files), "both ranks")
+    ranks = [int(file.read_text()) for file in files]
+    tmux.press("C-z")
+    await_condition(lambda: all(map(is_stopped, ranks)), "the ranks to stop")
+    run.outlast(2 * SHORT_TIMEOUT)
+    tmux.enter("fg; echo code $?")
+    run.outlast(SHORT_TIMEOUT + 1)  # A lease that was not renewed would end by now.
+    signal_all(ranks, signal.SIGUSR1)
+    tmux.wait_for("^code 0")
 
 
 def test_a_slow_start_keeps_one_line_that_counts(run, tmux):

@@ -33,6 +33,8 @@ def test_the_invariants_hold_for_every_seed(run, world, codes):
         ("keeperless", [], r"node \d+ takes part in attempt \d+ without a keeper"),
         ("endless-wait", [], "long after the last mishap, the job neither runs nor ends"),
         ("hasty-blame", [], "a restart was spent on a node|the job could have succeeded"),
+        ("early-release", [], "two rounds run at once"),
+        ("no-hold", [], "the job could have succeeded|a restart was"),
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_replays(run, bug, world, violation):

@@ -75,6 +75,37 @@ TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     CHECK(scene.exit_code() == 125);
 }
 
+TEST_CASE("an agent that was suspended asks for a new lease at once, and waits a whole timeout for it") {
+    Scene scene{false, true};
+    scene.now += 5h;
+    scene.decider.resumed(5h, scene.now);
+    const Heartbeat first = scene.sent<Heartbeat>().at(0);
+    scene.let_pass(39999ms);
+    CHECK(scene.did<action::StopRanks>().empty());
+    CHECK(scene.did<Lease>().size() == 1);
+
+    SECTION("the daemon answers") {
+        scene.decider.received(HeartbeatAck{first.sent_at}, scene.now);
+        CHECK(scene.did<Lease>().back().end == (scene.now + 1ms).time_since_epoch().count());
+    }
+    SECTION("it does not") {
+        scene.let_pass(1ms);
+        CHECK(scene.did<action::StopRanks>().at(0).signal == SIGKILL);
+    }
+}
+
+TEST_CASE("a round that is read after a suspension begins only with a new lease") {
+    Scene scene{false, true};
+    scene.decider.ranks_ended(0, scene.now);
+    scene.now += 5h;
+    scene.decider.resumed(5h, scene.now);
+    scene.decider.received(Round{1}, scene.now);
+    scene.decider.received(HeartbeatAck{0}, scene.now);
+    CHECK(scene.did<Round>().size() == 1);
+    scene.decider.received(HeartbeatAck{scene.sent<Heartbeat>().back().sent_at}, scene.now);
+    CHECK(scene.did<Round>().size() == 2);
+}
+
 TEST_CASE("an agent that needs no fence runs on, and tells the daemon afterwards what it missed") {
     Scene scene{true, false};
     scene.let_pass(24h);

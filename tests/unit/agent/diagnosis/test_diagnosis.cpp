@@ -56,6 +56,13 @@ TEST_CASE("silence and waits count from their own beginnings") {
     CHECK(tracker.review({start + 102s}, start + 5h) == Symptoms{});
 }
 
+TEST_CASE("a suspension that is shorter than --stall-warning is no silence") {
+    SymptomTracker tracker{0, 60s, {}, start};
+    CHECK(tracker.review({start}, start + 59s) == Symptoms{});
+    CHECK(review_until(tracker, {start}, start + 100s) == Symptoms{});
+    CHECK(review_until(tracker, {start}, start + 119s).silent);
+}
+
 TEST_CASE("the heartbeat that stopped first is the one named") {
     SymptomTracker tracker{0, {}, 10s, start};
     CHECK(review_until(tracker, {.heartbeats = {{0, 1}, {1, 1}}}, start + 3s) == Symptoms{});

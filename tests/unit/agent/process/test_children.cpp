@@ -23,7 +23,7 @@ TEST_CASE("one call kills a deep tree of sessions, without waiting for a generat
     alive.write.reset();
     REQUIRE(read_all(alive.read.get(), 1) == "x");
 
-    kill_trees({child});
+    signal_trees({child}, SIGKILL);
 
     // The pipe closes with the last of them.
     CHECK(becomes_ready(alive.read.get(), POLLIN, Clock::now() + 180s));

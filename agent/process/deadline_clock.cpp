@@ -1,0 +1,35 @@
+#include "agent/process/deadline_clock.hpp"
+
+#include <utility>
+
+#include "agent/diagnosis/process_status.hpp"
+#include "common/os/environment.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Grid Engine suspends only a job's first host. The others would take it for lost, so there dlaunch's own processes
+/// have the kernel continue them, and go on with their heartbeats. Ctrl-Z must still stop them.
+bool must_stay_awake() {
+    const Environment environment = current_environment();
+    return environment.contains("SGE_ROOT") && environment.contains("JOB_ID") && !has_controlling_terminal();
+}
+
+}  // namespace
+
+DeadlineClock::DeadlineClock(EventLoop& loop, Duration timeout, std::function<void(Duration, TimePoint)> resumed)
+    : timeout_{timeout}, resumed_{std::move(resumed)}, timer_{loop}, stays_awake_{must_stay_awake()} {}
+
+TimePoint DeadlineClock::now() {
+    const TimePoint time = Clock::now();
+    if (const Duration pause = watch_.woke(time); pause > Duration::zero()) resumed_(pause, time);
+    return time;
+}
+
+void DeadlineClock::wake_by(TimePoint deadline, Callback callback) {
+    const TimePoint alarm = watch_.alarm_for(deadline, timeout_, Clock::now());
+    timer_.at(alarm, std::move(callback));
+    if (stays_awake_) continue_.at(alarm);
+}
+
+}  // namespace dlaunch
