@@ -214,7 +214,7 @@ def needless_failures(record: Record, strict: bool) -> Iterator[str]:
         return
     if not has_succeeded(record):
         yield "no attempt ran to its end"
-    lost = {fault.host for fault in record.all(Fault) if fault.role != Role.RANK}
+    lost = {fault.host for fault in record.all(Fault) if fault.role not in (Role.RANK, Role.JOB)}
     if lost and job.mode.is_srun:
         return  # srun exits with the worst code of its tasks.
     for end in record.all(Exit):

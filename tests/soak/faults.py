@@ -38,6 +38,9 @@ class Faults:
         if step.role == Role.HOST:
             self._hit_host(step)
             return True
+        if step.role == Role.JOB:
+            self._suspend_job(step)
+            return True
         processes = self._cluster.processes()
         targets = with_role(step.role, [each for each in processes if each.host == step.host])
         if step.role == Role.RANK:
@@ -63,6 +66,19 @@ class Faults:
         elif step.role == Role.DAEMON:
             self._daemon.expect_exit()
             self._end_later(fault, step, self._daemon.start)
+
+    def _suspend_job(self, step: Step) -> None:
+        def signal_job(number: signal.Signals) -> None:
+            # The second pass is for processes that were forked during the first.
+            for _ in range(2):
+                processes = self._cluster.processes()
+                for process in set(processes) - set(with_role(Role.DAEMON, processes)):
+                    process.send(number)
+
+        fault = Fault(step.action, step.role, step.host)
+        self._watch.note(fault)
+        signal_job(signal.SIGSTOP)
+        self._end_later(fault, step, lambda: signal_job(signal.SIGCONT))
 
     def _hit_host(self, step: Step) -> None:
         fault = Fault(step.action, Role.HOST, step.host)

@@ -47,6 +47,7 @@ class Role(enum.StrEnum):
     LAUNCHER = "launcher"
     DAEMON = "daemon"
     HOST = "host"
+    JOB = "job"  # Every process but a standing daemon.
 
 
 class Action(enum.StrEnum):
@@ -124,6 +125,8 @@ class Scenario:
 def make_scenario(seed: int) -> Scenario:
     dice = random.Random(seed)
     job = choose_job(dice)
+    if seed % 12 == 0:
+        return Scenario(seed, replace(job, restarts=3), suspensions(dice, job), survivable=True)
     if job.mode == Mode.DAEMON_PEERS and 2 * job.least <= len(job.hosts) and dice.random() < 0.25:
         return Scenario(seed, replace(job, join_timeout=15), call_after_the_end(dice), late_host=job.hosts[-1])
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
@@ -198,6 +201,10 @@ def any_faults(dice: random.Random, job: Job) -> list[Step]:
             choices += [(action, Role.DAEMON, DAEMON_HOST) for action in actions]
             choices += [(Action.CUT, Role.HOST, DAEMON_HOST)] * 2
         faults.append(Step(*dice.choice(choices), duration=choose_duration(dice, job)))
+    # A node whose agent and ranks are both stopped is suspended, and its keeper kills only at the daemon's word.
+    kinds = {(fault.action, fault.role) for fault in faults}
+    if {(Action.FREEZE, Role.AGENT), (Action.CUT, Role.HOST)} <= kinds:
+        return [fault for fault in faults if (fault.action, fault.role) != (Action.FREEZE, Role.RANK)]
     return faults
 
 
@@ -251,6 +258,16 @@ def fault_while_cut_off(dice: random.Random, job: Job) -> tuple[Step, ...]:
         Step(*dice.choice(faults), host, delay=round(outage * dice.random(), 3), duration=choose_duration(dice, job)),
         Step(Action.FINISH, delay=round(outage + dice.uniform(1, 4), 3)),
     )
+
+
+def suspensions(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """The whole job is suspended twice: as it runs, and around the restart after a failure."""
+    steps = []
+    for moment in (Moment.ALL_JOINED, dice.choice((Moment.NOW, Moment.RANK_STOPS, Moment.RANK_STARTS))):
+        length = round(job.lease * dice.uniform(0.5, 4), 3)
+        steps.append(Step(Action.FREEZE, Role.JOB, LOGIN, moment, round(dice.uniform(0, 0.2), 3), length))
+        steps.append(Step(Action.FAIL, Role.RANK, job.hosts[0], delay=round(length + dice.uniform(0, job.lease), 3)))
+    return (*steps[:-1], Step(Action.FINISH, delay=steps[-1].delay))
 
 
 def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:
