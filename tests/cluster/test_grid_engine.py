@@ -15,7 +15,7 @@ import pytest
 
 from support.cluster import RESEARCHER, cluster_of
 from support.peers import assert_all_reduced, provided
-from support.processes import PROGRAMS, SHORT_TIMEOUT, await_condition
+from support.processes import PROGRAMS, SHORT_TIMEOUT, await_condition, is_stopped, signal_all
 
 pytestmark = pytest.mark.xdist_group("grid-engine")  # One worker runs them in turn, on one cluster.
 
@@ -162,3 +162,16 @@ def test_a_time_limit_is_named_before_the_ranks_have_ended(grid, qsub):
         os.kill(daemon, signal.SIGCONT)
     job.finish(None)
     await_nothing_left(grid)
+
+
+def test_a_job_goes_on_after_a_suspension_that_is_longer_than_its_lease(run, grid, qsub):
+    job = qsub("-pe nodes 3", f"dlaunch --heartbeat-timeout {SHORT_TIMEOUT} {LISTENER} USR1=0")
+    job.wait_for("ready", 3)
+    ranks = [int(line.split()[2]) for line in job.lines if line.startswith("ready")]
+    grid.shell("login", f"qmod -sj {job.name}")
+    await_condition(lambda: is_stopped(ranks[0]), "the first host's rank to stop")
+    run.outlast(2 * SHORT_TIMEOUT + 2)
+    grid.shell("login", f"qmod -usj {job.name}")
+    await_condition(lambda: not any(map(is_stopped, ranks)), "the ranks to go on")
+    signal_all(ranks, signal.SIGUSR1)
+    assert job.finish().out.count("got USR1") == 3
