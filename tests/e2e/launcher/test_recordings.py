@@ -11,7 +11,8 @@ from support.slurm import newest_slurm, record_again
 
 SLURM = json.loads((DATA / "slurm-environments.json").read_text())["shapes"]
 SCRIPTED = [shape for shape in SLURM if shape["name"] != "srun-without-allocation"]
-PBS = json.loads((DATA / "pbs-environments.json").read_text())["jobs"]
+OPENPBS = json.loads((DATA / "pbs-environments.json").read_text())
+PBS = OPENPBS["jobs"]
 FLUX = json.loads((DATA / "flux-environments.json").read_text())
 HOST_LISTS = json.loads((DATA / "hostlist-vectors.json").read_text())["vectors"]
 
@@ -106,6 +107,14 @@ def test_a_task_of_pbsdsh_that_may_have_a_twin_says_to_leave_pbsdsh_out(run, job
     for task in job["pbsdsh"]:
         warnings = run.run("--dry-run", "true", env={**script, **task["env_set"], "PBS_NODEFILE": nodefile})
         assert ("leave pbsdsh out" in warnings.out + warnings.err) == (job["nodefile"].count(task["host"]) > 1)
+
+
+@pytest.mark.parametrize("job", OPENPBS["first_chunk_without_cpus"], ids=lambda job: job["resolved_select"])
+def test_a_pbs_script_on_a_chunk_without_cpus_starts_every_agent_elsewhere(run, job):
+    assert job["script"]["host"] not in job["nodefile"]
+    nodefile = run.script("nodefile", "".join(line + "\n" for line in job["nodefile"]))
+    plan = plan_of(run, {**job["script"]["env"], "PBS_NODEFILE": nodefile})
+    assert (plan["mode"], plan["launcher"], hosts_of(plan)) == ("fan-out", "pbsdsh", job["nodefile"])
 
 
 def test_a_pbs_script_in_a_container_takes_the_jobs_only_host_for_its_own(run):
