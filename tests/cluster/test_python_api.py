@@ -59,7 +59,7 @@ except dlaunch.JobFailed as failure:
 
 def test_the_wheel_sends_itself_and_the_code(run, caller, rented):
     call(*pip_install(rented.home / "env"), given("WHEEL"))
-    (rented.home / "project/train.py").write_text("import model, sys\nprint(model.SCALE, sys.executable)\n")
+    (rented.home / "project/train.py").write_text("import model, sys\nprint(f'{model.SCALE} {sys.executable}')\n")
     job = caller(
         """
 import model

@@ -30,7 +30,9 @@ def cell(code, interrupt_at=None):
 
 try:
     cell("import dlaunch, os, sys, time\ndef helper(number):\n    return 6 // number")
-    cell("def work(first):\n    print('grüße', os.environ['RANK'])\n    return helper(first + int(os.environ['RANK']))")
+    cell(
+        "def work(first):\n    print('grüße ' + os.getenv('RANK'))\n    return helper(first + int(os.environ['RANK']))"
+    )
     shown = cell("print(dlaunch.run(work, 1, nnodes=2, launcher='local'))")
     assert sorted(shown["stdout"].splitlines()) == ["[6, 3]", "grüße 0", "grüße 1"]
 
@@ -39,7 +41,7 @@ try:
     assert "dlaunch: rank 0 on" in shown["stderr"]
 
     cell("other = dlaunch.start(['sleep', 600])")
-    shown = cell("dlaunch.run(lambda: (print('ready', os.getpid()), time.sleep(600)))", interrupt_at="ready")
+    shown = cell("dlaunch.run(lambda: (print(f'ready {os.getpid()}'), time.sleep(600)))", interrupt_at="ready")
     assert shown["error"].startswith("KeyboardInterrupt")
     rank = shown["stdout"].split()[1]
     assert cell(f"print(os.path.exists('/proc/{rank}'), other.exit_code)")["stdout"] == "False None\n"

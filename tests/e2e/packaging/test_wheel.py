@@ -77,7 +77,7 @@ def test_they_run_on_glibc_2_17(run, installed, old_kernel):
 def test_nothing_outlives_a_job_on_an_old_kernel(run):
     script = "setsid sh -c 'sleep 600 & sleep 600' & exit 3"
     run.spawn(*on_old_kernel(), DLAUNCH, "--nnodes", 2, "--launcher", "local", "sh", "-c", script).finish(3)
-    assert run.survivors() == []
+    run.await_nothing_left()
 
 
 @with_wheel

@@ -15,7 +15,7 @@ def rank():
     return int(os.environ["RANK"])
 
 def linger():
-    print("ready", rank(), os.getpid(), flush=True)
+    print(f"ready {rank()} {os.getpid()}")
     time.sleep(600)
 
 def raised(kind, function, *args, **options):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.packages import given, need_root
-from support.processes import PROGRAMS, agent_of, parent_of
+from support.processes import PROGRAMS, agent_of, is_alive, parent_of
 
 both_ways = pytest.mark.parametrize("nodes", ["dict(nproc_per_node=4)", "TWO_NODES"], ids=["alone", "fan-out"])
 
@@ -25,7 +25,7 @@ class Score:
         return unit
 
 def work(base):
-    print("hello from", rank())
+    print("hello from %d" % rank())
     score = Score()
     score.value = base + rank() * beside.FACTOR
     os.environ["RANK"] = "0"
@@ -82,7 +82,7 @@ def work():
     raise ValueError("x" * 9000)
 
 failure = raised(dlaunch.JobFailed, dlaunch.run, work, **{nodes})
-assert failure.exit_code == 1 and failure.report["cause"]["rank"] == 2 and failure.report["stopped"] == 3
+assert failure.exit_code == 1 and failure.report["cause"]["rank"] == 2 and failure.report["world_size"] == 4
 assert failure.traceback.endswith("ValueError: " + "x" * 9000 + "\\n") and "<dlaunch.run>" not in failure.traceback
 assert str(failure).startswith("rank 2 on ") and 'raise ValueError("x" * 9000)' in str(failure)
 assert str(pickle.loads(pickle.dumps(failure))) == str(failure)
@@ -167,11 +167,11 @@ assert "called from Python 3.8, but {sys.executable} on " in str(failure) and "P
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_the_end_of_the_caller_ends_the_job(run, caller, nodes, number):
     job = caller(f"dlaunch.run(linger, **{nodes})")
-    job.ready(4)
+    ranks = job.ready(4).values()
     os.killpg(job.pid, number)
     job.finish(-number)
     if number == signal.SIGINT:
-        assert job.err.endswith("KeyboardInterrupt\n") and run.survivors() == []
+        assert job.err.endswith("KeyboardInterrupt\n") and not any(map(is_alive, ranks))
     run.await_nothing_left()
     assert list(run.scratch.iterdir()) == []
 
@@ -184,12 +184,13 @@ def stubborn():
 
 dlaunch.run(stubborn, shutdown_timeout="1h")
 """)
-    job.ready(1)
+    rank = job.ready(1)[0]
     job.signal(signal.SIGINT)
     job.wait_for("got TERM")
     job.signal(signal.SIGINT)
     job.finish(-signal.SIGINT)
-    assert run.survivors() == []
+    assert not is_alive(rank)
+    run.await_nothing_left()
 
 
 def test_another_user_is_served_by_neither_the_caller_nor_an_agent(run, caller):

@@ -26,7 +26,7 @@ job.stop()
 
 
 def test_a_running_job_can_be_looked_at_and_stopped(run, caller, py_spy):
-    run.script("train.py", "import os, time\nprint('ready', os.environ['RANK'], os.getpid())\ntime.sleep(600)")
+    run.script("train.py", "import os, time\nprint('ready %s %d' % (os.getenv('RANK'), os.getpid()))\ntime.sleep(600)")
     job = caller(
         """
 job = dlaunch.start(["train.py"], nnodes=2, launcher="local")
@@ -75,7 +75,7 @@ os.wait()
 while (state := jobs[0].status()["state"]) != "running":
     assert jobs[0].exit_code is None, state
 """).finish()
-    assert run.survivors() == []
+    run.await_nothing_left()
 
 
 def test_stop_with_parent_refuses_any_other_process(run):
