@@ -92,6 +92,7 @@ need_newest_torch() {
 
 need_heavy_peers() {
     need_intel_mpi
+    need_apptainer
     need_conda
     need_release
     need_newest_torch

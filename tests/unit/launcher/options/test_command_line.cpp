@@ -29,7 +29,7 @@ Strings values_of(const char* name, const Strings& arguments) {
 }  // namespace
 
 TEST_CASE("a released abbreviation keeps its meaning when options are added") {
-    const Strings added{"job", "requeue", "max-node-failures", "wrap", "wrap-ranks", "join"};
+    const Strings added{"job", "requeue", "max-node-failures", "join"};
     CHECK(meaning_of("--jo", added) == "join-timeout");
     CHECK(meaning_of("--join", added) == "join-timeout");
     CHECK(meaning_of("--re", added) == "redirects");
@@ -38,13 +38,13 @@ TEST_CASE("a released abbreviation keeps its meaning when options are added") {
 }
 
 TEST_CASE("an added option has the abbreviations that no release took") {
-    const Strings added{"job", "requeue", "wrap", "wrap-ranks", "master"};
+    const Strings added{"job", "requeue", "master"};
     CHECK(meaning_of("--job", added) == "job");
     CHECK(meaning_of("--req", added) == "requeue");
     CHECK(meaning_of("--wrap", added) == "wrap");
     CHECK(meaning_of("--wrap_", added) == "wrap-ranks");
     CHECK(meaning_of("--master", added) == "master");
-    CHECK(mentions(meaning_of("--wr", added), "could be --wrap-ranks or --wrap;"));
+    CHECK(mentions(meaning_of("--wr", added), "could be --wrap or --wrap-ranks;"));
     CHECK(mentions(meaning_of("--mas", added), "could be --master-addr or --master-port or --master;"));
 }
 
