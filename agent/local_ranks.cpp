@@ -177,7 +177,11 @@ RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& trac
     const bool is_recorded = !words.exception.empty();
     if (!is_recorded) words = read_error_excerpt(tail.text, age > longest_dying ? Ending::unrelated : ending);
 
-    RankFailed failure{.rank = number, .pid = rank.pid, .lost_peer = words.lost_peer, .doubtful = !is_recorded};
+    RankFailed failure{.rank = number,
+                       .pid = rank.pid,
+                       .lost_peer = words.peer != PeerError::none,
+                       .doubtful = !is_recorded,
+                       .timed_out = words.peer == PeerError::late};
     if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
     failure.evidence = {.gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
     if (!output_.logs().attempt_folder().empty()) failure.evidence.logs = rank.error_file.parent_path();

@@ -1,7 +1,6 @@
 #include "agent/diagnosis/error_excerpt.hpp"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <span>
 
@@ -14,22 +13,6 @@ namespace {
 constexpr std::ptrdiff_t most_lines_after_exception = 16;
 constexpr std::size_t most_bytes = 6000;
 constexpr std::size_t longest_line = 600;
-
-bool speaks_of_lost_peer(std::string_view text) {
-    constexpr std::array signs{
-        "Connection closed by peer",         // Gloo
-        "remote process exited",             // NCCL
-        "Connection closed by remote peer",  // NCCL
-        "Connection was likely closed",      // The store
-    };
-    // A download fails in the same words, and is the rank's own failure.
-    constexpr std::array common_signs{"Connection reset by peer", "Socket closed", "Broken pipe"};
-    constexpr std::array speakers{"gloo",        "c10d", "TCPStore", "NCCL", "torch.distributed", "torch/distributed",
-                                  "the store at"};
-    const auto has = [&](const char* sign) { return contains(text, sign); };
-    return std::ranges::any_of(signs, has) ||
-           (std::ranges::any_of(common_signs, has) && std::ranges::any_of(speakers, has));
-}
 
 /// As a terminal would show it, without colours and PyTorch's "[rank3]: ".
 std::string plain_line(std::string_view line) {
@@ -78,7 +61,7 @@ std::optional<ErrorExcerpt> read_traceback(std::vector<std::string> lines, Endin
         (ending == Ending::other_code && after > 0))
         return std::nullopt;
 
-    ErrorExcerpt words{*exception, {}, speaks_of_lost_peer(join(lines, "\n"))};
+    ErrorExcerpt words{*exception, {}, find_peer_error(join(lines, "\n"))};
     if (after > 4) *lines.erase(exception + 3, lines.end() - 2) = "...";
     words.text = last_of(lines);
     return words;
@@ -119,11 +102,11 @@ ErrorExcerpt read_error_excerpt(std::string_view tail, Ending ending) {
         if (!words) break;
         // The error that this one was raised in handling may be the one that tells.
         if (start == 0 || !contains(lines[start - 1], "above exception")) return *words;
-        words->lost_peer |= speaks_of_lost_peer(tail);
+        if (words->peer == PeerError::none) words->peer = find_peer_error(tail);
         return read_unrecorded_error(std::span{lines}.first(start - 1), words->exception).value_or(*words);
     }
     const std::string text = last_of(lines);
-    return {{}, text, speaks_of_lost_peer(text)};
+    return {{}, text, find_peer_error(text)};
 }
 
 }  // namespace dlaunch

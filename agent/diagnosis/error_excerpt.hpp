@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "agent/diagnosis/peer_errors.hpp"
+
 namespace dlaunch {
 
 inline constexpr std::string_view traceback_heading = "Traceback (most recent call last):";
@@ -15,8 +17,8 @@ struct ErrorExcerpt {
     std::string exception;
     /// That traceback, or else the last lines; without colours, and short enough for a message.
     std::string text;
-    /// They are those of a rank that merely noticed another's death.
-    bool lost_peer = false;
+    /// Whether the rank merely noticed another's death, or waited for it in vain.
+    PeerError peer = PeerError::none;
 };
 
 /// How the rank ended, which decides how far from the end a traceback can be and still tell why.

@@ -45,11 +45,11 @@ struct RankGroup {
 struct FailureEvidence {
     std::optional<Culprit> culprit;
     std::vector<RankGroup> failed;
-    /// Ranks that died because a peer had vanished.
+    /// Ranks that died because a peer had vanished, or did not come.
     int lost_peer = 0;
     /// Ranks that dlaunch ended.
     int stopped = 0;
-    /// After a hang: the ranks' stacks, grouped; cut to fit a report, and whole.
+    /// After a hang or a timeout: the ranks' stacks, grouped; cut to fit a report, and whole.
     std::string stacks;
     std::string whole_stacks;
     /// Where every failure is that of a lost peer: a rank that had exited 0 before.

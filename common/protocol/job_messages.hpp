@@ -137,7 +137,7 @@ struct RankFailed {
     int pid = 0;
     int exit_code = 0;
     int signal = 0;
-    /// Its last lines were those of a rank whose peer has vanished.
+    /// Its last lines were those of a rank whose peer has vanished, or has not come.
     bool lost_peer = false;
     RankEvidence evidence;
     /// How long ago it raised the error that it has now died of.
@@ -146,6 +146,8 @@ struct RankFailed {
     bool doubtful = false;
     /// It had printed a traceback but would not end, so its exit code is the one that Python was about to give it.
     bool lingered = false;
+    /// With `lost_peer`: it gave up waiting, so the peer may still be running.
+    bool timed_out = false;
 };
 
 /// The first rank of the node to exit 0 by itself.

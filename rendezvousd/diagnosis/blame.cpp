@@ -28,6 +28,7 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
     Cause cause{Certainty::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
     if (failure.lost_peer) {
         cause.certainty = Certainty::lost_peer;
+        has_timeout_ |= failure.timed_out;
         ++lost_peer_;
     } else if (failure.doubtful) {
         cause.certainty = Certainty::doubtful;
@@ -58,7 +59,10 @@ Verdict Blame::verdict() const {
     verdict.details.failed = other_failures(*cause_);
     verdict.details.lost_peer = lost_peer_ - (cause_->certainty == Certainty::lost_peer ? 1 : 0);
     verdict.details.stopped = stopped_ - (cause_->certainty == Certainty::doubtful ? 1 : 0);
-    if (cause_->certainty == Certainty::lost_peer) verdict.details.left_early = first_finished_;
+    if (cause_->certainty == Certainty::lost_peer) {
+        verdict.details.left_early = first_finished_;
+        if (late_) late_->add_to(verdict);
+    }
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
     if (stop_) return {stop_->exit_code, fmt::format("{}; also, {}", stop_->reason, verdict.reason), verdict.details};
     return verdict;

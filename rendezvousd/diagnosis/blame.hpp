@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/protocol/job_messages.hpp"
+#include "rendezvousd/diagnosis/late_ranks.hpp"
 
 namespace dlaunch {
 
@@ -18,10 +19,15 @@ public:
     /// Notes that the job hung, or a node was lost or cannot go on.
     void other_cause(const Verdict& verdict, TimePoint now);
 
+    /// Keeps what the remaining ranks were doing after a timeout. It is told unless a surer cause turns up.
+    void note_late_ranks(LateRanks late) { late_ = std::move(late); }
+
     void told_to_stop(const Verdict& verdict) { stop_ = stop_.value_or(verdict); }
 
     /// Whether there is a cause or a request to stop. Ranks that merely lost a peer do not count.
     [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->certainty != Certainty::lost_peer); }
+    /// Whether some rank has given up waiting for a peer.
+    [[nodiscard]] bool has_timeout() const { return has_timeout_; }
     [[nodiscard]] bool was_told_to_stop() const { return stop_.has_value(); }
     /// Whether some rank did not run to its end, or something else went wrong.
     [[nodiscard]] bool anything_amiss() const { return stop_ || cause_ || stopped_ > 0; }
@@ -53,6 +59,8 @@ private:
     std::optional<Cause> cause_;
     std::optional<int> first_finished_;
     std::map<std::string, Group> groups_;
+    std::optional<LateRanks> late_;
+    bool has_timeout_ = false;
     int lost_peer_ = 0;
     int stopped_ = 0;
 };

@@ -38,6 +38,14 @@ std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t mo
     return frames;
 }
 
+/// The whole lines that fit the size, and then how many do not.
+std::string cut_to_fit(const std::string& text, std::size_t most_bytes) {
+    if (text.size() <= most_bytes) return text;
+    const std::size_t end = std::min(text.rfind('\n', most_bytes), most_bytes);
+    return fmt::format("{}\n... {}", truncated(text, end),
+                       count_of(std::ranges::count(std::string_view{text}.substr(end), '\n'), "more line"));
+}
+
 }  // namespace
 
 std::vector<StackGroup> group_stacks(const std::vector<RankState>& ranks) {
@@ -88,6 +96,16 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
     }
     const std::string advice = stack_advice(ranks);
     return fmt::format("{}{}{}{}", join(summaries, "; "), details, advice.empty() ? "" : "\n", advice);
+}
+
+std::string describe_whole_stacks(const std::vector<RankState>& ranks) {
+    return cut_to_fit(describe_stacks(ranks, 16, SIZE_MAX), 24U << 10U);
+}
+
+std::vector<int> numbers_of(const std::vector<RankState>& ranks) {
+    std::vector<int> numbers(ranks.size());
+    std::ranges::transform(ranks, numbers.begin(), &RankState::rank);
+    return numbers;
 }
 
 std::string identify(const RankState& rank) {

@@ -37,12 +37,6 @@ struct Standing {
     std::vector<RankState> absent;
 };
 
-std::vector<int> numbers_of(const std::vector<RankState>& ranks) {
-    std::vector<int> numbers(ranks.size());
-    std::ranges::transform(ranks, numbers.begin(), &RankState::rank);
-    return numbers;
-}
-
 std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
     return fmt::format("{} {}", name_ranks(ranks), ranks.size() == 1 ? one : several);
 }
@@ -137,14 +131,6 @@ std::string list_keys(const Standing& standing) {
     return text;
 }
 
-/// The whole lines that fit the size, and then how many do not.
-std::string cut_to_fit(const std::string& text, std::size_t most_bytes) {
-    if (text.size() <= most_bytes) return text;
-    const std::size_t end = std::min(text.rfind('\n', most_bytes), most_bytes);
-    return fmt::format("{}\n... {}", truncated(text, end),
-                       count_of(std::ranges::count(std::string_view{text}.substr(end), '\n'), "more line"));
-}
-
 }  // namespace
 
 std::string explain_waits(const RankStatus& status, Duration waited) {
@@ -225,7 +211,7 @@ Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<i
     // The short form must fit a report of one screen.
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
     verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
-    verdict.details.whole_stacks = cut_to_fit(describe_stacks(status.ranks, 16, SIZE_MAX), 24U << 10U);
+    verdict.details.whole_stacks = describe_whole_stacks(status.ranks);
     return verdict;
 }
 

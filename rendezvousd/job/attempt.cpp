@@ -131,6 +131,12 @@ void Attempt::terminate_for_change(const Membership& members, Outbox& outbox, Ti
     terminate(members, outbox, now);
 }
 
+bool Attempt::take_unexplained_timeout(TimePoint now) {
+    if (state_ != State::running || now < stop_at_ || !blame_.has_timeout()) return false;
+    stop_at_ = never;
+    return true;
+}
+
 void Attempt::advance_to(const Membership& members, Outbox& outbox, TimePoint now) {
     if (now < next_deadline()) return;
     if (state_ == State::running) {

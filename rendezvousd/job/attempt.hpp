@@ -52,6 +52,10 @@ public:
     void terminate(const Membership& members, Outbox& outbox, TimePoint now);
     /// Like `terminate`, for the sake of the change that was noted. Ranks that fail from now on are not blamed.
     void terminate_for_change(const Membership& members, Outbox& outbox, TimePoint now);
+    /// Whether ranks have timed out and no culprit has turned up in time. The others then run on until they have been
+    /// looked at, and whoever does that must `terminate` them.
+    [[nodiscard]] bool take_unexplained_timeout(TimePoint now);
+    void note_late_ranks(LateRanks late) { blame_.note_late_ranks(std::move(late)); }
     void advance_to(const Membership& members, Outbox& outbox, TimePoint now);
 
     [[nodiscard]] State state() const { return state_; }

@@ -76,6 +76,11 @@ bool Inquiries::look_for_trouble(const Membership& members, const Attempt& attem
     return true;
 }
 
+void Inquiries::look_for_late_ranks(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now) {
+    if (std::ranges::none_of(open_, [](const auto& entry) { return entry.second.trouble == Trouble::timeout; }))
+        open({.trouble = Trouble::timeout}, Depth::stacks, members, attempt, outbox, now);
+}
+
 bool Inquiries::ask(LinkId asker, const Query& query, const Membership& members, const Attempt& attempt, Outbox& outbox,
                     TimePoint now) {
     if (open_.size() >= most_inquiries) {
@@ -88,7 +93,7 @@ bool Inquiries::ask(LinkId asker, const Query& query, const Membership& members,
 
 void Inquiries::open(Inquiry inquiry, Depth depth, const Membership& members, const Attempt& attempt, Outbox& outbox,
                      TimePoint now) {
-    const Inquire question{++last_id_, depth, inquiry.trouble && inquiry.trouble != Trouble::hang};
+    const Inquire question{++last_id_, depth, inquiry.trouble == Trouble::waits || inquiry.trouble == Trouble::silence};
     for (const MemberId id : members.round()) {
         if (attempt.state() != Attempt::State::unstarted && outbox.tell(id, question)) inquiry.awaited.insert(id);
     }
@@ -114,16 +119,21 @@ std::optional<Inquiry> Inquiries::take_concluded(TimePoint now) {
     return std::move(open_.extract(over).mapped());
 }
 
-std::optional<Verdict> Inquiries::explain(const Inquiry& concluded, const Membership& members, const Attempt& attempt,
-                                          Outbox& outbox, TimePoint now) {
-    if (!concluded.trouble || !is_at_work(attempt)) return std::nullopt;
+bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Attempt& attempt, Outbox& outbox,
+                        TimePoint now) {
+    if (!concluded.trouble || !is_at_work(attempt)) return false;
     const Trouble trouble = *concluded.trouble;
     const JobSettings& settings = members.settings();
     RankStatus status;
     concluded.add_ranks_to(status, members);
     if (trouble == Trouble::hang) {
-        if (!symptoms_.hung(attempt.members_with_ranks())) return std::nullopt;
-        return hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating());
+        if (!symptoms_.hung(attempt.members_with_ranks())) return false;
+        attempt.fail(hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating()), now);
+        return true;
+    }
+    if (trouble == Trouble::timeout) {
+        if (auto late = find_late_ranks(std::move(status))) attempt.note_late_ranks(std::move(*late));
+        return true;
     }
 
     // A silent job whose ranks wait in the store has the better explanation.
@@ -133,7 +143,7 @@ std::optional<Verdict> Inquiries::explain(const Inquiry& concluded, const Member
         text = explain_silence(status, settings.stall_warning, settings.hosted_store);
     if (!text.empty()) outbox.announce(members, std::move(text));
     look_for_trouble(members, attempt, outbox, now);
-    return std::nullopt;
+    return false;
 }
 
 TimePoint Inquiries::next_deadline() const {

@@ -35,6 +35,8 @@ public:
 
     /// Opens an inquiry if the symptoms call for one, and returns whether it did.
     bool look_for_trouble(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now);
+    /// Opens an inquiry into the ranks that others have waited for in vain, unless one is open.
+    void look_for_late_ranks(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now);
     /// Opens an inquiry and returns true, or else tells the asker that too many are open.
     bool ask(LinkId asker, const Query& query, const Membership& members, const Attempt& attempt, Outbox& outbox,
              TimePoint now);
@@ -43,9 +45,10 @@ public:
 
     /// Removes an inquiry that has all of its answers, or has waited long enough.
     [[nodiscard]] std::optional<Inquiry> take_concluded(TimePoint now);
-    /// Announces a stall, or returns the verdict on a hang, if the trouble that was looked into is still there.
-    [[nodiscard]] std::optional<Verdict> explain(const Inquiry& concluded, const Membership& members,
-                                                 const Attempt& attempt, Outbox& outbox, TimePoint now);
+    /// If the trouble that was looked into is still there, announces a stall, or tells the attempt of a hang or of late
+    /// ranks. Returns whether the attempt must end.
+    [[nodiscard]] bool explain(const Inquiry& concluded, const Membership& members, Attempt& attempt, Outbox& outbox,
+                               TimePoint now);
 
     [[nodiscard]] bool any_open() const { return !open_.empty(); }
     [[nodiscard]] TimePoint next_deadline() const;

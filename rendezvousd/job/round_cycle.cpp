@@ -101,17 +101,18 @@ void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, T
             if (phase_ != Phase::finished) status.spares = members.hosts_of(members.spares());
             if (phase_ == Phase::setting_up || phase_ == Phase::running) inquiry->add_ranks_to(status, members);
             for (RankStatus& part : split_status(status)) outbox.send(inquiry->asker, std::move(part));
-        } else if (const auto hang = inquiries_.explain(*inquiry, members, attempt_, outbox, now)) {
+        } else if (inquiries_.explain(*inquiry, members, attempt_, outbox, now)) {
             // A restart leaves no report, and this is the only time that the stacks can be seen.
-            if (restart_policy_.has_restarts_left(members.settings()))
-                outbox.announce(members, fmt::format("{}\n{}", hang->reason, hang->details.stacks));
-            attempt_.fail(*hang, now);
+            if (const Verdict cause = attempt_.blame().verdict();
+                restart_policy_.has_restarts_left(members.settings()) && !cause.details.stacks.empty())
+                outbox.announce(members, fmt::format("{}\n{}", cause.reason, cause.details.stacks));
             attempt_.terminate(members, outbox, now);
         }
     }
 }
 
 void RoundCycle::advance_to(Membership& members, Outbox& outbox, TimePoint now) {
+    if (attempt_.take_unexplained_timeout(now)) inquiries_.look_for_late_ranks(members, attempt_, outbox, now);
     conclude_inquiries(members, outbox, now);
     form_if_due(members, outbox, now);
     if (phase_ == Phase::forming) forming_.call_roll(members, outbox, now);

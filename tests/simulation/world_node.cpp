@@ -149,7 +149,7 @@ void World::end_ranks(int number, bool by_themselves) {
     at(now_ + dice_.up_to(10ms), [this, other, attempt = round->attempt] {
         in_ranks(other, [this, other, attempt] {
             if (node(other).round.value_or(Round{-1}).attempt == attempt)
-                fail_rank(other, {.exit_code = 1, .lost_peer = true});
+                fail_rank(other, {.exit_code = 1, .lost_peer = true, .timed_out = other % 2 == 1});
         });
     });
 }

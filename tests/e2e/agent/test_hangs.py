@@ -1,4 +1,4 @@
-"""--hang-timeout, with real py-spy, eu-stack and gdb."""
+"""--hang-timeout and collectives that time out, with real py-spy, eu-stack and gdb."""
 
 import os
 import re
@@ -23,6 +23,27 @@ def test_the_odd_stack_comes_first(run, py_spy):
     assert re.fullmatch(r"dlaunch: rank 2 \(\S+, pid \d+\):", report[2]) and "read_batch (troubled.py:" in report[3]
     assert len(report) < 25 and "preload.py" not in job.err
     assert job.json["stacks"].startswith("rank 2 in read_batch")
+    assert run.survivors() == []
+
+
+def test_the_rank_that_made_a_collective_time_out_is_named(run, py_spy):
+    program = """
+import datetime, os, torch, torch.distributed as dist
+def read_batch(): os.read(os.pipe()[0], 1)
+dist.init_process_group("gloo")
+if dist.get_rank() == 1:
+    open("stuck", "w").close()
+    read_batch()
+open("stuck").read()
+options = dist.AllreduceOptions()
+options.timeout = datetime.timedelta(seconds=1)
+dist.group.WORLD.allreduce([torch.ones(1)], options).wait()
+"""
+    os.mkfifo(run.folder / "stuck")
+    run.script("late.py", program)
+    job = run.report("--nnodes", 2, "--launcher", "local", "late.py", code=1)
+    assert re.search(r"timed out, and rank 1 \(\S+, pid \d+\) is in read_batch \(late.py:\d\)$", job.json["reason"])
+    assert job.json["stacks"].startswith("rank 1 in read_batch") and "Timed out" in job.json["cause"]["exception"]
     assert run.survivors() == []
 
 

@@ -77,7 +77,7 @@ TEST_CASE("last words") {
         read_error_excerpt("retrying after Connection reset by peer\n" + traceback, Ending::like_exception);
     CHECK(words.exception == "KeyError: 'x'");
     CHECK(words.text == "Traceback (most recent call last):\n  File \"a.py\", line 1\n    f()\nKeyError: 'x'");
-    CHECK_FALSE(words.lost_peer);
+    CHECK(words.peer == PeerError::none);
 
     std::string went_on = traceback;
     for (int step = 0; step < 30; ++step) went_on += "another step\n";
@@ -102,11 +102,25 @@ TEST_CASE("a traceback counts for as much as the rank's ending allows") {
         "Fatal Python error: Segmentation fault\n\nThread 1\n  other\nCurrent thread 2\n  innermost\n";
     CHECK(read_error_excerpt(crash, Ending::like_exception).text ==
           "Fatal Python error: Segmentation fault\nCurrent thread 2\n  innermost");
+}
 
-    CHECK_FALSE(read_error_excerpt("download failed: Connection reset by peer", Ending::like_exception).lost_peer);
-    CHECK(read_error_excerpt("[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer",
-                             Ending::like_exception)
-              .lost_peer);
+TEST_CASE("an error says whether a peer is gone or late") {
+    const auto peer = [](std::string_view text) { return read_error_excerpt(text, Ending::like_exception).peer; };
+    for (const char* text :
+         {"download failed: Connection reset by peer", "curl: (28) Operation timed out after 3001 ms"})
+        CHECK(peer(text) == PeerError::none);
+    for (const char* text : {"[gloo/transport/tcp/pair.cc:547] Read error: Connection reset by peer",
+                             "Gloo connectFullMesh failed with [pair.cc:144] Connection refused",
+                             "DistNetworkError: failed to recv, got 0 bytes", "failed to format addr, unknown family=0",
+                             "TLS connection closed by peer",
+                             "ncclRemoteError: A call failed possibly due to a remote process exiting prematurely."})
+        CHECK(peer(text) == PeerError::gone);
+    for (const char* text : {"Timed out waiting 3000ms for recv operation to complete",
+                             "Timed out waiting 3000ms for send operation to complete; Connection closed by peer",
+                             "Application timeout caused pair closure",
+                             "torch.distributed.DistStoreError: wait timeout after 2000ms, keys: /default_pg/0",
+                             "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)"})
+        CHECK(peer(text) == PeerError::late);
 }
 
 TEST_CASE("the worst report is under 25 lines, and fits a frame") {

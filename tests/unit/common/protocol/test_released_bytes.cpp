@@ -268,7 +268,8 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
                          .dying_for = 6ms,
                          .doubtful = true,
                          .lingered = true},
-              "280000000a020406080a023a06302c310a4572726f720a776f7264730c6d656d6f727902086c6f67730c0202");
+              "280000000a020406080a023a06302c310a4572726f720a776f7264730c6d656d6f727902086c6f67730c0202",
+              "290000000a020406080a023a06302c310a4572726f720a776f7264730c6d656d6f727902086c6f67730c020200");
     set.check(RankFinished{.attempt = 1, .rank = 2}, "03000000320204");
     set.check(Ended{.attempt = 1, .stopped = 2}, "030000000c0204");
     set.check(Symptoms{.attempt = 1,
@@ -414,7 +415,8 @@ TEST_CASE("switches that stand side by side keep their order") {
     set.check(Join{.addresses_fixed = true},
               "26000000000000000200000200000200000000020000000e000000000000020c000200f02e0000000000",
               "2a000000000000000200000200000200000000020000000e000000000000020c000200f02e000000000000000000");
-    set.check(RankFailed{.doubtful = true}, "110000000a0000000000000c000000000000000200");
+    set.check(RankFailed{.doubtful = true}, "110000000a0000000000000c000000000000000200",
+              "120000000a0000000000000c00000000000000020000");
     set.check(Symptoms{.silent = true, .store_stalled = true}, "0700000026000200000200", "09000000260002000002000000");
     set.check(StopRequest{.kill = true, .may_leave = true}, "070000000e000200000200");
     set.check(Round{.fenced = false}, "150000001e0000001000020002000200020000020000000000",

@@ -44,7 +44,7 @@ TEST_CASE("messages keep their bytes") {
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
-          "000000");
+          "00000000");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"
           "020406"

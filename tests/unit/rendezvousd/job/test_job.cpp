@@ -159,3 +159,29 @@ TEST_CASE("a library is moved only if its own choice cannot work") {
     CHECK(stranded("fe80::1", "fe80::2"));
     CHECK(stranded("10.1.0.1", "fd00::2"));
 }
+
+TEST_CASE("after a timeout, the ranks that still run are looked at before they are stopped") {
+    JobScene scene;
+    scene.start_two();
+    scene.from(0, RankFailed{.rank = 0, .exit_code = 1, .lost_peer = true, .timed_out = true});
+    scene.from(0, Ended{});
+    scene.pass(3s);
+    REQUIRE(scene.sent<Inquire>(1).size() == 1);
+    CHECK(scene.sent<Stop>(1).empty());
+    const int id = scene.sent<Inquire>(1).front().id;
+    scene.from(0, RankStatus{id, {{.life = RankState::Life::exited, .exit_code = 1}}});
+
+    std::string expected = "a wait for a peer timed out, and rank 1 (n2) did not answer";
+    SECTION("its node answers") {
+        scene.from(1, RankStatus{id, {{.life = RankState::Life::running, .pid = 7, .stack = "load (a.py:2)"}}});
+        expected = "a wait for a peer timed out, and rank 1 (n2, pid 7) is in load (a.py:2)";
+    }
+    SECTION("its node is silent") { scene.pass(13s); }
+    SECTION("it fails of its own error meanwhile") {
+        scene.from(1, RankFailed{.rank = 1, .pid = 7, .exit_code = 9});
+        expected = "rank 1 on n2 (node 1, pid 7) failed with exit code 9";
+    }
+    CHECK(scene.sent<Stop>(1).size() == 1);
+    scene.from(1, Ended{});
+    CHECK(scene.sent<Verdict>(0).at(0).reason.ends_with(expected));
+}

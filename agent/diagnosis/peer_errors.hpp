@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+namespace dlaunch {
+
+/// What an error says about another rank.
+enum class PeerError { none, gone, late };
+
+/// Recognises the words in which Gloo, NCCL and the store say that the trouble is with a peer.
+[[nodiscard]] PeerError find_peer_error(std::string_view text);
+
+}  // namespace dlaunch
