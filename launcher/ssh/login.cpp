@@ -54,7 +54,7 @@ std::string Login::remote_command(const LoginSupplies& supplies, int node, Progr
     const std::string ask_for_script =
         fmt::format(R"({}echo; echo {}script; exec sh -s -- "$@")",
                     unwanted > 0 ? fmt::format("dd bs=1 count={} >/dev/null 2>&1; ", unwanted) : "", session_marker);
-    const std::string install = fmt::format("exec sh -c {} sh {}", shell_quote(ask_for_script), arguments);
+    std::string install = fmt::format("exec sh -c {} sh {}", shell_quote(ask_for_script), arguments);
     if (program == Program::copy) return install;
     return fmt::format("test -x {0} && exec {0} {1}; {2}", shell_quote(supplies.settings.executable.native()),
                        arguments, install);
