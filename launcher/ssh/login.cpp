@@ -24,9 +24,7 @@ std::string encode_ticket(const LoginSupplies& supplies, std::optional<Relocatio
 }
 
 /// What is sent before the host has said anything, to spare one that has dlaunch a round trip.
-std::string opening_bytes(const LoginSupplies& supplies, Login::Program program) {
-    return program == Login::Program::resident && !supplies.syncs() ? encode_ticket(supplies) : "";
-}
+std::string opening_bytes(const LoginSupplies& supplies) { return supplies.syncs() ? "" : encode_ticket(supplies); }
 
 }  // namespace
 
@@ -41,7 +39,7 @@ Login::Login(EventLoop& loop, LoginSupplies& supplies, Target target, UniqueFd s
         if (tunnel_) tunnel_->close_all();
     };
     session_.start({.data = [this](std::string_view bytes) { return read(bytes); }, .closed = closed});
-    session_.send(opening_bytes(supplies_, target_.program));
+    session_.send(opening_bytes(supplies_));
     timer_.after(login_silence, [this] {
         state_ = State::timed_out;
         ::shutdown(session_.socket(), SHUT_WR);
@@ -50,7 +48,7 @@ Login::Login(EventLoop& loop, LoginSupplies& supplies, Target target, UniqueFd s
 
 std::string Login::remote_command(const LoginSupplies& supplies, int node, Program program) {
     const std::string arguments = fmt::format("{} {}", supplies.syncs() ? syncing_agent_flag : agent_flag, node);
-    const std::size_t unwanted = opening_bytes(supplies, program).size();
+    const std::size_t unwanted = opening_bytes(supplies).size();
     const std::string ask_for_script =
         fmt::format(R"({}echo; echo {}script; exec sh -s -- "$@")",
                     unwanted > 0 ? fmt::format("dd bs=1 count={} >/dev/null 2>&1; ", unwanted) : "", session_marker);
