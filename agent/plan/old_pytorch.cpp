@@ -29,15 +29,20 @@ bool is_before_tls(const std::string& torch_version) {
 
 }  // namespace
 
-void check_pytorch_has_tls(const Command& command, const Environment& environment, bool store_tls, NodeReport& report) {
-    if (!command.is_python && !command.path.filename().native().starts_with("python")) return;
-    const std::string found = ask_pytorch_version(command.path, environment);
+void check_pytorch_has_tls(const AgentSpec& spec, const Command& command, const Environment& environment,
+                           NodeReport& report) {
+    const bool is_python = command.is_python || command.path.filename().native().starts_with("python");
+    const std::filesystem::path python = is_python ? command.path : find_python_in_path(environment).value_or("");
+    const std::string found = python.empty() ? "" : ask_pytorch_version(python, environment);
     if (!is_before_tls(found)) return;
+    // A shell script, another launcher or a wrapper may run another Python.
+    const bool is_certain = is_python && spec.wrapper.words.empty();
     report.findings.push_back(
-        {store_tls ? Severity::error : Severity::warning,
-         fmt::format("PyTorch {} ignores {}, so its store is open to other users", truncated(found, 40),
-                     store_tls ? "the key of --store-tls" : "TORCH_TCPSTORE_TLS_*"),
-         fmt::format("install PyTorch 2.16 or later, or {}", store_tls ? "leave --store-tls out" : "unset them")});
+        {spec.store_tls && is_certain ? Severity::error : Severity::warning,
+         fmt::format("PyTorch {} ignores {}, so {}its store is open to other users", truncated(found, 40),
+                     spec.store_tls ? "the key of --store-tls" : "TORCH_TCPSTORE_TLS_*",
+                     is_certain ? "" : fmt::format("if the program runs {}, ", quote(python.native()))),
+         fmt::format("install PyTorch 2.16 or later, or {}", spec.store_tls ? "leave --store-tls out" : "unset them")});
 }
 
 std::optional<Verdict> explain_keyless_rank(int rank, std::string_view errors) {

@@ -129,7 +129,7 @@ void survey_store(const AgentSpec& spec, Survey& survey) {
         survey.store_keys.emplace(spec.store_secret, spec.hosted_store, survey.environment);
     }
     if (!spec.hosted_store && (spec.store_tls || find_own_tls(survey.environment) != OwnTls::none))
-        check_pytorch_has_tls(survey.command, survey.environment, spec.store_tls, survey.report);
+        check_pytorch_has_tls(spec, survey.command, survey.environment, survey.report);
 }
 
 /// The user's script, where the command is an interpreter.

@@ -54,17 +54,17 @@ public:
         const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context{
             DLAUNCH_LIBSSL(SSL_CTX_new)(DLAUNCH_LIBSSL(TLS_client_method)()), DLAUNCH_LIBSSL(SSL_CTX_free)};
         if (context) session_.reset(DLAUNCH_LIBSSL(SSL_new)(context.get()));
-        SSL* const session = session_.get();
-        if (session == nullptr ||
-            DLAUNCH_LIBSSL(SSL_ctrl)(session, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, nullptr) != 1 ||
-            DLAUNCH_LIBSSL(SSL_set_ciphersuites)(session, tls_cipher_suite) != 1 ||
-            DLAUNCH_LIBSSL(SSL_set_fd)(session, socket) != 1 || DLAUNCH_LIBSSL(SSL_set_ex_data)(session, 0, this) != 1)
+        if (!session_ ||
+            DLAUNCH_LIBSSL(SSL_ctrl)(session_.get(), SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, nullptr) != 1 ||
+            DLAUNCH_LIBSSL(SSL_set_ciphersuites)(session_.get(), tls_cipher_suite) != 1 ||
+            DLAUNCH_LIBSSL(SSL_set_fd)(session_.get(), socket) != 1 ||
+            DLAUNCH_LIBSSL(SSL_set_ex_data)(session_.get(), 0, this) != 1)
             throw LinkError{LinkError::Kind::refused, "the system's OpenSSL cannot set up TLS 1.3"};
-        DLAUNCH_LIBSSL(SSL_set_options)(session, SSL_OP_IGNORE_UNEXPECTED_EOF);
-        DLAUNCH_LIBSSL(SSL_set_psk_client_callback)(session, give_key);
+        DLAUNCH_LIBSSL(SSL_set_options)(session_.get(), SSL_OP_IGNORE_UNEXPECTED_EOF);
+        DLAUNCH_LIBSSL(SSL_set_psk_client_callback)(session_.get(), give_key);
         // No authority is trusted, so a server that offers a certificate in place of the key is refused.
-        DLAUNCH_LIBSSL(SSL_set_verify)(session, SSL_VERIFY_PEER, nullptr);
-        DLAUNCH_LIBSSL(SSL_set_connect_state)(session);
+        DLAUNCH_LIBSSL(SSL_set_verify)(session_.get(), SSL_VERIFY_PEER, nullptr);
+        DLAUNCH_LIBSSL(SSL_set_connect_state)(session_.get());
     }
 
     Transfer read(std::span<char> buffer) override { return attempt(read_, buffer.data(), buffer.size()); }

@@ -61,6 +61,10 @@ def test_pytorch_with_one_task_per_node(mpirun, project):
     assert_all_reduced(4, mpirun({"node02": 1, "node01": 1}, "--nproc-per-node", 2, "train").finish())
 
 
+def test_store_tls_needs_no_key_file(mpirun, hosts):
+    assert mpirun({"node01": 1, "node02": 1}, "--store-tls", hosts.hello).finish().out.count("add up to 1") == 2
+
+
 def test_each_task_keeps_its_rank_also_where_it_is_alone_on_its_node(mpirun):
     # node01's one task could not tell by itself that it must not start a rank per GPU.
     job = mpirun({"node01": 1, "node03": 2}, "-x", "CUDA_VISIBLE_DEVICES=0,1", *DESCRIBE).finish()

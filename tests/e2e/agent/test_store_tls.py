@@ -179,14 +179,12 @@ def test_peers_without_a_key_are_told_what_is_missing(run):
     [
         ({}, "has --store-tls but"),
         ({"DLAUNCH_STORE_TLS": 1, PSK: "x" * 32}, "have different keys for --store-tls"),
-        ({"DLAUNCH_STORE_TLS": 1, PSK_FILE: "absent"}, "every node needs it"),
     ],
-    ids=["no option", "another key", "no file"],
+    ids=["no option", "another key"],
 )
 def test_peers_that_disagree_run_nothing(run, second_env, message):
     port = free_port()
     peers = run.peers(2, "--store-tls", "touch", "ran", port=port, ranks=[0], env={PSK: OWN_KEY})
-    peers[0].wait_for("1 of 2")
     peers += run.peers(2, "touch", "ran", port=port, ranks=[1], env=second_env)
     assert all(message in peer.finish(2).err for peer in peers) and not (run.folder / "ran").exists()
 
@@ -232,6 +230,8 @@ def test_a_pytorch_that_sends_no_ping_fails_at_once_too(run, old_torch):
 def test_an_older_pytorch_does_not_serve_an_open_store_in_silence(run, torch_without_tls):
     job = run.run("--store-tls", "--store", "rank0", ALL_REDUCE, code=125)
     assert f"{socket.gethostname()}: PyTorch 2." in job.err and "ignores the key of --store-tls" in job.err
+    path = {"PATH": f"{Path(torch_without_tls).parent}:{run.env['PATH']}"}
+    assert "--store-tls, so if the program runs" in run.run("--store-tls", "--per-node", "true", env=path).err
     job = run.run(*TWO_NODES, ALL_REDUCE, env={PSK: OWN_KEY})
     assert_all_reduced(2, job)
     assert "ignores TORCH_TCPSTORE_TLS_*, so its store is open to other users" in job.err

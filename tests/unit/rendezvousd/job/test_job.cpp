@@ -185,3 +185,24 @@ TEST_CASE("after a timeout, the ranks that still run are looked at before they a
     scene.from(1, Ended{});
     CHECK(scene.sent<Verdict>(0).at(0).reason.ends_with(expected));
 }
+
+TEST_CASE("agents must agree on the key of --store-tls, and a fault that hid the key is told first") {
+    JobScene scene;
+    Join first = join_from("n1", 2, 0);
+    first.store_key_id = "one";
+    scene.add(first);
+    Join second = join_from("n2", 2, 1);
+    std::string reason = "n1 (pid 0) has --store-tls but n2 (pid 0) has not";
+
+    SECTION("it lacks the option") {}
+    SECTION("it has another key") {
+        second.store_key_id = "two";
+        reason = "n1 (pid 0) and n2 (pid 0) have different keys";
+    }
+    SECTION("it has a fault") {
+        reason = "cannot read the key";
+        second.fault = Verdict{2, reason};
+    }
+    scene.add(second);
+    for (const LinkId link : {0U, 1U}) CHECK(mentions(scene.sent<Verdict>(link).at(0).reason, reason));
+}
