@@ -27,7 +27,8 @@ public:
     [[nodiscard]] Duration woke(TimePoint now) {
         const TimePoint before = std::exchange(awake_at_, now);
         if (now < alarm_) return {};
-        return now > std::exchange(alarm_, never) + tolerance_ ? time_until(now, before) : Duration{};
+        const bool is_late = now > std::exchange(alarm_, never) + tolerance_;
+        return is_late ? std::chrono::ceil<Duration>(now - before) : Duration{};
     }
 
 private:
