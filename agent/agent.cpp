@@ -161,6 +161,13 @@ void Agent::perform(const action::Dial& /*dial*/) {
     finder_.find();
 }
 
+void Agent::perform(const action::StopRanks& order) {
+    action::StopRanks own = order;
+    // XCPU would dump core and skip a handler for TERM. A program that expects it has it in --signals-to-handle.
+    if (own.signal == SIGXCPU && std::ranges::count(spec_.stop_signals, SIGXCPU) == 0) own.signal = SIGTERM;
+    ranks_.stop(own);
+}
+
 void Agent::perform(const action::Say& say) {
     if (spec_.verbosity < 0 || !speaks_for_node()) return;
     sink_.say(say.text);

@@ -60,7 +60,7 @@ private:
     void perform(const action::Dial& dial);
     void perform(const action::Say& say);
     void perform(const action::Exit& exit);
-    void perform(const action::StopRanks& order) { ranks_.stop(order); }
+    void perform(const action::StopRanks& order);
     void perform(const RollCall& roll_call);
     void perform(const Note& note);
     void perform(const OpenStore& order);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/dismissal.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -46,6 +47,8 @@ bool DaemonSession::take_due_heartbeat(TimePoint now) {
     next_heartbeat_ = now + timeout_ / 4;
     return true;
 }
+
+bool DaemonSession::shows_dismissal() const { return std::ranges::count(welcome_.features, hangs_up_on_dismissal) > 0; }
 
 std::string DaemonSession::describe_silence() const {
     return fmt::format("no heartbeat was answered for {}", describe(timeout_));

@@ -39,6 +39,8 @@ public:
     [[nodiscard]] bool is_standing() const { return welcome_.standing; }
     /// It will remember this job when it comes back.
     [[nodiscard]] bool keeps_job() const { return welcome_.durable && !has_forgotten_job(); }
+    /// Whether the keeper of a suspended node can see that it has been dismissed.
+    [[nodiscard]] bool shows_dismissal() const;
     [[nodiscard]] bool gives_leases() const { return timeout_ > Duration::zero(); }
     [[nodiscard]] TimePoint lease_end() const { return lease_end_; }
     /// When to give up on a new lease. After a suspension that is past the lease's end, with the ranks held stopped.

@@ -14,6 +14,7 @@
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/node_preparation.hpp"
 #include "agent/process/job_signals.hpp"
+#include "agent/quick_keepalive.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/ssh/session_tunnel.hpp"
 #include "common/failure.hpp"
@@ -207,8 +208,9 @@ private:
     }
 
     /// Blocks the loop on purpose: nothing of this process may run meanwhile, as when a scheduler suspends it.
-    void perform(const launcher_session::Suspend& /*order*/) {
+    void perform(const launcher_session::Suspend& order) {
         if (!link_) return;
+        const QuickKeepalive keepalive{link_->stream().socket(), order.host_timeout};
         if (agent_) agent_->suspend_ranks({true});
         while (!becomes_ready(link_->stream().socket(), POLLIN, Clock::now() + 500ms) &&
                !pending_signal(stopping_signals({}))) {

@@ -125,7 +125,7 @@ void LauncherSession::postpone(Duration pause) {
 void LauncherSession::advance_to(TimePoint now) {
     if (now >= suspend_at_) {
         suspend_at_ = never;
-        actions_.emplace_back(launcher_session::Suspend{});
+        actions_.emplace_back(launcher_session::Suspend{heartbeat_timeout_.value_or(0s)});
     }
     if (now < deadline_) return;
     if (!heartbeat_timeout_) {

@@ -66,7 +66,10 @@ struct Abort {
     Duration grace{};
 };
 /// The launcher is suspended. Suspend this node, until there is something to read on the link.
-struct Suspend {};
+struct Suspend {
+    /// How long the launcher's host may fail to answer meanwhile.
+    Duration host_timeout{};
+};
 struct Exit {
     /// The job may take this node back: for how long to call the launcher again, in a new session.
     std::optional<Duration> redial_for;

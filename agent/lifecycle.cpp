@@ -271,7 +271,8 @@ void Lifecycle::stop_ranks(action::StopRanks order) {
 }
 
 void Lifecycle::pass_on_lease() {
-    if (holds_lease()) actions_.emplace_back(Lease{ticks(daemon_.lease_end()), join_.heartbeat_timeout});
+    if (holds_lease())
+        actions_.emplace_back(Lease{ticks(daemon_.lease_end()), join_.heartbeat_timeout, daemon_.shows_dismissal()});
 }
 
 void Lifecycle::send_due_heartbeat(TimePoint now) {

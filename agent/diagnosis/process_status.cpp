@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/os/descriptor.hpp"
+#include "common/os/environment.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -36,6 +37,11 @@ char state_of(pid_t pid) {
 }
 
 bool has_controlling_terminal() { return stat_field("self", 7).value_or(0) != 0; }
+
+bool must_stay_awake() {
+    const Environment environment = current_environment();
+    return environment.contains("SGE_ROOT") && environment.contains("JOB_ID") && !has_controlling_terminal();
+}
 
 bool process_ignores(pid_t pid, int signal) { return has_signal(pid, 33, signal); }
 

@@ -13,6 +13,9 @@ namespace dlaunch {
 /// The letter that ps shows, or '?'.
 [[nodiscard]] char state_of(pid_t pid);
 [[nodiscard]] bool has_controlling_terminal();
+/// Grid Engine suspends only a job's first host. The others would take it for lost, so there dlaunch's own processes
+/// have the kernel continue them, and go on with their heartbeats. Ctrl-Z must still stop them.
+[[nodiscard]] bool must_stay_awake();
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
 [[nodiscard]] bool process_catches(pid_t pid, int signal);
 /// The name that ps shows; empty if the process is gone.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/diagnosis/process_status.hpp"
 #include "agent/diagnosis/tcp_connections.hpp"
 #include "common/failure.hpp"
 
@@ -34,6 +35,16 @@ HeartbeatFiles read_heartbeat_files(const LocalRankMap& ranks, const ScratchFold
             files.stamps[number] = file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
     }
     return files;
+}
+
+bool are_all_stopped(const LocalRankMap& ranks) {
+    bool any_stopped = false;
+    for (const auto& [number, rank] : ranks) {
+        if (rank.pid == 0 || rank.exit) continue;
+        if (state_of(rank.pid) != 'T') return false;
+        any_stopped = true;
+    }
+    return any_stopped;
 }
 
 struct Unanswered {
@@ -111,6 +122,7 @@ void RankWatch::read_heartbeats() {
 
 SymptomTracker::Sample RankWatch::take_sample() const {
     SymptomTracker::Sample sample;
+    sample.suspended = must_stay_awake() && are_all_stopped(ranks_);
     sample.last_output = last_removal_;
     // Time spent on making log folders, or on --preload's imports, is not the ranks' silence.
     if (ranks_.empty()) sample.last_output = Clock::now();

@@ -23,7 +23,7 @@ bool SymptomTracker::has_passed(Duration limit, TimePoint since, TimePoint now) 
 }
 
 Symptoms SymptomTracker::review(const Sample& sample, TimePoint now) {
-    if (next_review_ != never && now > next_review_ + overslept) awake_since_ = now;
+    if (sample.suspended || (next_review_ != never && now > next_review_ + overslept)) awake_since_ = now;
     // A touch raises no event, so the files are looked at ten times in a timeout.
     next_review_ = hang_timeout_ > Duration::zero() ? now + hang_timeout_ / 10 : never;
     // A suspension that ends before the next review would go unnoticed, and count as silence.

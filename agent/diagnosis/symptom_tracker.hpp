@@ -17,6 +17,8 @@ public:
         /// For the first node.
         TimePoint oldest_store_wait = never;
         bool store_unmet = false;
+        /// The scheduler has suspended the ranks, while the agent runs on.
+        bool suspended = false;
     };
 
     SymptomTracker(int attempt, Duration stall_warning, Duration hang_timeout, TimePoint now);

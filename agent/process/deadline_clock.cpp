@@ -3,19 +3,8 @@
 #include <utility>
 
 #include "agent/diagnosis/process_status.hpp"
-#include "common/os/environment.hpp"
 
 namespace dlaunch {
-namespace {
-
-/// Grid Engine suspends only a job's first host. The others would take it for lost, so there dlaunch's own processes
-/// have the kernel continue them, and go on with their heartbeats. Ctrl-Z must still stop them.
-bool must_stay_awake() {
-    const Environment environment = current_environment();
-    return environment.contains("SGE_ROOT") && environment.contains("JOB_ID") && !has_controlling_terminal();
-}
-
-}  // namespace
 
 DeadlineClock::DeadlineClock(EventLoop& loop, Duration timeout, std::function<void(Duration, TimePoint)> resumed)
     : timeout_{timeout}, resumed_{std::move(resumed)}, timer_{loop}, stays_awake_{must_stay_awake()} {}

@@ -144,7 +144,9 @@ private:
                        },
                        [&](SignalRanks& order) { relay_.request({order.signal}, order.from_scheduler, Clock::now()); },
                        [&](SuspendRanks& order) { suspend(order.suspended); },
-                       [&](Lease& lease) { lease_.renew(TimePoint{Clock::duration{lease.end}}, lease.length); },
+                       [&](Lease& lease) {
+                           lease_.renew(TimePoint{Clock::duration{lease.end}}, lease.length, lease.may_hold);
+                       },
                        [](auto&) {}},
             message);
         if (lease_.state(Clock::now()) != RankLease::State::held) start_ranks();
@@ -190,8 +192,8 @@ private:
         for (const SignalRelay::Delivery& delivery : relay_.take_due(now)) {
             if (delivery.grace) {
                 ranks_.stop(delivery.signal, *delivery.grace, delivery.needed, now);
-            } else if (delivery.needed) {
-                ranks_.signal_ranks(delivery.signal);
+            } else {
+                ranks_.signal_ranks(delivery.signal, delivery.needed);
             }
         }
         enforce_lease(now);

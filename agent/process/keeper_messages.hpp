@@ -71,6 +71,8 @@ struct SuspendRanks {
 struct Lease {
     std::int64_t end = 0;
     Duration length{};
+    /// The ranks of a suspended node may be held past the end, because the daemon hangs up before it replaces them.
+    bool may_hold = false;
 };
 
 struct RankStarted {

@@ -2,12 +2,16 @@
 
 namespace dlaunch {
 
-void RankLease::renew(TimePoint end, Duration length) {
+void RankLease::renew(TimePoint end, Duration length, bool may_hold) {
     end_ = end;
     length_ = length;
+    may_hold_ = may_hold;
+    if (!may_hold) revoke();
 }
 
-void RankLease::suspended(TimePoint now) { hold_end_ = now + length_; }
+void RankLease::suspended(TimePoint now) {
+    if (may_hold_) hold_end_ = now + length_;
+}
 
 RankLease::State RankLease::state(TimePoint now) const {
     if (now < end_) return State::valid;

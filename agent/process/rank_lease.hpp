@@ -12,7 +12,9 @@ class RankLease {
 public:
     enum class State { valid, held, over };
 
-    void renew(TimePoint end, Duration length);
+    /// Without `may_hold` the ranks die at the end, suspended or not. A lease from after a suspension outlasts the
+    /// hold, and so ends it.
+    void renew(TimePoint end, Duration length, bool may_hold);
     /// The node has been suspended up to now, so the agent has had no chance to renew the lease.
     void suspended(TimePoint now);
     /// The daemon has hung up, as it does on a node that it has given up.
@@ -28,6 +30,7 @@ public:
 private:
     TimePoint end_ = never;
     Duration length_{};
+    bool may_hold_ = false;
     TimePoint hold_end_;
 };
 

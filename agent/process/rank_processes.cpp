@@ -29,6 +29,13 @@ constexpr Duration kill_interval = 100ms;
 /// Freeing a large model, and exit handlers that upload logs, take some seconds.
 constexpr Duration longest_deferral = 10s;
 
+/// Whether a signal that a scheduler sent to the whole job has reached this process. A keeper shares the job's session
+/// only with a scheduler that goes by it, and so reaches no other.
+bool scheduler_reaches(pid_t pid) {
+    const pid_t session = ::getsid(0);
+    return session == ::getpid() || ::getsid(pid) == session;
+}
+
 }  // namespace
 
 void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased) {
@@ -99,17 +106,15 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
         if (rank.deferred && signal == SIGTERM && send) {
             deferral_end_ = now + std::min(longest_deferral, grace / 2);
         } else {
-            signal_rank(pid, rank, signal, send);
+            signal_rank(pid, rank, signal, send || !scheduler_reaches(pid));
         }
     }
 }
 
 /// It has reached every process. Wrappers may have died of it already, and what they have left is no mere leftover.
 void RankProcesses::note_schedulers_term() {
-    // A keeper shares the job's session only with a scheduler that goes by it, and so reaches no other.
-    const pid_t session = ::getsid(0);
     for (const Descendant& process : list_descendants(::getpid())) {
-        if (session == ::getpid() || ::getsid(process.pid) == session) signalled_processes_.insert(process.pid);
+        if (scheduler_reaches(process.pid)) signalled_processes_.insert(process.pid);
     }
     leftovers_.clear();
     kill_at_ = never;
@@ -134,8 +139,10 @@ void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
     signal_child_and_group(pid, SIGCONT);  // A stopped process handles nothing.
 }
 
-void RankProcesses::signal_ranks(int signal) {
-    for (const auto& [pid, rank] : ranks_) signal_program(pid, rank.wrapper, signal);
+void RankProcesses::signal_ranks(int signal, bool send) {
+    for (const auto& [pid, rank] : ranks_) {
+        if (send || !scheduler_reaches(pid)) signal_program(pid, rank.wrapper, signal);
+    }
 }
 
 void RankProcesses::reap() {

@@ -31,9 +31,9 @@ public:
     void defer_stop(const std::vector<int>& ranks);
     void all_spawned() { active_ = all_spawned_ = true; }
 
-    /// With `send` false, somebody else has delivered the signal and only the grace period starts.
+    /// With `send` false, the scheduler has delivered the signal, and only a rank out of its reach gets it.
     void stop(int signal, Duration grace, bool send, TimePoint now);
-    void signal_ranks(int signal);
+    void signal_ranks(int signal, bool send);
 
     /// Reaps, and ends what is overdue. Call it after every event.
     void advance_to(TimePoint now);

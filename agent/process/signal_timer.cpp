@@ -4,6 +4,12 @@
 #include <utility>
 
 namespace dlaunch {
+namespace {
+
+/// A process that is stopped just after its SIGCONT has had no time to ask for the next one.
+constexpr std::chrono::nanoseconds repeat_interval = 100ms;
+
+}  // namespace
 
 SignalTimer::~SignalTimer() {
     if (timer_) ::timer_delete(*timer_);
@@ -20,7 +26,7 @@ void SignalTimer::at(TimePoint time) {
         timer_ = made;
     }
     const std::chrono::nanoseconds due = time == never ? 0ns : time.time_since_epoch();  // Zero disarms it.
-    const itimerspec setting{.it_interval = {}, .it_value = {due / 1s, (due % 1s).count()}};
+    const itimerspec setting{.it_interval = {0, repeat_interval.count()}, .it_value = {due / 1s, (due % 1s).count()}};
     ::timer_settime(*timer_, TIMER_ABSTIME, &setting, nullptr);
 }
 

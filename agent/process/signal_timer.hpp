@@ -8,6 +8,7 @@
 namespace dlaunch {
 
 /// Has the kernel send this process a signal at a given time, which works even while it is stopped or blocked.
+/// The signal is repeated until another time is set.
 class SignalTimer {
 public:
     explicit SignalTimer(int signal) : signal_{signal} {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/dismissal.hpp"
 #include "common/protocol/store_tls.hpp"
 #include "common/text.hpp"
 
@@ -19,6 +20,7 @@ Features own_features() {
         "--python-call",
         // An agent has --store-tls, and a daemon admits only agents that agree on its key.
         std::string{store_tls::feature},
+        std::string{hangs_up_on_dismissal},
     };
 }
 

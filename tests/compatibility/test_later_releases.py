@@ -30,7 +30,8 @@ def greet(port, needs):
 def test_a_welcome_lists_the_daemons_features(run):
     answer = greet(run.daemon().port, [b"optional-messages"])
     kind, _version, _standing, _durable = (answer.number() for _ in range(4))
-    assert kind == 1 and b"optional-messages" in [answer.text() for _ in range(answer.number())]
+    assert kind == 1
+    assert {b"optional-messages", b"hangs-up-on-dismissal"} <= {answer.text() for _ in range(answer.number())}
 
 
 def test_a_daemon_refuses_a_job_that_needs_what_it_lacks(run):

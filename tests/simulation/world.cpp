@@ -105,7 +105,9 @@ void World::dial(int number, int search) {
         const LinkId link = connections_.size() + 1;
         connections_[link] = {number, now_};
         node(number).link = link;
-        agent.connected({.standing = scenario_.standing_daemon, .durable = scenario_.standing_daemon}, now_);
+        agent.connected(
+            {.standing = scenario_.standing_daemon, .durable = scenario_.standing_daemon, .features = own_features()},
+            now_);
     });
 }
 

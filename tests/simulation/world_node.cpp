@@ -92,7 +92,7 @@ void World::perform(int number, const Action& action) {
             },
             [&](const Round& round) { start_ranks(number, round); },
             [&](const Lease& lease) {
-                own.lease.renew(TimePoint{Clock::duration{lease.end}}, lease.length);
+                own.lease.renew(TimePoint{Clock::duration{lease.end}}, lease.length, lease.may_hold);
                 enforce_lease(number);
             },
             [](const auto&) {}},

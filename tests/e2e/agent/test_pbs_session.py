@@ -52,6 +52,16 @@ def test_a_program_that_has_left_the_session_gets_term_from_dlaunch(run):
     assert job.finish(143).out.count("got TERM") == 1
 
 
+def test_a_rank_that_has_left_the_session_gets_each_signal_from_dlaunch(run):
+    leave = "import os, sys; os.setpgid(0, os.getpgid(os.getppid())); os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
+    job = run.start("--shutdown-timeout", "1h", sys.executable, "-c", leave, *LISTEN, "TERM=0", env=PBS)
+    job.ready(1)
+    for name in ("USR1", "TERM"):
+        run.spawn(sys.executable, "-c", MOM, f"SIG{name}", *session_of(run, job)).wait_for("sent")
+        job.wait_for(f"got {name}")
+    assert job.finish(143).out.count("got ") == 2
+
+
 @each_form
 def test_nothing_outlives_a_kill_of_the_session(run, form):
     job = run.start(*form, "sh", "-c", "setsid sh -c 'echo ready $RANK $$; exec sleep 600' & wait", env=PBS)

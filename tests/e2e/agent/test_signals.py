@@ -238,12 +238,12 @@ def test_a_signal_that_a_daemon_sends_to_every_process_is_not_passed_on_again(ru
     assert "got USR1" not in job.finish(143).out
 
 
-@pytest.mark.parametrize("name", ["ALRM", "XCPU"])
+@pytest.mark.parametrize(("name", "passed_on"), [("ALRM", "ALRM"), ("XCPU", "TERM")])
 @pytest.mark.parametrize("flags", [["--nproc-per-node", 2], ["--nnodes", 2, "--launcher", "local"]])
-def test_a_schedulers_signal_for_a_limit_stops_the_job_unasked(run, flags, name):
-    job = run.start(*flags, *LISTEN, f"{name}=0")
+def test_a_schedulers_signal_for_a_limit_stops_the_job_unasked(run, flags, name, passed_on):
+    job = run.start(*flags, *LISTEN, f"{passed_on}=0")
     job.ready(2)
     number = signal.Signals["SIG" + name]
     job.signal(number)
-    assert heard(job.finish(128 + number)) == [f"got {name} 0", f"got {name} 1"]
+    assert heard(job.finish(128 + number)) == [f"got {passed_on} 0", f"got {passed_on} 1"]
     assert f"stopped by SIG{name}" in job.err

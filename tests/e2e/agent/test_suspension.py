@@ -36,6 +36,13 @@ def node_of(rank):
     return [agent_of(rank), parent_of(rank), rank]
 
 
+def runs(pid):
+    try:
+        return is_alive(pid) and not is_stopped(pid)
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def assert_went_on(processes, ranks):
     let_finish(ranks)
     assert [process.finish().messages for process in processes] == [""] * len(processes)
@@ -72,7 +79,8 @@ def test_resumed_ranks_stay_stopped_without_the_daemons_word_and_then_die(run):
     with suspended([pid for rank in ranks for pid in node_of(rank)]):
         daemon.signal(signal.SIGSTOP)
         run.outlast(SHORT_TIMEOUT + 1)
-    await_condition(lambda: all(map(is_stopped, ranks)), "the keepers to stop the ranks again")
+    # The hold is short, and on a busy machine it may be over before the first look.
+    await_condition(lambda: not any(map(runs, ranks)), "the keepers to stop the ranks again")
     signal_all(ranks, signal.SIGUSR1)
     await_exit(*ranks)
     assert not any("got USR1" in peer.out for peer in peers)
@@ -121,3 +129,13 @@ def test_under_grid_engine_the_other_hosts_wait_for_a_suspended_first_one(run):
         run.outlast(LONG)
         assert is_stopped(ranks[0].pid)
     assert_went_on([job], ranks)
+
+
+def test_under_grid_engine_a_suspension_is_no_hang(run):
+    flags = [*LOCAL, *QUICK, "--hang-timeout", 2 * SHORT_TIMEOUT]
+    job = run.start(*flags, *LISTEN, "TERM=0", env={"SGE_ROOT": "/", "JOB_ID": 1})
+    ranks = job.ready(2)
+    with suspended([job.pid, *node_of(ranks[0])]):
+        run.outlast(3 * SHORT_TIMEOUT)
+        job.signal(signal.SIGTERM)
+    assert "--hang-timeout" not in job.finish(143).err

@@ -59,6 +59,15 @@ TEST_CASE("an agent tells dlaunchctl what it is doing") {
     CHECK(scene.decider.state() == "waiting");
 }
 
+TEST_CASE("a keeper may hold ranks only under a daemon that says that it hangs up on dismissal") {
+    Scene scene{true, true};
+    CHECK_FALSE(scene.did<Lease>().back().may_hold);
+    scene.decider.disconnected("it was upgraded", scene.now);
+    scene.decider.connected({.standing = true, .features = own_features()}, scene.now);
+    scene.decider.received(HeartbeatAck{scene.now.time_since_epoch().count()}, scene.now);
+    CHECK(scene.did<Lease>().back().may_hold);
+}
+
 TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     Scene scene{false, true};
     const TimePoint start = scene.now;
