@@ -25,7 +25,8 @@ void add_to_tail(std::string& tail, std::string_view text) {
 }
 
 ChildProcess::ChildProcess(Options options) {
-    default_signal(SIGCHLD);  // If it came ignored, the kernel would discard exit codes.
+    // If it came ignored, the kernel would discard exit codes. To set it again would discard a signal that is pending.
+    if (is_ignored(SIGCHLD)) default_signal(SIGCHLD);
     Pipe input = make_pipe();
     Pipe output = make_pipe();
     set_nonblocking(input.write.get());  // Nobody reads yet, so a wait would never end.
