@@ -46,9 +46,14 @@ receive() {
     is_whole "$incoming" || fail "the copy of dlaunch did not reach $host whole; try again"
 }
 
-# A rename, since other launches may be running or installing the same copy.
+# A whole copy is never replaced: over NFS, that would end the agent that runs it on another host. The rename is for a
+# damaged one, and for file systems without links.
 install_in() {
-    problem=$(mkdir -p "$1/copy-$hash" 2>&1 && mv -f "$incoming" "$1/copy-$hash/dlaunch" 2>&1)
+    copy=$1/copy-$hash/dlaunch
+    problem=$(mkdir -p "$1/copy-$hash" 2>&1) || return 1
+    ln "$incoming" "$copy" 2>/dev/null || { [ -x "$copy" ] && is_whole "$copy"; } ||
+        problem=$(mv -f "$incoming" "$copy" 2>&1) || return 1
+    rm -f "$incoming"
 }
 
 host=$(uname -n)

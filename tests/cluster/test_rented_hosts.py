@@ -205,3 +205,19 @@ def test_the_release_at_the_same_path_runs_what_it_can_and_gives_way_to_a_copy_f
     for flags in (["--chdir", "/tmp"], ["--sync", rented.home / "project"]):
         job = launch("--hosts", "node01", *flags, *AGENTS_PROGRAM).finish()
         assert job.lines == [copy_in(NODE_HOME / CACHE, rented)]
+
+
+@pytest.mark.parametrize(("there", "stays"), [("whole", True), ("damaged", False)])
+def test_a_copy_that_another_host_has_just_installed_is_not_replaced(tmp_path, there, stays):
+    script = (Path(__file__).parents[2] / "launcher/ssh/install.sh").read_text()
+    functions = script.partition("\nhost=")[0]
+    digest = hashlib.sha256(b"whole").hexdigest()
+    copy, incoming = tmp_path / f"copy-{digest}/dlaunch", tmp_path / "incoming"
+    copy.parent.mkdir()
+    copy.write_text(there)
+    copy.chmod(0o700)
+    incoming.write_text("whole")
+    inode = copy.stat().st_ino
+    words = ["env", f"hash={digest}", f"incoming={incoming}", "sh", "-c", f'{functions}\ninstall_in "$0"', tmp_path]
+    subprocess.run(words, check=True)
+    assert copy.read_text() == "whole" and (copy.stat().st_ino == inode) == stays and not incoming.exists()
