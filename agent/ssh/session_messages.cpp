@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
-#include "common/os/descriptor.hpp"
 #include "common/protocol/codec.hpp"
+#include "common/protocol/read_frame.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -20,8 +18,7 @@ std::optional<SessionMessage> decode_session(std::string_view body) { return cod
 bool is_later_session_message(std::string_view body) { return codec::is_skippable<SessionMessage>(body); }
 
 std::string read_frame_from_input(std::size_t limit) {
-    std::string bytes = read_all(STDIN_FILENO, frame_header_bytes).value_or("");
-    bytes += read_all(STDIN_FILENO, std::min(frame_length(bytes).value_or(0), limit)).value_or("");
+    const std::string bytes = read_frame(STDIN_FILENO, limit);
     std::string_view rest = bytes;
     return std::string{take_frame(rest).value_or("")};
 }

@@ -9,6 +9,7 @@
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/codec.hpp"
+#include "common/protocol/read_frame.hpp"
 
 namespace dlaunch {
 namespace {
@@ -87,9 +88,7 @@ std::function<void()> JobLogWriter::storing(const OutputLoss& loss) const {
 std::optional<JobLogReader> JobLogReader::open(const std::filesystem::path& path) {
     UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     if (!file || ::lseek(file.get(), header_offset, SEEK_SET) < 0) return std::nullopt;
-    std::string frame = read_all(file.get(), frame_header_bytes).value_or("");
-    frame += read_all(file.get(), std::min(frame_length(frame).value_or(0), log_chunk_bytes)).value_or("");
-    auto header = decode_first<LogHeader>(frame);
+    auto header = decode_first<LogHeader>(read_frame(file.get(), log_chunk_bytes));
     if (!header || header->separator.empty()) return std::nullopt;
     return JobLogReader{std::move(file), std::move(*header)};
 }
