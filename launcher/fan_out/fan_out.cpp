@@ -77,8 +77,11 @@ private:
                     .path();
         std::vector<StarterCommand> commands = plan_.starter->commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
-        require_descriptors({.for_agents = links_per_agent * std::ssize(plan_.hosts) + std::ssize(commands)});
-        if (std::ranges::any_of(commands, &StarterCommand::logs_in)) {
+        // A login has a socket for its session, and holds both ends of each link that has to go through that.
+        const auto logins = std::ranges::count_if(commands, &StarterCommand::logs_in);
+        require_descriptors({.for_agents = links_per_agent * std::ssize(plan_.hosts) + std::ssize(commands) +
+                                           (1 + links_per_agent) * logins});
+        if (logins > 0) {
             login_supplies_.emplace(loop_,
                                     LoginSupplies::Settings{orders_.ticket(false), input.executable, options.sync,
                                                             environment, plan_.spec.verbosity},
