@@ -54,7 +54,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--max-restarts", "N", "start all ranks again after a failure (0)");
     add_value(app, "--hang-timeout", "TIME", "show the stacks of a silent job, and end it");
     add_value(app, "--preload", "MODULES", "import these once per node, and fork the ranks");
-    add_switch(app, "--detach", "print the job's id once it runs, and leave it running");
+    add_switch(app, "--detach", "leave the job running, and print its id");
     add_switch(app, "--dry-run", "print the plan and why; =json for scripts");
 
     app.option_defaults()->group("Hosts");

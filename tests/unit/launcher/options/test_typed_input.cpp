@@ -31,6 +31,8 @@ TEST_CASE("another launcher's flag is answered with ours") {
         {"--use_env", "leave it out"},
         {"--num_gpus=2", "--nproc-per-node N"},
         {"--num_nodes", "--nnodes N"},
+        {"--wdir", "--chdir DIR"},
+        {"--venv_script", "--setup"},
         {"-np", "--nproc-per-node N"},
         {"-n4", "--nproc-per-node N"},
         {"-N", "--nnodes N"},
