@@ -58,11 +58,10 @@ def run(function: Callable[..., Result], /, *args: object, **options: Any) -> li
         raise TypeError(f"dlaunch.run takes a function, not a {type(function).__name__}; dlaunch.start runs programs")
     pickled = PickledCall(function, args)
     name = getattr(function, "__name__", type(function).__name__)
+    variables = {**pickled.variables, "DLAUNCH_CALL_CODE": rank_code()}
     with contextlib.closing(CallServer(pickled.context, pickled.call)) as server:
         try:
-            with Job(
-                [name, server.socket_name], {**options, "python_call": True}, {"DLAUNCH_CALL_CODE": rank_code()}
-            ) as job:
+            with Job([name, server.socket_name], {**options, "python_call": True}, variables) as job:
                 report = job.wait()
         except JobFailed as failure:
             raise with_whole_traceback(failure, server.outcomes) from None

@@ -6,12 +6,13 @@ import datetime
 import functools
 import importlib.metadata
 import os
+import shlex
 import shutil
 import sys
 from typing import Mapping
 
-# Given once for each item of a list. Any other option takes a list with commas between its items.
-REPEATABLE = {"env", "env_file", "launcher_arg", "store_allow"}
+# Given once for each item of a list. A list for `wrap` is the words of a command; any other has commas in between.
+REPEATABLE = {"env", "env_file", "launcher_arg", "setup", "store_allow"}
 
 
 @functools.lru_cache(maxsize=None)
@@ -50,5 +51,7 @@ def as_flags(options: Mapping[str, object]) -> list[str]:
             words = [key if item is None else f"{key}={as_word(item)}" for key, item in value.items()]
         else:
             words = list(map(as_word, value if isinstance(value, (list, tuple, range)) else [value]))
+        if name == "wrap" and isinstance(value, (list, tuple)):
+            words = [shlex.join(words)]
         flags += [f"--{name.replace('_', '-')}={word}" for word in (words if name in REPEATABLE else [",".join(words)])]
     return flags

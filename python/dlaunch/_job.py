@@ -43,6 +43,7 @@ def spawn(
     argv: Sequence[str], options: Mapping[str, Any], variables: Mapping[str, str], report: IO[bytes]
 ) -> subprocess.Popen[bytes]:
     own_options = {"report": f"/proc/self/fd/{report.fileno()}", "stop_with_parent": os.getpid(), "detach": False}
+    own_options["dry_run"] = options.get("dry_run") or False  # Like detach, whatever the environment says.
     return subprocess.Popen(
         [find_program("dlaunch"), *as_flags({**options, **own_options}), "--", *argv],
         env={**job_environment(), **variables},

@@ -15,6 +15,8 @@ from typing import Any, Callable
 
 import cloudpickle
 
+from ._rank import FOLDER_VARIABLE
+
 
 class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes what goes by value, which is what the ranks cannot import."""
@@ -70,13 +72,13 @@ def is_within(path: str, folder: str) -> bool:
 def import_folders() -> list[tuple[str, int]]:
     """What the user has added to sys.path, such as the script's folder, each with its owner.
 
-    Those in the working directory come first as relative paths, which also hold in a copy of it.
+    Those in the working directory follow again as relative paths, which hold in a checkout that chdir names.
     """
     own = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]
     paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str) and os.path.exists(path or ".")]
     added = [path for path in paths if not any(is_within(path, folder) for folder in own)]
     relative = [os.path.relpath(path) for path in added if is_within(path, os.getcwd())]
-    return [(path, os.stat(path).st_uid) for path in dict.fromkeys(relative + added)]
+    return [(path, os.stat(path).st_uid) for path in dict.fromkeys(added + relative)]
 
 
 def name_unpicklable(arguments: tuple[object, ...]) -> str:
@@ -101,11 +103,14 @@ class PickledCall:
         self._classes = pickler.classes.copy()
         pickler.dump(self._classes)
         self.call = file.getvalue()
+        folders = import_folders()
+        # dlaunch points a path in a variable at the node's copy of the folder of sync.
+        self.variables = {FOLDER_VARIABLE.format(place): path for place, (path, _) in enumerate(folders)}
         # The arguments of _rank.adopt_context.
         self.context = pickle.dumps(
             {
                 "modules": cloudpickle_sources(),
-                "folders": import_folders(),
+                "folders": folders,
                 "sources": {name: linecache.getlines(name) for name in pickler.source_files},
             }
         )

@@ -25,6 +25,7 @@ LENGTH = struct.Struct("<I")
 # What is asked, the attempt, the rank, and the offset of the piece to fetch.
 REQUEST = struct.Struct("<BIIQ")
 FETCH_CONTEXT, FETCH_CALL, ADD_TO_RESULT, END_RESULT, ADD_TO_TRACEBACK = range(5)
+FOLDER_VARIABLE = "DLAUNCH_CALL_FOLDER_{}"
 
 
 def is_own_user(connection: socket.socket) -> bool:
@@ -124,6 +125,7 @@ def adopt_context(modules: dict[str, str], folders: list[tuple[str, int]], sourc
         sys.modules.pop(name, None)
     sys.meta_path.insert(0, SentModules(modules))
     importlib.import_module("cloudpickle")
+    folders = [(os.environ.pop(FOLDER_VARIABLE.format(n), path), owner) for n, (path, owner) in enumerate(folders)]
     # On this host, a stranger may have made a folder of the same name, as in /tmp.
     sys.path[:0] = [os.path.abspath(path) for path, owner in folders if is_owned_by(path, owner)]
     # Tracebacks show these lines. Without a time of modification, they are never read again.

@@ -57,6 +57,17 @@ except dlaunch.JobFailed as failure:
     rented.await_no_agents()
 
 
+def test_import_folders_follow_the_code_wherever_the_ranks_run(caller, rented):
+    caller("""
+import model
+os.mkdir("runs")
+open("runs/notes", "w").close()
+assert dlaunch.run(lambda: model.SCALE, sync=".", chdir="runs", hosts="node01") == [7]
+os.chdir("runs")
+assert dlaunch.run(lambda: model.SCALE, sync="..", hosts="node01") == [7]
+""").finish()
+
+
 def test_the_wheel_sends_itself_and_the_code(run, caller, rented):
     call(*pip_install(rented.home / "env"), given("WHEEL"))
     (rented.home / "project/train.py").write_text("import model, sys\nprint(f'{model.SCALE} {sys.executable}')\n")

@@ -48,6 +48,15 @@ assert raised(dlaunch.JobFailed, job.wait).report["exit_code"] == 143
     job.finish()
 
 
+def test_lists_of_commands_and_variables_that_are_meant_for_the_command_line(caller):
+    job = caller("""
+os.environ.update(DLAUNCH_DETACH="1", DLAUNCH_DRY_RUN="1")
+options = dict(setup=["export A=1", "export B=2"], wrap=["env", "C=3, 4"], nproc_per_node=1)
+dlaunch.start(["printenv", "A", "B", "C"], **options).wait()
+""").finish()
+    assert job.out == "1\n2\n3, 4\n"
+
+
 def test_failures_and_bad_input(caller):
     caller("""
 failure = raised(dlaunch.JobFailed, dlaunch.start([sys.executable, "-c", "1 / 0"]).wait)
