@@ -52,7 +52,8 @@ int run(const std::vector<std::string>& arguments) {
     const std::string secret = find_job_secret(options, context.environment);
     if (options.dry_run != Options::DryRun::no) {
         const Plan plan = make_plan(options, context, nullptr);
-        return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan) : plan_as_text(plan));
+        return print(options.dry_run == Options::DryRun::json ? plan_as_json(plan, options)
+                                                              : plan_as_text(plan, options));
     }
 
     if (options.parent) stop_with_parent(*options.parent);

@@ -119,7 +119,7 @@ std::string choose_directory(const AgentSpec& spec, const std::filesystem::path&
     if (!may_move || ::access(base.c_str(), X_OK) == 0) return spec.directory;
     report.findings.push_back({Severity::warning,
                                fmt::format("there is no {}, so ranks run in the home folder", quote(base.native())),
-                               "send the folder with sync=\".\", or choose one with chdir="});
+                               "send a project's folder with sync=, or choose a folder with chdir="});
     return "~";
 }
 

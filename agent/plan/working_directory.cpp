@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/failure.hpp"
+#include "common/os/logical_path.hpp"
 
 namespace dlaunch {
 namespace {
@@ -18,21 +19,10 @@ std::filesystem::path with_own_home(const std::string& path, const Environment& 
     return *home + path.substr(1);
 }
 
-/// The working directory as a shell would name it after `cd path`: with its links, and without dots.
-std::filesystem::path name_working_directory(const std::filesystem::path& path) {
-    std::filesystem::path name = path.lexically_normal();
-    if (!name.has_filename()) name = name.parent_path();
-    std::error_code error;
-    if (name.is_absolute() && std::filesystem::equivalent(name, ".", error)) return name;
-    name = std::filesystem::current_path(error);
-    if (!error) return name;
-    throw Failure{exit_code::cannot_run,
-                  fmt::format("cannot tell the working directory on {}: {}", this_host(), error.message())};
-}
-
 std::string_view advise_on_directory(const std::filesystem::path& base, const std::string& wanted) {
     if (wanted.empty())
-        return "start dlaunch from one that every node has, name one with --chdir, or send it over ssh with `--sync .`";
+        return "start dlaunch from one that every node has, name one with --chdir, or start it in a project's folder "
+               "and send that over ssh with `--sync .`";
     if (base.empty()) return "correct --chdir";
     return wanted.starts_with('/') ? "give --chdir a folder that every node has; '~/...', in quotes, is each node's "
                                      "home. --sync copies a folder, but only over ssh"

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "agent/ssh/file_stamp.hpp"
 #include "agent/ssh/synced_folder.hpp"
 #include "common/failure.hpp"
@@ -33,15 +31,22 @@ Message hear_from_launcher(TimePoint deadline = never) {
     throw Failure{exit_code::cannot_run, fmt::format("{} lost the launcher while it received the code", this_host())};
 }
 
-/// Whether this host sees the launcher's very files, and not just others at the same path.
+/// Whether this host sees the launcher's very files, and not just others at the same path. Some may have changed since
+/// the offer, as a log does. One that is older or missing here gives away a clone of the launcher's disk.
 bool shares_source(const SyncOffer& offer) {
-    return std::ranges::all_of(offer.files, [&](const OfferedFile& file) {
+    bool any_matches = false;
+    for (const OfferedFile& file : offer.files) {
         const std::string path = std::filesystem::path{offer.source} / file.name;
-        if (stamp_of(path) == file.stamp) return true;
-        // NFS caches a file's times until the file is opened.
-        const UniqueFd opened{::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
-        return stamp_of(path) == file.stamp;
-    });
+        std::optional<FileStamp> here = stamp_of(path);
+        if (here != file.stamp) {
+            // NFS caches a file's times until the file is opened.
+            const UniqueFd opened{::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
+            here = stamp_of(path);
+        }
+        if (!here || here->changed < file.stamp.changed) return false;
+        any_matches = any_matches || here == file.stamp;
+    }
+    return any_matches;
 }
 
 }  // namespace

@@ -27,9 +27,11 @@ bool make_private_folder(const std::filesystem::path& path) {
     return ::mkdir(path.c_str(), S_IRWXU) == 0 || errno == EEXIST;
 }
 
-/// Whether something on the node has written to the file since it arrived.
+/// Whether the node's file is other than the one that was sent. If that was never seen to arrive, only the size and the
+/// date that rsync would have given it can tell.
 bool was_rewritten(const SyncedFolder::SentFile& file, const FileStamp& now) {
-    return file.copy && (file.copy->size != now.size || file.copy->modified != now.modified);
+    const FileStamp sent = file.copy.value_or(file.source.stamp);
+    return sent.size != now.size || sent.modified != now.modified;
 }
 
 }  // namespace
@@ -57,9 +59,12 @@ SyncAnswer SyncedFolder::make_room_for(const std::vector<OfferedFile>& files) {
     for (const OfferedFile& file : files) {
         const auto before = earlier.extract(file.name);
         const auto now = stamp(file.name);
-        if (before && now && before.mapped().copy && before.mapped().source.stamp == file.stamp) {
-            if (was_rewritten(before.mapped(), *now)) answer.kept.push_back(file.name);
-            sent_.push_back(before.mapped());
+        const bool has_arrived = before && before.mapped().copy;
+        const bool source_is_unchanged = has_arrived && before.mapped().source.stamp == file.stamp;
+        const bool is_nodes_own = now && (!before || was_rewritten(before.mapped(), *now));
+        if (now && (source_is_unchanged || (is_nodes_own && now->modified > file.stamp.modified))) {
+            if (is_nodes_own) answer.kept.push_back(file.name);
+            if (has_arrived) sent_.push_back(before.mapped());
         } else {
             answer.wanted.push_back(file.name);
             sent_.push_back({file});

@@ -9,6 +9,7 @@
 #include "common/net/interfaces.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/exec.hpp"
+#include "common/os/logical_path.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/codec.hpp"
 #include "common/protocol/frame.hpp"
@@ -19,20 +20,6 @@ namespace {
 
 /// What a pipe holds. A ticket is written to one before its reader starts.
 constexpr std::size_t pipe_bytes = 64U << 10U;
-
-/// The working directory, by the name that the user knows it by: the other nodes may mount a linked folder somewhere
-/// else.
-std::string working_directory(const Environment& environment) {
-    std::error_code error;
-    std::string logical = lookup(environment, "PWD").value_or("");
-    if (logical.starts_with('/') && std::filesystem::equivalent(logical, ".", error)) return logical;
-    const std::filesystem::path actual = std::filesystem::current_path(error);
-    if (error) {
-        throw Failure{exit_code::cannot_run,
-                      fmt::format("cannot tell the working directory on {}: {}", this_host(), error.message())};
-    }
-    return actual;
-}
 
 unsigned current_umask() {
     const mode_t mask = ::umask(0);
@@ -72,7 +59,7 @@ AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
     const ForwardedEnvironment forwarded = sort_for_forwarding(environment);
     launch_ = {.environment = to_assignments(forwarded.overriding),
                .fallback_environment = to_assignments(forwarded.fallback),
-               .directory = working_directory(environment),
+               .directory = name_working_directory(lookup(environment, "PWD").value_or("")),
                .umask = current_umask(),
                .has_input = has_input(),
                .terminal = find_terminal()};

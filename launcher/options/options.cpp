@@ -300,6 +300,7 @@ Options placement_only(const Options& options) {
             .launcher = options.launcher,
             .launcher_arguments = options.launcher_arguments,
             .standalone = options.standalone,
+            .sync = options.sync,
             .node_rank = options.node_rank,
             .master_addr = options.master_addr,
             .rdzv_endpoint = options.rdzv_endpoint,

@@ -1,16 +1,18 @@
 #include "launcher/options/sync_option.hpp"
 
 #include "common/failure.hpp"
+#include "common/os/logical_path.hpp"
 
 namespace dlaunch {
 namespace {
 
-/// The absolute path as a shell would write it, with the links that the user came by. Empty if that leads elsewhere.
-std::filesystem::path logical_path(const std::filesystem::path& path, const Environment& environment) {
-    std::filesystem::path name = (lookup(environment, "PWD").value_or("") / path).lexically_normal();
-    if (!name.has_filename()) name = name.parent_path();
+bool holds_home(const std::filesystem::path& folder, const Environment& environment) {
     std::error_code unreadable;
-    return name.is_absolute() && std::filesystem::equivalent(name, path, unreadable) ? name : std::filesystem::path{};
+    std::filesystem::path home = std::filesystem::canonical(lookup(environment, "HOME").value_or(""), unreadable);
+    for (; home.has_relative_path(); home = home.parent_path()) {
+        if (std::filesystem::equivalent(home, folder, unreadable)) return true;
+    }
+    return false;
 }
 
 }  // namespace
@@ -23,8 +25,14 @@ void apply_sync_option(const std::string& folder, const Environment& environment
         reject_input("--sync takes the folder of a project, and {} on {} is not one{}", quote(folder), this_host(),
                      error ? ": " + error.message() : "");
     }
-    const std::filesystem::path logical = logical_path(folder, environment);
-    if (!logical.empty() && logical != actual) options.sync.push_back(logical);
+    if (holds_home(actual, environment)) {
+        reject_input(
+            "--sync would send all of your home on {}, with its keys, as part of {}; put the code into a folder of its "
+            "own, and name that",
+            this_host(), quote(actual.native()));
+    }
+    const auto logical = logical_path(std::filesystem::path{lookup(environment, "PWD").value_or("")} / folder, folder);
+    if (logical && *logical != actual) options.sync.push_back(*logical);
     options.sync.push_back(actual);
 
     AgentSpec& spec = options.spec;

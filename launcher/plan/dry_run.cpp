@@ -41,7 +41,7 @@ std::string describe_surroundings(const AgentSpec& spec) {
 
 }  // namespace
 
-std::string plan_as_text(const Plan& plan) {
+std::string plan_as_text(const Plan& plan, const Options& options) {
     std::string text = fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan),
                                    printable(plan.why, SIZE_MAX), plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
@@ -50,6 +50,7 @@ std::string plan_as_text(const Plan& plan) {
             fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
                         rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
     }
+    if (!options.sync.empty()) text += fmt::format("sync:    {}\n", printable(options.sync.front(), SIZE_MAX));
     text += describe_surroundings(plan.spec);
     for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", printable(warning, SIZE_MAX));
     text += fmt::format("nodes:   {}\n", plan.nodes.size());
@@ -60,7 +61,7 @@ std::string plan_as_text(const Plan& plan) {
     return text;
 }
 
-std::string plan_as_json(const Plan& plan) {
+std::string plan_as_json(const Plan& plan, const Options& options) {
     const AgentSpec& spec = plan.spec;
     Json json{{"source", plan.source}, {"mode", name_of(plan.mode)}, {"why", plan.why}, {"nodes", Json::array()}};
     for (const PlannedNode& node : plan.nodes)
@@ -71,6 +72,7 @@ std::string plan_as_json(const Plan& plan) {
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
     if (!spec.rendezvous.hosts.empty())
         json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
+    if (!options.sync.empty()) json["sync"] = options.sync.front();
     if (!spec.directory.empty()) json["chdir"] = spec.directory;
     if (!spec.setup.empty()) json["setup"] = spec.setup;
     if (!spec.wrapper.words.empty()) json["wrap"] = spec.wrapper.words;

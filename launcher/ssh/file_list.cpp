@@ -37,7 +37,9 @@ std::vector<std::string> names_in(const std::filesystem::path& folder, const Env
         return run_to_end({"/bin/sh", "-c", script, "sh", folder}, environment);
     };
     CommandResult git = run(list_in_repository);
-    if (git.exit_code != 0 || git.output.empty()) git = run(list_outside_repository);
+    // After any other failure, the repository's rules would be lost, and what they ignore would be sent.
+    const bool has_no_repository = git.errors.find("a git repository (or any") != std::string::npos;
+    if (git.exit_code == 0 ? git.output.empty() : has_no_repository) git = run(list_outside_repository);
     if (git.exit_code != 0) {
         throw Failure{exit_code::cannot_run,
                       fmt::format("git cannot list the files of {} on {}: {}", quote(folder.native()), this_host(),
@@ -83,6 +85,7 @@ std::string name_for_copy(const std::filesystem::path& folder) {
 SyncOffer offer_folder(const std::filesystem::path& folder, Environment environment) {
     // As in a hook of git's, these would stand for another repository.
     for (const char* name : {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}) environment.erase(name);
+    environment["LC_ALL"] = "C";  // git's errors are read.
     StampsByName files;
     add_files(folder, {}, environment, files);
     if (files.empty()) reject_input("--sync finds no file in {} that git does not ignore", quote(folder.native()));

@@ -40,9 +40,8 @@ void LoginSupplies::tell_of_sync(const std::string& host, const SyncAnswer& answ
                                  count_of(std::ssize(answer.wanted), "file")));
     }
     if (!answer.kept.empty() && (!std::exchange(told_of_kept_files_, true) || verbose)) {
-        handlers.say(
-            fmt::format("warning: {} keeps what has changed there and not here: {}; to replace a file, touch it here",
-                        host, printable(list_some(answer.kept), 600)));
+        handlers.say(fmt::format("warning: {} keeps what was written there later: {}; to replace a file, touch it here",
+                                 host, printable(list_some(answer.kept), 600)));
     }
 }
 

@@ -87,7 +87,7 @@ def test_a_second_launch_sends_what_changed_removes_what_went_and_keeps_what_the
     logins = rented.logins("node01")
     job = code.launch("true").finish()
     assert sent(job) == 0 and rented.logins("node01") == logins + 1
-    assert "node01 keeps what has changed there and not here: best.pt, last.pt" in job.err
+    assert "node01 keeps what was written there later: best.pt, last.pt" in job.err
 
     # The edit leaves size and date as they were.
     code.shell("echo 2 >edited; touch -r same edited; rm -r old out best.pt turns; mkdir turns; echo 2 >turns/a")
@@ -99,6 +99,59 @@ def test_a_second_launch_sends_what_changed_removes_what_went_and_keeps_what_the
     (code.copy() / "same").unlink()
     code.shell("touch last.pt; rm -r turns; echo 3 >turns")
     assert code.launch("cat", "same", "last.pt", "turns").finish().out == "1\n1\n3\n"
+
+
+def test_an_older_file_of_the_same_name_does_not_replace_what_the_job_wrote(code):
+    code.shell("echo 1 >best.pt; touch -d yesterday best.pt")
+    code.launch("sh", "-c", "echo job | tee best.pt last.pt").finish()
+    code.shell("chmod +x best.pt; echo 1 >last.pt; touch -d yesterday last.pt; touch new")
+    for _ in range(2):
+        job = code.launch("cat", "best.pt", "last.pt").finish()
+        assert job.out == "job\njob\n" and "keeps what was written there later: best.pt, last.pt" in job.err
+    code.shell("touch best.pt; rm last.pt")
+    assert code.launch("cat", "best.pt", "last.pt").finish().out == "1\njob\n"
+
+
+def test_a_transfer_that_broke_off_does_not_make_the_jobs_file_one_to_delete(rented, code):
+    code.shell("touch train.py")
+    code.launch("sh", "-c", "echo job >last.pt").finish()
+    code.shell("echo 1 | tee last.pt arrived.pt; mkdir ../bin; ln -s /bin/false ../bin/rsync")
+    # A stand-in for an rsync that fails after one file.
+    code.launch("true", env={"PATH": f"{rented.home}/bin:/usr/bin"}).finish(125)
+    shutil.copy2(code.path / "arrived.pt", code.copy())
+    code.shell("echo '*.pt' >.gitignore")
+    assert code.launch(*LIST).finish().lines == [".gitignore", "last.pt", "train.py"]
+
+
+def test_neither_the_home_nor_a_repository_that_git_cannot_read_is_sent(rented, code):
+    for folder in ("..", "../.."):
+        assert "--sync would send all of your home" in code.launch("true", sync=folder).finish(2).err
+    code.shell("git init -q; echo .env >.git/info/exclude; touch .env train.py")
+    os.chown(code.path / ".git", 0, 0)
+    assert "dubious ownership" in code.launch("true").finish(125).err
+    assert not list(rented.home_on("node01").rglob(".env"))
+
+
+def test_a_shared_folder_may_change_during_the_login(rented, code):
+    code.shell("mkdir ../bin; touch train.py train.log")
+    # This git writes to the log in the second listing, once the log's stamp has been taken.
+    code.shell("git init -q; git init -q z; touch z/a")
+    wrapper = rented.home / "bin/git"
+    wrapper.write_text('#!/bin/sh\ncase "$2" in */z*) echo line >>train.log;; esac\nexec /usr/bin/git "$@"\n')
+    wrapper.chmod(0o755)
+    job = code.launch("pwd", hosts="researcher@login", env={"PATH": f"{wrapper.parent}:/usr/bin"}).finish()
+    assert job.out == f"{code.path}\n" and (code.path / "train.log").read_text() == "line\n"
+
+
+def test_the_plan_shows_the_folder_and_the_doctor_sends_it(rented, code):
+    code.shell("touch file")
+    assert f"sync:    {code.path}\n" in code.launch("--dry-run", "true").finish().out
+    assert json.loads(code.launch("--dry-run=json", "true").finish().out)["sync"] == str(code.path)
+    there = rented.tmp_on("node01") / os.path.relpath(rented.dlaunchctl, "/tmp")
+    there.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(rented.dlaunchctl, there)
+    code.spawn(rented.dlaunchctl, "doctor", "--hosts", "node01", "--sync", ".").finish()
+    assert (code.copy() / "file").exists()
 
 
 def test_links_that_the_job_leaves_lead_nothing_out_of_the_folder(rented, code):

@@ -20,7 +20,7 @@ void fuzz(std::string_view input) {
     if (!options.hostfile.empty()) return;  // It could be any file of this machine.
     const Plan plan = make_plan(options, {.host = "a"}, nullptr);
     expect(plan.spec.members >= 1, "the plan has a node");
-    expect(!plan_as_text(plan).empty() && !plan_as_json(plan).empty(), "the plan can be shown");
+    expect(!plan_as_text(plan, options).empty() && !plan_as_json(plan, options).empty(), "the plan can be shown");
 }
 
 }  // namespace dlaunch

@@ -58,7 +58,7 @@ void fuzz(std::string_view input) {
         interpret(read_command_line({"train"}, context.environment), context.environment, starter_names());
     const Plan plan = make_plan(options, context, nullptr);
     expect(plan.spec.node_rank.value_or(0) >= 0 && plan.spec.members >= 1, "the plan has a place for this node");
-    expect(!plan_as_text(plan).empty() && !plan_as_json(plan).empty(), "the plan can be shown");
+    expect(!plan_as_text(plan, options).empty() && !plan_as_json(plan, options).empty(), "the plan can be shown");
 }
 
 }  // namespace dlaunch
