@@ -150,7 +150,7 @@ private:
 
     StoreOpened open_store(const OpenStore& order) {
         const auto warn = [](const std::string& line) { reject_input("{}", line); };
-        return store_.emplace(loop_, AgentSpec{}, order, nullptr, warn).opened();
+        return store_.emplace(loop_, AgentSpec{}, std::nullopt, order, nullptr, warn).opened();
     }
 
     void start_probes() {

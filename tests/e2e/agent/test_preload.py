@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import zipapp
 from pathlib import Path
 
@@ -128,7 +129,9 @@ if __name__ == "__main__":
         assert sum(loader) == 14
     runpy.run_path({str(ALL_REDUCE)!r})
 """
-    job = run.run("--nproc-per-node", 2, "--preload", "torch,numpy.random", run.script("loads.py", program))
+    run.script("loads.py", program)
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # The workers' sockets go there, and have 107 bytes.
+        job = run.run("--nproc-per-node", 2, "--preload", "torch,numpy.random", "loads.py", env={"TMPDIR": short})
     assert_all_reduced(2, job)
     assert len({word for line in job.lines if line.startswith("random") for word in line.split()[1:]}) == 6
     assert "--preload" not in job.err and run.survivors() == []

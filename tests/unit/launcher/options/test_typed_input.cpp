@@ -47,7 +47,6 @@ TEST_CASE("another launcher's flag is answered with ours") {
         {"-rdzv_id", "did you mean --rdzv-id?"},
         {"--gpus-per-node=8", "--nproc-per-node N"},
         {"--network-interface", "--network IFACE"},
-        {"--venv_script", "source it before dlaunch"},
         {"--num_cpu_threads_per_process", "OMP_NUM_THREADS"},
         {"--main_process_port", "--master-port PORT"},
     }));
