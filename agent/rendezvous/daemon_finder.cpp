@@ -175,7 +175,7 @@ void DaemonFinder::use_embedded() {
         handlers_.failed(failure.what(), DialFailure::refused);
         return;
     }
-    if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), {});
+    if (embedded_) handlers_.found(embedded_->daemon().connect_within_process(), {.features = own_features()});
 }
 
 std::string describe_daemon(const Rendezvous& rendezvous) {
