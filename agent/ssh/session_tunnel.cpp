@@ -20,7 +20,7 @@ SessionStreams& taken_over(SessionStreams& streams) {
     streams.input.reset(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
     streams.output.reset(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
     const UniqueFd nothing{::open("/dev/null", O_RDWR | O_CLOEXEC)};
-    if (!streams.input || !streams.output || ::dup2(nothing.get(), STDIN_FILENO) < 0 ||
+    if (!streams.input || !streams.output || !nothing || ::dup2(nothing.get(), STDIN_FILENO) < 0 ||
         ::dup2(nothing.get(), STDOUT_FILENO) < 0)
         throw_errno("use the ssh session on {}", this_host());
     return streams;

@@ -92,7 +92,9 @@ std::filesystem::path SyncedFolder::beside(std::string_view suffix) const {
 UniqueFd SyncedFolder::open_parent(const std::filesystem::path& name) const {
     if (name.is_absolute() || std::ranges::count(name, "..") > 0) return {};
     UniqueFd parent = open_real_folder(folder_.get(), ".");
-    for (const std::filesystem::path& part : name.parent_path()) parent = open_real_folder(parent.get(), part.c_str());
+    for (const std::filesystem::path& part : name.parent_path()) {
+        if (parent) parent = open_real_folder(parent.get(), part.c_str());
+    }
     return parent;
 }
 
