@@ -39,7 +39,7 @@ plant_bug(returning-agent rendezvousd/server/admission.cpp "*job)) return Admiss
 plant_bug(late-peer rendezvousd/server/admission.cpp "started_by < *round_formed" "started_by == *round_formed" ALONE)
 plant_bug(no-margin rendezvousd/job/job.cpp "cycle_.lease_ended(now)" "cycle_.lease_ended(now - kill_margin)" ALONE)
 plant_bug(keeperless agent/lifecycle.cpp "if (!fault_) fault_ = verdict;" "" ALONE)
-plant_bug(endless-wait agent/daemon_wait.cpp "if (!delay_ ||" "if (!delay_ || delay_ ||" ALONE)
+plant_bug(endless-wait agent/lifecycle.cpp "if (verdict_) return never;" "if (verdict_ || !verdict_) return never;" ALONE)
 plant_bug(hasty-blame agent/lifecycle.cpp "held_until = now + teardown_time" "held_until = now" ALONE)
 plant_bug(early-release agent/process/rank_lease.cpp "hold_end_ = now + length_;" "if (exists()) end_ = now + length_;" ALONE)
 plant_bug(no-hold agent/process/rank_lease.cpp "hold_end_ = now + length_;" "hold_end_ = now;" ALONE)

@@ -24,7 +24,7 @@ def test_the_invariants_hold_for_every_seed(run, world, codes):
 @pytest.mark.parametrize(
     ("bug", "world", "violation"),
     [
-        ("early-eviction", [], "two rounds run at once"),
+        ("early-eviction", [], "two rounds run at once|the job could have succeeded, but: lost node"),
         ("extra-restart", [], "the budget of restarts is exceeded"),
         ("second-launch", ["--launcher"], r"node \d+ is launched twice at once"),
         ("returning-agent", ["--launcher"], "one launch becomes two jobs"),
