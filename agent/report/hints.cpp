@@ -49,6 +49,7 @@ constexpr auto hints = std::to_array<Hint>({
     {"Address already in use", "if that port is MASTER_PORT, which the program serves itself, add --store rank0; a container with a clean environment must be passed TORCHELASTIC_USE_AGENT_STORE"},
     {"ncclSystemError", "a socket or a device failed under NCCL; -x NCCL_DEBUG=INFO says which, and `dlaunchctl doctor` checks the nodes"},
     {"ncclUnhandledCudaError", "a CUDA call failed under NCCL; -x NCCL_DEBUG=INFO says which"},
+    {"KeyError: 'DLAUNCH_CALL_CODE'", "dlaunch.run needs all of the rank's variables, and its wrapper has dropped them; leave out --cleanenv and its kin"},
     {"expected, but not set", pass_variables_advice, "environment variable"},
     {"KeyError: 'RANK'", pass_variables_advice},
     {"KeyError: 'LOCAL_RANK'", pass_variables_advice},

@@ -195,7 +195,10 @@ def start(argv: Sequence[object], /, **options: Any) -> Job:
     Options are dlaunch's long flags, with _ for -, as in `start(["train.py"], hosts=["a", "b"], nproc_per_node=8)`.
     """
     if isinstance(argv, (str, bytes, os.PathLike)):
-        raise TypeError(f"dlaunch.start takes a list of the program and its arguments, as in [{argv!r}]")
+        words = os.fsdecode(argv).split()
+        raise TypeError(f"dlaunch.start takes a list of the program and its arguments, as in {words}")
+    if callable(argv):
+        raise TypeError("dlaunch.start takes a program and its arguments; dlaunch.run calls a function")
     return Job([str(word) if isinstance(word, bool) else as_word(word) for word in argv], options, {})
 
 

@@ -101,7 +101,8 @@ class PickledCall:
                 f"dlaunch.run cannot send {name_unpicklable(arguments)}: {error}; make such objects inside the function"
             ) from None
         self._classes = pickler.classes.copy()
-        pickler.dump(self._classes)
+        # The second is the globals of each module that went by value.
+        pickler.dump((self._classes, list(pickler.globals_ref.values())))
         self.call = file.getvalue()
         folders = import_folders()
         # dlaunch points a path in a variable at the node's copy of the folder of sync.

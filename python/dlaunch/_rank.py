@@ -120,21 +120,25 @@ def is_owned_by(path: str, owner: int) -> bool:
         return False
 
 
-def adopt_context(modules: dict[str, str], folders: list[tuple[str, int]], sources: dict[str, list[str]]) -> None:
+def adopt_context(
+    modules: dict[str, str], folders: list[tuple[str, int]], sources: dict[str, list[str]]
+) -> dict[str, str]:
+    """Returns this node's path for each of the caller's folders."""
     for name in modules:
         sys.modules.pop(name, None)
     sys.meta_path.insert(0, SentModules(modules))
     importlib.import_module("cloudpickle")
-    folders = [(os.environ.pop(FOLDER_VARIABLE.format(n), path), owner) for n, (path, owner) in enumerate(folders)]
+    here = {path: os.environ.pop(FOLDER_VARIABLE.format(n), path) for n, (path, _) in enumerate(folders)}
     # On this host, a stranger may have made a folder of the same name, as in /tmp.
-    sys.path[:0] = [os.path.abspath(path) for path, owner in folders if is_owned_by(path, owner)]
+    sys.path[:0] = [os.path.abspath(here[path]) for path, owner in folders if is_owned_by(here[path], owner)]
     # Tracebacks show these lines. Without a time of modification, they are never read again.
     linecache.cache.update({name: (0, None, lines, name) for name, lines in sources.items()})
+    return here
 
 
 def load_call(caller: Caller) -> tuple[Any, tuple[Any, ...], list[type]]:
     """The function, its arguments, and the classes that came with them by value."""
-    adopt_context(**pickle.load(caller.fetch(FETCH_CONTEXT)))
+    folders_here = adopt_context(**pickle.load(caller.fetch(FETCH_CONTEXT)))
     unpickler = pickle.Unpickler(caller.fetch(FETCH_CALL))
     try:
         function, arguments = unpickler.load()
@@ -143,7 +147,11 @@ def load_call(caller: Caller) -> tuple[Any, tuple[Any, ...], list[type]]:
         raise pickle.UnpicklingError(
             f"{sys.executable} on {socket.gethostname()} cannot load the function and its arguments: {error}{cure}"
         ) from error
-    classes = unpickler.load()
+    classes, namespaces = unpickler.load()
+    for namespace in namespaces:
+        folder, name = os.path.split(namespace.get("__file__") or "")
+        if folder in folders_here:
+            namespace["__file__"] = os.path.join(folders_here[folder], name)
     # Plain pickle looks for them there, as in torch.save and all_gather_object.
     vars(sys.modules["__main__"]).update({kind.__qualname__: kind for kind in classes if kind.__module__ == "__main__"})
     return function, arguments, classes

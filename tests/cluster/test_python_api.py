@@ -63,6 +63,7 @@ import model
 os.mkdir("runs")
 open("runs/notes", "w").close()
 assert dlaunch.run(lambda: model.SCALE, sync=".", chdir="runs", hosts="node01") == [7]
+assert dlaunch.run(lambda: os.path.samefile(os.path.dirname(__file__), "."), sync=".", hosts="node01") == [True]
 os.chdir("runs")
 assert dlaunch.run(lambda: model.SCALE, sync="..", hosts="node01") == [7]
 """).finish()

@@ -220,3 +220,10 @@ def test_a_notebook_runs_its_functions_shows_the_ranks_output_and_can_interrupt(
     notebook = run.spawn(given("NOTEBOOK_PYTHON"), PROGRAMS / "notebook.py", env={"HOME": run.folder})
     notebook.finish()
     run.await_nothing_left()
+
+
+def test_a_wrapper_that_drops_the_variables_is_named(caller):
+    caller("""
+failure = raised(dlaunch.JobFailed, lambda: dlaunch.run(rank, wrap="env -u DLAUNCH_CALL_CODE"))
+assert "its wrapper has dropped them" in str(failure)
+""").finish()

@@ -64,7 +64,8 @@ assert failure.traceback.endswith("ZeroDivisionError: division by zero")
 assert raised(dlaunch.JobFailed, dlaunch.start(["absent"]).wait).exit_code == 127
 refused = raised(dlaunch.JobFailed, dlaunch.start(["true"], nnodes="many").wait)
 assert refused.exit_code == 2 and "--nnodes" in refused.report["reason"]
-assert "['train.py']" in str(raised(TypeError, dlaunch.start, "train.py"))
+assert "['train.py', '--lr', '1']" in str(raised(TypeError, dlaunch.start, "train.py --lr 1"))
+assert "dlaunch.run calls a function" in str(raised(TypeError, dlaunch.start, print))
 raised(FileNotFoundError, dlaunch.start, ["true"], report="absent/report.json")
 raised(ValueError, dlaunch.start, ["true", "\\0"])
 raised(ValueError, dlaunch.start, ["true"], detach=True)
