@@ -46,6 +46,7 @@ RankStarter::RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, 
                          RankTerminals* terminals, Handlers handlers)
     : loop_{loop},
       keeper_{keeper},
+      sink_{sink},
       spec_{spec},
       survey_{survey},
       context_{context},
@@ -115,6 +116,11 @@ void RankStarter::plan(const Round& round, const Environment& network_variables)
                             plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
         if (wraps_any_of(spec_.wrapper, plan.rank, 1)) wrap_rank(spec_.wrapper, survey_.wrapped, folders.scratch, plan);
         unstarted_.push_back(std::move(plan));
+    }
+    if (const auto wrapped = std::ranges::find_if(unstarted_, &RankPlan::wrapped);
+        wrapped != unstarted_.end() && round.attempt == 0) {
+        const std::string warning = warn_of_unknown_variable(spec_.wrapper, wrapped->environment);
+        if (!warning.empty() && spec_.verbosity >= 0) sink_.say(warning);
     }
     handlers_.planned(std::move(ranks));
     if (preloader_ && !std::ranges::all_of(unstarted_, &RankPlan::wrapped)) {

@@ -56,6 +56,7 @@ private:
 
     EventLoop& loop_;
     KeeperLink& keeper_;
+    OutputSink& sink_;
     const AgentSpec& spec_;
     const Survey& survey_;
     const AgentContext& context_;

@@ -100,6 +100,8 @@ std::string suggest_later_script(const Program& program) {
     const auto script = std::ranges::find_if(
         program.arguments, [](const std::string& word) { return word.ends_with(".py") && is_file(word); });
     if (script == program.arguments.end() || program.name.ends_with(".py")) return {};
+    if (std::filesystem::path{program.name}.filename().native().starts_with("python"))
+        return fmt::format(". Leave that word out, and each node runs {} with its own Python", quote(*script));
     return fmt::format(". If {} is the program, an option before it has lost its name, or has two words as its value",
                        quote(*script));
 }

@@ -74,6 +74,22 @@ void wrap_rank(const Wrapper& wrapper, const WrappedCommand& command, const std:
     plan.wrapped = true;
 }
 
+std::string warn_of_unknown_variable(const Wrapper& wrapper, const Environment& variables) {
+    for (const std::string& word : wrapper.words) {
+        std::vector<std::string> parts = split(word, '%');
+        parts.erase(parts.begin());
+        for (const std::string& part : parts) {
+            const std::size_t end = part.find('}');
+            if (!part.starts_with('{') || end == std::string::npos || variables.contains(part.substr(1, end - 1)))
+                continue;
+            return fmt::format(
+                "warning: --wrap has {}, which is no variable of the ranks on {}, and so stays as it is written",
+                quote('%' + part.substr(0, end + 1)), this_host());
+        }
+    }
+    return {};
+}
+
 std::string warn_of_absent_ranks(const Wrapper& wrapper, int world_size) {
     const auto last = std::ranges::max_element(wrapper.ranks, {}, &RankRange::last);
     if (last == wrapper.ranks.end() || last->last < world_size) return {};

@@ -42,6 +42,9 @@ struct WrappedCommand {
 void wrap_rank(const Wrapper& wrapper, const WrappedCommand& command, const std::filesystem::path& scratch,
                RankPlan& plan);
 
+/// A warning if a word of --wrap has a %{NAME} that is none of these variables, or nothing.
+[[nodiscard]] std::string warn_of_unknown_variable(const Wrapper& wrapper, const Environment& variables);
+
 /// A warning if --wrap-ranks names a rank that the job does not have, or nothing.
 [[nodiscard]] std::string warn_of_absent_ranks(const Wrapper& wrapper, int world_size);
 

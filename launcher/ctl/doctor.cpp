@@ -80,7 +80,12 @@ Diagnosis examine(const Options& options, bool is_peer, const LaunchContext& con
     Diagnosis diagnosis;
     if (job.verdict.exit_code != 0) {
         diagnosis.findings.push_back(
-            {true, {}, ending_of(job), "no job can start until that is mended; then run the doctor again"});
+            {true,
+             {},
+             ending_of(job),
+             job.verdict.exit_code == exit_code::not_found
+                 ? "unlike a job over ssh, the doctor needs dlaunchctl at this path on every node; install it there"
+                 : "no job can start until that is mended; then run the doctor again"});
         return diagnosis;
     }
     for (const std::string& line : split(job.output, '\n')) {

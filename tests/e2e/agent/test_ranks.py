@@ -223,3 +223,8 @@ def test_several_ranks_do_not_share_their_tasks_mpi_identity(run, prefix):
     task = {f"{prefix}_RANK": 0, f"{prefix}_LOCAL_RANK": 0, f"{prefix}_SIZE": 1}
     script = f"echo ${{{prefix}_LOCAL_RANK-unset}}"
     assert run.run("--nproc-per-node", 2, "sh", "-c", script, env=task).lines == ["unset", "unset"]
+
+
+def test_a_python_that_the_node_lacks_is_better_left_out(run):
+    run.script("train.py", "")
+    assert "Leave that word out, and each node runs 'train.py'" in run.run("/no/python3", "train.py", code=127).err

@@ -49,6 +49,7 @@ def test_placeholders_are_the_ranks_variables(run):
     flags = ["--nproc-per-node", 2, "--setup", "export MINE='a %{RANK}'"]
     job = run.run(*flags, "--wrap", wrapper, *DESCRIBE)
     assert column(described(job), "A", "B", "C") == [(f"{n}/2/{n}", "a %{RANK}", "%{ABSENT}%q{RANK}") for n in (0, 1)]
+    assert job.err.count("warning: --wrap has") == 1 and "has '%{ABSENT}', which is no variable" in job.err
     assert words_of(run, "~/x '~/y' a~", "true")[0] == [f"{run.env['HOME']}/x", "~/y", "a~", "true"]
 
 
