@@ -66,7 +66,10 @@ def test_the_ranks_memory_and_cpu_time_are_counted_once(pbs):
 
 
 def test_a_limit_on_cpu_time_ends_the_job(pbs):
-    PbsJob(pbs, f"{TWO_HOSTS} -l cput=3 -j oe -o cput.out", f"dlaunch {WORKER.format(600)}").finish(None)
+    # No rank passes the limit alone, at which the kernel would kill it, so only PBS's count can end the job.
+    (pbs.cluster.home / "done").unlink(missing_ok=True)
+    script = f"dlaunch --nproc-per-node 2 {WORKER.format(2)}"
+    PbsJob(pbs, f"{TWO_HOSTS} -l cput=3 -j oe -o cput.out", script).finish(None)
     assert re.search("job killed: .*cput", (pbs.cluster.home / "cput.out").read_text())
     pbs.cluster.await_no_agents()
 
@@ -132,7 +135,9 @@ def test_the_example_script(pbs):
     (pbs.cluster.home / "train.py").write_text("import os; print(os.environ['WORLD_SIZE'])")
     submit = f"PATH={pbs.cluster.folder}/bin:$PATH qsub -W block=true -j oe -o example.out {example}"
     pbs.shell(submit, user="researcher")
-    assert (pbs.cluster.home / "example.out").read_text() == "2\n2\n"
+    output = pbs.cluster.home / "example.out"  # qsub returns before PBS has copied it there.
+    await_condition(lambda: output.exists() and output.read_text().count("\n") >= 2, "the job's output")
+    assert output.read_text() == "2\n2\n"
 
 
 def test_pbsdsh_with_mpiprocs_is_told_to_be_left_out(pbs):
