@@ -14,6 +14,8 @@ namespace {
 
 /// A start-up file that reads standard input would wait for ever, or leave the agent waiting for its ticket.
 constexpr Duration login_silence = 60s;
+/// How long a failed rsync's ssh may take to end.
+constexpr Duration rsync_words_timeout = 10s;
 constexpr std::size_t longest_login_line = 4096;
 
 std::string encode_ticket(const LoginSupplies& supplies, std::optional<Relocation> relocation = {}) {
@@ -185,13 +187,15 @@ void Login::child_died() {
     if (!rsync_ || state_ == State::failed) return;
     const std::optional<bool> succeeded = rsync_->outcome();
     if (!succeeded) return;
-    timer_.cancel();
-    if (*succeeded) {
-        send(SyncProgress{.done = true});
-        send_ticket();
-    } else {
-        fail("rsync could not send the files of --sync", rsync_->words());
+    if (!*succeeded) {
+        const auto report = [this] { fail("rsync could not send the files of --sync", rsync_->words()); };
+        timer_.after(rsync_words_timeout, report);
+        rsync_->when_words_end(report);
+        return;
     }
+    timer_.cancel();
+    send(SyncProgress{.done = true});
+    send_ticket();
     rsync_.reset();
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <utility>
+
 #include "agent/ssh/session_messages.hpp"
 #include "common/text.hpp"
 #include "launcher/schedulers/starter.hpp"
@@ -68,13 +70,22 @@ Rsync::Rsync(EventLoop& loop, const Order& order, std::pair<UniqueFd, UniqueFd> 
 std::optional<bool> Rsync::outcome() {
     const auto code = process_.exit_code();
     if (!code) return std::nullopt;
-    process_.read_output(words_);
     return code == 0 || code == rsync_files_vanished;
+}
+
+void Rsync::when_words_end(Callback ended) {
+    on_words_end_ = std::move(ended);
+    if (words_ended_) on_words_end_();
 }
 
 void Rsync::listen() {
     watch_.when_readable([this] {
-        if (process_.read_output(words_)) listen();
+        words_ended_ = !process_.read_output(words_);
+        if (!words_ended_) {
+            listen();
+        } else if (on_words_end_) {
+            on_words_end_();
+        }
     });
 }
 

@@ -28,6 +28,8 @@ public:
     [[nodiscard]] std::optional<bool> outcome();
     /// The end of what rsync and its ssh have said.
     [[nodiscard]] const std::string& words() const { return words_; }
+    /// Calls back once those are whole. rsync may exit before its ssh has passed on the host's complaint.
+    void when_words_end(Callback ended);
 
 private:
     Rsync(EventLoop& loop, const Order& order, std::pair<UniqueFd, UniqueFd> list_sockets);
@@ -37,6 +39,8 @@ private:
     Stream list_;
     Watch watch_;
     std::string words_;
+    bool words_ended_ = false;
+    Callback on_words_end_;
 };
 
 }  // namespace dlaunch
