@@ -77,10 +77,9 @@ private:
                     .path();
         std::vector<StarterCommand> commands = plan_.starter->commands(input);
         const int links_per_agent = options.daemon ? 1 : 2;
-        // A login also has a socket for its session. Which will need more, for a tunnel, is not known yet.
-        const auto logins = std::ranges::count_if(commands, &StarterCommand::logs_in);
-        require_descriptors({.for_agents = links_per_agent * std::ssize(plan_.hosts) + std::ssize(commands) + logins});
-        if (logins > 0) {
+        // A login's session is closed before its agent has both links, unless they must go through it.
+        require_descriptors({.for_agents = links_per_agent * std::ssize(plan_.hosts) + std::ssize(commands)});
+        if (std::ranges::any_of(commands, &StarterCommand::logs_in)) {
             login_supplies_.emplace(loop_,
                                     LoginSupplies::Settings{orders_.ticket(false), input.executable, options.sync,
                                                             environment, plan_.spec.verbosity},

@@ -111,7 +111,7 @@ def test_a_launcher_counts_its_descriptors_before_it_starts_an_agent(run):
     job = few_files(run, 100, "--launcher", "local", "--nnodes", 50).finish(125)
     assert "needs 178 open files (150 for the job's agents), but the hard limit is 100" in job.err
     job = few_files(run, 100, "--hosts", "root@127.0.0.[1-50]").finish(125)
-    assert "(200 for the job's agents)" in job.err
+    assert "(150 for the job's agents)" in job.err
     assert not (run.folder / "ran").exists()
 
 
