@@ -99,7 +99,9 @@ void RankProcesses::defer_stop(const std::vector<int>& ranks) {
 void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
     if (!active_) return;
     reap();  // Those that have died already did so of their own accord.
-    if (!send && signal == SIGTERM && stop_signals_.empty()) note_schedulers_term();
+    // A wrapper's death can bring the daemon's order before the scheduler has got as far as this process.
+    const bool is_news = stop_signals_.empty() || (signalled_nothing() && !stop_signals_.contains(SIGKILL));
+    if (!send && signal == SIGTERM && is_news) note_schedulers_term();
     kill_at_ = std::min(kill_at_, signal == SIGKILL ? now : now + grace);
     if (!stop_signals_.insert(signal).second) return;
     for (auto& [pid, rank] : ranks_) {
@@ -113,8 +115,11 @@ void RankProcesses::stop(int signal, Duration grace, bool send, TimePoint now) {
 
 /// It has reached every process. Wrappers may have died of it already, and what they have left is no mere leftover.
 void RankProcesses::note_schedulers_term() {
-    for (const Descendant& process : list_descendants(::getpid())) {
-        if (scheduler_reaches(process.pid)) signalled_processes_.insert(process.pid);
+    // A wrapper that dies during the first look hands its child to this process, which was asked before.
+    for (int look = 0; look < 2; ++look) {
+        for (const Descendant& process : list_descendants(::getpid())) {
+            if (scheduler_reaches(process.pid)) signalled_processes_.insert(process.pid);
+        }
     }
     leftovers_.clear();
     kill_at_ = never;
@@ -205,7 +210,7 @@ void RankProcesses::sweep(TimePoint now) {
 }
 
 RankProcesses::Leftover RankProcesses::schedule_end(pid_t child, TimePoint now) {
-    if (signalled_groups_.empty() && signalled_processes_.empty()) {
+    if (signalled_nothing()) {
         // This limit also bounds a chain of processes that keep forking.
         kill_at_ = std::min(kill_at_, now + leftover_settling + leftover_grace);
         return {.term_at = now + leftover_settling};

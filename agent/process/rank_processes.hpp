@@ -67,6 +67,7 @@ private:
     void note_schedulers_term();
     [[nodiscard]] bool outlives_attempts(pid_t child) const { return child == template_ || child == setup_shell_; }
     [[nodiscard]] bool ranks_have_ended() const { return all_spawned_ && ranks_.empty(); }
+    [[nodiscard]] bool signalled_nothing() const { return signalled_groups_.empty() && signalled_processes_.empty(); }
     [[nodiscard]] bool killing() const { return give_up_at_ != never; }
     void reap();
     /// Looks at every child, and ends those that are due.
