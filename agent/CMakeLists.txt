@@ -1,7 +1,10 @@
 add_library(dlaunch_agent STATIC)
 dlaunch_embed_script(dlaunch_agent process/preload_script "${PROJECT_SOURCE_DIR}/python/dlaunch/preload.py")
 dlaunch_embed_script(dlaunch_agent process/setup_script "${CMAKE_CURRENT_SOURCE_DIR}/process/setup_script.sh")
-dlaunch_add_folders(dlaunch_agent . ssh rendezvous report process io diagnosis plan node)
+set(hook "${PROJECT_SOURCE_DIR}/python/dlaunch/hook")
+dlaunch_embed_script(dlaunch_agent watch/hook_sources
+  "${hook}/sitecustomize.py" "${hook}/_dlaunch_hook.py" "${hook}/_dlaunch_recorder.py")
+dlaunch_add_folders(dlaunch_agent . ssh rendezvous report process io diagnosis watch plan node)
 target_include_directories(dlaunch_agent SYSTEM PRIVATE "${HWLOC_INCLUDE_DIR}")
 target_link_libraries(dlaunch_agent PUBLIC dlaunch_daemon PRIVATE nlohmann_json::nlohmann_json)
 # Before glibc 2.34, timer_create is in librt.

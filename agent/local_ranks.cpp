@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "agent/plan/hook_variables.hpp"
 #include "agent/plan/old_pytorch.hpp"
 #include "common/failure.hpp"
 #include "common/overloaded.hpp"
@@ -82,6 +83,7 @@ void LocalRanks::remove_scratch_files() {
     std::vector<std::filesystem::path> files;
     for (const auto& [number, rank] : ranks_) {
         files.push_back(rank.heartbeat_file);
+        files.push_back(last_trace_file(rank.heartbeat_file));
         if (output_.logs().attempt_folder().empty()) files.push_back(rank.error_file);
     }
     if (files.empty()) return;
@@ -100,7 +102,7 @@ void LocalRanks::stop(const action::StopRanks& order) {
     for (const auto& [number, rank] : ranks_) {
         if (!is_first || !order.after_failure || rank.exit) continue;
         suspects.push_back(number);
-        files[number] = rank.error_file;
+        files[number] = rank;
     }
     // Only the stop after a failure waits for the disk. Any other is a user's, or fences the ranks.
     if (files.empty() || order.signal == SIGKILL) {
@@ -140,8 +142,7 @@ void LocalRanks::hear_keeper(const KeeperMessage& message) {
     ErrorFileReader::Files files;
     if (const auto* exit = std::get_if<RankExited>(&message)) {
         output_.read_ahead(exit->rank);
-        if (!exit->provoked && (exit->exit_code != 0 || exit->signal != 0))
-            files[exit->rank] = ranks_.at(exit->rank).error_file;
+        if (!exit->provoked && (exit->exit_code != 0 || exit->signal != 0)) files[exit->rank] = ranks_.at(exit->rank);
     }
     error_files_.then(std::move(files),
                       [this, message](const Tracebacks& tracebacks) { handle_report(message, tracebacks); });
@@ -171,17 +172,19 @@ void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& t
 RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& tracebacks) {
     const LocalRank& rank = ranks_.at(number);
     const RankOutput::Tail tail = output_.tail(number);
-    const std::string recorded = tracebacks.contains(number) ? tracebacks.at(number) : "";
+    const auto written = tracebacks.contains(number) ? tracebacks.at(number) : ErrorFileReader::Written{};
     const Duration age = tail.traceback_at ? time_until(Clock::now(), *tail.traceback_at) : Duration{};
-    ErrorExcerpt words = read_error_excerpt(recorded, Ending::like_exception);
+    ErrorExcerpt words = read_error_excerpt(written.traceback, Ending::like_exception);
     const bool is_recorded = !words.exception.empty();
     if (!is_recorded) words = read_error_excerpt(tail.text, age > longest_dying ? Ending::unrelated : ending);
 
     RankFailed failure{.rank = number,
                        .pid = rank.pid,
-                       .lost_peer = words.peer != PeerError::none,
+                       .lost_peer = words.peer == PeerError::gone || words.peer == PeerError::late,
                        .doubtful = !is_recorded,
-                       .timed_out = words.peer == PeerError::late};
+                       .timed_out = words.peer == PeerError::late,
+                       .sizes_differ = words.peer == PeerError::other_size,
+                       .last_trace = written.last_trace};
     if (is_recorded || (!words.exception.empty() && ending != Ending::other_code)) failure.dying_for = age;
     failure.evidence = {.gpus = rank.gpus, .exception = std::move(words.exception), .excerpt = std::move(words.text)};
     if (!output_.logs().attempt_folder().empty()) failure.evidence.logs = rank.error_file.parent_path();

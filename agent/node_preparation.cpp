@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/plan/user_variables.hpp"
+#include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 #include "common/os/exec.hpp"
 
@@ -54,6 +55,7 @@ void NodePreparation::survey(std::function<Survey()> begin) {
     const auto work = [begin = std::move(begin), spec = settings_.spec, scratch = keeper_.scratch_folder()] {
         Survey found = survey_node(spec, begin());
         if (!found.fault) found.fault = scratch.create();
+        if (!found.fault && spec.watch) write_hook(scratch.path());
         return found;
     };
     surveying_.start(work, [this](Survey found) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 
@@ -18,10 +19,11 @@ constexpr Duration survey_lifetime = 2s;
 
 /// Blocks. Mends what has been removed since the survey, or says why no rank can start. Ranks would otherwise fail
 /// alike in every attempt, and use the restarts up.
-std::optional<Verdict> check_node(const ScratchFolder& scratch, const std::filesystem::path& directory,
+std::optional<Verdict> check_node(const ScratchFolder& scratch, bool with_hook, const std::filesystem::path& directory,
                                   const Command& command, const std::filesystem::path& wrapper) {
     try {
         static_cast<void>(scratch.restore());
+        if (with_hook) write_hook(scratch.path());
         if (!directory.empty() && ::access((directory / ".").c_str(), X_OK) != 0)
             throw_errno("enter the working directory {} on {} any more", quote(directory.native()), this_host());
     } catch (const Failure& failure) {
@@ -82,17 +84,18 @@ void RankStarter::start(const Round& round, const Environment& network_variables
         make_logs(round, network_variables);
         return;
     }
-    checking_.start([scratch = keeper_.scratch_folder(), directory = survey_.directory, command = survey_.command,
-                     wrapper = needs_wrapper ? survey_.wrapped.path
-                                             : ""] { return check_node(scratch, directory, command, wrapper); },
-                    [this, round, network_variables](const std::optional<Verdict>& fault) {
-                        check_deadline_.cancel();
-                        if (fault) {
-                            fail(*fault);
-                        } else {
-                            make_logs(round, network_variables);
-                        }
-                    });
+    const auto check = [scratch = keeper_.scratch_folder(), watch = spec_.watch, directory = survey_.directory,
+                        command = survey_.command, wrapper = needs_wrapper ? survey_.wrapped.path : ""] {
+        return check_node(scratch, watch, directory, command, wrapper);
+    };
+    checking_.start(check, [this, round, network_variables](const std::optional<Verdict>& fault) {
+        check_deadline_.cancel();
+        if (fault) {
+            fail(*fault);
+        } else {
+            make_logs(round, network_variables);
+        }
+    });
     check_deadline_.after(node_check_timeout, [this] {
         fail(Verdict{
             exit_code::cannot_run,

@@ -17,11 +17,15 @@ function(dlaunch_add_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${DLAUNCH_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# dlaunch_embed_script(TARGET FOLDER/NAME FILE): compiles a file into the target as text, through FOLDER/NAME.cpp.in.
-function(dlaunch_embed_script target template file)
+# dlaunch_embed_script(TARGET FOLDER/NAME FILE...): compiles files into the target as text, through FOLDER/NAME.cpp.in.
+# There, @STEM@ stands for the text of the file with that stem.
+function(dlaunch_embed_script target template)
+  foreach(file IN LISTS ARGN)
+    get_filename_component(stem "${file}" NAME_WE)
+    file(READ "${file}" ${stem})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+  endforeach()
   get_filename_component(name "${template}" NAME)
-  file(READ "${file}" ${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
   configure_file(${template}.cpp.in ${name}.cpp @ONLY)
   target_sources(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
 endfunction()

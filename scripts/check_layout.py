@@ -13,7 +13,8 @@ from pathlib import Path
 FOLDERS = """
     launcher launcher/ctl launcher/detach launcher/fan_out launcher/ssh launcher/plan
     launcher/schedulers launcher/options launcher/hosts
-    agent agent/ssh agent/rendezvous agent/report agent/process agent/io agent/diagnosis agent/plan agent/node
+    agent agent/ssh agent/rendezvous agent/report agent/process agent/io agent/diagnosis agent/watch
+    agent/plan agent/node
     rendezvousd/service rendezvousd/server rendezvousd/store rendezvousd/job rendezvousd/diagnosis
     common/library common/include/dlaunch common/net common/protocol common/os common
 """.split()  # noqa: SIM905
@@ -23,6 +24,7 @@ MOST_UNITS = 20
 HEAVY_LIBRARY = re.compile(r"<(boost|CLI|nlohmann|spdlog)/")
 # These wrap a heavy library, and are for source files only.
 HEAVY_HEADERS = {
+    "agent/report/finding_json.hpp",
     "common/json.hpp",
     "common/os/await.hpp",
     "common/protocol/codec.hpp",

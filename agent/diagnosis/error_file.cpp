@@ -17,7 +17,8 @@ std::optional<std::string> read_error_file(const std::filesystem::path& path) {
 }
 
 std::string as_error_file(const Verdict& verdict) {
-    const RankEvidence evidence = verdict.details.culprit.value_or(Culprit{}).evidence;
+    const RankEvidence evidence =
+        verdict.details.first_victim.value_or(verdict.details.culprit.value_or(Culprit{})).evidence;
     const Json details{{"py_callstack", evidence.excerpt}, {"timestamp", std::to_string(wall_clock_ms() / 1000)}};
     const Json json{{"message",
                      {{"message", evidence.exception.empty() ? verdict.reason : evidence.exception},

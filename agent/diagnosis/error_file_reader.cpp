@@ -1,6 +1,8 @@
 #include "agent/diagnosis/error_file_reader.hpp"
 
 #include "agent/diagnosis/error_file.hpp"
+#include "agent/plan/hook_variables.hpp"
+#include "agent/watch/hook_answer.hpp"
 
 namespace dlaunch {
 
@@ -11,8 +13,9 @@ constexpr Duration error_file_timeout = 20s;
 
 ErrorFileReader::Tracebacks read_error_files(const ErrorFileReader::Files& files) {
     ErrorFileReader::Tracebacks tracebacks;
-    for (const auto& [rank, file] : files) {
-        if (auto traceback = read_error_file(file)) tracebacks[rank] = std::move(*traceback);
+    for (const auto& [number, rank] : files) {
+        tracebacks[number] = {read_error_file(rank.error_file).value_or(""),
+                              read_last_trace(last_trace_file(rank.heartbeat_file))};
     }
     return tracebacks;
 }

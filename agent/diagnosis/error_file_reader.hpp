@@ -1,11 +1,12 @@
 #pragma once
 
 #include <deque>
-#include <filesystem>
 #include <map>
 #include <string>
 
+#include "agent/diagnosis/local_rank.hpp"
 #include "common/os/blocking_call.hpp"
+#include "common/protocol/rank_trace.hpp"
 
 namespace dlaunch {
 
@@ -13,9 +14,16 @@ namespace dlaunch {
 /// disk; if that does not answer, steps go ahead without them.
 class ErrorFileReader {
 public:
+    /// What a rank has written of its own end.
+    struct Written {
+        /// From its error file.
+        std::string traceback;
+        std::optional<RankTrace> last_trace;
+    };
+
     // Both are by rank.
-    using Files = std::map<int, std::filesystem::path>;
-    using Tracebacks = std::map<int, std::string>;
+    using Files = LocalRankMap;
+    using Tracebacks = std::map<int, Written>;
     using Step = std::function<void(const Tracebacks&)>;
 
     explicit ErrorFileReader(EventLoop& loop) : reading_{loop}, deadline_{loop} {}

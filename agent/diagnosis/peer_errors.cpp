@@ -25,13 +25,21 @@ constexpr auto peer_error_texts = std::to_array<PeerErrorText>({
     {"ms for recv operation to complete", PeerError::late},
     {"ms for send operation to complete", PeerError::late},
     {"Application timeout caused pair closure", PeerError::late},
+    // monitored_barrier, on the rank that checks and on those that came; 1.13 to 2.16.
+    {"failed to pass monitoredBarrier in", PeerError::late},
+    {"successfully reached monitoredBarrier", PeerError::late},
     // NCCL's watchdog, up to 2.14; then its successor in 2.15 and 2.16.
     {"Watchdog caught collective operation timeout", PeerError::late},
     {"dump signal due to a collective timeout", PeerError::late},
     {"due to timeout - ", PeerError::late, true},
     {"Operation timed out after", PeerError::late, true},
+    // NCCL's start, up to 2.14: the group's first rank never came.
+    {"retrieving ncclUniqueId from", PeerError::late},
     // The store, 2.5 to 2.16.
     {"wait timeout after", PeerError::late, true},
+
+    // Gloo, 1.13 to 2.16, in the rank whose tensor is the smaller.
+    {"op.preamble.length <= op.nbytes", PeerError::other_size},
 
     // Gloo, 2.5 to 2.16; the store over TLS, in 2.16.
     {"Connection closed by peer", PeerError::gone},

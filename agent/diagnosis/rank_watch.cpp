@@ -6,6 +6,7 @@
 
 #include "agent/diagnosis/process_status.hpp"
 #include "agent/diagnosis/tcp_connections.hpp"
+#include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {
@@ -14,6 +15,9 @@ namespace {
 
 /// After this long, a review goes ahead with the heartbeats that were read before.
 constexpr Duration heartbeat_read_timeout = 1s;
+/// Between two searches for a rank that has collectives. They grow rare in a job that has none.
+constexpr Duration shortest_search_pause = 1s;
+constexpr Duration longest_search_pause = 15s;
 
 struct HeartbeatFiles {
     /// By rank.
@@ -22,10 +26,11 @@ struct HeartbeatFiles {
 };
 
 /// Blocks.
-HeartbeatFiles read_heartbeat_files(const LocalRankMap& ranks, const ScratchFolder& scratch) {
+HeartbeatFiles read_heartbeat_files(const LocalRankMap& ranks, const ScratchFolder& scratch, bool with_hook) {
     HeartbeatFiles files;
     try {
         files.folder_restored = scratch.restore();
+        if (with_hook) write_hook(scratch.path());
     } catch (const Failure&) {
         return files;  // Whatever has the folder's name is not ours. The next attempt says so.
     }
@@ -64,29 +69,6 @@ Unanswered find_unanswered(const LocalRankMap& ranks) {
     return {};
 }
 
-struct Inspection {
-    RankStatus status;
-    std::vector<StackTarget> targets;
-};
-
-/// Blocks. Adds what /proc says of the ranks that run, and looks in PATH for programs that can read their stacks.
-Inspection inspect_ranks(RankStatus status, const Inquire& question, std::uint16_t master_port,
-                         const Environment& environment, const std::filesystem::path& program) {
-    const Connections connections = question.about_store ? connections_to(master_port) : Connections{};
-    std::vector<StackTarget> targets;
-    for (std::size_t index = 0; index < status.ranks.size(); ++index) {
-        RankState& rank = status.ranks[index];
-        if (rank.life != RankState::Life::unknown) continue;
-        const ProcessView view = view_process(rank.pid);
-        rank.life = view.life;
-        if (question.about_store) rank.store_sockets = connections_of(view.family, connections);
-        if (question.depth != Depth::states)
-            targets.push_back(
-                {index, view, find_stack_readers(view, question.depth == Depth::stacks, environment, program)});
-    }
-    return {std::move(status), std::move(targets)};
-}
-
 }  // namespace
 
 RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
@@ -101,23 +83,27 @@ RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& surve
       tracker_{round.attempt, spec.stall_warning, spec.hang_timeout, Clock::now()},
       reading_heartbeats_{loop},
       looking_for_unanswered_{loop},
-      next_review_{loop} {
+      next_review_{loop},
+      hooks_{spec.watch ? std::make_shared<HookReader>() : nullptr},
+      next_search_{loop},
+      searching_{loop} {
+    symptoms_.attempt = round.attempt;
     next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
+    if (hooks_) search_for_collectives(Clock::now());
 }
 
 void RankWatch::read_heartbeats() {
     next_review_.after(heartbeat_read_timeout, [this] { review(); });
     if (reading_heartbeats_.pending()) return;
-    reading_heartbeats_.start([ranks = ranks_, scratch = scratch_] { return read_heartbeat_files(ranks, scratch); },
-                              [this](HeartbeatFiles files) {
-                                  const auto is_gone = [&](const auto& beat) {
-                                      return !files.stamps.contains(beat.first);
-                                  };
-                                  if (files.folder_restored || std::ranges::any_of(heartbeats_, is_gone))
-                                      last_removal_ = Clock::now();
-                                  heartbeats_ = std::move(files.stamps);
-                                  review();
-                              });
+    const auto read = [ranks = ranks_, scratch = scratch_, with_hook = hooks_ != nullptr] {
+        return read_heartbeat_files(ranks, scratch, with_hook);
+    };
+    reading_heartbeats_.start(read, [this](HeartbeatFiles files) {
+        const auto is_gone = [&](const auto& beat) { return !files.stamps.contains(beat.first); };
+        if (files.folder_restored || std::ranges::any_of(heartbeats_, is_gone)) last_removal_ = Clock::now();
+        heartbeats_ = std::move(files.stamps);
+        review();
+    });
 }
 
 SymptomTracker::Sample RankWatch::take_sample() const {
@@ -145,6 +131,7 @@ void RankWatch::review() {
     // What has been found stays, so that it is reported once.
     symptoms.unanswered_rank = symptoms_.unanswered_rank;
     symptoms.unanswered_target = symptoms_.unanswered_target;
+    symptoms.has_collectives = symptoms_.has_collectives;
     symptoms_ = symptoms;
     if (symptoms.silent && !symptoms.unanswered_rank && round_.placement.nodes > 1) look_for_unanswered();
     next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
@@ -162,6 +149,24 @@ void RankWatch::look_for_unanswered() {
                                       symptoms_.unanswered_target = std::move(found.target);
                                       std::function{handlers_.send}(symptoms_);
                                   });
+}
+
+void RankWatch::search_for_collectives(TimePoint began) {
+    const auto searched = [this, began](const Inspection::Result& found) {
+        if (found.status.traces.empty()) {
+            search_for_collectives(began);
+            return;
+        }
+        symptoms_.has_collectives = true;
+        std::function{handlers_.send}(symptoms_);
+    };
+    next_search_.after(std::clamp(time_until(Clock::now(), began) / 16, shortest_search_pause, longest_search_pause),
+                       [this, searched] { searching_.start(inspection({.traces = TraceRequest{}}), searched); });
+}
+
+Inspection RankWatch::inspection(const Inquire& question) const {
+    return {question, known_status(question), ranks_, round_.master_port, survey_.environment, survey_.command.path,
+            hooks_};
 }
 
 RankStatus RankWatch::known_status(const Inquire& question) const {
@@ -194,12 +199,10 @@ void RankWatch::answer(const Inquire& question) {
         answers_.erase(slot);
         for (const RankStatus& part : split_status(std::move(whole))) send(part);
     };
-    slot->inspecting.start(
-        [status = known_status(question), question, port = round_.master_port, environment = survey_.environment,
-         program = survey_.command.path] { return inspect_ranks(status, question, port, environment, program); },
-        [this, slot, finish, may_pause = question.depth == Depth::stacks](Inspection found) {
-            slot->stacks.emplace(loop_, survey_.environment, std::move(found.status), found.targets, may_pause, finish);
-        });
+    slot->inspecting.start(inspection(question), [this, slot, finish, may_pause = question.depth == Depth::stacks](
+                                                     Inspection::Result found) {
+        slot->stacks.emplace(loop_, survey_.environment, std::move(found.status), found.targets, may_pause, finish);
+    });
 }
 
 }  // namespace dlaunch

@@ -2,8 +2,7 @@
 
 #include <list>
 
-#include "agent/diagnosis/local_rank.hpp"
-#include "agent/diagnosis/stack_collection.hpp"
+#include "agent/diagnosis/inspection.hpp"
 #include "agent/diagnosis/symptom_tracker.hpp"
 #include "agent/node/scratch_folder.hpp"
 #include "agent/plan/survey.hpp"
@@ -46,6 +45,9 @@ private:
     void review();
     /// Looks for a rank whose connection gets no answer, and reports what it finds.
     void look_for_unanswered();
+    /// Looks again and again until a rank has collectives, and then reports that.
+    void search_for_collectives(TimePoint began);
+    [[nodiscard]] Inspection inspection(const Inquire& question) const;
     /// What is known without a look at the processes.
     [[nodiscard]] RankStatus known_status(const Inquire& question) const;
 
@@ -66,6 +68,10 @@ private:
     Symptoms symptoms_;
     BlockingCall looking_for_unanswered_;
     Timer next_review_;
+    /// Null under --watch off.
+    std::shared_ptr<HookReader> hooks_;
+    Timer next_search_;
+    BlockingCall searching_;
     std::list<Answer> answers_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/plan/hook_variables.hpp"
 #include "agent/plan/slurm_variables.hpp"
 #include "common/os/signals.hpp"
 #include "common/protocol/store_tls.hpp"
@@ -85,6 +86,8 @@ std::vector<RankPlan> plan_ranks(const AgentSpec& spec, const Survey& survey, co
     // From an outer dlaunch.
     inherited.erase("DLAUNCH_DEVICE");
     inherited.erase(std::string{store_tls::native_key_variable});
+    forget_outer_hooks(inherited);
+    if (spec.watch) add_hook(folders.scratch, inherited);
     if (spec.slurm_variables) forget_slurm_task(inherited);
 
     std::vector<RankPlan> plans;

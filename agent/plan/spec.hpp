@@ -179,6 +179,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     /// Shell text, from each --setup.
     std::vector<std::string> setup;
     Wrapper wrapper;
+    /// Python ranks get dlaunch's hook, and collectives are followed.
+    bool watch = true;
 };
 
 }  // namespace dlaunch

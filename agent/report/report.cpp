@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -25,6 +26,12 @@ void add_excerpt(const RankEvidence& evidence, std::vector<std::string>& lines) 
 }
 
 void add_others(const FailureEvidence& details, std::vector<std::string>& lines) {
+    if (const auto& victim = details.first_victim) {
+        const std::string& exception = victim->evidence.exception;
+        lines.push_back(fmt::format("rank {} on {} was the first to give up, and {}{}{}", victim->rank,
+                                    printable(victim->host), describe_end(victim->exit_code, victim->signal),
+                                    exception.empty() ? "" : ": ", printable(exception, 300)));
+    }
     int left_out = 0;
     for (std::size_t index = 0; index < details.failed.size(); ++index) {
         const RankGroup& group = details.failed[index];
@@ -66,6 +73,9 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
         if (const std::string_view hint = hint_for(evidence.excerpt); !hint.empty())
             lines.push_back(fmt::format("hint: {}", hint));
         if (!evidence.logs.empty()) logs = fmt::format("{}:{}", culprit->host, evidence.logs);
+    }
+    if (details.finding && !details.finding->details.empty()) {
+        for (const std::string& line : split(details.finding->details, '\n')) lines.push_back(printable(line, 1000));
     }
     if (!details.stacks.empty()) {
         for (const std::string& line : split(details.stacks, '\n')) lines.push_back(printable(line, 1000));

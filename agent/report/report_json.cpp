@@ -1,4 +1,5 @@
 
+#include "agent/report/finding_json.hpp"
 #include "agent/report/report.hpp"
 #include "common/json.hpp"
 #include "common/os/signals.hpp"
@@ -13,14 +14,16 @@ Json describe_culprit(const Culprit& culprit) {
             {"node_rank", culprit.node_rank},
             {"gpu", or_null(evidence.gpus)},
             {"pid", culprit.pid},
-            {"exit_code", culprit.signal == 0 ? Json(culprit.exit_code) : Json{}},
+            {"exit_code", culprit.signal == 0 && !culprit.held_others_up ? Json(culprit.exit_code) : Json{}},
             {"signal", culprit.signal == 0 ? Json{} : Json(signal_name(culprit.signal))},
             {"exception", or_null(evidence.exception)},
             {"last_words", evidence.excerpt},
             {"out_of_memory", evidence.out_of_memory},
             {"memory", or_null(evidence.memory)},
             {"hint", or_null(hint_for(evidence.excerpt))},
-            {"logs", or_null(evidence.logs)}};
+            {"logs", or_null(evidence.logs)},
+            {"held_others_up", culprit.held_others_up},
+            {"stack", or_null(culprit.stack)}};
 }
 
 }  // namespace
@@ -44,7 +47,9 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
               {"nodes", progress.nodes},
               {"world_size", progress.world_size},
               {"phases_ms", Json::object()},
-              {"elapsed_ms", elapsed.count()}};
+              {"elapsed_ms", elapsed.count()},
+              {"finding", details.finding ? describe_finding(*details.finding) : Json{}},
+              {"first_victim", details.first_victim ? describe_culprit(*details.first_victim) : Json{}}};
     for (const RankGroup& group : details.failed) {
         json["also_failed"].push_back(
             {{"ranks", group.ranks}, {"count", group.count}, {"how", group.how}, {"alike", group.like_culprit}});

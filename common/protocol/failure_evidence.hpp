@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol/rank_trace.hpp"
+
 namespace dlaunch {
 
 /// What a failed rank left behind. It is the rank's own text, so whoever shows it must make it printable.
@@ -31,6 +33,10 @@ struct Culprit {
     int exit_code = 0;
     int signal = 0;
     RankEvidence evidence;
+    /// It did not fail, but kept the others waiting. It then has no exit code, signal or excerpt.
+    bool held_others_up = false;
+    /// Where it was then, the innermost frame first.
+    std::string stack;
 };
 
 /// Other ranks that failed in one way.
@@ -54,6 +60,10 @@ struct FailureEvidence {
     std::string whole_stacks;
     /// Where every failure is that of a lost peer: a rank that had exited 0 before.
     std::optional<int> left_early;
+    /// After a hang or a timeout: what the ranks' collectives showed.
+    std::optional<WatchFinding> finding;
+    /// Where the culprit held others up: the first of those to fail for it.
+    std::optional<Culprit> first_victim;
 };
 
 }  // namespace dlaunch

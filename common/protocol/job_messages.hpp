@@ -148,6 +148,10 @@ struct RankFailed {
     bool lingered = false;
     /// With `lost_peer`: it gave up waiting, so the peer may still be running.
     bool timed_out = false;
+    /// Its backend ended it because a peer's tensor had another size, so either may be at fault.
+    bool sizes_differ = false;
+    /// What it was waiting in, if it died of that.
+    std::optional<RankTrace> last_trace;
 };
 
 /// The first rank of the node to exit 0 by itself.
@@ -178,6 +182,8 @@ struct Symptoms {
     /// On a silent node: a rank whose attempt to connect gets no answer, and the ADDRESS:PORT that it calls.
     std::optional<int> unanswered_rank;
     std::string unanswered_target;
+    /// Some rank has collectives that can be followed, so a TraceRequest is worth sending.
+    bool has_collectives = false;
 
     bool operator==(const Symptoms&) const = default;
 };
@@ -315,6 +321,7 @@ struct Inquire {
     Depth depth = Depth::states;
     /// Also who waits in the store, and which sockets are whose.
     bool about_store = false;
+    std::optional<TraceRequest> traces;
 };
 
 /// The daemon has no record of an agent that tried to resume.

@@ -20,6 +20,9 @@ std::size_t memory_of(const JobMessage& message) {
     return std::visit([](const auto& record) { return sizeof(record) + codec::heap_bytes(record); }, message);
 }
 
+std::size_t memory_of(const RankState& rank) { return sizeof(rank) + codec::heap_bytes(rank); }
+std::size_t memory_of(const RankTrace& trace) { return sizeof(trace) + codec::heap_bytes(trace); }
+
 bool is_order(const JobMessage& message) {
     const auto is_any_of = [&]<class... Messages>() { return (std::holds_alternative<Messages>(message) || ...); };
     return is_any_of.operator()<OpenStore, Probe, FreePort, Round, Stop, Standby, Dismissed, Verdict, Forgotten>();

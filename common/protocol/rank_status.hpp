@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol/rank_trace.hpp"
 #include "common/time.hpp"
 
 namespace dlaunch {
@@ -42,6 +43,11 @@ struct RankState {
     bool same_stack = false;
     /// It reads its terminal, in a detached job.
     bool waits_for_input = false;
+    /// The innermost frame that is the program's own, if the stack is Python's.
+    std::string place;
+    std::vector<WorkerState> workers;
+    /// What the node sees amiss with its processes, each a phrase such as "waits for the disk, on /data/x".
+    std::vector<std::string> evidence;
 };
 
 /// A client of the ranks' store with a request that has not been answered.
@@ -65,11 +71,22 @@ struct RankStatus {
     std::vector<std::string> spares;
     /// No more parts follow.
     bool last = true;
+    /// From an agent, for a TraceRequest.
+    std::vector<RankTrace> traces;
+    /// The agent's own clock when it made those, as in a Heartbeat.
+    std::int64_t made_at = 0;
+    std::vector<NodeEvidence> node_evidence;
+    /// From the daemon: those that hold now.
+    std::vector<WatchFinding> findings;
 };
 
 /// Cuts a status into parts that each fit a frame.
 [[nodiscard]] std::vector<RankStatus> split_status(RankStatus status);
 void merge_status(RankStatus part, RankStatus& whole);
+
+/// About how many bytes it takes to keep, which is more than on the wire.
+[[nodiscard]] std::size_t memory_of(const RankState& rank);
+[[nodiscard]] std::size_t memory_of(const RankTrace& trace);
 
 [[nodiscard]] std::string_view name_of(RankState::Life life);
 

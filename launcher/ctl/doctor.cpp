@@ -26,6 +26,7 @@ Options doctor_job(const Options& user, const std::filesystem::path& program) {
     job.agent_program = program_beside_this("dlaunch");
     job.spec.program = {.kind = Program::Kind::executable, .name = program};
     job.spec.stall_warning = {};
+    job.spec.watch = false;
     return job;
 }
 

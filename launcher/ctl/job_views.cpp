@@ -1,7 +1,9 @@
 #include "launcher/ctl/job_views.hpp"
 
+#include "agent/report/finding_json.hpp"
 #include "common/json.hpp"
 #include "common/os/signals.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
@@ -65,6 +67,10 @@ std::string status_as_text(const LiveJob& job, const RankStatus& status) {
         printable(status.state, 1000),
         summary.progress.attempt > 0 ? fmt::format(", attempt {}", summary.progress.attempt) : "");
     if (summary.verdict && !summary.verdict->reason.empty()) text += printable(summary.verdict->reason, 1000) + '\n';
+    for (const WatchFinding& finding : status.findings) {
+        text += printable(finding.headline, 2000) + '\n';
+        if (!finding.details.empty()) text += printable_lines(finding.details) + '\n';
+    }
     if (!status.spares.empty())
         text += fmt::format("{}{}\n",
                             status.ranks.empty() ? "joined: " : "spares: ", printable(list_some(status.spares), 1000));
@@ -85,6 +91,8 @@ std::string status_as_json(const LiveJob& job, const RankStatus& status) {
     Json json = describe_job(job);
     json["state"] = status.state;
     json["spares"] = status.spares;
+    json["findings"] = Json::array();
+    for (const WatchFinding& finding : status.findings) json["findings"].push_back(describe_finding(finding));
     json["ranks"] = Json::array();
     for (const RankState& rank : status.ranks) {
         const bool exited = rank.life == RankState::Life::exited;
@@ -114,9 +122,14 @@ std::string stacks_as_json(const LiveJob& job, const RankStatus& status) {
               {"groups", Json::array()},
               {"advice", or_null(stack_advice(status.ranks))}};
     for (const StackGroup& group : group_stacks(status.ranks)) {
+        Json workers = Json::array();
+        for (const WorkerState& worker : group.example.workers)
+            workers.push_back(
+                {{"rank", group.example.rank}, {"pid", worker.pid}, {"frames", split(worker.stack, '\n')}});
         json["groups"].push_back({{"ranks", group.ranks},
                                   {"state", name_of(group.example.life)},
-                                  {"frames", group.has_stack ? Json(group.frames) : Json::array()}});
+                                  {"frames", group.has_stack ? Json(group.frames) : Json::array()},
+                                  {"workers", workers}});
     }
     return as_document(json);
 }

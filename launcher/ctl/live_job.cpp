@@ -191,7 +191,8 @@ RankStatus LiveJob::ask(Depth depth) {
     check_reachable();
     if (!link_) return {.state = summary_.state};
     request(Query{0, depth});
-    const TimePoint deadline = Clock::now() + answer_timeout + (depth == Depth::states ? 0ms : stack_timeout);
+    const TimePoint deadline =
+        Clock::now() + answer_timeout + (depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
     RankStatus whole;
     while (auto message = receive(deadline)) {
         auto* part = std::get_if<RankStatus>(&*message);

@@ -107,7 +107,8 @@ void declare_options(CLI::App& app) {
     add_value(app, "--spares", "N", "nodes that wait to take a lost one's place (0)");
     add_value(app, "--node-multiple", "K", "run an elastic job only on multiples of K nodes");
     add_value(app, "--no-restart-on", "CODES", "exit codes that end the job at once, as in 2,42");
-    add_value(app, "--stall-warning", "TIME", "explain a start-up that has been stuck this long (60s), or off");
+    add_value(app, "--stall-warning", "TIME", "explain a job that has been stuck this long (60s), or off");
+    add_value(app, "--watch", "auto|off", "follow the ranks' collectives, to name a stuck or slow one");
     add_value(app, "--join-timeout", "TIME", "how long to wait for nodes (10m)");
     add_value(app, "--heartbeat-timeout", "TIME", "how long a node may be silent before it is lost (30s)");
     add_value(app, "--shutdown-timeout", "TIME", "from the stop signal until SIGKILL (30s)");

@@ -257,6 +257,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_network(reader, spec);
     read_torchrun_options(reader, environment, options);
     read_timeouts(reader, environment, spec);
+    spec.watch = reader.choice("watch", {"auto", "off"}) != 1;
     read_recovery(reader, spec);
     if (reader.last("standalone") == nullptr) options.standalone = is_standalone_pod(options, environment);
     read_streams(reader, options);

@@ -24,14 +24,15 @@ class JobFailed(Exception):
     """A job that did not succeed.
 
     `report` is what --report writes. `traceback` is that of the rank that caused the failure, or else its last words;
-    it is None if no rank is to blame.
+    it is None if no rank is to blame. Where that rank only held the others up, it is that of the first to time out.
     """
 
     def __init__(self, report: dict[str, Any], traceback: str | None = None) -> None:
         super().__init__(report, traceback)
         self.report = report
         self.exit_code: int = report["exit_code"]
-        self.traceback: str | None = traceback or (report["cause"] or {}).get("last_words") or None
+        failed = report.get("first_victim") or report["cause"] or {}
+        self.traceback: str | None = traceback or failed.get("last_words") or None
 
     def __str__(self) -> str:
         hint = (self.report["cause"] or {}).get("hint")

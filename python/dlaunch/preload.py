@@ -42,6 +42,8 @@ PR_SET_PTRACER = 0x59616D61
 CUDA_ERROR_NOT_INITIALIZED = 3
 # What stands before a program that is not a file.
 SWITCHES = ("-m", "-c")
+# What sitecustomize has installed, unless --watch is off.
+HOOK = getattr(sys.modules.get("_dlaunch_hook"), "hook", None)
 # A scheduler may send these to every process of the job, and they are meant for the ranks.
 RANK_SIGNALS = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")}
 
@@ -311,6 +313,8 @@ def serve() -> tuple[list[str], str]:
     modules, *words = sys.argv[1:]
     agent = _socket.socket(fileno=os.dup(0))
     output_files = capture_output()
+    if HOOK:
+        HOOK.postpone()
     pose_as_program(words)
     before = dict(os.environ)
     script = os.path.abspath(words[0])  # An import may change the directory.
@@ -334,6 +338,8 @@ def serve() -> tuple[list[str], str]:
     while order is None:
         order = fork_ranks(receive_orders(agent), agent)
     become_rank(order, set_by_imports, import_output)
+    if HOOK:
+        HOOK.resume()
     if order.words != words:
         set_arguments(order.words)
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)

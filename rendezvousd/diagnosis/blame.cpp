@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
@@ -26,10 +27,10 @@ RankGroup rank_group(const std::vector<int>& ascending, std::string how, bool li
 
 void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now) {
     Cause cause{Certainty::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
-    if (failure.lost_peer) {
-        cause.certainty = Certainty::lost_peer;
-        has_timeout_ |= failure.timed_out;
-        ++lost_peer_;
+    if (failure.lost_peer || failure.sizes_differ) {
+        cause.certainty = failure.lost_peer ? Certainty::lost_peer : Certainty::sizes_differ;
+        has_timeout_ |= failure.timed_out || failure.sizes_differ;
+        victims_.emplace_back(failure).evidence = {};
     } else if (failure.doubtful) {
         cause.certainty = Certainty::doubtful;
         ++stopped_;
@@ -57,15 +58,43 @@ Verdict Blame::verdict() const {
 
     Verdict verdict = cause_->verdict;
     verdict.details.failed = other_failures(*cause_);
-    verdict.details.lost_peer = lost_peer_ - (cause_->certainty == Certainty::lost_peer ? 1 : 0);
-    verdict.details.stopped = stopped_ - (cause_->certainty == Certainty::doubtful ? 1 : 0);
-    if (cause_->certainty == Certainty::lost_peer) {
-        verdict.details.left_early = first_finished_;
-        if (late_) late_->add_to(verdict);
-    }
+    const bool is_victim = cause_->certainty >= Certainty::sizes_differ;
+    const auto& culprit = verdict.details.culprit;
+    const bool was_stopped = cause_->certainty == Certainty::doubtful || (culprit && culprit->held_others_up);
+    verdict.details.lost_peer = static_cast<int>(victims_.size()) - (is_victim ? 1 : 0);
+    verdict.details.stopped = std::max(stopped_ - (was_stopped ? 1 : 0), 0);
+    if (cause_->certainty == Certainty::lost_peer) verdict.details.left_early = first_finished_;
+    if (is_victim && holdup_) shift_blame(*holdup_, verdict);
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.
     if (stop_) return {stop_->exit_code, fmt::format("{}; also, {}", stop_->reason, verdict.reason), verdict.details};
     return verdict;
+}
+
+void Blame::shift_blame(const Holdup& holdup, Verdict& verdict) const {
+    FailureEvidence& details = verdict.details;
+    const bool sizes_differ = cause_ && cause_->certainty == Certainty::sizes_differ;
+    // The others were where they should be, so the rank that died of the size is the one astray.
+    if (sizes_differ && (!holdup.finding || holdup.finding->kind != WatchFinding::Kind::astray)) return;
+    details.finding = holdup.finding;
+    details.stacks = holdup.stacks;
+    details.whole_stacks = holdup.whole_stacks;
+    const std::string_view event = sizes_differ ? "tensors of different sizes met" : "a wait for a peer timed out";
+    if (!holdup.culprit) {
+        verdict.reason += fmt::format("; {}, and {}", event, holdup.summary);
+        return;
+    }
+    verdict.reason = fmt::format("{}, and {}", event, holdup.summary);
+    const int rank = holdup.culprit->rank;
+    if (details.culprit && details.culprit->rank == rank) {
+        details.culprit->stack = holdup.culprit->stack;
+        return;
+    }
+    // Each rank that failed or was stopped stays the cause, or in exactly one count.
+    if (std::ranges::count(victims_, rank, &RankFailed::rank) == 0) {
+        ++details.lost_peer;
+        if (!holdup.culprit_has_ended) details.stopped = std::max(details.stopped - 1, 0);
+    }
+    details.first_victim = std::exchange(details.culprit, holdup.culprit);
 }
 
 std::vector<RankGroup> Blame::other_failures(const Cause& cause) const {

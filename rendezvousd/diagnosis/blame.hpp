@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/protocol/job_messages.hpp"
-#include "rendezvousd/diagnosis/late_ranks.hpp"
+#include "rendezvousd/diagnosis/holdup.hpp"
 
 namespace dlaunch {
 
@@ -19,15 +19,17 @@ public:
     /// Notes that the job hung, or a node was lost or cannot go on.
     void other_cause(const Verdict& verdict, TimePoint now);
 
-    /// Keeps what the remaining ranks were doing after a timeout. It is told unless a surer cause turns up.
-    void note_late_ranks(LateRanks late) { late_ = std::move(late); }
+    /// Keeps who held the others up before a timeout. It is told unless a surer cause turns up.
+    void note_holdup(Holdup holdup) { holdup_ = std::move(holdup); }
 
     void told_to_stop(const Verdict& verdict) { stop_ = stop_.value_or(verdict); }
 
     /// Whether there is a cause or a request to stop. Ranks that merely lost a peer do not count.
-    [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->certainty != Certainty::lost_peer); }
-    /// Whether some rank has given up waiting for a peer.
-    [[nodiscard]] bool has_timeout() const { return has_timeout_; }
+    [[nodiscard]] bool knows_cause() const { return stop_ || (cause_ && cause_->certainty < Certainty::sizes_differ); }
+    /// Whether a rank has given up waiting for a peer, or met one whose tensor did not fit, and nobody knows which yet.
+    [[nodiscard]] bool needs_comparison() const { return has_timeout_ && !holdup_ && !knows_cause(); }
+    /// What the ranks that died of a collective were waiting in.
+    [[nodiscard]] const std::vector<RankFailed>& victims() const { return victims_; }
     [[nodiscard]] bool was_told_to_stop() const { return stop_.has_value(); }
     /// Whether some rank did not run to its end, or something else went wrong.
     [[nodiscard]] bool anything_amiss() const { return stop_ || cause_ || stopped_ > 0; }
@@ -40,7 +42,7 @@ public:
 
 private:
     /// How sure it is that something is the cause. A surer one wins, whenever it came.
-    enum class Certainty { certain, doubtful, lost_peer };
+    enum class Certainty { certain, doubtful, sizes_differ, lost_peer };
     struct Cause {
         Certainty certainty = Certainty::certain;
         TimePoint onset;
@@ -53,15 +55,18 @@ private:
     };
 
     void consider(Cause cause);
+    /// Puts the rank that held the others up in place of the first that failed for it.
+    void shift_blame(const Holdup& holdup, Verdict& verdict) const;
     [[nodiscard]] std::vector<RankGroup> other_failures(const Cause& cause) const;
 
     std::optional<Verdict> stop_;
     std::optional<Cause> cause_;
     std::optional<int> first_finished_;
     std::map<std::string, Group> groups_;
-    std::optional<LateRanks> late_;
+    std::optional<Holdup> holdup_;
     bool has_timeout_ = false;
-    int lost_peer_ = 0;
+    /// Without their evidence.
+    std::vector<RankFailed> victims_;
     int stopped_ = 0;
 };
 

@@ -13,8 +13,8 @@ namespace dlaunch {
 /// The latest Symptoms of the members whose ranks still run, and what they add up to.
 class JobSymptoms {
 public:
-    /// A timeout is a rank's own, and shows in its failure instead of in symptoms.
-    enum class Trouble { hang, waits, silence, timeout };
+    /// A timeout is a rank's own, and shows in its failure instead of in symptoms. Collectives are looked at with none.
+    enum class Trouble { hang, waits, silence, timeout, collectives };
 
     /// A rank whose attempt to connect gets no answer.
     struct Unanswered {

@@ -38,6 +38,13 @@ std::vector<std::string> abridge(std::vector<std::string> frames, std::size_t mo
     return frames;
 }
 
+/// A line for each frame.
+std::string indented(const std::string& stack, std::size_t most_frames) {
+    std::vector<std::string> frames = split(stack, '\n');
+    for (std::string& frame : frames) frame = printable(frame);
+    return "\n    " + join(abridge(std::move(frames), most_frames), "\n    ");
+}
+
 /// The whole lines that fit the size, and then how many do not.
 std::string cut_to_fit(const std::string& text, std::size_t most_bytes) {
     if (text.size() <= most_bytes) return text;
@@ -87,7 +94,11 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
         }
         const std::string who = group.ranks.size() == 1 ? identify(group.example) : name_ranks(group.ranks);
         details += fmt::format("\n{}{}", who, group.has_stack ? ":" : " " + group.frames.front());
-        if (group.has_stack) details += "\n    " + join(abridge(group.frames, most_frames), "\n    ");
+        if (group.has_stack) details += indented(group.example.stack, most_frames);
+        for (const WorkerState& worker : group.example.workers) {
+            details += fmt::format("\na worker of rank {} (pid {}):{}", group.example.rank, worker.pid,
+                                   indented(worker.stack, std::max<std::size_t>(most_frames / 2, 3)));
+        }
     }
     if (other_ranks > 0) {
         summaries.push_back(
@@ -115,8 +126,18 @@ std::string identify(const RankState& rank) {
 
 std::string whereabouts(const RankState& rank) {
     if (std::string text = condition(rank); !text.empty()) return text;
-    return fmt::format("{}{}", rank.life == Life::stopped ? "is stopped in " : "is in ",
-                       printable(split(rank.stack, '\n').front()));
+    std::string text = fmt::format("{}{}", rank.life == Life::stopped ? "is stopped in " : "is in ", place_of(rank));
+    if (const auto worker = rank.workers.begin(); worker != rank.workers.end())
+        text += fmt::format(", and its worker (pid {}) is in {}", worker->pid, printable(worker->place));
+    return text;
+}
+
+std::string place_of(const RankState& rank) {
+    return printable(rank.place.empty() ? rank.stack.substr(0, rank.stack.find('\n')) : rank.place);
+}
+
+std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
+    return fmt::format("{} {}", name_ranks(ranks), ranks.size() == 1 ? one : several);
 }
 
 std::string stack_advice(const std::vector<RankState>& ranks) {

@@ -29,8 +29,12 @@ struct StackGroup {
 [[nodiscard]] std::vector<int> numbers_of(const std::vector<RankState>& ranks);
 /// "rank 9 (node02, pid 4711)".
 [[nodiscard]] std::string identify(const RankState& rank);
-/// "exited 0", or its innermost frame: "is in load_index (data.py:88)".
+/// "exited 0", or "is in load_index (data.py:88)", with the same of a worker that is at work.
 [[nodiscard]] std::string whereabouts(const RankState& rank);
+/// Its innermost frame that is the program's own, or else just the innermost.
+[[nodiscard]] std::string place_of(const RankState& rank);
+/// "rank 9 waits", "ranks 0-8 wait".
+[[nodiscard]] std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several);
 /// What would get better stacks, or nothing.
 [[nodiscard]] std::string stack_advice(const std::vector<RankState>& ranks);
 

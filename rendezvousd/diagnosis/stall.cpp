@@ -6,6 +6,7 @@
 
 #include "common/failure.hpp"
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/holdup.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
 namespace dlaunch {
@@ -36,10 +37,6 @@ struct Standing {
     std::vector<RankState> connected;
     std::vector<RankState> absent;
 };
-
-std::string subject(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
-    return fmt::format("{} {}", name_ranks(ranks), ranks.size() == 1 ? one : several);
-}
 
 /// A line for each few ranks that are at one place. The verbs say how they stand to the store.
 std::string locate(const std::vector<RankState>& ranks, std::string_view one, std::string_view several) {
@@ -208,9 +205,15 @@ Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<i
                           describe(timeout), *stopped_beating)
             : fmt::format("no rank has written output for {}", describe(timeout));
     Verdict verdict{exit_code::deadline, "--hang-timeout passed: " + sign};
+    if (std::optional<Holdup> holdup = explain_hang(status)) {
+        verdict.details.culprit = std::move(holdup->culprit);
+        verdict.details.finding = std::move(holdup->finding);
+        if (verdict.details.finding) verdict.reason += "; " + holdup->summary;
+    }
     // The short form must fit a report of one screen.
+    const std::size_t lines = verdict.details.finding ? 14 : 19;
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
-    verdict.details.stacks = describe_stacks(status.ranks, groups, 19 / groups - 1);
+    verdict.details.stacks = describe_stacks(status.ranks, groups, lines / groups - 1);
     verdict.details.whole_stacks = describe_whole_stacks(status.ranks);
     return verdict;
 }

@@ -113,7 +113,7 @@ void Attempt::stop(int signal, bool from_scheduler, const Membership& members, O
     changed_ = true;
     Verdict likely = blame_.verdict();
     if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
-    const bool after_failure = likely.details.culprit.has_value();
+    const bool after_failure = likely.details.culprit && !likely.details.culprit->held_others_up;
     const Stop& order = last_stop_.emplace(Stop{number_, signal, from_scheduler, std::move(likely), after_failure});
     for (const MemberId id : members.round()) {
         const std::optional<StopRequest>& own = members.stop_request(id);
@@ -132,7 +132,7 @@ void Attempt::terminate_for_change(const Membership& members, Outbox& outbox, Ti
 }
 
 bool Attempt::take_unexplained_timeout(TimePoint now) {
-    if (state_ != State::running || now < stop_at_ || !blame_.has_timeout()) return false;
+    if (state_ != State::running || now < stop_at_ || !blame_.needs_comparison()) return false;
     stop_at_ = never;
     return true;
 }

@@ -55,7 +55,7 @@ public:
     /// Whether ranks have timed out and no culprit has turned up in time. The others then run on until they have been
     /// looked at, and whoever does that must `terminate` them.
     [[nodiscard]] bool take_unexplained_timeout(TimePoint now);
-    void note_late_ranks(LateRanks late) { blame_.note_late_ranks(std::move(late)); }
+    void note_holdup(Holdup holdup) { blame_.note_holdup(std::move(holdup)); }
     void advance_to(const Membership& members, Outbox& outbox, TimePoint now);
 
     [[nodiscard]] State state() const { return state_; }

@@ -11,11 +11,16 @@ using Trouble = JobSymptoms::Trouble;
 
 constexpr Duration answer_timeout = 3s;
 constexpr std::size_t most_inquiries = 8;
+/// For ranks that are about to be stopped.
+constexpr Inquire full_look{.depth = Depth::stacks, .traces = TraceRequest{.detailed = true}};
 
 /// Whether ranks are at work, so that a stall or a hang would matter.
 bool is_at_work(const Attempt& attempt) {
     return attempt.state() == Attempt::State::running && attempt.members_with_ranks() > 0;
 }
+
+/// Once a rank has failed, the others' collectives no longer show how the job was doing.
+bool is_worth_following(const Attempt& attempt) { return is_at_work(attempt) && !attempt.blame().anything_amiss(); }
 
 /// The host of the member that has the address of this ADDRESS:PORT. Empty if none has.
 std::string find_host_at(const std::string& target, const Membership& members) {
@@ -30,7 +35,7 @@ std::string find_host_at(const std::string& target, const Membership& members) {
 
 }  // namespace
 
-void Inquiry::add_ranks_to(RankStatus& status, const Membership& members) const {
+void Inquiry::add_ranks_to(RankStatus& status, const Membership& members, TimePoint now) const {
     for (const MemberId id : members.round()) {
         const Member& member = members.at(id);
         const Placement placement = members.placement(id);
@@ -44,20 +49,42 @@ void Inquiry::add_ranks_to(RankStatus& status, const Membership& members) const 
             rank.node_rank = placement.node_rank;
             rank.same_stack = false;
         }
+        std::erase_if(answer.traces, [&](const RankTrace& trace) {
+            return trace.rank < placement.first_rank || trace.rank >= number;
+        });
+        const Duration age = made.contains(id) ? time_until(now, made.at(id)) : Duration{};
+        for (RankTrace& trace : answer.traces) {
+            for (Arrivals& arrivals : trace.arrivals) arrivals.first_age += age;
+        }
+        for (NodeEvidence& seen : answer.node_evidence) seen.host = member.host;
         merge_status({.ranks = std::move(answer.ranks),
                       .waits = std::move(answer.waits),
-                      .departed_clients = answer.departed_clients},
+                      .departed_clients = answer.departed_clients,
+                      .traces = std::move(answer.traces),
+                      .node_evidence = std::move(answer.node_evidence)},
                      status);
     }
 }
 
-bool Inquiries::note_symptoms(MemberId id, const Symptoms& symptoms, const Membership& members,
-                              const Attempt& attempt) {
+void Inquiries::attempt_began() {
+    symptoms_ = {};
+    collectives_ = {};
+    clocks_ = {};
+}
+
+bool Inquiries::note_symptoms(MemberId id, const Symptoms& symptoms, const Membership& members, const Attempt& attempt,
+                              TimePoint now) {
     if (attempt.state() != Attempt::State::running || symptoms.attempt != attempt.number()) return false;
     symptoms_.record(id, members.is_first(id), symptoms);
     // The first node speaks for the store even when its own ranks have ended.
     if (!attempt.has_ranks(id)) symptoms_.ranks_ended(id);
+    if (symptoms.has_collectives)
+        collectives_.begin(members.settings().stall_warning, members.placement(id).world_size, now);
     return true;
+}
+
+void Inquiries::note_heartbeat(const std::string& host, const Heartbeat& heartbeat, TimePoint now) {
+    if (collectives_.began()) clocks_.heard(host, heartbeat.sent_at, now);
 }
 
 bool Inquiries::look_for_trouble(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now) {
@@ -68,17 +95,28 @@ bool Inquiries::look_for_trouble(const Membership& members, const Attempt& attem
                                                     unanswered->target, find_host_at(unanswered->target, members)));
     }
     const auto trouble = symptoms_.trouble(attempt.members_with_ranks());
-    if (!trouble || std::ranges::any_of(open_, [](const auto& entry) { return entry.second.trouble.has_value(); }))
-        return false;
+    const auto is_for_trouble = [](const auto& entry) {
+        return entry.second.trouble.value_or(Trouble::collectives) != Trouble::collectives;
+    };
+    if (!trouble || std::ranges::any_of(open_, is_for_trouble)) return false;
     // A stall may be a legitimate wait, so no rank is paused for it.
-    open({.trouble = trouble}, trouble == Trouble::hang ? Depth::stacks : Depth::gentle_stacks, members, attempt,
-         outbox, now);
+    open({.trouble = trouble},
+         trouble == Trouble::hang ? full_look : Inquire{.depth = Depth::gentle_stacks, .about_store = true}, members,
+         attempt, outbox, now);
     return true;
 }
 
 void Inquiries::look_for_late_ranks(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now) {
     if (std::ranges::none_of(open_, [](const auto& entry) { return entry.second.trouble == Trouble::timeout; }))
-        open({.trouble = Trouble::timeout}, Depth::stacks, members, attempt, outbox, now);
+        open({.trouble = Trouble::timeout}, full_look, members, attempt, outbox, now);
+}
+
+void Inquiries::follow_collectives(const Membership& members, const Attempt& attempt, Outbox& outbox, TimePoint now) {
+    if (!is_worth_following(attempt) || now < collectives_.next_look()) return;
+    const TraceRequest request = collectives_.start_look(now);
+    open({.trouble = Trouble::collectives},
+         {.depth = request.detailed ? Depth::gentle_stacks : Depth::states, .traces = request}, members, attempt,
+         outbox, now);
 }
 
 bool Inquiries::ask(LinkId asker, const Query& query, const Membership& members, const Attempt& attempt, Outbox& outbox,
@@ -87,29 +125,36 @@ bool Inquiries::ask(LinkId asker, const Query& query, const Membership& members,
         outbox.send(asker, RankStatus{.id = query.id, .state = "busy with other queries"});
         return false;
     }
-    open({.asker = asker, .query = query.id}, query.depth, members, attempt, outbox, now);
+    open({.asker = asker, .query = query.id}, {.depth = query.depth}, members, attempt, outbox, now);
     return true;
 }
 
-void Inquiries::open(Inquiry inquiry, Depth depth, const Membership& members, const Attempt& attempt, Outbox& outbox,
-                     TimePoint now) {
-    const Inquire question{++last_id_, depth, inquiry.trouble == Trouble::waits || inquiry.trouble == Trouble::silence};
+void Inquiries::open(Inquiry inquiry, Inquire question, const Membership& members, const Attempt& attempt,
+                     Outbox& outbox, TimePoint now) {
+    question.id = ++last_id_;
     for (const MemberId id : members.round()) {
         if (attempt.state() != Attempt::State::unstarted && outbox.tell(id, question)) inquiry.awaited.insert(id);
     }
-    inquiry.deadline = now + answer_timeout + (depth == Depth::states ? 0ms : stack_timeout);
+    inquiry.deadline = now + answer_timeout + (question.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
     open_.emplace(question.id, std::move(inquiry));
 }
 
-bool Inquiries::note_answer(MemberId id, const RankStatus& status, const Membership& members) {
+bool Inquiries::note_answer(MemberId id, const RankStatus& status, const Membership& members, TimePoint now) {
     const auto found = open_.find(status.id);
     if (found == open_.end() || !found->second.awaited.contains(id)) return false;
     RankStatus& answer = found->second.answers[id];
     merge_status(status, answer);
-    const bool excessive =
-        std::ssize(answer.ranks) > members.at(id).ranks || std::ssize(answer.waits) > 8 * most_members;
+    const Member& member = members.at(id);
+    if (status.last && !answer.traces.empty()) found->second.made[id] = clocks_.heard(member.host, status.made_at, now);
+    const bool excessive = std::ssize(answer.ranks) > member.ranks || std::ssize(answer.waits) > 8 * most_members ||
+                           std::ssize(answer.traces) > most_traces_per_rank * member.ranks ||
+                           std::ssize(answer.node_evidence) > most_ranks_per_member || !answer.findings.empty();
     if (status.last || excessive) found->second.awaited.erase(id);
     return true;
+}
+
+void Inquiries::close_all(TimePoint now) {
+    for (auto& [id, inquiry] : open_) inquiry.deadline = now;
 }
 
 std::optional<Inquiry> Inquiries::take_concluded(TimePoint now) {
@@ -125,14 +170,19 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     const Trouble trouble = *concluded.trouble;
     const JobSettings& settings = members.settings();
     RankStatus status;
-    concluded.add_ranks_to(status, members);
+    concluded.add_ranks_to(status, members, now);
+    if (trouble == Trouble::collectives) {
+        if (!is_worth_following(attempt)) return false;
+        for (std::string& note : collectives_.review(status, now)) outbox.announce(members, std::move(note));
+        return false;
+    }
     if (trouble == Trouble::hang) {
         if (!symptoms_.hung(attempt.members_with_ranks())) return false;
         attempt.fail(hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating()), now);
         return true;
     }
     if (trouble == Trouble::timeout) {
-        if (auto late = find_late_ranks(std::move(status))) attempt.note_late_ranks(std::move(*late));
+        explain_victims(std::move(status), attempt);
         return true;
     }
 
@@ -146,8 +196,28 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     return false;
 }
 
-TimePoint Inquiries::next_deadline() const {
-    TimePoint deadline = never;
+void Inquiries::explain_victims(RankStatus status, Attempt& attempt) const {
+    add_victims(attempt.blame().victims(), status);
+    std::optional<Holdup> holdup = explain_timeout(status);
+    // NCCL's ranks leave no trace when they time out, and may take the one that they waited for with them.
+    const std::optional<Holdup>& earlier = collectives_.holdup();
+    if (earlier && !(holdup && holdup->finding && holdup->culprit)) holdup = earlier;
+    if (holdup) attempt.note_holdup(std::move(*holdup));
+}
+
+void Inquiries::attempt_ended(const Membership& members, Attempt& attempt, Outbox& outbox, TimePoint now) {
+    if (attempt.blame().needs_comparison()) {
+        RankStatus status;
+        Inquiry{}.add_ranks_to(status, members, now);
+        for (RankState& rank : status.ranks) rank.life = RankState::Life::exited;
+        explain_victims(std::move(status), attempt);
+    } else if (!attempt.blame().anything_amiss()) {
+        for (std::string& note : collectives_.finish(now)) outbox.announce(members, std::move(note));
+    }
+}
+
+TimePoint Inquiries::next_deadline(const Attempt& attempt) const {
+    TimePoint deadline = is_worth_following(attempt) ? collectives_.next_look() : never;
     for (const auto& [id, inquiry] : open_) deadline = std::min(deadline, inquiry.deadline);
     return deadline;
 }

@@ -200,6 +200,7 @@ void Job::receive(LinkId link, const JobMessage& message, TimePoint now) {
 
 void Job::on(MemberId id, const Heartbeat& heartbeat, TimePoint now) {
     members_.liveness().heard_from(id, now);
+    cycle_.note_heartbeat(members_.at(id).host, heartbeat, now);
     if (heartbeat.fenced) cycle_.attempt().note_fenced(id);
     outbox_.tell(id, HeartbeatAck{heartbeat.sent_at, members_.resilient()});
 }

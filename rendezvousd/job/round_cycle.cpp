@@ -71,9 +71,9 @@ void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& mem
         look_for_trouble();
         end_attempt_if_over(members, outbox, now);
     } else if (const auto* symptoms = std::get_if<Symptoms>(&message)) {
-        if (inquiries_.note_symptoms(id, *symptoms, members, attempt_)) look_for_trouble();
+        if (inquiries_.note_symptoms(id, *symptoms, members, attempt_, now)) look_for_trouble();
     } else if (const auto* status = std::get_if<RankStatus>(&message)) {
-        if (inquiries_.note_answer(id, *status, members)) conclude_inquiries(members, outbox, now);
+        if (inquiries_.note_answer(id, *status, members, now)) conclude_inquiries(members, outbox, now);
     } else {
         continue_setup(id, message, members, outbox, now);
     }
@@ -99,7 +99,8 @@ void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, T
         if (!inquiry->trouble) {
             RankStatus status{.id = inquiry->query, .state = describe_state(members)};
             if (phase_ != Phase::finished) status.spares = members.hosts_of(members.spares());
-            if (phase_ == Phase::setting_up || phase_ == Phase::running) inquiry->add_ranks_to(status, members);
+            if (phase_ == Phase::setting_up || phase_ == Phase::running) inquiry->add_ranks_to(status, members, now);
+            if (phase_ == Phase::running) status.findings = inquiries_.collectives().findings();
             for (RankStatus& part : split_status(status)) outbox.send(inquiry->asker, std::move(part));
         } else if (inquiries_.explain(*inquiry, members, attempt_, outbox, now)) {
             // A restart leaves no report, and this is the only time that the stacks can be seen.
@@ -113,6 +114,7 @@ void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, T
 
 void RoundCycle::advance_to(Membership& members, Outbox& outbox, TimePoint now) {
     if (attempt_.take_unexplained_timeout(now)) inquiries_.look_for_late_ranks(members, attempt_, outbox, now);
+    inquiries_.follow_collectives(members, attempt_, outbox, now);
     conclude_inquiries(members, outbox, now);
     form_if_due(members, outbox, now);
     if (phase_ == Phase::forming) forming_.call_roll(members, outbox, now);
@@ -128,7 +130,7 @@ void RoundCycle::postpone(Duration pause) {
 TimePoint RoundCycle::next_deadline() const {
     const bool may_form = phase_ == Phase::forming || attempt_.state() == Attempt::State::running;
     return std::min(
-        {may_form ? forming_.next_deadline() : never, attempt_.next_deadline(), inquiries_.next_deadline()});
+        {may_form ? forming_.next_deadline() : never, attempt_.next_deadline(), inquiries_.next_deadline(attempt_)});
 }
 
 void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now) {
@@ -212,7 +214,9 @@ void RoundCycle::break_off(Membership& members, Outbox& outbox, TimePoint now) {
 
 void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePoint now) {
     if (attempt_.members_with_ranks() > 0) return;
-    conclude_inquiries(members, outbox, never);
+    inquiries_.close_all(now);
+    conclude_inquiries(members, outbox, now);
+    inquiries_.attempt_ended(members, attempt_, outbox, now);
     if (!restart_policy_.allows_another(attempt_, members.settings())) {
         finish(attempt_.blame().verdict(), members, outbox);
         return;

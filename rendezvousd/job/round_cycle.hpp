@@ -31,6 +31,9 @@ public:
     void lease_ended(TimePoint now) { ranks_dead_at_ = now + kill_margin; }
     /// Takes what a member says about an attempt or an inquiry, and ignores any other message.
     void receive(MemberId id, const JobMessage& message, Membership& members, Outbox& outbox, TimePoint now);
+    void note_heartbeat(const std::string& host, const Heartbeat& heartbeat, TimePoint now) {
+        inquiries_.note_heartbeat(host, heartbeat, now);
+    }
     void answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now);
     void advance_to(Membership& members, Outbox& outbox, TimePoint now);
     void postpone(Duration pause);

@@ -58,6 +58,7 @@ bool cut_to_essentials(JobMessage& message) {
     constexpr std::size_t longest_text = 200;
     if (auto* failure = std::get_if<RankFailed>(&message)) {
         failure->evidence = {};
+        failure->last_trace.reset();
     } else if (auto* fault = std::get_if<Fault>(&message)) {
         fault->verdict = {fault->verdict.exit_code, truncated(fault->verdict.reason, longest_text)};
     } else if (auto* request = std::get_if<StopRequest>(&message)) {

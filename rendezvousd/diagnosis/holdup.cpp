@@ -1,0 +1,118 @@
+#include "rendezvousd/diagnosis/holdup.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "common/text.hpp"
+#include "rendezvousd/diagnosis/impasse_words.hpp"
+#include "rendezvousd/diagnosis/stack_groups.hpp"
+
+namespace dlaunch {
+namespace {
+
+bool has_exited(const RankState& rank) { return rank.life == RankState::Life::exited; }
+
+std::vector<RankState> still_running(std::vector<RankState> ranks) {
+    std::erase_if(ranks, has_exited);
+    return ranks;
+}
+
+void name_culprit(const RankState& rank, int launched_rank, Holdup& holdup) {
+    holdup.culprit = {.rank = launched_rank,
+                      .host = rank.host,
+                      .node_rank = rank.node_rank,
+                      .pid = rank.pid,
+                      .evidence = {.gpus = truncated(rank.gpus, 1000)},
+                      .held_others_up = true,
+                      .stack = truncated(rank.stack, 7000)};
+    holdup.culprit_has_ended = has_exited(rank);
+}
+
+Holdup blame_by_stack(const RankState& rank) {
+    Holdup holdup{.summary = fmt::format("{} {}", identify(rank), whereabouts(rank))};
+    name_culprit(rank, rank.rank, holdup);
+    return holdup;
+}
+
+void add_stacks(const std::vector<RankState>& running, Holdup& holdup) {
+    // The short form shares a screen with the finding.
+    constexpr std::size_t most_groups = 2;
+    constexpr std::size_t most_frames = 4;
+    if (running.empty()) return;
+    holdup.stacks = describe_stacks(running, most_groups, most_frames);
+    holdup.whole_stacks = describe_whole_stacks(running);
+}
+
+/// One that is stopped or stuck in the kernel while others are not; or the first of a few whose stack differs from that
+/// of more than half.
+std::optional<RankState> find_odd_rank(const std::vector<RankState>& ranks) {
+    const auto is_held = [](const RankState& rank) {
+        return rank.life == RankState::Life::stopped || rank.life == RankState::Life::in_kernel;
+    };
+    if (const auto held = std::ranges::find_if(ranks, is_held);
+        held != ranks.end() && !std::ranges::all_of(ranks, is_held))
+        return *held;
+    const std::vector<StackGroup> groups = group_stacks(ranks);
+    if (groups.size() != 2 || groups.back().ranks.size() * 2 <= ranks.size()) return std::nullopt;
+    return groups.front().example;
+}
+
+}  // namespace
+
+std::optional<Holdup> compare_collectives(const RankStatus& status, Duration patience) {
+    const std::vector<Participant> participants = list_participants(status);
+    const std::optional<Impasse> impasse = find_impasse(participants, patience);
+    if (!impasse) return std::nullopt;
+    WatchFinding finding = describe_impasse(*impasse, status);
+    Holdup holdup{.summary = finding.headline};
+    holdup.finding = std::move(finding);
+    if (const Participants& odd = impasse->odd.ranks; !odd.empty() && !impasse->is_even)
+        name_culprit(odd.front()->state, odd.front()->launched_rank, holdup);
+    add_stacks(still_running(status.ranks), holdup);
+    return holdup;
+}
+
+void add_victims(const std::vector<RankFailed>& victims, RankStatus& status) {
+    std::set<int> ended;
+    for (const RankFailed& victim : victims) ended.insert(victim.rank);
+    std::erase_if(status.traces, [&](const RankTrace& trace) { return ended.contains(trace.rank); });
+    for (const RankFailed& victim : victims) {
+        const auto rank = std::ranges::lower_bound(status.ranks, victim.rank, {}, &RankState::rank);
+        if (rank == status.ranks.end() || rank->rank != victim.rank) continue;
+        rank->life = RankState::Life::exited;
+        rank->pid = victim.pid;
+        rank->exit_code = victim.exit_code;
+        rank->signal = victim.signal;
+        if (victim.last_trace) status.traces.emplace_back(*victim.last_trace).rank = victim.rank;
+    }
+}
+
+std::optional<Holdup> explain_timeout(const RankStatus& status) {
+    if (auto holdup = compare_collectives(status, {})) return holdup;
+    const std::vector<RankState> running = still_running(status.ranks);
+    if (running.empty()) return std::nullopt;
+
+    std::vector<RankState> suspects;
+    for (const Participant& each : list_participants(status)) {
+        if (has_exited(each.state) || each.waits()) continue;
+        suspects.push_back(each.state);
+        suspects.back().rank = each.launched_rank;
+    }
+    const std::optional<RankState> odd =
+        group_stacks(suspects).size() == 1 ? suspects.front() : find_odd_rank(suspects);
+    Holdup holdup = odd ? blame_by_stack(*odd) : Holdup{};
+    if (!odd || suspects.size() > 1) {
+        holdup.summary = fmt::format("{} still running{}{}", subject(numbers_of(running), "was", "were"),
+                                     odd ? "; " : "", holdup.summary);
+    }
+    add_stacks(running, holdup);
+    return holdup;
+}
+
+std::optional<Holdup> explain_hang(const RankStatus& status) {
+    if (auto holdup = compare_collectives(status, {})) return holdup;
+    const std::optional<RankState> odd = find_odd_rank(still_running(status.ranks));
+    return odd ? std::optional{blame_by_stack(*odd)} : std::nullopt;
+}
+
+}  // namespace dlaunch
