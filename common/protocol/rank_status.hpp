@@ -48,6 +48,8 @@ struct RankState {
     std::vector<WorkerState> workers;
     /// What the node sees amiss with its processes, each a phrase such as "waits for the disk, on /data/x".
     std::vector<std::string> evidence;
+    /// The pids of the rank and of those below it, by which traces from RAS are matched to it.
+    std::vector<int> processes;
 };
 
 /// A client of the ranks' store with a request that has not been answered.

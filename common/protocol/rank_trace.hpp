@@ -16,6 +16,10 @@ namespace dlaunch {
 inline constexpr Duration hook_timeout = 7s;
 inline constexpr int most_arrivals = 2000;
 inline constexpr std::int64_t most_traces_per_rank = 64;
+/// The `number` of a trace that sums up all ranks, as one from NCCL's RAS does in a look without details.
+inline constexpr int whole_job = -1;
+/// The `address` of a trace that stands for every process that RAS has not named.
+inline constexpr std::string_view unnamed_processes = "*";
 
 /// Asks for a RankTrace of each process that has process groups.
 struct TraceRequest {
@@ -25,6 +29,10 @@ struct TraceRequest {
     Duration patience{};
     /// For how many of its last collectives each is to say when it came to them.
     int arrivals = 0;
+    /// This agent is the one to follow NCCL's RAS for the whole job, if no hook of its ranks has a trace.
+    bool ask_ras = false;
+    /// The agents of these ranks add their RankStates and their evidence, as they would for details.
+    std::vector<int> evidence_of;
 };
 
 struct ProcessGroup {
@@ -95,12 +103,19 @@ struct RankTrace {
     /// As in a RankState. Empty where that has this process's.
     std::string stack;
     std::string place;
+    /// From RAS, which knows a process only by its node's address and its pid. The daemon finds its rank and number.
+    std::string address;
+    /// From RAS: the error that NCCL has for it, if any.
+    std::string error;
 };
 
 /// Something amiss on a node, such as a link that is down.
 struct NodeEvidence {
+    /// A fault stops collectives, a symptom follows from a fault somewhere, and a job can go on beside a hint.
+    enum class Kind : int { fault, symptom, hint };
     std::string host;
     std::string text;
+    Kind kind = Kind::hint;
 };
 
 /// The daemon's verdict on collectives that stand still or are held up.
