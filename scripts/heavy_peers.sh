@@ -90,12 +90,20 @@ need_newest_torch() {
     export DLAUNCH_TEST_NEWEST_TORCH=$folder/bin/python
 }
 
+# The first PyTorch whose Flight Recorder serves Gloo.
+need_torch_2_8() {
+    [[ -x $cache/torch-2.8/bin/torchrun ]] ||
+        micromamba create --yes --quiet --prefix "$cache/torch-2.8" --channel conda-forge 'pytorch=2.8.0=cpu*' numpy >&2
+    export DLAUNCH_TEST_TORCH_2_8=$cache/torch-2.8/bin/python
+}
+
 need_heavy_peers() {
     need_intel_mpi
     need_apptainer
     need_conda
     need_release
     need_newest_torch
+    need_torch_2_8
     need_wheel
     if ((EUID == 0)); then # Their tests need root too.
         need_grid_engine

@@ -7,7 +7,15 @@ import pytest
 from support.peers import find_torch, require_beside
 from support.processes import PATIENCE, Runner, release_ports
 
-TORCH_FIXTURES = {"torch", "new_torch", "old_torch", "torch_without_tls", "torch_with_tls", "each_new_torch"}
+TORCH_FIXTURES = {
+    "torch",
+    "new_torch",
+    "old_torch",
+    "torch_without_tls",
+    "torch_with_tls",
+    "each_new_torch",
+    "each_recording_torch",
+}
 
 
 def pytest_configure():
@@ -86,6 +94,12 @@ def torch_with_tls(run):
 @pytest.fixture(params=["new_torch", pytest.param("torch_with_tls", marks=pytest.mark.full)])
 def each_new_torch(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[(2, 14), *(pytest.param(each, marks=pytest.mark.full) for each in [(2, 8), (2, 16)])], ids=str)
+def each_recording_torch(run, request):
+    """The first and the last PyTorch whose Flight Recorder dlaunch reads, and CI's."""
+    return use_torch(run, lambda version: version == request.param, "PyTorch {}.{}".format(*request.param))
 
 
 @pytest.fixture

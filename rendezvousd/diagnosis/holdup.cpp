@@ -57,6 +57,21 @@ std::optional<RankState> find_odd_rank(const std::vector<RankState>& ranks) {
     return groups.front().example;
 }
 
+/// A rank that comes to a collective after the others have timed out fails in it at once, and would seem to have
+/// arrived. This takes that arrival back.
+RankStatus without_late_arrivals(RankStatus status) {
+    Duration longest{};
+    for (const RankTrace& trace : status.traces) longest = std::max(longest, trace.waiting ? trace.quiet_for : 0ms);
+    for (RankTrace& trace : status.traces) {
+        if (!trace.waiting || trace.quiet_for >= std::min<Duration>(longest / 3, 3s)) continue;
+        trace.waiting = false;
+        std::erase_if(trace.collectives, [](const Collective& collective) { return !collective.finished; });
+        const auto rank = std::ranges::lower_bound(status.ranks, trace.rank, {}, &RankState::rank);
+        if (rank != status.ranks.end()) rank->evidence.emplace_back("came to it only after the others had given up");
+    }
+    return status;
+}
+
 }  // namespace
 
 std::optional<Holdup> compare_collectives(const RankStatus& status, Duration patience) {
@@ -88,7 +103,10 @@ void add_victims(const std::vector<RankFailed>& victims, RankStatus& status) {
 }
 
 std::optional<Holdup> explain_timeout(const RankStatus& status) {
-    if (auto holdup = compare_collectives(status, {})) return holdup;
+    if (auto holdup = compare_collectives(status, {})) {
+        const bool all_arrived = holdup->finding && holdup->finding->kind == WatchFinding::Kind::network;
+        return all_arrived ? compare_collectives(without_late_arrivals(status), {}) : holdup;
+    }
     const std::vector<RankState> running = still_running(status.ranks);
     if (running.empty()) return std::nullopt;
 

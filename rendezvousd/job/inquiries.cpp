@@ -201,7 +201,8 @@ void Inquiries::explain_victims(RankStatus status, Attempt& attempt) const {
     std::optional<Holdup> holdup = explain_timeout(status);
     // NCCL's ranks leave no trace when they time out, and may take the one that they waited for with them.
     const std::optional<Holdup>& earlier = collectives_.holdup();
-    if (earlier && !(holdup && holdup->finding && holdup->culprit)) holdup = earlier;
+    const bool is_live = holdup && holdup->finding && holdup->culprit && !holdup->culprit_has_ended;
+    if (earlier && !is_live) holdup = earlier;
     if (holdup) attempt.note_holdup(std::move(*holdup));
 }
 

@@ -29,8 +29,8 @@ if len(sys.argv) > 2:
         dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=float(sys.argv[2])), group)
 
 
-def read_batch():
-    while not os.path.exists("go"):
+def read_batch(file="go"):
+    while not os.path.exists(file):
         time.sleep(0.05)
 
 
@@ -95,6 +95,10 @@ if trouble in ("slow", "uneven"):
             print("step", number)
         if done[0]:
             break
+    if trouble == "uneven":
+        os.write(1, b"pausing\n")
+        read_batch("resume")
+        step()
 else:
     if rank == odd:
         TROUBLES[trouble]()

@@ -88,8 +88,8 @@ print(runpy.run_path(importlib.util.find_spec("torch").submodule_search_location
 
 
 def find_torch(accept, what):
-    usual, newest = os.environ.get("DLAUNCH_TEST_PYTHON"), os.environ.get("DLAUNCH_TEST_NEWEST_TORCH")
-    for python in (usual, newest, "python", "python3", "/usr/bin/python3"):
+    named = (os.environ.get(f"DLAUNCH_TEST_{name}") for name in ("PYTHON", "NEWEST_TORCH", "TORCH_2_8"))
+    for python in (*named, "python", "python3", "/usr/bin/python3"):
         if (version := torch_version(python)) and accept(version):
             return shutil.which(python)
     return missing(what)

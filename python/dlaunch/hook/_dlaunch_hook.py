@@ -63,7 +63,6 @@ class Hook:
         self.busy = _thread.allocate_lock()
         path = f"{FOLDER}/{FILE_NAME}-{os.urandom(6).hex()}"
         self.file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
-        self.file_status = os.fstat(self.file)
         os.unlink(path)
         faulthandler.register(STACK_SIGNAL, self.file, all_threads=False)
 
@@ -113,7 +112,7 @@ class Hook:
             self.is_worker |= self.recorder is not None or has_process_groups()
             faulthandler.unregister(STACK_SIGNAL)
             # The program may have closed it, and used the number for a file of its own.
-            if os.path.samestat(os.fstat(inherited), self.file_status):
+            if FILE_NAME in os.readlink(f"/proc/self/fd/{inherited}"):
                 os.close(inherited)
             # A preexec_fn is about to run, and may need to be the only thread.
             if sys._getframe(1).f_globals.get("__name__") != "subprocess":

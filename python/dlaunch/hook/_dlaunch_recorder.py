@@ -254,7 +254,8 @@ class Recorder:
         in_collective = code.co_filename.endswith("distributed_c10d.py") and code.co_name not in ("send", "recv")
         if not unfinished and (in_collective or "wait" not in calls):
             unfinished = entries[-1:]
-        trace = {"rank": self.rank, "waiting": True, **self.describe(entries, unfinished, {})}
+        waited = (time.time_ns() - unfinished[0].created) // 1_000_000 if unfinished else 0
+        trace = {"rank": self.rank, "waiting": True, "quiet_ms": waited, **self.describe(entries, unfinished, {})}
         return places, json.dumps(trace)
 
     def read_stacks(self, entries: list[Entry]) -> dict[tuple[str, int], list[dict[str, Any]]]:

@@ -13,12 +13,22 @@ from support.processes import PROGRAMS, SHORT_TIMEOUT
 LOCAL = ("--nnodes", 2, "--nproc-per-node", 2, "--launcher", "local", "--stall-warning", "off")
 
 
-def test_the_odd_stack_comes_first(run, py_spy):
+def test_without_the_hook_the_odd_stack_comes_first_and_is_the_cause(run, py_spy):
     job = run.report(
-        *LOCAL, "--preload", "torch", "--hang-timeout", SHORT_TIMEOUT, PROGRAMS / "troubled.py", "stuck", code=124
+        *LOCAL,
+        "--watch",
+        "off",
+        "--preload",
+        "torch",
+        "--hang-timeout",
+        SHORT_TIMEOUT,
+        PROGRAMS / "troubled.py",
+        "stuck",
+        code=124,
     )
     verdict = f"dlaunch: --hang-timeout passed: no rank has written output for {SHORT_TIMEOUT} s"
     report = job.err[job.err.rindex(verdict) :].splitlines()
+    assert job.json["cause"]["rank"] == 2
     assert report[1] == "dlaunch: rank 2 in read_batch; ranks 0-1,3 in all_reduce"
     assert re.fullmatch(r"dlaunch: rank 2 \(\S+, pid \d+\):", report[2]) and "read_batch (troubled.py:" in report[3]
     assert len(report) < 25 and "preload.py" not in job.err
@@ -26,7 +36,7 @@ def test_the_odd_stack_comes_first(run, py_spy):
     assert run.survivors() == []
 
 
-def test_the_rank_that_made_a_collective_time_out_is_named(run, py_spy):
+def test_without_the_hook_the_rank_that_made_a_collective_time_out_is_named(run, py_spy):
     program = """
 import datetime, os, torch, torch.distributed as dist
 def read_batch(): os.read(os.pipe()[0], 1)
@@ -41,9 +51,10 @@ dist.group.WORLD.allreduce([torch.ones(1)], options).wait()
 """
     os.mkfifo(run.folder / "stuck")
     run.script("late.py", program)
-    job = run.report("--nnodes", 2, "--launcher", "local", "late.py", code=1)
+    job = run.report("--nnodes", 2, "--launcher", "local", "--watch", "off", "late.py", code=1)
     assert re.search(r"timed out, and rank 1 \(\S+, pid \d+\) is in read_batch \(late.py:\d\)$", job.json["reason"])
-    assert job.json["stacks"].startswith("rank 1 in read_batch") and "Timed out" in job.json["cause"]["exception"]
+    assert job.json["stacks"].startswith("rank 1 in read_batch") and job.json["cause"]["rank"] == 1
+    assert "Timed out" in job.json["first_victim"]["exception"]
     assert run.survivors() == []
 
 
@@ -58,7 +69,7 @@ def test_a_program_that_is_not_python(run, tool):
 
 @pytest.mark.parametrize(
     ("program", "advice"),
-    [(["sleep", 600], "install eu-stack"), ([sys.executable, "-c", "import time; time.sleep(600)"], "install py-spy")],
+    [(["sleep", 600], "install eu-stack"), ([sys.executable, "-Ic", "import time; time.sleep(600)"], "install py-spy")],
 )
 def test_without_tools_it_says_what_proc_knows_and_what_to_install(run, program, advice):
     job = run.run("--hang-timeout", SHORT_TIMEOUT, *program, env=only_programs(run, "sleep"), code=124)

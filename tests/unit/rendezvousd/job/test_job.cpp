@@ -176,7 +176,7 @@ TEST_CASE("after a timeout, the ranks that still run are looked at before they a
         scene.from(1, RankStatus{id, {{.life = RankState::Life::running, .pid = 7, .stack = "load (a.py:2)"}}});
         expected = "a wait for a peer timed out, and rank 1 (n2, pid 7) is in load (a.py:2)";
     }
-    SECTION("its node is silent") { scene.pass(13s); }
+    SECTION("its node is silent") { scene.pass(3s + hook_timeout + stack_timeout); }
     SECTION("it fails of its own error meanwhile") {
         scene.from(1, RankFailed{.rank = 1, .pid = 7, .exit_code = 9});
         expected = "rank 1 on n2 (node 1, pid 7) failed with exit code 9";
