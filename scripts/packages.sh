@@ -75,6 +75,16 @@ need_python_peers() {
     need_wheelhouse
 }
 
+# Hugging Face's Trainer, on top of the PyTorch and Accelerate of DLAUNCH_TEST_PYTHON.
+need_transformers() {
+    local folder=$cache/transformers
+    if [[ ! -x $folder/bin/transformers ]]; then
+        "$DLAUNCH_TEST_PYTHON" -m venv --clear --system-site-packages "$folder"
+        "$folder/bin/pip" install --quiet --only-binary :all: 'transformers==5.27.*' >&2
+    fi
+    export DLAUNCH_TEST_TRANSFORMERS=$folder/bin/python
+}
+
 # What pip would fetch from PyPI to build and install dlaunch, so that no test has to ask an index.
 need_wheelhouse() {
     need python3-pip python3-venv

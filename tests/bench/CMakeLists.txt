@@ -5,3 +5,6 @@ target_link_libraries(store-load PRIVATE dlaunch_daemon)
 
 add_executable(swarm swarm.cpp tcp_bytes.cpp)
 target_link_libraries(swarm PRIVATE dlaunch_agent)
+
+add_executable(verdict-time verdict_time.cpp)
+target_link_libraries(verdict-time PRIVATE dlaunch_daemon)

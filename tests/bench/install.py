@@ -7,9 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+from hosts import Cluster, cluster
 from programs import ROOT
 from results import Comparison
-from startup import LOGIN, cluster
 
 RESEARCHER = 4242  # The ordinary account of scripts/testcluster.
 TURNS = 5
@@ -24,9 +24,19 @@ PROGRAM = 'import os, socket\nprint(os.environ["RANK"], socket.gethostname(), os
 EXPECTED = ["0 node01 True", "1 node01 True", "2 node02 True", "3 node02 True"]
 
 
-def as_researcher(home: Path, command: str) -> str:
+def as_researcher(hosts: Cluster, home: Path, command: str) -> str:
     identity = [f"--reuid={RESEARCHER}", f"--regid={RESEARCHER}", "--clear-groups"]
-    login = [*LOGIN, "setpriv", *identity, "env", "-i", "-C", str(home), f"HOME={home}", "PATH=/usr/bin:/bin"]
+    login = [
+        *hosts.on("login"),
+        "setpriv",
+        *identity,
+        "env",
+        "-i",
+        "-C",
+        str(home),
+        f"HOME={home}",
+        "PATH=/usr/bin:/bin",
+    ]
     return subprocess.run([*login, "sh", "-c", command], check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
@@ -40,13 +50,13 @@ def fill_home(home: Path) -> None:
 
 def time_steps() -> dict[str, float]:
     seconds = {}
-    with cluster("2", "--unshared"):
-        home = Path(os.environ["TESTCLUSTER_DIR"], "researcher")
+    with cluster("2", "--unshared") as hosts:
+        home = hosts.folder / "researcher"
         home.parent.chmod(0o755)
         fill_home(home)
         for name, command in STEPS.items():
             began = time.monotonic()
-            output = as_researcher(home, command)
+            output = as_researcher(hosts, home, command)
             seconds[name] = time.monotonic() - began
     if sorted(output.splitlines()) != EXPECTED:
         raise SystemExit(f"the ranks printed {output!r}")

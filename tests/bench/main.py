@@ -3,6 +3,7 @@
 import argparse
 
 import chart
+import diagnosis
 import idle
 import install
 import output
@@ -10,24 +11,34 @@ import recovery
 import rendezvous
 import startup
 import store
+import watching
 from programs import ROOT
 from results import Comparison, as_table
 
 BENCHMARKS = {
-    module.__name__: module.measure for module in (startup, recovery, store, rendezvous, output, idle, install)
+    module.__name__: module.measure
+    for module in (startup, recovery, store, rendezvous, output, idle, install, watching)
 }
+NAMES = [*BENCHMARKS, "diagnosis"]
 CHART = ROOT / "docs/benchmarks.svg"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
-    names = parser.parse_args().names
-    if unknown := [name for name in names if name not in BENCHMARKS]:
-        parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; all by default")
+    parser.add_argument(
+        "--cases", nargs="+", default=["*"], metavar="PATTERN", help="the cases of diagnosis to run, such as 'fsdp-*'"
+    )
+    arguments = parser.parse_args()
+    names = arguments.names
+    if unknown := [name for name in names if name not in NAMES]:
+        parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(NAMES)}")
 
     charted: list[Comparison] = []
-    for name in names or BENCHMARKS:
+    for name in names or NAMES:
+        if name == "diagnosis":  # It is a score, and has no peer.
+            print(f"## Diagnosis\n\n{diagnosis.score(arguments.cases)}\n", flush=True)
+            continue
         comparisons = BENCHMARKS[name]()
         print(f"## {name.capitalize()}\n\n{as_table(comparisons)}\n", flush=True)
         charted += [comparison for comparison in comparisons if "dlaunch" in comparison.samples]

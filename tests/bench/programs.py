@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/bin"
 DLAUNCH = str(BIN / "dlaunch")
+TRAINING = ROOT / "tests/bench/training"
 # The folder of the last release's programs, under `scripts/bench --release`.
 RELEASE = os.environ.get("DLAUNCH_TEST_RELEASE")
 PYTHON = os.environ["DLAUNCH_TEST_PYTHON"]

@@ -1,19 +1,16 @@
 """Whole launches of /bin/true, beside mpiexec and srun."""
 
-import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
-from programs import DLAUNCH, RELEASE, ROOT
+from hosts import cluster, node_names
+from programs import DLAUNCH, RELEASE
 from results import Comparison
 
-TESTCLUSTER = str(ROOT / "scripts/testcluster")
-LOGIN = [TESTCLUSTER, "exec", "login"]
 # The commands take turns, so that a drift in the machine's speed falls on all alike.
 TURNS = 10
 
@@ -36,36 +33,25 @@ def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) 
     return comparison
 
 
-@contextlib.contextmanager
-def cluster(*options: str) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        os.environ["TESTCLUSTER_DIR"] = folder
-        subprocess.run([TESTCLUSTER, "up", *options], check=True, stdout=subprocess.DEVNULL)
-        try:
-            yield
-        finally:
-            subprocess.run([TESTCLUSTER, "down"], check=True)
-
-
-def over_ssh(nodes: int, ranks_each: int, runs: int) -> Comparison:
-    hosts = ",".join(f"node{number + 1:02}:{ranks_each}" for number in range(nodes))
+def over_ssh(login: list[str], nodes: int, ranks_each: int, runs: int) -> Comparison:
+    hosts = ",".join(f"{host}:{ranks_each}" for host in node_names(nodes))
     open_mpi = "mpirun.openmpi --allow-run-as-root --bind-to none --mca orte_tmpdir_base /dev/shm"
     commands = {
         "dlaunch": f"{DLAUNCH} --hosts {hosts} /bin/true",
         "MPICH": f"mpiexec.mpich -hosts {hosts} -n {nodes * ranks_each} /bin/true",
         "Open MPI": f"{open_mpi} -H {hosts} -n {nodes * ranks_each} /bin/true",
     }
-    return compare(f"Start {nodes} x {ranks_each} ranks over ssh", commands, runs, LOGIN)
+    return compare(f"Start {nodes} x {ranks_each} ranks over ssh", commands, runs, login)
 
 
-def under_slurm() -> Comparison:
+def under_slurm(login: list[str]) -> Comparison:
     commands = {
         "dlaunch": f"{DLAUNCH} --nproc-per-node 8 /bin/true",
         "bare srun": "srun -n32 /bin/true",
         "srun dlaunch, a task per node": f"srun -n4 --ntasks-per-node=1 {DLAUNCH} --nproc-per-node 8 /bin/true",
         "srun dlaunch, a task per rank": f"srun -n32 {DLAUNCH} /bin/true",
     }
-    return compare("Start 4 x 8 ranks under Slurm", commands, 4, [*LOGIN, "salloc", "-N4", "--ntasks-per-node=8"])
+    return compare("Start 4 x 8 ranks under Slurm", commands, 4, [*login, "salloc", "-N4", "--ntasks-per-node=8"])
 
 
 def measure() -> list[Comparison]:
@@ -74,7 +60,7 @@ def measure() -> list[Comparison]:
     if os.geteuid() != 0:
         print("Launches on several hosts need root, and are left out.", file=sys.stderr)
         return comparisons
-    with cluster("4", "--slurm"):
-        comparisons += [under_slurm(), over_ssh(4, 8, 8)]
-    with cluster("32"):
-        return [*comparisons, over_ssh(32, 8, 2)]
+    with cluster("4", "--slurm") as hosts:
+        comparisons += [under_slurm(hosts.on("login")), over_ssh(hosts.on("login"), 4, 8, 8)]
+    with cluster("32") as hosts:
+        return [*comparisons, over_ssh(hosts.on("login"), 32, 8, 2)]
