@@ -38,7 +38,36 @@ struct Meeting {
     Participants absent;
     /// Some members have given no trace.
     bool lacks_members = false;
+
+    /// The share of its members that wait in it, and then their number.
+    [[nodiscard]] std::pair<double, std::size_t> turnout() const {
+        const std::size_t come = waiting.ranks.size();
+        return {static_cast<double>(come) / static_cast<double>(come + absent.size()), come};
+    }
 };
+
+/// Of meetings that lack members, the one that fewest have come to although they are wanted at another. Null if none
+/// is.
+const Meeting* find_emptiest(const std::vector<const Meeting*>& open) {
+    std::set<const Participant*> wanted;
+    for (const Meeting* meeting : open) wanted.insert(meeting->absent.begin(), meeting->absent.end());
+    const Meeting* emptiest = nullptr;
+    for (const Meeting* meeting : open) {
+        const bool is_wanted =
+            std::ranges::any_of(meeting->waiting.ranks, [&](const Participant* each) { return wanted.contains(each); });
+        if (is_wanted && (emptiest == nullptr || meeting->turnout() <= emptiest->turnout())) emptiest = meeting;
+    }
+    return emptiest;
+}
+
+/// The ranks that wait at `wrong`, beside the fullest of the meetings that lack any of them.
+Impasse blame_meeting(const Meeting& wrong, std::vector<const Meeting*> open) {
+    const std::set<const Participant*> strays(wrong.waiting.ranks.begin(), wrong.waiting.ranks.end());
+    const auto is_stray = [&](const Participant* each) { return strays.contains(each); };
+    std::erase_if(open, [&](const Meeting* meeting) { return std::ranges::none_of(meeting->absent, is_stray); });
+    const Meeting& right = **std::ranges::max_element(open, {}, &Meeting::turnout);
+    return {Kind::astray, right.waiting, wrong.waiting, wrong.turnout().first >= right.turnout().first};
+}
 
 /// The largest party, and all the others as one, if there are any.
 std::optional<Impasse> split_off_minority(const std::map<std::string, Party>& parties) {
@@ -207,7 +236,7 @@ private:
         return Impasse{Kind::missing, {unrecorded_}, {idle}};
     }
 
-    /// Everybody waits for somebody. The meeting that most have come to is taken for the right one.
+    /// Everybody waits for somebody. The meeting that the smallest share has come to is taken for the wrong one.
     [[nodiscard]] std::optional<Impasse> find_circle() const {
         const auto is_at_work = [](const Participant& each) { return each.has_answered() && !each.waits(); };
         if (!unrecorded_.empty() && std::ranges::any_of(participants_, is_at_work)) return std::nullopt;
@@ -216,8 +245,9 @@ private:
             if (!meeting.absent.empty()) open.push_back(&meeting);
         }
         if (open.empty()) return meetings_.empty() ? compare_places() : std::nullopt;
-        const auto turnout = [](const Meeting* meeting) { return meeting->waiting.ranks.size(); };
-        const Meeting& fullest = **std::ranges::max_element(open, {}, turnout);
+        if (const Meeting* emptiest = find_emptiest(open)) return blame_meeting(*emptiest, open);
+        // Those that are wanted wait in calls without a record.
+        const Meeting& fullest = **std::ranges::max_element(open, {}, &Meeting::turnout);
         const Party odd{fullest.absent, fullest.absent.front()->awaited()};
         return Impasse{Kind::astray, fullest.waiting, odd, odd.ranks.size() >= fullest.waiting.ranks.size()};
     }

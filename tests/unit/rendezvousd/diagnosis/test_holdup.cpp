@@ -116,6 +116,40 @@ TEST_CASE("a rank that takes two groups in the other order is astray, also where
     CHECK(verdict_of(job) == "astray 2");
 }
 
+TEST_CASE("a rank that is alone in a large group is astray, and not those that wait for it in small ones") {
+    const int replicas = GENERATE(2, 5);
+    TracedJob job{2 * replicas};
+    std::vector<int> even;
+    std::vector<int> odd;
+    for (int rank = 0; rank < 2 * replicas; rank += 2) {
+        job.add_group(fmt::format("shards{}", rank), {rank, rank + 1});
+        even.push_back(rank);
+        odd.push_back(rank + 1);
+    }
+    job.add_group("even", even);
+    job.add_group("odd", odd);
+    job.wait_in({1}, collective("0", 5, "barrier"));
+    job.wait_in({0}, collective("shards0", 1));
+    SECTION("while the rest wait for those two") {
+        job.wait_in({even.begin() + 1, even.end()}, collective("even", 1));
+        job.wait_in({odd.begin() + 1, odd.end()}, collective("odd", 1));
+    }
+    SECTION("while the rest wait for messages") {
+        for (int rank = 2; rank < 2 * replicas; ++rank) job.wait({rank});
+    }
+    CHECK(verdict_of(job) == "astray 1");
+}
+
+TEST_CASE("a rank that has come early to a large group is not astray, if nobody wants it elsewhere") {
+    TracedJob job{4};
+    job.add_group("1", {1, 2, 3});
+    job.add_group("2", {1, 2, 3});
+    job.wait_in({0}, collective("0", 5));
+    job.wait_in({1, 2}, collective("1", 1));
+    job.wait_in({3}, collective("2", 1));
+    CHECK(verdict_of(job) == "astray 3");
+}
+
 TEST_CASE("where all have arrived, it is the network or a device, and the nodes' evidence is shown") {
     TracedJob job{3};
     job.add_group("1", {0, 1});
