@@ -15,13 +15,38 @@ std::vector<Duration> arrival_times(const Arrivals& arrivals, std::int64_t first
     return {times.begin() + (first - arrivals.first_number), times.begin() + (last - arrivals.first_number) + 1};
 }
 
+/// When each collective was due, which is mostly when the first member came. But a broadcast holds only some members up
+/// for a late one, and the others then run ahead: that shows in a member that was early and is now just as late.
+std::vector<Duration> due_times(const std::vector<std::vector<Duration>>& times,
+                                const std::vector<Duration>& earliest) {
+    std::vector<Duration> due = earliest;
+    auto held = times.begin();
+    Duration lead{};
+    for (std::size_t index = 1; index < due.size(); ++index) {
+        const auto before = [&](const std::vector<Duration>& own) { return own[index - 1] - earliest[index - 1]; };
+        const auto now = [&](const std::vector<Duration>& own) { return own[index] - earliest[index]; };
+        const std::vector<Duration>& last = *std::ranges::max_element(times, {}, before);
+        const Duration delay = before(last);
+        const auto fell_behind = std::ranges::find_if(times, [&](const std::vector<Duration>& own) {
+            return before(own) < delay / 4 && now(own) > delay * 3 / 4;
+        });
+        if (fell_behind != times.end() && now(last) > delay * 3 / 4 && delay > lead) {
+            held = fell_behind;
+            lead = delay;
+        }
+        lead = std::min(lead, now(*held));
+        due[index] += lead;
+    }
+    return due;
+}
+
 /// Collectives that overlap, such as those of one backward pass, are all late by one delay, which counts once.
-Duration total_delay(std::span<const Duration> own, std::span<const Duration> earliest) {
+Duration total_delay(std::span<const Duration> own, std::span<const Duration> due) {
     Duration total{};
     Duration overlapping{};
     for (std::size_t index = 0; index < own.size(); ++index) {
-        if (index > 0 && earliest[index] >= own[index - 1]) total += std::exchange(overlapping, {});
-        overlapping = std::max(overlapping, own[index] - earliest[index]);
+        if (index > 0 && due[index] >= own[index - 1]) total += std::exchange(overlapping, {});
+        overlapping = std::max(overlapping, own[index] - due[index]);
     }
     return total + overlapping;
 }
@@ -72,6 +97,7 @@ std::vector<StepDelays> measure_steps(const std::vector<const Arrivals*>& member
         std::ranges::transform(earliest, times.back(), earliest.begin(), std::ranges::min);
     }
 
+    const std::vector<Duration> due = due_times(times, earliest);
     std::vector<StepDelays> steps;
     std::int64_t before = -1;
     for (const int position : members.front()->step_ends) {
@@ -83,7 +109,7 @@ std::vector<StepDelays> measure_steps(const std::vector<const Arrivals*>& member
             StepDelays& step = steps.emplace_back(StepDelays{end, earliest[from + count - 1] - earliest[from - 1]});
             for (const std::vector<Duration>& own : times)
                 step.delays.push_back(
-                    total_delay(std::span{own}.subspan(from, count), std::span{earliest}.subspan(from, count)));
+                    total_delay(std::span{own}.subspan(from, count), std::span{due}.subspan(from, count)));
         }
         before = end;
     }

@@ -31,11 +31,24 @@ struct Training {
         }
     }
 
+    /// In group "0". Only the root waits for the last member, and the others go on as soon as the root has come.
+    void broadcast() {
+        std::vector<Duration> after = clocks;
+        for (int rank = 0; rank < std::ssize(clocks); ++rank) {
+            records[{rank, "0"}].times.push_back(clock(rank));
+            after[static_cast<std::size_t>(rank)] =
+                rank == 0 ? std::ranges::max(clocks) : std::max(clock(0), clock(rank));
+        }
+        clocks = after;
+    }
+
     void run(int steps, const Work& work) {
         std::vector<int> all(clocks.size());
         std::iota(all.begin(), all.end(), 0);
         for (int step = 0; step < steps; ++step) {
             for (const int rank : all) clock(rank) += work(rank, step);
+            for (int count = 0; count < broadcasts; ++count) broadcast();
+            for (const int rank : all) clock(rank) += after_broadcasts;
             if (groups.empty()) meet("0", all);
             for (const auto& [name, ranks] : groups) meet(name, ranks);
             if (step % 10 == 9) look();
@@ -51,7 +64,7 @@ struct Training {
                               now - record.times[first]};
             for (std::size_t index = first + 1; index < record.times.size(); ++index) {
                 arrivals.gaps.push_back(record.times[index] - record.times[index - 1]);
-                if (static_cast<int>(index + 1) % buckets == 0)
+                if (static_cast<int>(index + 1) % (broadcasts + buckets) == 0)
                     arrivals.step_ends.push_back(static_cast<int>(index - first));
             }
             job.trace(key.first).arrivals.push_back(arrivals);
@@ -77,6 +90,8 @@ struct Training {
     std::map<std::string, std::vector<int>> groups;
     std::string backend = "gloo";
     int buckets = 1;
+    int broadcasts = 0;
+    Duration after_broadcasts{};
     std::map<std::pair<int, std::string>, Record> records;
     StragglerTracker tracker;
 };
@@ -101,6 +116,16 @@ TEST_CASE("a rank that keeps coming last is named with its delay, however many c
 
     training.run(30, slow_ranks({}, 0ms));
     CHECK(training.tracker.slow_ranks().at(1).until);
+}
+
+TEST_CASE("a slow rank is named although a broadcast holds up some of the others and lets the rest run ahead") {
+    Training training{GENERATE(3, 4, 8)};
+    training.buckets = GENERATE(1, 5);
+    training.broadcasts = GENERATE(1, 2);
+    training.after_broadcasts = GENERATE(50ms, 500ms);
+    training.run(40, slow_ranks({1}, 300ms));
+    REQUIRE(training.slow() == "1");
+    CHECK(training.tracker.slow_ranks().at(1).delay == 300ms);
 }
 
 TEST_CASE("all ranks of a slow host are named") {
