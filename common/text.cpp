@@ -25,7 +25,9 @@ std::size_t visible_character_bytes(std::string_view text) {
     namespace utf = boost::nowide::utf;
     const char* end = text.begin();
     const utf::code_point code = utf::utf_traits<char>::decode(end, text.end());
-    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    // The last two ranges turn the direction of the text that follows them.
+    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x202a && code <= 0x202e) ||
+                            (code >= 0x2066 && code <= 0x2069);
     return is_control || !utf::is_valid_codepoint(code) ? 0 : static_cast<std::size_t>(end - text.begin());
 }
 

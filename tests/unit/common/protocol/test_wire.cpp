@@ -113,6 +113,8 @@ TEST_CASE("others' text cannot steer a terminal") {
     // A surrogate, the first code past U+10FFFF, and their valid neighbours.
     CHECK(printable("\xed\xa0\x80 \xf4\x90\x80\x80") == "\\xed\\xa0\\x80 \\xf4\\x90\\x80\\x80");
     CHECK(printable("\xed\x9f\xbf \xf4\x8f\xbf\xbf") == "\xed\x9f\xbf \xf4\x8f\xbf\xbf");
+    // NOLINTNEXTLINE(misc-misleading-bidirectional)
+    CHECK(printable("\xe2\x80\xae \xe2\x81\xa6") == "\\xe2\\x80\\xae \\xe2\\x81\\xa6");
     CHECK(printable("abcdef", 3) == "abc...");
 }
 
