@@ -18,6 +18,9 @@ constexpr Duration heartbeat_read_timeout = 1s;
 /// Between two searches for a rank that has collectives. They grow rare in a job that has none.
 constexpr Duration shortest_search_pause = 1s;
 constexpr Duration longest_search_pause = 15s;
+/// The history counts a restart as lost time until a search succeeds, and under --preload it takes a fraction of a
+/// second.
+constexpr Duration shortest_search_pause_after_restart = 100ms;
 
 struct HeartbeatFiles {
     /// By rank.
@@ -160,7 +163,8 @@ void RankWatch::search_for_collectives(TimePoint began) {
         symptoms_.has_collectives = true;
         std::function{handlers_.send}(symptoms_);
     };
-    next_search_.after(std::clamp(time_until(Clock::now(), began) / 16, shortest_search_pause, longest_search_pause),
+    const Duration shortest = round_.attempt > 0 ? shortest_search_pause_after_restart : shortest_search_pause;
+    next_search_.after(std::clamp(time_until(Clock::now(), began) / 16, shortest, longest_search_pause),
                        [this, searched] { searching_.start(inspection({.traces = TraceRequest{}}), searched); });
 }
 
