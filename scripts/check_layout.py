@@ -25,6 +25,7 @@ HEAVY_LIBRARY = re.compile(r"<(boost|CLI|nlohmann|spdlog)/")
 # These wrap a heavy library, and are for source files only.
 HEAVY_HEADERS = {
     "agent/report/finding_json.hpp",
+    "agent/report/history_json.hpp",
     "common/json.hpp",
     "common/os/await.hpp",
     "common/protocol/codec.hpp",

@@ -82,7 +82,7 @@ void ControlPort::receive(int id, std::string_view body) {
     if (!message) {
         drop(id);
     } else if (const auto* query = std::get_if<Query>(&*message)) {
-        if (!handlers_.ask({id, query->depth})) pass_on(RankStatus{.id = id, .state = summary().state});
+        if (!handlers_.ask({id, query->depth, query->history})) pass_on(RankStatus{.id = id, .state = summary().state});
     } else if (const auto* request = std::get_if<StopRequest>(&*message)) {
         handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
     } else if (const auto* wish = std::get_if<AttachRequest>(&*message)) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "agent/diagnosis/memory_kills.hpp"
+#include "agent/report/known_history.hpp"
 #include "agent/report/report.hpp"
 #include "common/failure.hpp"
 
@@ -23,10 +24,16 @@ bool tells_of_a_loss(const Verdict& verdict) {
 
 }  // namespace
 
+void ExitSequence::keep_history(std::optional<JobHistory> history) {
+    const auto worth = [](const JobHistory& each) { return std::pair{each.totals.duration, each.attempts.size()}; };
+    if (history && (!history_ || worth(*history) >= worth(*history_))) history_ = std::move(history);
+}
+
 void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                             Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
-    if (files_.observer.ended) files_.observer.ended(verdict, progress);
+    const JobHistory history = known_history(history_, verdict, progress);
+    if (files_.observer.ended) files_.observer.ended(verdict, progress, history);
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
@@ -42,7 +49,8 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
         return;
     }
     give_files(report_file_timeout);
-    writing_.start([files = files_, job_id, verdict, progress] { return files.write(job_id, verdict, progress); },
+    writing_.start([files = files_, job_id, verdict, progress,
+                    history] { return files.write(job_id, verdict, progress, history); },
                    [this](const std::vector<std::string>& complaints) { print(complaints); });
 }
 

@@ -23,6 +23,9 @@ public:
         console_.copy_counts_to(files_.observer.waiting);
     }
 
+    /// Keeps the daemon's history for the report. A launcher hears several, and keeps the latest and fullest.
+    void keep_history(std::optional<JobHistory> history);
+
     /// Of the agents that share an output, one gives the whole report and writes the files.
     enum class Verbosity { silent, one_line, whole };
     void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity);
@@ -45,6 +48,7 @@ private:
     ReportFiles files_;
     bool told_to_stop_ = false;
     std::optional<int> exit_code_;
+    std::optional<JobHistory> history_;
     std::string report_;
     bool leaving_ = false;
     BlockingCall writing_;

@@ -12,7 +12,7 @@ namespace dlaunch {
 
 /// Any outcome, in the form that docs/troubleshooting.md states.
 [[nodiscard]] std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
-                                         Duration elapsed);
+                                         const JobHistory& history, Duration elapsed);
 
 /// "12.5 ms: survey 1.2, gather 11.3".
 [[nodiscard]] std::string describe(const std::vector<Phase>& phases);

@@ -20,7 +20,9 @@ bool is_replaceable(const std::filesystem::path& path) {
     return std::filesystem::is_regular_file(std::filesystem::symlink_status(path, absent)) || absent;
 }
 
-/// Peers may all write one file on a shared disk, and its reader should see the whole of one. Returns 0 or an errno.
+}  // namespace
+
+/// Peers may all write one file on a shared disk.
 int write_whole(const std::filesystem::path& path, std::string_view text) {
     const bool replace = is_replaceable(path);
     std::filesystem::path target = path;
@@ -35,8 +37,6 @@ int write_whole(const std::filesystem::path& path, std::string_view text) {
     if (replace && error != 0) ::unlink(target.c_str());
     return error;
 }
-
-}  // namespace
 
 void ReportFiles::check() const {
     if (report.empty()) return;
@@ -58,8 +58,8 @@ void ReportFiles::make_absolute() {
     }
 }
 
-std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict,
-                                            const Progress& progress) const {
+std::vector<std::string> ReportFiles::write(const std::string& job_id, const Verdict& verdict, const Progress& progress,
+                                            const JobHistory& history) const {
     std::vector<std::string> complaints;
     const auto write_one = [&](const std::filesystem::path& path, const std::string& text) {
         if (const int error = write_whole(path, text); error != 0)
@@ -67,7 +67,7 @@ std::vector<std::string> ReportFiles::write(const std::string& job_id, const Ver
                 fmt::format("cannot write {} on {}: {}", quote(path.native()), this_host(), error_text(error)));
     };
     if (!report.empty())
-        write_one(report, report_as_json(job_id, verdict, progress, time_until(Clock::now(), started)));
+        write_one(report, report_as_json(job_id, verdict, progress, history, time_until(Clock::now(), started)));
     if (!error_file.empty() && verdict.details.culprit) write_one(error_file, as_error_file(verdict));
     return complaints;
 }

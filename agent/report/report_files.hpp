@@ -18,7 +18,7 @@ struct JobObserver {
     std::function<void(const std::string&)> waiting;
     /// Under --detach: the ranks of an attempt all run, or this peer has become a spare.
     Callback running;
-    std::function<void(const Verdict&, const Progress&)> ended;
+    std::function<void(const Verdict&, const Progress&, const JobHistory&)> ended;
     /// Never empty.
     ConsoleOpener open_console = open_standard_console;
 };
@@ -39,7 +39,10 @@ struct ReportFiles {
     void make_absolute();
     /// Blocks. Returns a line for each that failed.
     [[nodiscard]] std::vector<std::string> write(const std::string& job_id, const Verdict& verdict,
-                                                 const Progress& progress) const;
+                                                 const Progress& progress, const JobHistory& history) const;
 };
+
+/// Blocks. A reader sees the whole of the old file or of the new. Returns 0 or an errno.
+[[nodiscard]] int write_whole(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace dlaunch

@@ -1,5 +1,6 @@
 
 #include "agent/report/finding_json.hpp"
+#include "agent/report/history_json.hpp"
 #include "agent/report/report.hpp"
 #include "common/json.hpp"
 #include "common/os/signals.hpp"
@@ -29,7 +30,7 @@ Json describe_culprit(const Culprit& culprit) {
 }  // namespace
 
 std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
-                           Duration elapsed) {
+                           const JobHistory& history, Duration elapsed) {
     const FailureEvidence& details = verdict.details;
     Json json{{"version", 1},
               {"job_id", or_null(job_id)},
@@ -56,6 +57,7 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
     }
     for (const Phase& phase : progress.phases)
         json["phases_ms"][phase.name] = static_cast<double>(phase.microseconds) / 1000;
+    add_history(history, json);
     return as_document(json);
 }
 

@@ -192,6 +192,8 @@ struct Symptoms {
 struct Query {
     int id = 0;
     Depth depth = Depth::states;
+    /// The job's history is wanted, and not its ranks. An older release answers with the ranks.
+    bool history = false;
 };
 
 struct StopRequest {

@@ -23,6 +23,12 @@ std::size_t memory_of(const JobMessage& message) {
 std::size_t memory_of(const RankState& rank) { return sizeof(rank) + codec::heap_bytes(rank); }
 std::size_t memory_of(const RankTrace& trace) { return sizeof(trace) + codec::heap_bytes(trace); }
 
+std::size_t wire_bytes(const AttemptEntry& attempt) {
+    codec::Writer writer;
+    writer.put(attempt);
+    return writer.bytes.size();
+}
+
 bool is_order(const JobMessage& message) {
     const auto is_any_of = [&]<class... Messages>() { return (std::holds_alternative<Messages>(message) || ...); };
     return is_any_of.operator()<OpenStore, Probe, FreePort, Round, Stop, Standby, Dismissed, Verdict, Forgotten>();

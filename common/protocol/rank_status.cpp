@@ -39,6 +39,7 @@ std::vector<RankStatus> split_status(RankStatus status) {
             .findings.push_back(finding);
     }
     for (const std::string& spare : status.spares) part_for(spare.size()).spares.push_back(spare);
+    if (status.history) part_for(most_history_bytes).history = std::move(status.history);
 
     RankStatus& last = part_for(status.state.size());
     last.departed_clients = status.departed_clients;
@@ -61,6 +62,7 @@ void merge_status(RankStatus part, RankStatus& whole) {
     std::ranges::move(part.traces, std::back_inserter(whole.traces));
     std::ranges::move(part.node_evidence, std::back_inserter(whole.node_evidence));
     std::ranges::move(part.findings, std::back_inserter(whole.findings));
+    if (part.history) whole.history = std::move(part.history);
     whole.made_at = part.made_at;
     whole.departed_clients += part.departed_clients;
     if (!part.state.empty()) whole.state = std::move(part.state);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol/history.hpp"
 #include "common/protocol/rank_trace.hpp"
 #include "common/time.hpp"
 
@@ -80,7 +81,12 @@ struct RankStatus {
     std::vector<NodeEvidence> node_evidence;
     /// From the daemon: those that hold now.
     std::vector<WatchFinding> findings;
+    /// From the daemon, in place of all else but the state: for a Query that asks for it, and before the job's Verdict.
+    std::optional<JobHistory> history;
 };
+
+/// The id of a RankStatus that no dlaunchctl waits for, and whose history is for the job's report.
+inline constexpr int report_query_id = 0;
 
 /// Cuts a status into parts that each fit a frame.
 [[nodiscard]] std::vector<RankStatus> split_status(RankStatus status);

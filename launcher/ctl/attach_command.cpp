@@ -20,7 +20,7 @@ struct AttachTarget {
 
 AttachTarget find_attach_target(const AttachCommand& command) {
     LiveJob job = choose_job_here(command.job);
-    const RankStatus status = job.ask(Depth::states);
+    const RankStatus status = job.ask({.depth = Depth::states});
     const JobSummary& summary = job.summary();
     if (summary.detached_on.empty()) {
         throw Failure{

@@ -73,8 +73,9 @@ int launch(const Options& options, LaunchContext context, int events, const Capt
            const CapturedStream& errors) {
     const auto tell = [events](const JobMessage& message) { write_all(events, encode_job(message)); };
     try {
-        ReportFiles files{.observer = {.waiting = [&](const std::string& text) { tell(RollCall{text}); },
-                                       .ended = [&](const Verdict& verdict, const Progress&) { tell(verdict); }}};
+        ReportFiles files{
+            .observer = {.waiting = [&](const std::string& text) { tell(RollCall{text}); },
+                         .ended = [&](const Verdict& verdict, const Progress&, const JobHistory&) { tell(verdict); }}};
         const std::string secret = find_job_secret(options, context.environment);
         TaskExchange exchange{context.environment, options.spec.join_timeout};
         Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });

@@ -70,6 +70,13 @@ LiveJob choose_job_here(const std::string& name) {
     return choose_job(std::move(jobs), name, std::nullopt);
 }
 
+LiveJob choose_job_for_history(const std::string& name) {
+    std::vector<LiveJob> jobs = LiveJob::find_here();
+    if (!name.empty() || !jobs.empty()) return choose_job_here(name);
+    LiveJob::add_logs(jobs);
+    return jobs.empty() ? choose_job({}, name, std::nullopt) : choose_job_for_logs(name);
+}
+
 LiveJob choose_job_for_logs(const std::string& name) {
     std::vector<LiveJob> jobs = LiveJob::find_here();
     LiveJob::add_logs(jobs);

@@ -15,6 +15,9 @@ inline constexpr int no_such_job = 1;
 /// Of this machine's jobs. If none fits, a detached one that has ended or runs on another host may.
 [[nodiscard]] LiveJob choose_job_here(const std::string& name);
 
+/// As that, for `history`. With no name and no job that runs, the latest detached one that has ended is meant.
+[[nodiscard]] LiveJob choose_job_for_history(const std::string& name);
+
 /// As that, for `logs`. With no name and no detached job that runs, the latest that has ended is meant.
 [[nodiscard]] LiveJob choose_job_for_logs(const std::string& name);
 

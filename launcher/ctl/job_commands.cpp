@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "common/failure.hpp"
+#include "launcher/ctl/history_command.hpp"
 #include "launcher/ctl/job_choice.hpp"
 #include "launcher/ctl/job_views.hpp"
 
@@ -65,10 +66,13 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
             this_host());
     }
     if (command.name == "jobs") return list_jobs(command, daemon);
-    LiveJob job =
-        daemon ? choose_job(find_at_daemon(command, *daemon), command.job, daemon) : choose_job_here(command.job);
+    const auto choose = [&](LiveJob (*choose_here)(const std::string&)) {
+        return daemon ? choose_job(find_at_daemon(command, *daemon), command.job, daemon) : choose_here(command.job);
+    };
+    if (command.name == "history") return show_history(command, [&] { return choose(choose_job_for_history); });
+    LiveJob job = choose(choose_job_here);
     if (command.name == "stop") return stop_job(job, command.kill);
-    const RankStatus status = job.ask(command.name == "status" ? Depth::states : Depth::stacks);
+    const RankStatus status = job.ask({.depth = command.name == "status" ? Depth::states : Depth::stacks});
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
     return command.json ? stacks_as_json(job, status) : stacks_as_text(status);
 }

@@ -1,17 +1,21 @@
 #pragma once
 
+#include <filesystem>
+
 #include "launcher/ctl/daemon_address.hpp"
 
 namespace dlaunch {
 
 struct JobCommand {
-    /// jobs, status, stacks or stop.
+    /// jobs, status, stacks, history or stop.
     std::string name;
     /// The job's name. It may be empty if there is only one job.
     std::string job;
     /// The user whose jobs are meant. It is for an administrator, who sees everybody's.
     std::string user;
     bool json = false;
+    /// Where to write the history as a page.
+    std::filesystem::path html;
     bool kill = false;
     /// List also the jobs that have ended.
     bool all = false;

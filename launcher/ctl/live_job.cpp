@@ -187,12 +187,12 @@ std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
     }
 }
 
-RankStatus LiveJob::ask(Depth depth) {
+RankStatus LiveJob::ask(const Query& query) {
     check_reachable();
     if (!link_) return {.state = summary_.state};
-    request(Query{0, depth});
+    request(query);
     const TimePoint deadline =
-        Clock::now() + answer_timeout + (depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
+        Clock::now() + answer_timeout + (query.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
     RankStatus whole;
     while (auto message = receive(deadline)) {
         auto* part = std::get_if<RankStatus>(&*message);

@@ -34,7 +34,7 @@ public:
     /// Whether the name is its id, its handle, or the pid of any other dlaunch that it has on this machine.
     [[nodiscard]] bool is_named(const std::string& name) const;
 
-    [[nodiscard]] RankStatus ask(Depth depth);
+    [[nodiscard]] RankStatus ask(const Query& query);
     /// Returns when the job has ended.
     void stop(bool kill);
 

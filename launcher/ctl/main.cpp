@@ -25,6 +25,7 @@ constexpr const char* about_doctor =
     "Examine the nodes that dlaunch would use: GPUs, limits, network and an NCCL all-reduce";
 constexpr const char* closing = R"(Examples:
   dlaunchctl stacks
+  dlaunchctl history report.json --html timeline.html
   dlaunchctl logs -f --rank 0
   dlaunchctl attach --rank 9
   dlaunchctl doctor --hosts a,b
@@ -84,6 +85,7 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
     for (const auto& [name, help] : {std::pair{"jobs", "List your jobs: on this machine, or at a daemon"},
                                      {"status", "Show each rank's host, GPU, state and time since output"},
                                      {"stacks", "Show where the ranks are, with equal stacks grouped"},
+                                     {"history", "Show a job's attempts, stalls, slow ranks and goodput"},
                                      {"stop", "Stop a job on every node, and wait until it has ended"}}) {
         CLI::App* sub = app.add_subcommand(name, help)->callback([&command, chosen = name] { command.name = chosen; });
         if (sub->get_name() == "jobs") {
@@ -95,6 +97,11 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
             sub->add_flag("--kill", command.kill, "Skip the grace period");
         } else {
             sub->add_flag("--json", command.json, "For scripts");
+        }
+        if (sub->get_name() == "history") {
+            sub->get_option("JOB")->description("Its id, the start of that, or a file that --report has written");
+            add_file_option(sub, "--html", command.html, "Draw a timeline, in a page that needs no network");
+            sub->get_option("--html")->excludes("--json");
         }
         add_daemon_flags(sub, flags);
         not_empty(sub->add_option("--user", command.user, "For an administrator: only this key's jobs"))

@@ -6,7 +6,7 @@
 
 namespace dlaunch {
 
-std::string align(std::vector<Row> rows) {
+std::string align(std::vector<Row> rows, std::size_t last_limit) {
     for (std::size_t column = 0; column + 1 < rows.front().size(); ++column) {
         std::size_t width = 0;
         for (Row& row : rows) {
@@ -18,7 +18,7 @@ std::string align(std::vector<Row> rows) {
     }
     std::string text;
     for (Row& row : rows) {
-        row.back() = row.back().empty() ? "-" : printable(row.back());
+        row.back() = row.back().empty() ? "-" : printable(row.back(), last_limit);
         text += join(row, "  ") + '\n';
     }
     return text;

@@ -64,6 +64,7 @@ int run_logged(const AgentSpec& spec, const std::filesystem::path& path, int for
     DetachedConsole* console = nullptr;
     bool has_run = false;
     JobOutcome outcome;
+    std::optional<JobHistory> history;
     const auto open_console = [&](EventLoop& loop, JobConsole::ReaderGone reader_gone) {
         auto made = std::make_unique<DetachedConsole>(loop, log, duplicate(foreground), std::move(reader_gone));
         console = made.get();
@@ -73,8 +74,9 @@ int run_logged(const AgentSpec& spec, const std::filesystem::path& path, int for
         has_run = true;
         console->ranks_run();
     };
-    const auto ended = [&](const Verdict& verdict, const Progress& progress) {
+    const auto ended = [&](const Verdict& verdict, const Progress& progress, const JobHistory& known) {
         outcome = {.reason = verdict.reason, .progress = progress};
+        history = known;
     };
     outcome.exit_code = run_reporting_failure("dlaunch", [&] {
         try {
@@ -86,6 +88,7 @@ int run_logged(const AgentSpec& spec, const std::filesystem::path& path, int for
     });
     outcome.ended_ms = wall_clock_ms();
     run_within(last_write_timeout, has_run ? log.storing(outcome) : [path] { ::unlink(path.c_str()); });
+    if (has_run && history) run_within(last_write_timeout, log.appending(*history));
     return outcome.exit_code;
 }
 

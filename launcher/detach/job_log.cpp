@@ -85,6 +85,10 @@ std::function<void()> JobLogWriter::storing(const OutputLoss& loss) const {
     return filling(file_.get(), loss_slot, OutputLoss{truncated(loss.cause, longest_slot_text)});
 }
 
+std::function<void()> JobLogWriter::appending(const JobHistory& history) const {
+    return [file = file_.get(), record = as_record(history)] { write_all(file, record); };
+}
+
 std::optional<JobLogReader> JobLogReader::open(const std::filesystem::path& path) {
     UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
     if (!file || ::lseek(file.get(), header_offset, SEEK_SET) < 0) return std::nullopt;
@@ -120,6 +124,17 @@ std::optional<LogEntry> JobLogReader::next() {
         if (!body || !record.empty()) continue;
         if (auto entry = decode_log_entry(*body)) return entry;
     }
+}
+
+std::optional<JobHistory> JobLogReader::read_history() {
+    constexpr off_t tail_bytes = 2 * job_frame_limit;
+    ::lseek(file_.get(), std::max(::lseek(file_.get(), 0, SEEK_END) - tail_bytes, header_offset), SEEK_SET);
+    buffer_.clear();
+    used_ = 0;
+    while (auto entry = next()) {
+        if (auto* history = std::get_if<JobHistory>(&*entry)) return std::move(*history);
+    }
+    return std::nullopt;
 }
 
 }  // namespace dlaunch

@@ -43,8 +43,8 @@ struct OwnLines {
     bool loud = false;
 };
 
-/// The same messages go to the dlaunch in the foreground, which alone gets the last two.
-using LogEntry = std::variant<LogHeader, JobOutcome, OutputLoss, OwnLines, Output, RollCall, RanksRun>;
+/// The same messages go to the dlaunch in the foreground, which alone gets RollCall and RanksRun.
+using LogEntry = std::variant<LogHeader, JobOutcome, OutputLoss, OwnLines, Output, RollCall, RanksRun, JobHistory>;
 
 [[nodiscard]] std::string encode_log_entry(const LogEntry& entry);
 [[nodiscard]] std::optional<LogEntry> decode_log_entry(std::string_view body);
@@ -62,6 +62,8 @@ public:
     // Each gives a call that can block. It fills room that the file has had from the start, so it works on a full disk.
     [[nodiscard]] std::function<void()> storing(JobOutcome outcome) const;
     [[nodiscard]] std::function<void()> storing(const OutputLoss& loss) const;
+    /// Gives a call that can block, and writes the last record. A full disk loses it.
+    [[nodiscard]] std::function<void()> appending(const JobHistory& history) const;
 
 private:
     UniqueFd file_;
@@ -83,6 +85,8 @@ public:
 
     /// The next whole record, if there is one by now. Throws a Failure.
     [[nodiscard]] std::optional<LogEntry> next();
+    /// The history at the end of a complete log, if it has one. This skips all records. Throws a Failure.
+    [[nodiscard]] std::optional<JobHistory> read_history();
 
 private:
     JobLogReader(UniqueFd file, LogHeader header) : file_{std::move(file)}, header_{std::move(header)} {}

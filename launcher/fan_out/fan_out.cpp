@@ -192,8 +192,12 @@ private:
     void perform(const Note& note) { console_->say(note.text); }
     void perform(const RollCall& count) { console_->show_count(count.text, count.fleeting); }
     void perform(const InputWanted& /*wish*/) { stdin_reader_.request(); }
-    void perform(const RankStatus& status) { control_.pass_on(status); }
     void perform(const AttachReply& reply) { control_.pass_on(reply); }
+
+    void perform(const RankStatus& status) {
+        if (status.id == report_query_id) exit_.keep_history(status.history);
+        control_.pass_on(status);
+    }
 
     void perform(const RanksRun& /*news*/) {
         if (on_running_) on_running_();
@@ -216,6 +220,7 @@ private:
     }
 
     void perform(const launcher_lifecycle::Announce& order) {
+        exit_.keep_history(daemon_.daemon().history());  // No agent may be left to pass it on.
         exit_.announce(plan_.spec.job_id, order.verdict, lifecycle_.progress(), ExitSequence::Verbosity::whole);
         starters_.end_disposable();
     }

@@ -265,8 +265,11 @@ void LauncherLifecycle::end_with(const Verdict& verdict, Event cause, TimePoint 
 
 /// The agents leave the daemon at this verdict, so it is the launcher that must tell of ranks that are slow to end.
 void LauncherLifecycle::end_for_loss(int node, const std::string& how, TimePoint now) {
-    if (!verdict_ && !roll_call_.gathering())
+    if (!verdict_ && !roll_call_.gathering()) {
         report_slow_stop_at_ = settings_.killed_after_loss ? now : now + slow_stop;
+        // Nor will they hear the history that a standing daemon sends with its own verdict.
+        if (!settings_.spec.rendezvous.hosts.empty()) ask({.id = report_query_id, .history = true});
+    }
     end_with(loss_verdict(fmt::format("node {}, {}", node, host_of(node)), how), now);
 }
 

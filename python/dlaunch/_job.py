@@ -61,6 +61,10 @@ def open_report(path: str | None) -> IO[bytes]:
     return open(os.path.expanduser(path), "w+b") if path else tempfile.TemporaryFile()
 
 
+def no_history() -> dict[str, Any]:
+    return {"stragglers": [], "history": [], "goodput": None, "history_totals": None}
+
+
 def read_report(file: IO[bytes], returncode: int, errors: bytes) -> dict[str, Any]:
     """dlaunch writes none if it refuses its options, or is killed. Its last words then are the reason."""
     try:
@@ -71,7 +75,7 @@ def read_report(file: IO[bytes], returncode: int, errors: bytes) -> dict[str, An
             exit_code, reason = returncode, errors.decode(errors="replace").strip() or None
         else:
             exit_code, reason = 128 - returncode, f"dlaunch was killed by signal {-returncode}"
-        return {"version": 1, "job_id": None, "exit_code": exit_code, "reason": reason, "cause": None}
+        return {"version": 1, "job_id": None, "exit_code": exit_code, "reason": reason, "cause": None, **no_history()}
 
 
 def dlaunchctl(*words: str) -> str | None:
@@ -143,6 +147,13 @@ class Job:
         """What `dlaunchctl stacks --json` prints: `groups`, each with its `ranks` and their `frames`."""
         answer = self._control("stacks", "--json")
         return {**self._last_state(), "groups": []} if answer is None else dict(json.loads(answer))
+
+    def history(self) -> dict[str, Any]:
+        """What `dlaunchctl history --json` prints: the attempts in `history`, `stragglers` and `goodput`."""
+        answer = self._control("history", "--json")
+        if answer is None:
+            return {**self._last_state(), **{name: self._report[name] for name in no_history()}}
+        return dict(json.loads(answer))
 
     def stop(self, *, kill: bool = False) -> None:
         """Stops the job on every node, and waits until it has ended. `kill`, or Ctrl-C, skips the grace period."""

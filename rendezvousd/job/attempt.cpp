@@ -20,6 +20,7 @@ void Attempt::start(Round round, const Membership& members, Outbox& outbox, Time
     state_ = State::running;
     number_ = round.attempt;
     started_at_ = now;
+    timeline_ = AttemptTimeline{now};
     for (const MemberId id : members.round()) {
         if (members.presence(id) == Presence::gone) continue;
         with_ranks_.insert(id);
@@ -30,8 +31,9 @@ void Attempt::start(Round round, const Membership& members, Outbox& outbox, Time
     }
 }
 
-void Attempt::restore(const AttemptRecord& record, std::string change, const Membership& members, Outbox& outbox,
-                      TimePoint now) {
+void Attempt::restore(const AttemptRecord& record, TimePoint began, std::string change, const Membership& members,
+                      Outbox& outbox, TimePoint now) {
+    timeline_ = {record.timeline, began};
     change_ = std::move(change);
     change_effect_ = record.change_effect;
     is_last_ = record.is_last;
@@ -48,7 +50,8 @@ AttemptRecord Attempt::record() const {
             .cause = blame_.knows_cause() ? std::optional{blame_.verdict()} : std::nullopt,
             .told_to_stop = blame_.was_told_to_stop(),
             .change_effect = change_effect_,
-            .is_last = is_last_};
+            .is_last = is_last_,
+            .timeline = timeline_.record()};
 }
 
 bool Attempt::rank_failed(MemberId id, const RankFailed& failure, const Membership& members, TimePoint now) {
@@ -63,6 +66,7 @@ bool Attempt::rank_failed(MemberId id, const RankFailed& failure, const Membersh
         blame_.ranks_stopped(1);
         return false;
     }
+    timeline_.rank_failed(failure, now);
     blame_.rank_failed(member.host, members.placement(id).node_rank, failure, now);
     if (!blame_.knows_cause()) stop_at_ = std::min(stop_at_, now + culprit_grace);
     return blame_.knows_cause();
@@ -111,8 +115,8 @@ void Attempt::stop(int signal, bool from_scheduler, const Membership& members, O
     if (state_ == State::running) report_slow_stop_at_ = now + slow_stop;
     state_ = State::stopping;
     changed_ = true;
-    Verdict likely = blame_.verdict();
-    if (likely.exit_code == 0) likely = {exit_code::cannot_run, change_};
+    timeline_.stopped(now);
+    Verdict likely = outcome();
     const bool after_failure = likely.details.culprit && !likely.details.culprit->held_others_up;
     const Stop& order = last_stop_.emplace(Stop{number_, signal, from_scheduler, std::move(likely), after_failure});
     for (const MemberId id : members.round()) {
@@ -135,6 +139,20 @@ bool Attempt::take_unexplained_timeout(TimePoint now) {
     if (state_ != State::running || now < stop_at_ || !blame_.needs_comparison()) return false;
     stop_at_ = never;
     return true;
+}
+
+void Attempt::note_collectives(const CollectiveWatch& watch, TimePoint now) {
+    const std::optional<TimePoint> began = watch.began();
+    if (!began) return;
+    // The start of the first attempt is not lost time, so a healthy job saves nothing here.
+    changed_ |= timeline_.groups_seen(*began) && number_ > 0;
+    if (!watch.stalls().empty()) changed_ |= timeline_.note_stall(watch.stalls().back(), now);
+    changed_ |= timeline_.note_pace(watch.slow_ranks(), now);
+}
+
+Verdict Attempt::outcome() const {
+    Verdict verdict = blame_.verdict();
+    return verdict.exit_code == 0 && state_ == State::stopping ? Verdict{exit_code::cannot_run, change_} : verdict;
 }
 
 void Attempt::advance_to(const Membership& members, Outbox& outbox, TimePoint now) {

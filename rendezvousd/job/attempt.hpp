@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "rendezvousd/diagnosis/attempt_timeline.hpp"
 #include "rendezvousd/diagnosis/blame.hpp"
 #include "rendezvousd/job/outbox.hpp"
 
@@ -21,9 +22,9 @@ public:
 
     /// Orders the members of the round to start their ranks.
     void start(Round round, const Membership& members, Outbox& outbox, TimePoint now);
-    /// Follows `start` in a restored job, and repeats the order to stop if there was one.
-    void restore(const AttemptRecord& record, std::string change, const Membership& members, Outbox& outbox,
-                 TimePoint now);
+    /// Follows `start` in a restored job, and repeats the order to stop if there was one. `began` is its real start.
+    void restore(const AttemptRecord& record, TimePoint began, std::string change, const Membership& members,
+                 Outbox& outbox, TimePoint now);
 
     /// Returns whether the failure is news, and the cause of the attempt's end is known with it.
     [[nodiscard]] bool rank_failed(MemberId id, const RankFailed& failure, const Membership& members, TimePoint now);
@@ -56,6 +57,8 @@ public:
     /// looked at, and whoever does that must `terminate` them.
     [[nodiscard]] bool take_unexplained_timeout(TimePoint now);
     void note_holdup(Holdup holdup) { blame_.note_holdup(std::move(holdup)); }
+    /// Puts what the watch has seen since its last look on the timeline.
+    void note_collectives(const CollectiveWatch& watch, TimePoint now);
     void advance_to(const Membership& members, Outbox& outbox, TimePoint now);
 
     [[nodiscard]] State state() const { return state_; }
@@ -67,13 +70,17 @@ public:
     /// Whether the member's ranks die when its lease ends.
     [[nodiscard]] bool is_fenced(MemberId id) const { return !unfenced_.contains(id); }
     [[nodiscard]] const Blame& blame() const { return blame_; }
+    /// The blame's verdict, or the change for which the ranks were stopped.
+    [[nodiscard]] Verdict outcome() const;
+    [[nodiscard]] AttemptTimeline& timeline() { return timeline_; }
+    [[nodiscard]] const AttemptTimeline& timeline() const { return timeline_; }
     /// Whether the job ends with this attempt, whatever restarts it has left.
     [[nodiscard]] bool is_last() const { return is_last_; }
     [[nodiscard]] const std::string& change() const { return change_; }
     [[nodiscard]] ChangeEffect change_effect() const { return change_effect_; }
 
     [[nodiscard]] AttemptRecord record() const;
-    /// Whether a Stop has been ordered since this was last asked, so that the record must be saved.
+    /// Whether the record must be saved, for a Stop or for news on the timeline since this was last asked.
     [[nodiscard]] bool take_changed() { return std::exchange(changed_, false); }
 
 private:
@@ -87,6 +94,7 @@ private:
     /// The ranks of each member whose failures have been counted.
     std::map<MemberId, std::set<int>> failed_;
     Blame blame_;
+    AttemptTimeline timeline_;
     bool is_last_ = false;
     std::string change_;
     ChangeEffect change_effect_ = ChangeEffect::none;

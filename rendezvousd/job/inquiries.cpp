@@ -135,6 +135,7 @@ void Inquiries::open(Inquiry inquiry, Inquire question, const Membership& member
     for (const MemberId id : members.round()) {
         if (attempt.state() != Attempt::State::unstarted && outbox.tell(id, question)) inquiry.awaited.insert(id);
     }
+    inquiry.opened = now;
     inquiry.deadline = now + answer_timeout + (question.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
     open_.emplace(question.id, std::move(inquiry));
 }
@@ -174,10 +175,12 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     if (trouble == Trouble::collectives) {
         if (!is_worth_following(attempt)) return false;
         for (std::string& note : collectives_.review(status, now)) outbox.announce(members, std::move(note));
+        attempt.note_collectives(collectives_, now);
         return false;
     }
     if (trouble == Trouble::hang) {
         if (!symptoms_.hung(attempt.members_with_ranks())) return false;
+        attempt.timeline().silent_since(concluded.opened - settings.hang_timeout);
         attempt.fail(hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating()), now);
         return true;
     }
@@ -214,6 +217,7 @@ void Inquiries::attempt_ended(const Membership& members, Attempt& attempt, Outbo
         explain_victims(std::move(status), attempt);
     } else if (!attempt.blame().anything_amiss()) {
         for (std::string& note : collectives_.finish(now)) outbox.announce(members, std::move(note));
+        attempt.note_collectives(collectives_, now);
     }
 }
 

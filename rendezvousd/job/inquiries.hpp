@@ -21,6 +21,7 @@ struct Inquiry {
     /// When each was made, by the daemon's clock.
     std::map<MemberId, TimePoint> made;
     std::set<MemberId> awaited;
+    TimePoint opened;
     TimePoint deadline;
 
     /// Adds every rank of the round to `status` in order, also those of members that have not answered. The ages in

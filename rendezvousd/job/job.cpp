@@ -15,11 +15,11 @@ constexpr Duration time_to_call_again = 2s;
 
 }  // namespace
 
-Job::Job(const SavedJob& saved, TimePoint now)
+Job::Job(const SavedJob& saved, TimePoint now, Duration wall_offset)
     : standing_{true},
       members_{saved, now},
       outbox_{members_},
-      cycle_{saved.header, members_, outbox_, now},
+      cycle_{saved.header, wall_offset, members_, outbox_, now},
       launch_{saved.header.launch},
       outcome_unknown_{saved.header.outcome_unknown} {}
 
@@ -36,6 +36,7 @@ void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now)
             outbox_.send(link, Note{fmt::format(
                                    "{} came after the job had succeeded, and ran nothing{}", member.host,
                                    join.launch.empty() ? "; for a job of its own, give it another --rdzv-id" : "")});
+        if (knows(join.agent)) answer(link, {.id = report_query_id, .history = true}, now);
         outbox_.send(link, *ended);
         return;
     }
@@ -60,7 +61,7 @@ void Job::join(LinkId link, const Join& join, const Route& route, TimePoint now)
     outbox_.send(link, *objection);
     // Once a round has formed, a stray agent is no reason to end it.
     if (!cycle_.gathering()) return;
-    cycle_.finish(*objection, members_, outbox_);
+    cycle_.finish(*objection, members_, outbox_, now);
     latecomers_ = requested.members + requested.recovery.spares - members_.roster().size() - 1;
 }
 
@@ -117,7 +118,7 @@ void Job::let_leave(MemberId id, const Verdict& verdict, TimePoint now) {
     remove(id, verdict, verdict);
     if (cycle_.ranks_run()) return;
     if (members_.roster().empty()) {
-        cycle_.finish(verdict, members_, outbox_);
+        cycle_.finish(verdict, members_, outbox_, now);
     } else if (in_round) {
         cycle_.regroup({}, members_, outbox_, now);
     }
@@ -129,7 +130,7 @@ void Job::link_closed(LinkId link, bool deliberately, TimePoint now) {
     const bool may_call_again = (standing_ || members_.resilient()) && !cycle_.gathering();
     if (!id || verdict()) return;
     if (deliberately || !may_call_again) {
-        lose(*id, "its agent exited, or its connection broke", deliberately, now);
+        lose(*id, "its agent exited, or its connection broke", deliberately, {}, now);
     } else {
         report_broken_links_at_ = std::min(report_broken_links_at_, now + time_to_call_again);
     }
@@ -145,7 +146,7 @@ void Job::report_broken_links() {
                                  list_some(members_.hosts_of(awaited)), describe(settings().heartbeat_timeout)));
 }
 
-void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now) {
+void Job::lose(MemberId id, std::string_view how, bool confirmed, Duration silence, TimePoint now) {
     Attempt& attempt = cycle_.attempt();
     const std::string name = members_.at(id).name();
     if (members_.is_spare(id)) {
@@ -161,6 +162,7 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, TimePoint now)
     const bool had_ranks = attempt.has_ranks(id);
     const bool may_run_on = had_ranks && !confirmed && !attempt.is_fenced(id);
     const bool is_needed = members_.presence(id) != Presence::leaving && !members_.can_do_without_one();
+    if (had_ranks) attempt.timeline().node_lost(members_.at(id).host, silence, now);
     if (may_run_on || is_needed) attempt.fail_for_good(loss, now);
     if (attempt.is_last()) {
         remove(id, attempt.blame().verdict(), attempt.blame().verdict());
@@ -242,7 +244,8 @@ void Job::advance_to(TimePoint now) {
     }
     for (const MemberId id : members_.liveness().advance_to(now, standing_ && !cycle_.gathering())) {
         if (verdict() || !members_.roster().contains(id)) continue;
-        lose(id, fmt::format("no heartbeat for {}", describe(members_.at(id).heartbeat_timeout)), false, now);
+        const Duration timeout = members_.at(id).heartbeat_timeout;
+        lose(id, fmt::format("no heartbeat for {}", describe(timeout)), false, timeout, now);
     }
     cycle_.advance_to(members_, outbox_, now);
     if (!verdict() && now >= report_broken_links_at_) report_broken_links();
@@ -269,7 +272,8 @@ void Job::abandon(std::string_view why) {
             "daemon; see the job's output",
             why, members_.at(members_.round().front()).name());
     }
-    cycle_.finish(std::move(last), members_, outbox_);
+    // Nothing is known of the time since.
+    cycle_.finish(std::move(last), members_, outbox_, members_.liveness().last_heard());
 }
 
 bool Job::is_alone() const { return settings().members == 1 && !members_.resilient() && cycle_.ranks_run(); }

@@ -15,12 +15,13 @@ namespace dlaunch {
 /// the rounds to its RoundCycle. Events and time go in and messages come out; it has no sockets and no clock.
 class Job {
 public:
-    explicit Job(bool standing_daemon, std::vector<std::string> expected_hosts = {})
-        : standing_{standing_daemon}, members_{std::move(expected_hosts)}, cycle_{standing_daemon} {}
+    /// `wall_offset` is what the wall clock is ahead of the TimePoints. It dates the history.
+    explicit Job(bool standing_daemon, std::vector<std::string> expected_hosts = {}, Duration wall_offset = {})
+        : standing_{standing_daemon}, members_{std::move(expected_hosts)}, cycle_{standing_daemon, wall_offset} {}
 
     /// Goes on after a restart of the daemon, from records that are whole. Leases count from now, and agents say again
     /// what they have said in this attempt.
-    Job(const SavedJob& saved, TimePoint now);
+    Job(const SavedJob& saved, TimePoint now, Duration wall_offset = {});
 
     /// Takes a link's first message. An agent that cannot be admitted is sent a Verdict of its own.
     void join(LinkId link, const Join& join, const Route& route, TimePoint now);
@@ -46,6 +47,10 @@ public:
     [[nodiscard]] JobRecord record() const;
     [[nodiscard]] std::string describe_state() const;
     [[nodiscard]] Progress progress() const { return cycle_.progress(); }
+    [[nodiscard]] std::optional<JobHistory> history(TimePoint now) const { return cycle_.history(now); }
+    [[nodiscard]] const HistoryRecorder& recorder() const { return cycle_.recorder(); }
+    /// Of the attempt that runs; at other times, an empty one.
+    [[nodiscard]] const AttemptTimeline& timeline() const { return cycle_.attempt().timeline(); }
     [[nodiscard]] const JobSettings& settings() const { return members_.settings(); }
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return cycle_.verdict(); }
     [[nodiscard]] bool knows(const std::string& agent) const { return members_.knows(agent); }
@@ -72,7 +77,8 @@ private:
     void revive(MemberId id, TimePoint now);
     void let_leave(MemberId id, const Verdict& verdict, TimePoint now);
     /// `confirmed`: its ranks are known to be dead. In a job that can go on, its lease is over if they are not.
-    void lose(MemberId id, std::string_view how, bool confirmed, TimePoint now);
+    /// `silence`: for how long it had been missed.
+    void lose(MemberId id, std::string_view how, bool confirmed, Duration silence, TimePoint now);
     void remove(MemberId id, const Verdict& why, JobMessage last_message);
 
     void on(MemberId id, const Heartbeat& heartbeat, TimePoint now);

@@ -49,6 +49,17 @@ void Outbox::tell_all(const Membership& members, JobMessage message) {
     }
 }
 
+void Outbox::share_history(const Membership& members, JobHistory history) {
+    constexpr std::size_t most_bytes_to_all = 16U << 20U;
+    bool is_whole = true;
+    for (const std::vector<MemberId>& group : {members.round(), members.spares()}) {
+        for (const MemberId id : group) {
+            if (tell(id, RankStatus{.id = report_query_id, .history = history}) && std::exchange(is_whole, false))
+                history.cut_to(most_bytes_to_all / links());
+        }
+    }
+}
+
 void Outbox::order(MemberId id, const JobMessage& message) {
     if (const auto found = recipients_.find(id); found != recipients_.end()) found->second.last_order = message;
     tell(id, message);

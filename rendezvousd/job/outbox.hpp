@@ -43,6 +43,8 @@ public:
     void tell_all(const Membership& members, JobMessage message);
     /// Has every agent show a line to its user.
     void announce(const Membership& members, std::string text) { tell_all(members, Note{std::move(text)}); }
+    /// Gives every agent the history for its report. The first gets it whole; in a large job the others get its end.
+    void share_history(const Membership& members, JobHistory history);
     void order(MemberId id, const JobMessage& message);
 
     [[nodiscard]] std::optional<MemberId> member_at(LinkId link) const;

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rendezvousd/diagnosis/history_recorder.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 #include "rendezvousd/job/member.hpp"
 
@@ -97,6 +98,7 @@ struct AttemptRecord {
     bool told_to_stop = false;
     ChangeEffect change_effect = ChangeEffect::none;
     bool is_last = false;
+    TimelineRecord timeline;
 };
 
 /// A job's header, which every save writes. Until the job ends, it does not grow with the number of members.
@@ -121,6 +123,8 @@ struct JobRecord {
     std::string launch;
     /// The verdict only says that the daemon never learnt how the job ended.
     bool outcome_unknown = false;
+    /// Empty for a job that began under a release which kept none.
+    std::optional<HistoryRecord> history;
 };
 
 /// A job's header with what the daemon knows of the job.

@@ -16,12 +16,13 @@ constexpr Duration probing_pause = 1s;
 
 }  // namespace
 
-RoundCycle::RoundCycle(const JobRecord& saved, Membership& members, Outbox& outbox, TimePoint now)
+RoundCycle::RoundCycle(const JobRecord& saved, Duration wall_offset, Membership& members, Outbox& outbox, TimePoint now)
     : standing_{true},
       phase_{saved.verdict ? Phase::finished : Phase::running},
       forming_{saved.attempt ? "" : saved.change},
       setup_{saved.last_attempt},
       restart_policy_{saved.restarts},
+      recorder_{saved.history, saved.verdict.has_value(), wall_offset, now},
       round_{saved.round},
       verdict_{saved.verdict} {
     if (verdict_) return;
@@ -33,7 +34,7 @@ RoundCycle::RoundCycle(const JobRecord& saved, Membership& members, Outbox& outb
         return;
     }
     attempt_.start(round_, members, outbox, now);
-    attempt_.restore(*saved.attempt, saved.change, members, outbox, now);
+    attempt_.restore(*saved.attempt, recorder_.attempt_start(), saved.change, members, outbox, now);
     order_spares(members, outbox);
     forming_.review_size(members, now);
 }
@@ -71,7 +72,9 @@ void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& mem
         look_for_trouble();
         end_attempt_if_over(members, outbox, now);
     } else if (const auto* symptoms = std::get_if<Symptoms>(&message)) {
-        if (inquiries_.note_symptoms(id, *symptoms, members, attempt_, now)) look_for_trouble();
+        if (!inquiries_.note_symptoms(id, *symptoms, members, attempt_, now)) return;
+        attempt_.note_collectives(inquiries_.collectives(), now);
+        look_for_trouble();
     } else if (const auto* status = std::get_if<RankStatus>(&message)) {
         if (inquiries_.note_answer(id, *status, members, now)) conclude_inquiries(members, outbox, now);
     } else {
@@ -82,7 +85,7 @@ void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& mem
 void RoundCycle::stop(const StopRequest& request, const Membership& members, Outbox& outbox, TimePoint now) {
     if (verdict_) return;
     if (phase_ != Phase::running) {
-        finish(stop_verdict(request), members, outbox);
+        finish(stop_verdict(request), members, outbox, now);
         return;
     }
     changed_ = true;
@@ -91,7 +94,13 @@ void RoundCycle::stop(const StopRequest& request, const Membership& members, Out
 }
 
 void RoundCycle::answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now) {
-    if (inquiries_.ask(asker, query, members, attempt_, outbox, now)) conclude_inquiries(members, outbox, now);
+    if (query.history) {
+        outbox.send(
+            asker,
+            RankStatus{.id = query.id, .state = truncated(describe_state(members), 1000), .history = history(now)});
+    } else if (inquiries_.ask(asker, query, members, attempt_, outbox, now)) {
+        conclude_inquiries(members, outbox, now);
+    }
 }
 
 void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, TimePoint now) {
@@ -136,12 +145,12 @@ TimePoint RoundCycle::next_deadline() const {
 void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now) {
     if (phase_ != Phase::forming) return;
     const RoundForming::Decision decision = forming_.decide(members, now);
-    if (decision == RoundForming::Decision::give_up) finish(forming_.timeout_verdict(members), members, outbox);
+    if (decision == RoundForming::Decision::give_up) finish(forming_.timeout_verdict(members), members, outbox, now);
     if (decision != RoundForming::Decision::form) return;
 
     const std::size_t nodes_before = members.round().size();
     members.form_round();
-    if (nodes_before == 0 && !passes_checks(members, outbox)) return;
+    if (nodes_before == 0 && !passes_checks(members, outbox, now)) return;
     phase_ = Phase::setting_up;
     setup_began_ = now;
     changed_ = true;
@@ -150,13 +159,13 @@ void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now)
     order_spares(members, outbox);
 }
 
-bool RoundCycle::passes_checks(const Membership& members, Outbox& outbox) {
+bool RoundCycle::passes_checks(const Membership& members, Outbox& outbox, TimePoint now) {
     std::vector<const Member*> nodes;
     for (const MemberId id : members.roster().in_order()) nodes.push_back(&members.at(id));
     const std::vector<JobFinding> findings = check_nodes(nodes);
     if (const std::string errors = describe_fatal(findings, nodes); !errors.empty()) {
         finish({exit_code::cannot_run, errors + "\nno rank was started; --no-checks goes on regardless"}, members,
-               outbox);
+               outbox, now);
         return false;
     }
     // Once for the job, and not once for each node.
@@ -181,6 +190,7 @@ void RoundCycle::continue_setup(MemberId id, const JobMessage& answer, Membershi
             changed_ = true;
             round_ = setup_.round(members, restart_policy_.restarts(), fenced(members));
             inquiries_.attempt_began();
+            recorder_.attempt_began(round_, now);
             attempt_.start(round_, members, outbox, now);
             break;
         case AttemptSetup::Outcome::try_again:
@@ -188,7 +198,7 @@ void RoundCycle::continue_setup(MemberId id, const JobMessage& answer, Membershi
             regroup(probing_pause, members, outbox, now);
             break;
         case AttemptSetup::Outcome::failed:
-            finish(setup_.failure(), members, outbox);
+            finish(setup_.failure(), members, outbox, now);
             break;
     }
 }
@@ -205,7 +215,7 @@ void RoundCycle::grow(const Membership& members, Outbox& outbox, TimePoint now) 
 
 void RoundCycle::break_off(Membership& members, Outbox& outbox, TimePoint now) {
     if (phase_ != Phase::running) {
-        finish(attempt_.blame().verdict(), members, outbox);
+        finish(attempt_.blame().verdict(), members, outbox, now);
         return;
     }
     attempt_.terminate(members, outbox, now);
@@ -218,14 +228,15 @@ void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePo
     conclude_inquiries(members, outbox, now);
     inquiries_.attempt_ended(members, attempt_, outbox, now);
     if (!restart_policy_.allows_another(attempt_, members.settings())) {
-        finish(attempt_.blame().verdict(), members, outbox);
+        finish(attempt_.blame().verdict(), members, outbox, now);
         return;
     }
+    recorder_.attempt_ended(attempt_.timeline(), attempt_.outcome(), now);
     for (const MemberId id : members.round()) {
         if (members.presence(id) != Presence::leaving) continue;
         const Verdict reason = members.reason_to_leave(id);
         if (members.roster().size() == 1) {
-            finish(reason, members, outbox);
+            finish(reason, members, outbox, now);
             return;
         }
         outbox.remove(id, reason);
@@ -247,7 +258,8 @@ void RoundCycle::regroup(Duration pause, Membership& members, Outbox& outbox, Ti
     form_if_due(members, outbox, now);
 }
 
-void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outbox) {
+void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outbox, TimePoint now) {
+    recorder_.job_ended(attempt_.timeline(), verdict, now);
     phase_ = Phase::finished;
     changed_ = true;
     attempt_ = {};
@@ -258,6 +270,7 @@ void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outb
     }
     verdict.of_job = true;
     verdict_ = verdict;
+    if (const auto whole = history(now)) outbox.share_history(members, *whole);
     outbox.tell_all(members, std::move(verdict));
 }
 
@@ -277,7 +290,8 @@ JobRecord RoundCycle::record(const Membership& members) const {
                      .round = round_,
                      .attempt = ranks_run ? std::optional{attempt_.record()} : std::nullopt,
                      .change = ranks_run ? attempt_.change() : forming_.change(),
-                     .verdict = verdict_};
+                     .verdict = verdict_,
+                     .history = recorder_.record()};
     members.describe_in(record);
     return record;
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/protocol/progress.hpp"
+#include "rendezvousd/diagnosis/history_recorder.hpp"
 #include "rendezvousd/job/attempt.hpp"
 #include "rendezvousd/job/attempt_setup.hpp"
 #include "rendezvousd/job/inquiries.hpp"
@@ -19,9 +20,9 @@ namespace dlaunch {
 ///        ^-----------'------------'
 class RoundCycle {
 public:
-    explicit RoundCycle(bool standing_daemon) : standing_{standing_daemon} {}
+    RoundCycle(bool standing_daemon, Duration wall_offset) : standing_{standing_daemon}, recorder_{wall_offset} {}
     /// For a restored job. It gives each member its latest order again.
-    RoundCycle(const JobRecord& saved, Membership& members, Outbox& outbox, TimePoint now);
+    RoundCycle(const JobRecord& saved, Duration wall_offset, Membership& members, Outbox& outbox, TimePoint now);
 
     /// Takes note of an agent that has just been added to the members, and of how long it is willing to wait.
     void member_joined(MemberId id, Duration join_timeout, Membership& members, Outbox& outbox, TimePoint now);
@@ -44,7 +45,7 @@ public:
     void break_off(Membership& members, Outbox& outbox, TimePoint now);
     /// Goes back to forming a round, which takes at least `pause`. No rank may be left.
     void regroup(Duration pause, Membership& members, Outbox& outbox, TimePoint now);
-    void finish(Verdict verdict, const Membership& members, Outbox& outbox);
+    void finish(Verdict verdict, const Membership& members, Outbox& outbox, TimePoint now);
 
     /// Whether the first round has yet to form.
     [[nodiscard]] bool gathering() const {
@@ -65,6 +66,10 @@ public:
     [[nodiscard]] bool has_open_inquiries() const { return inquiries_.any_open(); }
     [[nodiscard]] TimePoint next_deadline() const;
     [[nodiscard]] Progress progress() const;
+    [[nodiscard]] const HistoryRecorder& recorder() const { return recorder_; }
+    [[nodiscard]] std::optional<JobHistory> history(TimePoint now) const {
+        return recorder_.history(attempt_.timeline(), now);
+    }
     [[nodiscard]] std::string describe_state(const Membership& members) const;
 
     [[nodiscard]] JobRecord record(const Membership& members) const;
@@ -76,7 +81,7 @@ private:
 
     void form_if_due(Membership& members, Outbox& outbox, TimePoint now);
     /// Ends the job, or warns, if the nodes' reports give reason to.
-    bool passes_checks(const Membership& members, Outbox& outbox);
+    bool passes_checks(const Membership& members, Outbox& outbox, TimePoint now);
     void order_spares(const Membership& members, Outbox& outbox) const;
     void continue_setup(MemberId id, const JobMessage& answer, Membership& members, Outbox& outbox, TimePoint now);
     void conclude_inquiries(const Membership& members, Outbox& outbox, TimePoint now);
@@ -90,6 +95,7 @@ private:
     Attempt attempt_;
     RestartPolicy restart_policy_;
     Inquiries inquiries_;
+    HistoryRecorder recorder_;
     /// The latest Round, with the first node's placement.
     Round round_{.attempt = -1, .placement = {.nodes = 0, .world_size = 0}};
     TimePoint setup_began_;

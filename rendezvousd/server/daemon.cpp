@@ -176,7 +176,8 @@ Daemon::JobRef Daemon::start_job(LinkId id, const Join& join) {
         send(id, Verdict{exit_code::cannot_run, std::move(objection)});
         return nullptr;
     }
-    return host({last_serial_ + 1, user, connection.job_id, wall_clock_ms()}, Job{standing(), options_.expected_hosts});
+    return host({last_serial_ + 1, user, connection.job_id, wall_clock_ms()},
+                Job{standing(), options_.expected_hosts, wall_offset()});
 }
 
 std::string Daemon::objection_to_new_job(const std::string& user) const {
@@ -260,6 +261,7 @@ void Daemon::settle(const JobRef& hosted) {
     }
 
     if (has_just_ended) {
+        users_[hosted->label.user].counts += counts_of(hosted->job, Clock::now());
         if (options_.on_verdict) options_.on_verdict(hosted->label.user, hosted->label.id, *verdict);
         retire(hosted);
     } else if (!verdict) {

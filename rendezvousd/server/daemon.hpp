@@ -11,6 +11,7 @@
 #include "rendezvousd/server/admission.hpp"
 #include "rendezvousd/server/held_messages.hpp"
 #include "rendezvousd/server/job_entries.hpp"
+#include "rendezvousd/server/job_figures.hpp"
 #include "rendezvousd/server/job_memory.hpp"
 #include "rendezvousd/server/server.hpp"
 #include "rendezvousd/store/journal.hpp"
@@ -48,6 +49,8 @@ public:
     void when_verdict_delivered(Callback done);
 
     [[nodiscard]] int links() const { return static_cast<int>(connections_.size()); }
+    /// Of an embedded daemon's job, once an agent has joined it.
+    [[nodiscard]] std::optional<JobHistory> history() const;
 
     // For a standing daemon.
     /// Takes a client of the control service.
@@ -58,6 +61,8 @@ public:
     /// Goes on with the saved jobs. `last_serial` is the highest that was given, maybe to a job that is forgotten.
     void restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial);
     [[nodiscard]] std::size_t live_jobs(const std::string& user) const;
+    /// By user.
+    [[nodiscard]] std::map<std::string, JobFigures> figures() const;
 
 private:
     struct HostedJob {
@@ -87,6 +92,8 @@ private:
         std::set<JobSerial> live;
         std::set<JobSerial> finished;
         std::size_t bytes = 0;
+        /// Of the jobs that have ended here, less what restored ones brought with them.
+        JobCounts counts;
     };
 
     struct Connection {
@@ -133,6 +140,8 @@ private:
     [[nodiscard]] bool make_room(const std::string& user);
     void check_verdict_delivered();
     void receive_control(LinkId id, std::string_view body);
+    /// What the wall clock is ahead of the steady one.
+    [[nodiscard]] static Duration wall_offset();
     [[nodiscard]] Welcome welcome() const { return {.standing = standing(), .durable = options_.journal != nullptr}; }
     [[nodiscard]] bool standing() const { return !options_.only_job; }
 

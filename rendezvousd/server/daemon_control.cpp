@@ -1,4 +1,4 @@
-// A standing daemon's side of dlaunchctl jobs, status, stacks and stop.
+// A standing daemon's side of dlaunchctl jobs, status, stacks, history and stop.
 
 #include <csignal>
 

@@ -30,6 +30,23 @@ void Daemon::set_limits(std::size_t most_jobs, std::size_t most_job_bytes, Durat
     }
 }
 
+Duration Daemon::wall_offset() {
+    return Duration{wall_clock_ms()} - std::chrono::floor<Duration>(Clock::now().time_since_epoch());
+}
+
+std::optional<JobHistory> Daemon::history() const {
+    return jobs_.empty() ? std::nullopt : jobs_.begin()->second->job.history(Clock::now());
+}
+
+std::map<std::string, JobFigures> Daemon::figures() const {
+    std::map<std::string, JobFigures> by_user;
+    for (const auto& [name, own] : users_) {
+        JobFigures& figures = by_user[name] = {.counts = own.counts};
+        for (const JobSerial serial : own.live) figures.add_live(jobs_.at(serial)->job, Clock::now());
+    }
+    return by_user;
+}
+
 void Daemon::save(const JobRef& hosted) const {
     if (options_.journal == nullptr) return;
     std::optional<JobChanges> changes = hosted->job.take_changes();
@@ -49,7 +66,7 @@ void Daemon::when_saved(Callback callback) const {
 void Daemon::restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial) {
     last_serial_ = last_serial;
     for (const auto& [label, saved] : jobs) {
-        const JobRef hosted = host(label, Job{saved, Clock::now()});
+        const JobRef hosted = host(label, Job{saved, Clock::now(), wall_offset()});
         index_by_launch(*hosted);
         hosted->memory = JobMemory{saved};
         count_memory(*hosted);
@@ -57,6 +74,7 @@ void Daemon::restore(const std::vector<LoadedJob>& jobs, JobSerial last_serial) 
         if (label.ended_ms != 0) {
             retire(hosted);
         } else {
+            users_[label.user].counts -= counts_of(hosted->job, Clock::now());
             settle(hosted);
         }
     }

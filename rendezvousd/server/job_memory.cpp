@@ -50,6 +50,7 @@ void JobMemory::add(const JobMessage& message) {
 }
 
 void JobMemory::review(const Job& job) {
+    for_history_ = job.recorder().bytes();
     if (!job.has_open_inquiries()) for_inquiries_ = 0;
     if (std::exchange(attempt_, job.progress().attempt) != job.progress().attempt) for_attempt_ = 0;
 }

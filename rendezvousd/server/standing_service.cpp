@@ -117,6 +117,7 @@ StoreService& StandingService::store_of(const std::string& user) {
 std::vector<UserFigures> StandingService::figures() {
     std::map<std::string, UserFigures> by_name = outcomes_;
     for (const auto& [name, count] : users_.connections()) by_name[name].connections = count;
+    for (const auto& [name, history] : daemon_.figures()) by_name[name].history = history;
     for (auto& [name, service] : stores_) {
         by_name[name].keys = service.store().count();
         by_name[name].bytes = service.store().used_bytes();

@@ -28,6 +28,7 @@ struct UserFigures {
     std::size_t bytes = 0;
     std::int64_t succeeded = 0;
     std::int64_t failed = 0;
+    JobFigures history;
 };
 
 /// The standing daemon: membership for many jobs, a native store for each user, and a separate store for PyTorch's

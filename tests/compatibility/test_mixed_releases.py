@@ -224,3 +224,17 @@ def test_store_tls_refuses_a_released_agent_daemon_and_client(run):
         assert "this job needs '--store-tls'" in run.run("--store-tls", *how, "true", env=env, code=125).err
     job = run.run("--store-tls", RELEASED / "dlaunchctl", "kv", "list", code=125)
     assert "a libdlaunch or dlaunchctl later than 0.1.0" in job.err
+
+
+def test_under_the_released_daemon_a_history_has_the_last_attempt_and_no_goodput(run):
+    site = Daemon(run, RELEASED)
+    job = run.start(*site.flags, "--rdzv-id", "mixed", "--report", "report.json", "--max-restarts", 1, *ATTEMPTS)
+    first = await_round([job], 1)
+    os.kill(first[0].pid, signal.SIGALRM)
+    second = await_round([job], 1, first)
+    during = json.loads(site.ctl(NEW, "history", "mixed", "--json"))
+    let_finish(second)
+    job.finish()
+    for document, code in ((during, None), (json.loads((run.folder / "report.json").read_text()), 0)):
+        assert [(attempt["attempt"], attempt["exit_code"]) for attempt in document["history"]] == [(1, code)]
+        assert (document["goodput"], document["stragglers"]) == (None, [])

@@ -17,6 +17,7 @@ options.update(join_timeout=datetime.timedelta(minutes=3), report=pathlib.Path("
 job = dlaunch.start({[*map(str, DESCRIBE), "--label", "a b"]} + [0.1, True], **options)
 assert job.wait()["world_size"] == 4 and job.exit_code == 0
 assert job.status()["state"] == "succeeded" and job.stacks()["groups"] == []
+assert job.history()["history"] == job.wait()["history"] != [] and job.history()["goodput"] == 1
 job.stop()
 """).finish()
     ranks = described(job)
@@ -34,6 +35,7 @@ assert job.status()["pid"] == job.pid
 raised(TimeoutError, job.wait, 0)
 pids = [int(word) for word in input().split()]
 assert [rank["pid"] for rank in job.status()["ranks"]] == pids
+assert [attempt["exit_code"] for attempt in job.history()["history"]] == [None]
 frames = [group["frames"][0] for group in job.stacks()["groups"]]
 assert frames and all("train.py" in frame for frame in frames), frames
 job.stop()
