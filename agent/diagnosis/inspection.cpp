@@ -22,7 +22,6 @@ Inspection::Result Inspection::operator()() const {
 
     const bool with_stacks = question.depth != Depth::states;
     if (hooks && (with_stacks || question.traces)) hooks->read(hooked, with_stacks, question.traces, status);
-    if (question.traces && !question.traces->detailed) status.ranks.clear();
 
     std::erase_if(running, [&](const StackTarget& target) {
         return !with_stacks || !status.ranks.at(target.index).stack.empty();

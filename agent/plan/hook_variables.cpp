@@ -20,7 +20,7 @@ void forget_outer_hooks(Environment& environment) {
     if (path == environment.end()) return;
     std::vector<std::string> folders = split(path->second, ':');
     std::erase_if(folders, [](const std::string& folder) {
-        return std::filesystem::path{folder}.filename() == hook_folder_name;
+        return folder.ends_with(hook_folder_name) || folder.ends_with(fmt::format("{}/", hook_folder_name));
     });
     path->second = join(folders, ":");
     if (folders.empty()) environment.erase(path);
@@ -29,8 +29,8 @@ void forget_outer_hooks(Environment& environment) {
 void add_hook(const std::filesystem::path& scratch, Environment& environment) {
     if (contains(scratch.native(), ":")) return;  // PYTHONPATH cannot hold it.
     std::string& path = environment["PYTHONPATH"];
-    // An empty entry would stand for the working directory.
-    path = fmt::format("{}{}{}", hook_folder(scratch).native(), path.empty() ? "" : ":", path);
+    // The slash tells sitecustomize.py that it was empty.
+    path = fmt::format("{}{}{}", hook_folder(scratch).native(), path.empty() ? "/" : ":", path);
 }
 
 }  // namespace dlaunch

@@ -119,10 +119,8 @@ void HookReader::read(const std::vector<Target>& targets, bool with_stacks, cons
         }
         if (!request || !has_groups) continue;
 
-        // One that is on its way out answers no more, or as if nothing had happened.
-        if (auto last =
-                pid == target->main && request->detailed ? read_last_trace(target->last_trace_file) : std::nullopt)
-            trace = std::move(last);
+        // One that is on its way out answers no more.
+        if (!trace && pid == target->main && request->detailed) trace = read_last_trace(target->last_trace_file);
         RankTrace& added = status.traces.emplace_back(std::move(trace).value_or(RankTrace{.number = numbers_.at(pid)}));
         added.rank = rank.rank;
         added.pid = pid;

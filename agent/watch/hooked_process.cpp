@@ -63,7 +63,8 @@ std::optional<HookedProcess> HookedProcess::find(pid_t pid) {
 HookedProcess::HookedProcess(pid_t pid, UniqueFd file) : pid_{pid}, file_{std::move(file)}, receiver_{pid} {
     for (const std::string& task : list_folder(fmt::format("/proc/{}/task", pid))) {
         const std::string name = read_file(fmt::format("/proc/{}/task/{}/comm", pid, task)).value_or("");
-        if (name != rank_thread_name && name != worker_thread_name) continue;
+        // The signal for questions would kill a main thread that has come by that name.
+        if ((name != rank_thread_name && name != worker_thread_name) || task == std::to_string(pid)) continue;
         thread_ = name == rank_thread_name ? Thread::of_rank : Thread::of_worker;
         receiver_ = static_cast<pid_t>(parse_integer(task).value_or(0));
         return;

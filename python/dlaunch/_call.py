@@ -34,7 +34,7 @@ def rank_code() -> str:
 def with_whole_traceback(failure: JobFailed, outcomes: Outcomes) -> JobFailed:
     """The report has only the end of the culprit's."""
     report = failure.report
-    if not report["cause"] or report["cause"]["held_others_up"] or outcomes.attempt != report["attempts"] - 1:
+    if not report["cause"] or report["cause"].get("held_others_up") or outcomes.attempt != report["attempts"] - 1:
         return failure
     return JobFailed(report, outcomes.tracebacks[report["cause"]["rank"]].decode(errors="replace"))
 

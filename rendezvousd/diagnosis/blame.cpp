@@ -33,6 +33,7 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
         victims_.emplace_back(failure).evidence = {};
     } else if (failure.doubtful) {
         cause.certainty = Certainty::doubtful;
+        cause.is_stopped = true;
         ++stopped_;
     } else {
         cause.signature = signature_of(failure);
@@ -45,6 +46,10 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
 }
 
 void Blame::ranks_stopped(int count) { stopped_ += std::clamp(count, 0, most_ranks_per_member); }
+
+void Blame::hung(const Verdict& verdict, bool culprit_runs, TimePoint now) {
+    consider({.onset = now, .verdict = verdict, .is_stopped = culprit_runs});
+}
 
 void Blame::other_cause(const Verdict& verdict, TimePoint now) { consider({Certainty::certain, now, verdict}); }
 
@@ -59,10 +64,8 @@ Verdict Blame::verdict() const {
     Verdict verdict = cause_->verdict;
     verdict.details.failed = other_failures(*cause_);
     const bool is_victim = cause_->certainty >= Certainty::sizes_differ;
-    const auto& culprit = verdict.details.culprit;
-    const bool was_stopped = cause_->certainty == Certainty::doubtful || (culprit && culprit->held_others_up);
     verdict.details.lost_peer = static_cast<int>(victims_.size()) - (is_victim ? 1 : 0);
-    verdict.details.stopped = std::max(stopped_ - (was_stopped ? 1 : 0), 0);
+    verdict.details.stopped = std::max(stopped_ - (cause_->is_stopped ? 1 : 0), 0);
     if (cause_->certainty == Certainty::lost_peer) verdict.details.left_early = first_finished_;
     if (is_victim && holdup_) shift_blame(*holdup_, verdict);
     // A scheduler signals ranks and agents at once, so a stop wins even when it is reported second.

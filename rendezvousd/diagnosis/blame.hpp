@@ -16,7 +16,9 @@ public:
     void rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now);
     void rank_finished(int rank) { first_finished_ = first_finished_.value_or(rank); }
     void ranks_stopped(int count);
-    /// Notes that the job hung, or a node was lost or cannot go on.
+    /// `culprit_runs`: the verdict names a rank that is yet to be stopped.
+    void hung(const Verdict& verdict, bool culprit_runs, TimePoint now);
+    /// Notes that a node was lost or cannot go on.
     void other_cause(const Verdict& verdict, TimePoint now);
 
     /// Keeps who held the others up before a timeout. It is told unless a surer cause turns up.
@@ -48,6 +50,8 @@ private:
         TimePoint onset;
         Verdict verdict;
         std::string signature;
+        /// Its rank is also among those that dlaunch stops.
+        bool is_stopped = false;
     };
     struct Group {
         std::string how;

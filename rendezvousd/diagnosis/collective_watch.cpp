@@ -104,24 +104,36 @@ void CollectiveWatch::review_progress(const RankStatus& status, TimePoint now) {
 }
 
 void CollectiveWatch::compare(const RankStatus& status, TimePoint now, std::vector<std::string>& notes) {
-    holdup_ = compare_collectives(status, patience_);
-    if (!holdup_ || !holdup_->finding) {
+    std::optional<Holdup> found = compare_collectives(status, patience_);
+    std::set<int> newcomers;
+    Duration waited{};
+    for (const RankTrace& trace : status.traces) {
+        if (!has_waited_long(trace) || compared_.contains(trace.rank)) continue;
+        newcomers.insert(trace.rank);
+        waited = std::max(waited, trace.quiet_for);
+    }
+    if (!holdup_ && (!found || !found->finding)) {
         state_ = State::following;
         next_progress_look_ = now + std::max(patience_ / 2, shortest_look_pause);
         return;
     }
     state_ = State::stalled;
     next_progress_look_ = now + shortest_look_pause;
-    Duration waited{};
-    stalled_.clear();
-    for (const RankTrace& trace : status.traces) {
-        if (!trace.waiting || trace.quiet_for < patience_) continue;
-        stalled_.insert(trace.number);
-        waited = std::max(waited, trace.quiet_for);
+    compared_.insert(newcomers.begin(), newcomers.end());
+    if (!found || !found->finding || newcomers.empty()) return;
+    const WatchFinding finding = *found->finding;
+    if (holdup_ && finding.kind == stalls_.back().finding.kind && finding.ranks == stalls_.back().finding.ranks) return;
+
+    if (holdup_ && !holdup_->culprit_is_at_work) {
+        stalls_.back().finding = finding;
+    } else {
+        // A wait for ranks that were training among themselves gives way to their own stall.
+        if (holdup_) stalls_.back().ended = now - waited;
+        if (stalls_.size() == most_stalls) stalls_.erase(stalls_.begin());
+        stalls_.push_back({finding, now - waited});
     }
-    const WatchFinding& finding = *holdup_->finding;
-    if (stalls_.size() == most_stalls) stalls_.erase(stalls_.begin());
-    stalls_.push_back({finding, now - waited});
+    stalled_ = std::move(newcomers);
+    holdup_ = std::move(found);
 
     std::vector<std::string> lines{
         fmt::format("collectives have stood still for {}: {}", describe(whole_seconds(waited)), finding.headline),
@@ -134,17 +146,31 @@ void CollectiveWatch::compare(const RankStatus& status, TimePoint now, std::vect
     notes.push_back(join(lines, "\n"));
 }
 
+bool CollectiveWatch::has_waited_long(const RankTrace& trace) const {
+    return trace.waiting && trace.quiet_for >= patience_;
+}
+
 void CollectiveWatch::review_stall(const RankStatus& status, TimePoint now, std::vector<std::string>& notes) {
-    // Ranks that have ended or give no answer show nothing either way.
-    bool some_went_on = false;
+    // Ranks that have failed or give no answer show nothing either way.
+    bool some_went_on = std::ranges::any_of(status.ranks, [&](const RankState& rank) {
+        return rank.life == RankState::Life::exited && rank.exit_code == 0 && rank.signal == 0 &&
+               stalled_.contains(rank.rank);
+    });
     bool some_still_wait = false;
+    bool more_wait = false;
     for (const RankTrace& trace : status.traces) {
-        if (!trace.answered || !stalled_.contains(trace.number)) continue;
-        (trace.waiting && trace.quiet_for >= patience_ ? some_still_wait : some_went_on) = true;
+        if (trace.answered && stalled_.contains(trace.rank))
+            (has_waited_long(trace) ? some_still_wait : some_went_on) = true;
+        more_wait |= has_waited_long(trace) && !compared_.contains(trace.rank);
     }
     if (some_went_on && !some_still_wait) {
         notes.push_back(end_stall(now));
         review_progress(status, now);
+        return;
+    }
+    if (more_wait) {
+        state_ = State::comparing;
+        next_progress_look_ = now;
         return;
     }
     const Duration since_found = time_until(now, stalls_.back().began + patience_);
@@ -154,19 +180,20 @@ void CollectiveWatch::review_stall(const RankStatus& status, TimePoint now, std:
 std::string CollectiveWatch::end_stall(TimePoint now) {
     state_ = State::following;
     holdup_.reset();
+    compared_.clear();
     stalls_.back().ended = now;
     return fmt::format("the stall has passed: collectives went on after {}",
                        describe(whole_seconds(time_until(now, stalls_.back().began))));
 }
 
 std::vector<std::string> CollectiveWatch::finish(TimePoint now) {
-    if (state_ != State::stalled) return {};
+    if (!holdup_) return {};
     return {end_stall(now)};
 }
 
 std::vector<WatchFinding> CollectiveWatch::findings() const {
     std::vector<WatchFinding> findings;
-    if (state_ == State::stalled) findings.push_back(stalls_.back().finding);
+    if (holdup_) findings.push_back(stalls_.back().finding);
     for (const auto& [rank, slow] : stragglers_.slow_ranks()) {
         if (!slow.until) findings.push_back(slow.finding());
     }

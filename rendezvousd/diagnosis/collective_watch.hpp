@@ -20,8 +20,8 @@ struct Stall {
 
 /// Follows the collectives of one attempt. It decides when the ranks are looked at, and what is said of their answers.
 ///
-///     unbegun -> following <-> comparing -> stalled
-///                    ^-------------------------'
+///     unbegun -> following <-> comparing <-> stalled
+///                    ^--------------------------'
 class CollectiveWatch {
 public:
     /// Some rank has collectives. A `stall_warning` of zero turns off all notes, and the search for stalls.
@@ -52,6 +52,7 @@ private:
     void review_pace(const RankStatus& status, TimePoint now, std::vector<std::string>& notes);
     void review_progress(const RankStatus& status, TimePoint now);
     void compare(const RankStatus& status, TimePoint now, std::vector<std::string>& notes);
+    [[nodiscard]] bool has_waited_long(const RankTrace& trace) const;
     void review_stall(const RankStatus& status, TimePoint now, std::vector<std::string>& notes);
     [[nodiscard]] std::string end_stall(TimePoint now);
 
@@ -62,7 +63,8 @@ private:
     std::optional<TraceRequest> under_way_;
     TimePoint next_progress_look_ = never;
     TimePoint next_pace_look_ = never;
-    /// The numbers of the traces that had waited for long when the stall was found.
+    /// The ranks that had waited for long at the last comparison, and those of them whose wait is the stall.
+    std::set<int> compared_;
     std::set<int> stalled_;
     std::optional<Holdup> holdup_;
     std::vector<Stall> stalls_;

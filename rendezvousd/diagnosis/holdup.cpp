@@ -83,8 +83,16 @@ std::optional<Holdup> compare_collectives(const RankStatus& status, Duration pat
     holdup.finding = std::move(finding);
     if (const Participants& odd = impasse->odd.ranks; !odd.empty() && !impasse->is_even)
         name_culprit(odd.front()->state, odd.front()->launched_rank, holdup);
+    holdup.culprit_is_at_work = std::ranges::any_of(impasse->odd.ranks, [&](const Participant* each) {
+        return each->has_answered() && !each->waits() && each->trace->quiet_for < patience / 2;
+    });
     add_stacks(still_running(status.ranks), holdup);
     return holdup;
+}
+
+bool has_ended(const RankStatus& status, int rank) {
+    const auto found = std::ranges::lower_bound(status.ranks, rank, {}, &RankState::rank);
+    return found != status.ranks.end() && has_exited(*found);
 }
 
 void add_victims(const std::vector<RankFailed>& victims, RankStatus& status) {
@@ -116,8 +124,9 @@ std::optional<Holdup> explain_timeout(const RankStatus& status) {
         suspects.push_back(each.state);
         suspects.back().rank = each.launched_rank;
     }
-    const std::optional<RankState> odd =
-        group_stacks(suspects).size() == 1 ? suspects.front() : find_odd_rank(suspects);
+    // If most ranks still run, and at one place, the one that timed out is as likely to be at fault.
+    const bool are_few_and_alike = group_stacks(suspects).size() == 1 && suspects.size() * 2 <= status.ranks.size();
+    const std::optional<RankState> odd = are_few_and_alike ? suspects.front() : find_odd_rank(suspects);
     Holdup holdup = odd ? blame_by_stack(*odd) : Holdup{};
     if (!odd || suspects.size() > 1) {
         holdup.summary = fmt::format("{} still running{}{}", subject(numbers_of(running), "was", "were"),

@@ -17,6 +17,8 @@ struct Holdup {
     std::optional<Culprit> culprit;
     /// It had ended by itself when it was looked at.
     bool culprit_has_ended = false;
+    /// It goes on with collectives of other groups.
+    bool culprit_is_at_work = false;
     /// Of the ranks that were running: cut to fit a report, and whole.
     std::string stacks;
     std::string whole_stacks;
@@ -25,6 +27,8 @@ struct Holdup {
 /// Compares the collectives of the ranks that have waited for `patience` with those of the others. Nothing if they tell
 /// nothing.
 [[nodiscard]] std::optional<Holdup> compare_collectives(const RankStatus& status, Duration patience);
+
+[[nodiscard]] bool has_ended(const RankStatus& status, int rank);
 
 /// Adds what ranks that died of a collective have left. One that has left nothing is no suspect for that.
 void add_victims(const std::vector<RankFailed>& victims, RankStatus& status);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace dlaunch {
 
@@ -18,9 +19,18 @@ std::vector<Participant> list_participants(const RankStatus& status) {
     for (const RankState& rank : status.ranks) {
         auto [entry, end] = by_rank.equal_range(rank.rank);
         if (entry == end) participants.push_back({rank, rank.rank});
-        for (; entry != end; ++entry) {
+        // Only one process gets all that is known of the rank, so that many traces cost no more than they brought.
+        const RankState bare{.life = rank.life,
+                             .host = rank.host,
+                             .node_rank = rank.node_rank,
+                             .exit_code = rank.exit_code,
+                             .signal = rank.signal};
+        bool is_taken = false;
+        for (const bool is_only = entry != end && std::next(entry) == end; entry != end; ++entry) {
             const RankTrace& trace = *entry->second;
-            RankState& state = participants.emplace_back(Participant{rank, rank.rank, &trace}).state;
+            const bool stands_for_rank = (is_only || trace.stack.empty()) && !std::exchange(is_taken, true);
+            RankState& state =
+                participants.emplace_back(Participant{stands_for_rank ? rank : bare, rank.rank, &trace}).state;
             state.rank = trace.number;
             if (trace.pid > 0) state.pid = trace.pid;
             if (trace.stack.empty()) continue;

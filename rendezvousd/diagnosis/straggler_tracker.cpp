@@ -29,6 +29,8 @@ Duration rounded(Duration time) {
 struct StragglerTracker::Members {
     std::vector<const RankTrace*> traces;
     std::vector<const Arrivals*> arrivals;
+    /// The highest `blocked_percent`.
+    int most_blocked = 0;
 };
 
 WatchFinding SlowRank::finding() const {
@@ -47,6 +49,7 @@ void StragglerTracker::review(const RankStatus& status, TimePoint now) {
             Members& members = all[{arrivals.group, arrivals.backend}];
             members.traces.push_back(&trace);
             members.arrivals.push_back(&arrivals);
+            members.most_blocked = std::max(members.most_blocked, trace.blocked_percent);
         }
     }
     if (all.empty()) return;
@@ -100,9 +103,7 @@ bool StragglerTracker::is_excused(const RankTrace& trace, const Streak& streak, 
         if (waited != other->second.waited.end() && waited->second >= half_its_share) return true;
     }
     // The stages of a pipeline wait for each other's messages, which leave no arrivals.
-    const int most_blocked =
-        (*std::ranges::max_element(members.traces, {}, &RankTrace::blocked_percent))->blocked_percent;
-    return trace.blocked_percent >= half_its_share && trace.blocked_percent > most_blocked - half_its_share;
+    return trace.blocked_percent >= half_its_share && trace.blocked_percent > members.most_blocked - half_its_share;
 }
 
 void StragglerTracker::name_slow_ranks(const Members& members, Sequence& sequence, const RankStatus& status,

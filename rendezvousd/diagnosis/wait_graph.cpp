@@ -15,6 +15,8 @@ using Kind = WatchFinding::Kind;
 /// A group and a backend. Each has a count of its own.
 using Sequence = std::pair<std::string_view, std::string_view>;
 
+constexpr std::int64_t most_meetings_per_rank = 32;
+
 Sequence sequence_of(const Collective& collective) { return {collective.group, collective.backend}; }
 
 /// Text that is equal for the members' parts of one collective, if they fit together.
@@ -93,7 +95,7 @@ public:
             if (each.waits() && each.trace->quiet_for >= patience) reach(each);
         }
         // The list grows while it is walked.
-        for (std::size_t next = 0; next < reached_.size(); ++next) follow(*reached_[next]);
+        for (std::size_t next = 0; next < reached_.size() && work_left_ > 0; ++next) follow(*reached_[next]);
     }
 
     [[nodiscard]] std::optional<Impasse> explain() const {
@@ -113,6 +115,7 @@ private:
     void index(const Participant& each) {
         by_number_.emplace(each.state.rank, &each);
         if (!each.has_answered()) return;
+        work_left_ += most_meetings_per_rank * (std::ssize(each.trace->collectives) + 1);
         for (const ProcessGroup& given : each.trace->groups) {
             Group& group = groups_[given.name];
             group.size = std::max(group.size, given.size);
@@ -163,6 +166,7 @@ private:
         // Ranks that each start a world of their own use the same names, and cannot be compared.
         if (group.size > 0 && std::ssize(group.members) > group.size) return meeting;
         for (const Participant* member : group.members) {
+            work_left_ -= std::ssize(member->trace->collectives) + 1;
             const Collective* same = nullptr;
             bool is_past = false;
             for (const Collective& each : member->trace->collectives) {
@@ -271,6 +275,8 @@ private:
     Participants reached_;
     std::vector<Meeting> meetings_;
     Participants unrecorded_;
+    /// Keeps the work linear, whatever the traces claim.
+    std::int64_t work_left_ = 0;
 };
 
 }  // namespace

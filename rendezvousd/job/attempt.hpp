@@ -39,8 +39,9 @@ public:
     /// Notes that a member's ranks die when its lease ends, although the Round did not ask for that.
     void note_fenced(MemberId id);
 
-    /// Notes a cause of failure that is not a rank's, such as a hang.
+    /// Notes a cause of failure that is not a rank's, such as a lost node.
     void fail(const Verdict& cause, TimePoint now) { blame_.other_cause(cause, now); }
+    void hung(const Verdict& cause, bool culprit_runs, TimePoint now) { blame_.hung(cause, culprit_runs, now); }
     /// Like `fail`, for a cause after which the job cannot go on.
     void fail_for_good(const Verdict& cause, TimePoint now);
     void note_stop_request(const Verdict& verdict) { blame_.told_to_stop(verdict); }

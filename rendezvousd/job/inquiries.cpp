@@ -11,6 +11,7 @@ using Trouble = JobSymptoms::Trouble;
 
 constexpr Duration answer_timeout = 3s;
 constexpr std::size_t most_inquiries = 8;
+constexpr std::size_t most_sequences_with_arrivals = 8;
 /// For ranks that are about to be stopped.
 constexpr Inquire full_look{.depth = Depth::stacks, .traces = TraceRequest{.detailed = true}};
 
@@ -54,6 +55,7 @@ void Inquiry::add_ranks_to(RankStatus& status, const Membership& members, TimePo
         });
         const Duration age = made.contains(id) ? time_until(now, made.at(id)) : Duration{};
         for (RankTrace& trace : answer.traces) {
+            trace.arrivals.resize(std::min(trace.arrivals.size(), most_sequences_with_arrivals));
             for (Arrivals& arrivals : trace.arrivals) arrivals.first_age += age;
         }
         for (NodeEvidence& seen : answer.node_evidence) seen.host = member.host;
@@ -181,7 +183,8 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     if (trouble == Trouble::hang) {
         if (!symptoms_.hung(attempt.members_with_ranks())) return false;
         attempt.timeline().silent_since(concluded.opened - settings.hang_timeout);
-        attempt.fail(hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating()), now);
+        const Verdict verdict = hang_verdict(status, settings.hang_timeout, symptoms_.stopped_beating());
+        attempt.hung(verdict, verdict.details.culprit && !has_ended(status, verdict.details.culprit->rank), now);
         return true;
     }
     if (trouble == Trouble::timeout) {
@@ -206,6 +209,7 @@ void Inquiries::explain_victims(RankStatus status, Attempt& attempt) const {
     const std::optional<Holdup>& earlier = collectives_.holdup();
     const bool is_live = holdup && holdup->finding && holdup->culprit && !holdup->culprit_has_ended;
     if (earlier && !is_live) holdup = earlier;
+    if (holdup && holdup->culprit) holdup->culprit_has_ended = has_ended(status, holdup->culprit->rank);
     if (holdup) attempt.note_holdup(std::move(*holdup));
 }
 

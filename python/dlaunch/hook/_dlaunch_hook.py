@@ -10,12 +10,14 @@ is held, gets STACK_SIGNAL instead, and faulthandler writes the stack.
 """
 
 import _signal  # type: ignore[import-not-found]
-import _thread
 import atexit
 import faulthandler
 import gc
 import os
 import sys
+
+# By name and now, since gevent and debuggers later put functions of their own in that module.
+from _thread import _count, allocate_lock, get_ident, get_native_id, start_new_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +47,13 @@ def has_process_groups() -> bool:
     return c10d is not None and hasattr(c10d, "new_group") and bool(c10d.is_initialized())
 
 
+def fatal_backend_error() -> "BaseException | None":
+    """The error of Gloo's or NCCL's that the program has not handled, if it is ending with one."""
+    error = getattr(sys, "last_value", None)
+    names_backend = isinstance(error, RuntimeError) and any(word in str(error).lower() for word in ("gloo", "nccl"))
+    return error if names_backend else None
+
+
 class Hook:
     def __init__(self) -> None:
         self.uses_torch = False
@@ -55,12 +64,12 @@ class Hook:
         self.begin_process()
 
     def begin_process(self) -> None:
-        self.main_thread = _thread.get_ident()
+        self.main_thread = get_ident()
         self.has_thread = False
         self.recorder: Any = None
         self.last_question = b""
         # Held while the thread is inside PyTorch.
-        self.busy = _thread.allocate_lock()
+        self.busy = allocate_lock()
         path = f"{FOLDER}/{FILE_NAME}-{os.urandom(6).hex()}"
         self.file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         os.unlink(path)
@@ -90,7 +99,7 @@ class Hook:
         # The thread inherits this mask, and so takes none of the program's signals.
         mask = _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals() - {STACK_SIGNAL})
         try:
-            _thread.start_new_thread(self.serve, ())
+            start_new_thread(self.serve, ())
             self.has_thread = True
         except Exception:
             pass  # At the limit on threads.
@@ -98,25 +107,32 @@ class Hook:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def before_fork(self) -> None:
-        # Python warns of a fork beside other threads. It must not begin to for this one.
-        if self.has_thread and sys.version_info >= (3, 12) and _thread._count() <= 1:
-            import warnings
-
-            warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+        """Python warns of a fork beside other threads. It must not begin to for the hook's."""
+        warnings, re = sys.modules.get("warnings"), sys.modules.get("re")
+        if not self.has_thread or sys.version_info < (3, 12) or warnings is None or re is None:
+            return
+        # Not through filterwarnings, after which every warning that was shown once would be shown again.
+        entry = ("ignore", re.compile(r"This process \(pid=\d+\) is multi-threaded"), DeprecationWarning, None, 0)
+        others = [each for each in warnings.filters if each != entry]
+        warnings.filters[:] = [entry, *others] if _count() <= 1 else others
 
     def after_fork(self) -> None:
         inherited, self.file = self.file, -1
         try:
             self.has_thread = False
-            self.busy = _thread.allocate_lock()
+            self.busy = allocate_lock()
             self.is_worker |= self.recorder is not None or has_process_groups()
             faulthandler.unregister(STACK_SIGNAL)
             # The program may have closed it, and used the number for a file of its own.
             if FILE_NAME in os.readlink(f"/proc/self/fd/{inherited}"):
                 os.close(inherited)
-            # A preexec_fn is about to run, and may need to be the only thread.
-            if sys._getframe(1).f_globals.get("__name__") != "subprocess":
-                self.begin_process()
+            forker = sys._getframe(1).f_globals.get("__name__", "")
+            if forker == "subprocess":
+                return  # It is about to run another program.
+            # Any other child may need to be one thread, as for unshare, or end when its only thread returns.
+            may_be_rank = not self.is_worker and get_ident() == self.main_thread
+            self.begin_process()
+            if may_be_rank or forker.startswith("multiprocess"):
                 self.start_thread()
         except Exception:
             pass  # The child runs unwatched.
@@ -125,16 +141,19 @@ class Hook:
         try:
             # A thread that Python's end catches inside PyTorch would abort the process.
             if self.busy.acquire(timeout=10) and self.has_thread and not self.is_worker:
-                self.leave_last_trace(getattr(sys, "last_value", None))
+                self.leave_last_trace()
         except Exception:
             pass
 
-    def leave_last_trace(self, error: "BaseException | None") -> None:
+    def leave_last_trace(self) -> None:
         """A rank that dies of a collective says which one, since the others may have to be compared with it."""
-        if isinstance(error, RuntimeError) and any(word in str(error).lower() for word in ("gloo", "nccl")):
-            places, trace = self.load_recorder().last_trace(error)
+        if error := fatal_backend_error():
             with open(os.environ["DLAUNCH_HEARTBEAT_FILE"] + "_trace", "wb") as file:
-                file.write(os.fsencode(f"{format_stack(places)}trace {trace}\n"))
+                file.write(self.last_trace(error))
+
+    def last_trace(self, error: BaseException) -> bytes:
+        places, trace = self.load_recorder().last_trace(error)
+        return os.fsencode(f"{format_stack(places)}trace {trace}\n")
 
     def load_recorder(self) -> "Any":
         if self.recorder is None:
@@ -160,7 +179,7 @@ class Hook:
     def serve(self) -> None:
         try:
             faulthandler.register(STACK_SIGNAL, self.file, all_threads=True)
-            with open(f"/proc/self/task/{_thread.get_native_id()}/comm", "wb") as name:
+            with open(f"/proc/self/task/{get_native_id()}/comm", "wb") as name:
                 name.write(WORKER_THREAD_NAME if self.is_worker else THREAD_NAME)
             pause = 0.0
             while True:
@@ -179,7 +198,7 @@ class Hook:
         try:
             if self.recorder is None and not has_process_groups():
                 return 0.5
-            return float(self.load_recorder().sample(self.main_frame()))
+            return float(self.load_recorder().sample(self.main_instruction()))
         except Exception:
             return 5  # A PyTorch that differs from those we know still gives stacks.
 
@@ -191,13 +210,20 @@ class Hook:
             self.last_question = number
             os.write(self.file, os.fsencode(format_stack(self.main_places() if detail != b"progress" else [])))
             try:
-                if self.recorder is not None and detail != b"stack":
+                if detail == b"collectives" and not self.is_worker and (error := fatal_backend_error()):
+                    os.write(self.file, self.last_trace(error))
+                elif self.recorder is not None and detail != b"stack":
                     trace = self.recorder.trace(detail == b"collectives", int(patience) / 1000, int(arrivals))
                     os.write(self.file, f"trace {trace}\n".encode())
             finally:
                 os.write(self.file, b"end %s\n" % number)
         except Exception:
             pass  # The agent takes it for a process that does not answer.
+
+    def main_instruction(self) -> "tuple[Any, int] | None":
+        """Not the frame itself, which would keep the function's tensors alive."""
+        frame = self.main_frame()
+        return (frame.f_code, frame.f_lasti) if frame else None
 
     def main_places(self) -> "list[tuple[Any, int | None]]":
         places = []

@@ -18,10 +18,11 @@ import pickle
 import re
 import sys
 import time
+import weakref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType
+    from types import CodeType
     from typing import Any, Callable
 
 SAMPLE_SECONDS = 0.25
@@ -34,7 +35,9 @@ MOST_SEQUENCES_WITH_ARRIVALS = 8
 WAITING_CALLS = {"wait", "monitored_barrier", "_broadcast_coalesced", "_verify_params_across_processes"}
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
-Entry = collections.namedtuple("Entry", "group backend number operation sizes types finished p2p created completed id")
+Entry = collections.namedtuple(
+    "Entry", "group backend number operation sizes types finished p2p created completed id group_id"
+)
 
 
 def as_entry(record: dict[str, Any]) -> object:
@@ -55,6 +58,7 @@ def as_entry(record: dict[str, Any]) -> object:
         record["time_created_ns"],
         record.get("time_discovered_completed_ns") or 0,
         record["record_id"],
+        record["pg_id"],
     )
 
 
@@ -66,6 +70,8 @@ def elements(sizes: tuple[tuple[int, ...], ...]) -> int:
 def names_called(code: CodeType, offset: int) -> frozenset[str]:
     """The methods that the statement at this instruction has looked up so far. A C function has no frame to tell."""
     names: set[str] = set()
+    if "/torch/futures/" in code.co_filename:
+        return frozenset()  # Its wait is for any work.
     for instruction in dis.get_instructions(code):
         if instruction.offset >= offset:
             break
@@ -130,7 +136,10 @@ class Recorder:
         self.native: Any = sys.modules["torch"]._C._distributed_c10d
         self.main_clock = time.pthread_getcpuclockid(main_thread)
         self.rank = int(os.environ.get("RANK", 0))
-        self.groups: dict[str, Any] = {}
+        self.groups: dict[str, weakref.ref[Any]] = {}
+        # By the wall clock: when the groups were last seen, and by name, the same of a group that has been replaced.
+        self.groups_seen_at = 0
+        self.replaced: dict[str, int] = {}
         # By group: the global rank of each member. It outlasts destroy_process_group.
         self.members: dict[str, list[int]] = {}
         self.descriptions: dict[str, str] = {}
@@ -160,8 +169,13 @@ class Recorder:
     def follow_groups(self) -> None:
         world = getattr(self.c10d, "_world", None)
         names = dict(world.pg_names if world else self.c10d._pg_names)
-        identities = {name: id(group) for group, name in names.items()}
-        if not names or identities == self.groups:
+        if not names:
+            return
+        current = {name: group for group, name in names.items()}
+        gone = [name for name, group in self.groups.items() if name not in current or group() is not current[name]]
+        self.replaced.update(dict.fromkeys(gone, self.groups_seen_at))
+        self.groups_seen_at = time.time_ns()
+        if not gone and len(current) == len(self.groups):
             return
         ranks = world.pg_group_ranks if world else self.c10d._pg_group_ranks
         self.rank = self.c10d.get_rank()
@@ -172,9 +186,9 @@ class Recorder:
         if "nccl" in self.backends:
             self.backends.add("nccl2")  # What stands behind "nccl" since 2.15.
             allow_cuda_queries()
-        self.groups = identities
+        self.groups = {name: weakref.ref(group) for name, group in current.items()}
 
-    def sample(self, frame: FrameType | None) -> float:
+    def sample(self, main_instruction: tuple[CodeType, int] | None) -> float:
         """Notes whether anything has moved. Returns the seconds until the next sample."""
         began = time.thread_time()
         now = time.monotonic()
@@ -188,7 +202,7 @@ class Recorder:
         if status != self.status:
             self.status, self.recorder_quiet, self.unfinished = status, 0, None
 
-        calls = names_called(frame.f_code, frame.f_lasti) if frame else frozenset()
+        calls = names_called(*main_instruction) if main_instruction else frozenset()
         is_recorded = any(b"last_enqueued" in text for text in status)
         is_blocked = bool(calls & WAITING_CALLS) or ("run_backward" in calls and not is_recorded)
         blocked_at = time.clock_gettime_ns(self.main_clock) if is_blocked else None
@@ -210,6 +224,9 @@ class Recorder:
                 finished_later.add(entry.group)
             elif entry.backend != "gloo" and entry.group in finished_later:
                 entries[index] = entry._replace(finished=True)
+        # After destroy_process_group, names are used again.
+        old = {(each.backend, each.group_id) for each in entries if each.created < self.replaced.get(each.group, 0)}
+        entries = [entry for entry in entries if (entry.backend, entry.group_id) not in old]
         return [entry for entry in entries if entry.group in self.members or not self.members]
 
     def trace(self, detailed: bool, patience: float, arrivals: int) -> str:

@@ -42,6 +42,43 @@ def test_a_program_finds_python_as_it_would_without_the_hook(run, python, own):
     )
 
 
+@pytest.mark.parametrize("value", ["src:$PYTHONPATH", "$PYTHONPATH:src"])
+@pytest.mark.parametrize("before", [None, "/lib"])
+def test_a_script_that_adds_to_pythonpath_gets_the_same_path(run, value, before):
+    line = f"PYTHONPATH={value} {sys.executable} {run.script('tools/show.py', 'import sys; print(sys.path)')}"
+    assert (
+        len({run.run("--watch", mode, "sh", "-c", line, env={"PYTHONPATH": before}).out for mode in ("auto", "off")})
+        == 1
+    )
+
+
+def test_the_thread_is_a_real_one_and_leaves_warnings_and_plain_forks_alone(run, new_torch):
+    """PyTorch is an empty stand-in here, and so is gevent's patch."""
+    run.script("torch.py", "")
+    program = """
+import _thread, os, re, threading, warnings
+start = _thread.start_new_thread
+_thread.start_new_thread = lambda *_: print("patched")
+import torch
+_thread.start_new_thread = start
+def fork():
+    if os.fork() == 0: return  # The child's only thread ends, and so does the child.
+    os.wait()
+for _ in range(2):
+    warnings.warn("shown once")
+    os.fork() or os._exit(0)
+    os.wait()
+print("alone so far", file=__import__("sys").stderr)
+thread = threading.Thread(target=fork)
+thread.start()
+thread.join()
+"""
+    job = run.run(run.script("forks.py", program))
+    before, _, after = job.messages.partition("alone so far")
+    assert job.out == "" and before.count("UserWarning") == 1
+    assert "multi-threaded" not in before and "multi-threaded" in after
+
+
 def test_watch_off_leaves_the_variables_alone_also_inside_a_watched_job(run):
     show = ("sh", "-c", "echo ${PYTHONPATH-unset}")
     assert run.run("--watch", "off", *show).out == "unset\n"

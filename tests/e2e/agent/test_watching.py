@@ -100,6 +100,27 @@ def test_the_cause_of_a_hang_is_the_rank_that_held_the_others_up(run, new_torch)
     assert cause["stack"].startswith("read_batch (held_up.py:") and re.search(MISSING, report["reason"])
 
 
+def test_a_world_that_was_destroyed_is_not_compared_with_its_successor(run, each_recording_torch):
+    program = """
+import os, time, torch, torch.distributed as dist
+def join(name):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/{name}", rank=int(os.environ["RANK"]), world_size=2)
+join("first")
+dist.barrier()
+print("met", flush=True)
+while not os.path.exists("go"): time.sleep(0.05)
+dist.destroy_process_group()
+join("second")
+if dist.get_rank() == 1: time.sleep(600)
+dist.all_reduce(torch.ones(1))
+"""
+    job = run.start("--nproc-per-node", 2, "--preload", "torch", *WARN, run.script("twice.py", program))
+    job.wait_for("met", 2)
+    run.outlast(2)  # For the hook to have seen the first.
+    run.script("go", "")
+    assert job.wait_for(r"stood still.*: rank 1 \(.*?\) is (\w+)") == ["missing"]
+
+
 def test_a_pytorch_without_a_recorder_still_has_its_stacks_compared(run, old_torch):
     stalled = run.start(*FOUR, *WARN, HELD_UP, "loader")
     stalled.wait_for(rf"{RANK_2} is missing: it is in load \(.*\), and its worker \(pid \d+\) is in read_batch")

@@ -88,9 +88,9 @@ TEST_CASE("the hook goes first in PYTHONPATH, in place of an outer job's, and ad
     };
     const std::string hook = hook_folder("/s");
     const std::string outer = hook_folder("/outer");
-    CHECK(path_after({}, true) == hook);
-    CHECK(path_after({{"PYTHONPATH", ""}}, true) == hook);
+    CHECK(path_after({}, true) == hook + "/");
+    CHECK(path_after({{"PYTHONPATH", ""}}, true) == hook + "/");
     CHECK(path_after({{"PYTHONPATH", "/a::" + outer}}, true) == hook + ":/a:");
-    CHECK(path_after({{"PYTHONPATH", outer}}, false) == "unset");
+    CHECK(path_after({{"PYTHONPATH", outer + "/"}}, false) == "unset");
     CHECK(path_after({{"PYTHONPATH", ":/a"}}, false) == ":/a");
 }

@@ -237,6 +237,13 @@ TEST_CASE("after a timeout, a rank that came too late is not taken to have arriv
     CHECK(verdict_of(explain_timeout(job.status)) == "missing 1");
 }
 
+TEST_CASE("a timeout blames nobody else where most ranks still run at one place") {
+    TracedJob job{4};
+    job.status.traces.clear();
+    add_victims({{.rank = 3, .exit_code = 1}}, job.status);
+    CHECK(culprit_of(explain_timeout(job.status)) == -1);
+}
+
 TEST_CASE("without traces, a timeout blames who still runs, and a hang the rank that is unlike most") {
     TracedJob job{4};
     job.status.traces.clear();

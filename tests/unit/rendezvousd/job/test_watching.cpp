@@ -157,3 +157,46 @@ TEST_CASE("a rank's own error outweighs a stall that was found before") {
     scene.from_all(Ended{});
     CHECK(scene.sent<Verdict>(0).at(0).details.culprit.value_or(Culprit{}).exit_code == 7);
 }
+
+TEST_CASE("a stall has passed when the ranks that waited have exited 0") {
+    WatchedScene scene;
+    scene.hang();
+    scene.run_for(61s);
+    for (const int rank : {0, 1}) {
+        scene.ranks.state(rank).life = RankState::Life::exited;
+        scene.ranks.trace(rank) = {.rank = rank, .number = rank};
+    }
+    scene.run_for(2s);
+    CHECK(scene.notes().at(1).starts_with("the stall has passed"));
+}
+
+TEST_CASE("one rank's long wait does not hide a later hang among the others") {
+    WatchedScene scene;
+    scene.from_all(Symptoms{.has_collectives = true});
+    scene.ranks.add_group("1", {0, 1});
+    scene.ranks.wait_in({2}, collective("0", 5, "barrier"));
+    scene.run_for(5min);
+    CHECK(contains(scene.notes().at(0), "ranks 0-1 are missing"));
+    scene.ranks.wait_in({0}, collective("1", 1));
+    scene.run_for(65s);
+    CHECK(contains(scene.notes().at(1), ": rank 1 (n2, pid 101) is missing"));
+    scene.run_for(5min);
+    CHECK(scene.notes().size() == 2);
+}
+
+TEST_CASE("after a hang, the culprit is not also counted as stopped, unless it had left") {
+    WatchedScene scene;
+    scene.hang();
+    const bool has_left = GENERATE(false, true);
+    if (has_left) {
+        scene.ranks.state(2).life = RankState::Life::exited;
+        scene.ranks.trace(2) = {.rank = 2, .number = 2};
+    }
+    scene.run_for(5s);
+    scene.from_all(Symptoms{.hung = true});
+    scene.answer();
+    for (const int rank : {0, 1, 2}) scene.from(static_cast<LinkId>(rank), Ended{0, rank == 2 && has_left ? 0 : 1});
+    const FailureEvidence details = scene.sent<Verdict>(0).at(0).details;
+    CHECK(details.culprit.value_or(Culprit{}).rank == 2);
+    CHECK(details.stopped == 2);
+}
