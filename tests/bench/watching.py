@@ -28,7 +28,7 @@ def hook_seconds(pid: int) -> float:
 
 def train(watch: str) -> tuple[float, list[float], float]:
     """A step's seconds, and the shares of a core that each rank's hook and dlaunch itself took meanwhile."""
-    options = [*watch.split(), f"--nproc-per-node={RANKS}", "--gpu-bind=none", "--env=OMP_NUM_THREADS=1"]
+    options = [*watch.split(), f"--nproc-per-node={RANKS}", "--gpu-bind=none", "--env=OMP_NUM_THREADS=1", "-q"]
     command = [DLAUNCH, *options, str(TRAINING / "timed_steps.py"), str(STEP_SECONDS)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env={**os.environ, "PYTHON_EXEC": PYTHON}) as job:
         assert job.stdout
