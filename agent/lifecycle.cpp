@@ -78,6 +78,8 @@ void Lifecycle::disconnected(const std::string& why, TimePoint now) {
 }
 
 void Lifecycle::received(const JobMessage& message, TimePoint now) {
+    // While the ranks end, a launcher may still be waiting for the job's history.
+    if (const auto* status = std::get_if<RankStatus>(&message); status != nullptr && verdict_) on(*status, now);
     if (verdict_ || !daemon_.is_connected()) return;
     if (!std::holds_alternative<Delayed>(message)) wait_.heard(message);
     std::visit(

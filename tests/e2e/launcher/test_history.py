@@ -122,6 +122,21 @@ def test_a_lost_node_is_the_cause(run):
     assert_adds_up(report)
 
 
+def test_a_launcher_that_loses_a_node_asks_the_standing_daemon(run):
+    daemon = ["--daemon", run.daemon().address]
+    lingers = ["sh", "-c", "trap '' TERM; echo ready $RANK $$; until [ -e go ]; do sleep 0.1; done"]
+    job = run.start(
+        *TWO_NODES, *daemon, "--rdzv-id", "job", "--shutdown-timeout", PATIENCE, "--report", "report.json", *lingers
+    )
+    os.kill(agent_of(job.ready(2)[1]), signal.SIGKILL)
+    job.wait_for("waiting for the ranks on")
+    history(run, job.pid)  # This answer takes the same way, and comes later.
+    run.script("go", "")
+    job.finish(125)
+    assert codes(read_report(run)) == [125]
+    assert_adds_up(read_report(run))
+
+
 def test_without_its_daemon_a_peer_reports_its_last_attempt_and_no_goodput(run):
     peers = run.peers(2, "--report", "report.json", *ATTEMPTS)
     await_round(peers, 2)

@@ -234,11 +234,12 @@ TEST_CASE("a job's history goes on after a restart of the daemon, whatever its c
 TEST_CASE("a silent node costs the time since its last heartbeat") {
     JobScene scene;
     scene.start_two();
-    scene.pass(20s);
-    scene.from_all(Heartbeat{});
-    scene.pass(20s);
-    scene.from(0, Heartbeat{});
     scene.pass(10s);
+    scene.from_all(Heartbeat{});
+    for (int beat = 0; beat < 3; ++beat) {
+        scene.pass(10s);
+        scene.from(0, Heartbeat{});
+    }
     scene.pass(1s);
     scene.from(0, Ended{.stopped = 1});
     const JobHistory history = scene.sent<RankStatus>(0).at(0).history.value_or(JobHistory{});
