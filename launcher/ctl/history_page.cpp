@@ -27,6 +27,8 @@ std::string escaped(std::string_view text) {
 /// Others' text, whose direction of writing stays its own.
 std::string isolated(std::string_view text) { return fmt::format("<bdi>{}</bdi>", escaped(text)); }
 
+bool has_failed(const AttemptEntry& attempt) { return attempt.exit_code.value_or(0) != 0; }
+
 /// Maps the times from `from` to `to` onto the width of a drawing.
 struct Scale {
     Duration from{};
@@ -70,7 +72,7 @@ std::string attempt_bars(const AttemptEntry& attempt, const Scale& scale, int to
 std::string attempt_shapes(const AttemptEntry& attempt, const Scale& scale) {
     constexpr int room_for_marks = 24;
     std::string shapes = attempt_bars(attempt, scale, room_for_marks);
-    if (attempt.exit_code.value_or(0) != 0)
+    if (has_failed(attempt))
         shapes += fmt::format(R"(<line class="failure" x1="{0:.4f}%" x2="{0:.4f}%" y1="0" y2="{1}%"/>)",
                               scale.percent(attempt.start + attempt.duration), room_for_marks);
     const std::string cause = describe_cause(attempt);
@@ -92,12 +94,13 @@ std::string draw_axis(const Scale& scale) {
         const std::string_view inner_anchor = place > 96 ? "end" : "middle";
         ticks += fmt::format(
             R"(<line x1="{0:.4f}%" x2="{0:.4f}%" y1="-8" y2="-2"/><text x="{0:.4f}%" y="12" text-anchor="{1}">{2}</text>)",
-            place, place < 4 ? "start" : inner_anchor, time == 0ms ? "0" : describe_span(time));
+            place, place < 4 ? "start" : inner_anchor, describe_moment(time));
     }
     return ticks;
 }
 
-std::string draw_legend(const HistoryTotals& totals) {
+std::string draw_legend(const JobHistory& history) {
+    const HistoryTotals& totals = history.totals;
     const auto item = [](std::string_view kind, std::string_view name, Duration time) {
         return fmt::format(R"(<li class="{}">{} <span>{}</span></li>)", kind, name, describe_span(time));
     };
@@ -106,6 +109,7 @@ std::string draw_legend(const HistoryTotals& totals) {
         if (totals.lost.*part.time > 0ms) items += item(part.name, part.name, totals.lost.*part.time);
     }
     if (totals.paused > 0ms) items += item("passed", "stalls that passed, counted as working", totals.paused);
+    if (std::ranges::any_of(history.attempts, has_failed)) items += R"(<li class="failure">an attempt failed</li>)";
     return fmt::format("<ul>{}</ul>", items);
 }
 
@@ -150,7 +154,7 @@ std::string draw_timeline(const JobHistory& history) {
     lanes +=
         lane("Others slow", R"(class="lane-slow")", other_slow_ranks) + lane("Time", R"(id="axis")", draw_axis(scale));
     return fmt::format("<section><h2>Timeline</h2><div id=\"timeline\">\n{}</div>{}</section>\n", lanes,
-                       draw_legend(history.totals));
+                       draw_legend(history));
 }
 
 /// The cells are HTML. `text` is others' own, and takes the rest of the row.
@@ -171,12 +175,11 @@ std::string attempt_row(const AttemptEntry& attempt, bool is_timed) {
     const Scale own{attempt.start, attempt.start + attempt.duration + attempt.lost.waiting};
     return table_row(
         fmt::format("attempt-{}", attempt.number),
-        {std::to_string(attempt.number), time(attempt.start), time(attempt.duration), std::to_string(attempt.nodes),
-         std::to_string(attempt.world_size),
+        {std::to_string(attempt.number), is_timed ? describe_moment(attempt.start) : "?", time(attempt.duration),
+         std::to_string(attempt.nodes), std::to_string(attempt.world_size),
          fmt::format("<svg><title>{}</title>{}</svg>", describe_parts(attempt.lost), attempt_bars(attempt, own, 0)),
          time(attempt.lost.total()),
-         fmt::format("<span{}>{}</span>", attempt.exit_code.value_or(0) != 0 ? R"( class="failed")" : "",
-                     describe_exit(attempt))},
+         fmt::format("<span{}>{}</span>", has_failed(attempt) ? R"( class="failed")" : "", describe_exit(attempt))},
         describe_cause(attempt));
 }
 
@@ -189,14 +192,14 @@ std::string draw_tables(const JobHistory& history) {
         attempts += attempt_row(attempt, history.is_timed);
         for (const StallEntry& stall : attempt.stalls) {
             stalls += table_row(stall_id(attempt, stall),
-                                {number, describe_span(stall.start), describe_span(stall.duration),
+                                {number, describe_moment(stall.start), describe_span(stall.duration),
                                  std::string{name_of(stall.kind)}, std::string{describe_end(stall, attempt)}},
                                 stall.headline);
         }
         for (const StragglerEntry& slow : attempt.stragglers) {
             stragglers +=
                 table_row(slow_id(attempt, slow),
-                          {number, describe_span(slow.start), describe_span(slow.duration), std::to_string(slow.rank),
+                          {number, describe_moment(slow.start), describe_span(slow.duration), std::to_string(slow.rank),
                            describe_delay(slow), std::to_string(slow.steps), std::string{describe_end(slow, attempt)}},
                           slow.host);
         }

@@ -42,6 +42,12 @@ std::string describe_span(Duration time) {
     return time < 24h ? two_units(1h, "h", 1min, "min") : two_units(24h, "d", 1h, "h");
 }
 
+std::string describe_moment(Duration time) {
+    if (time < 1min) return time == 0ms ? "0" : describe_span(time);
+    return fmt::format("{}{}:{:02}:{:02}", time < 24h ? "" : fmt::format("{} d ", time / 24h), time % 24h / 1h,
+                       time % 1h / 1min, time % 1min / 1s);
+}
+
 std::string describe_goodput(const HistoryTotals& totals) {
     if (totals.goodput() == 1) return "100%";
     return fmt::format("{:.1f}%", std::min(totals.goodput() * 100, 99.9));
@@ -97,16 +103,17 @@ std::string history_as_text(const ShownHistory& shown) {
     std::vector<Row> stragglers{{"ATTEMPT", "START", "TOOK", "SLOW RANK", "HOST", "DELAY A STEP", "STEPS", "END"}};
     for (const AttemptEntry& attempt : history.attempts) {
         const std::string number = std::to_string(attempt.number);
-        attempts.push_back({number, time(attempt.start), time(attempt.duration), std::to_string(attempt.nodes),
-                            std::to_string(attempt.world_size), time(attempt.lost.total()), describe_exit(attempt),
-                            describe_cause(attempt)});
+        attempts.push_back({number, history.is_timed ? describe_moment(attempt.start) : "", time(attempt.duration),
+                            std::to_string(attempt.nodes), std::to_string(attempt.world_size),
+                            time(attempt.lost.total()), describe_exit(attempt), describe_cause(attempt)});
         for (const StallEntry& stall : attempt.stalls) {
-            stalls.push_back({number, time(stall.start), time(stall.duration), std::string{name_of(stall.kind)},
-                              std::string{describe_end(stall, attempt)}, stall.headline});
+            stalls.push_back({number, describe_moment(stall.start), time(stall.duration),
+                              std::string{name_of(stall.kind)}, std::string{describe_end(stall, attempt)},
+                              stall.headline});
         }
         for (const StragglerEntry& slow : attempt.stragglers) {
-            stragglers.push_back({number, time(slow.start), time(slow.duration), std::to_string(slow.rank), slow.host,
-                                  describe_delay(slow), std::to_string(slow.steps),
+            stragglers.push_back({number, describe_moment(slow.start), time(slow.duration), std::to_string(slow.rank),
+                                  slow.host, describe_delay(slow), std::to_string(slow.steps),
                                   std::string{describe_end(slow, attempt)}});
         }
     }

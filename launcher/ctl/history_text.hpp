@@ -23,6 +23,8 @@ struct ShownHistory {
 
 /// "250 ms", "12.5 s", "3 min 20 s", "2 h 5 min", "3 d 4 h".
 [[nodiscard]] std::string describe_span(Duration time);
+/// A point in the job's time, which tells attempts apart also after weeks: "12.5 s", "0:40:02", "3 d 4:05:00".
+[[nodiscard]] std::string describe_moment(Duration time);
 /// "97.3%". Only a job that has lost nothing has 100%.
 [[nodiscard]] std::string describe_goodput(const HistoryTotals& totals);
 /// "12 s stalled, 2 s waiting". Empty if nothing was lost.

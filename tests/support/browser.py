@@ -1,4 +1,6 @@
-"""Debian's Chromium, headless, driven over its debugging pipe. It opens only files, and resolves no name."""
+"""Debian's Chromium, headless, driven over its debugging pipe. It opens only files, resolves no name, and under root
+has no network.
+"""
 
 import itertools
 import json
@@ -32,11 +34,14 @@ class Browser:
         require("chromium")
         self.answers, written = os.pipe()
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", "chromium", *FLAGS]
+        if os.geteuid() == 0:
+            command = ["unshare", "--net", *command]
+        no_bus = {f"DBUS_{bus}_BUS_ADDRESS": "disabled:" for bus in ("SESSION", "SYSTEM")}
         home = run.folder / "browser"
         self.process = run.spawn(
             *command,
             f"--user-data-dir={home}",
-            env={"HOME": home, "TMPDIR": None},
+            env={"HOME": home, "TMPDIR": None, **no_bus},
             stdin=subprocess.PIPE,
             stdout=written,
         )
@@ -46,6 +51,7 @@ class Browser:
         self.session = self.call("Target.attachToTarget", flatten=True, **tab)
         for domain in ("Page", "Network", "Log"):
             self.call(f"{domain}.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
 
     def close(self):
         self.process.popen.stdin.close()
@@ -80,10 +86,9 @@ class Browser:
 
     def open(self, path):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.evaluate("location.protocol == 'file:' && document.readyState == 'complete'"):
-            if not self.seen("Page.loadEventFired"):
-                self.receive()
+        loaded = ("load", self.call("Page.navigate", url=path.as_uri())["loaderId"])
+        while loaded not in [(event["name"], event["loaderId"]) for event in self.seen("Page.lifecycleEvent")]:
+            self.receive()
 
     def evaluate(self, expression):
         """The debugger may do this in a page that can run no script of its own."""

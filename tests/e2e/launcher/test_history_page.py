@@ -141,6 +141,7 @@ def check_hundreds_of_attempts(run, browser):
     assert len(browser.each("tbody tr", "e.id")) == 400
     assert "not listed: 9000 earlier attempts" in browser.evaluate("document.body.innerText")
     labels = browser.each("#axis text", "[e.getBBox().x, e.getBBox().x + e.getBBox().width]")
+    assert browser.each("#axis text", "e.textContent")[:2] == ["2 d 2:00:00", "2 d 2:30:00"]
     edges = [edge for label in labels for edge in label]
     assert len(labels) >= 3 and edges == sorted(edges)
 
