@@ -27,6 +27,12 @@ Duration scaled(Duration time, double factor) {
 
 void keep_earliest(std::optional<Duration>& known, Duration time) { known = std::min(known.value_or(time), time); }
 
+StallEntry stall_entry(const WatchFinding& finding, Duration start) {
+    std::vector<int> ranks = finding.ranks;
+    ranks.resize(std::min(ranks.size(), most_listed_stall_ranks));
+    return {finding.kind, std::move(ranks), truncated(finding.headline, longest_listed_headline), start};
+}
+
 /// Cuts a stall or a straggler to what lies before `end`, and makes its start count from that of the job.
 template <class Entry>
 void place_in_job(Entry& entry, bool is_over, Duration end, Duration attempt_start) {
@@ -59,18 +65,33 @@ bool AttemptTimeline::groups_seen(TimePoint time) {
 
 bool AttemptTimeline::note_stall(const Stall& stall, TimePoint now) {
     const bool is_new = std::exchange(stall_began_, stall.began) != stall.began;
-    if (!is_new && !(is_stalled() && stall.ended)) return false;
-    if (is_new) {
-        const bool goes_on = std::exchange(stall_may_go_on_, false) && offset(stall.began) < end_of_stalls();
-        const Duration start = goes_on ? record_.stalls.back().start : std::max(offset(stall.began), end_of_stalls());
-        count_slow_until(start);
-        forget_slow_after(start);
-        if (!goes_on) add_stall(stall.finding, start);
-    }
+    if (!is_new && !is_stalled()) return false;
+    if (is_new) begin_stall(stall);
     StallEntry& entry = record_.stalls.back();
+    // A verdict is revised when more ranks come to wait. The counts keep the first, since they may only grow.
+    StallEntry latest = stall_entry(stall.finding, entry.start);
+    if (!is_new && !stall.ended && latest.headline == entry.headline) return false;
+    entry = std::move(latest);
     entry.duration = std::max(offset(stall.ended.value_or(now)) - entry.start, Duration{});
     entry.passed = stall.ended.has_value();
     return true;
+}
+
+void AttemptTimeline::begin_stall(const Stall& stall) {
+    const Duration began = offset(stall.began);
+    if (std::exchange(stall_may_go_on_, false) && began < end_of_stalls()) {
+        forget_slow_after(record_.stalls.back().start);
+        return;
+    }
+    if (is_stalled()) {
+        StallEntry& replaced = record_.stalls.back();
+        replaced.duration = std::max(began - replaced.start, Duration{});
+        replaced.passed = true;
+    }
+    const Duration start = std::max(began, end_of_stalls());
+    count_slow_until(start);
+    forget_slow_after(start);
+    add_stall(stall.finding, start);
 }
 
 void AttemptTimeline::add_stall(const WatchFinding& finding, Duration start) {
@@ -79,9 +100,7 @@ void AttemptTimeline::add_stall(const WatchFinding& finding, Duration start) {
         record_.paused += stalls.front().duration;
         stalls.erase(stalls.begin());
     }
-    std::vector<int> ranks = finding.ranks;
-    ranks.resize(std::min(ranks.size(), most_listed_stall_ranks));
-    stalls.push_back({finding.kind, std::move(ranks), truncated(finding.headline, longest_listed_headline), start});
+    stalls.push_back(stall_entry(finding, start));
     record_.stall_counts.add(finding.kind);
 }
 

@@ -67,7 +67,7 @@ public:
 
     // These return whether there is news that is worth saving.
     bool groups_seen(TimePoint time);
-    /// Takes the latest stall, when it is found and when it has passed.
+    /// Takes the latest stall, after each look. One that it replaces has passed.
     bool note_stall(const Stall& stall, TimePoint now);
     /// Takes all of the attempt's slow ranks, after each look at them.
     bool note_pace(const std::map<int, SlowRank>& ranks, TimePoint now);
@@ -87,6 +87,7 @@ public:
 private:
     [[nodiscard]] Duration offset(TimePoint time) const;
     [[nodiscard]] Duration end_of_stalls() const;
+    void begin_stall(const Stall& stall);
     void add_stall(const WatchFinding& finding, Duration start);
     bool note_straggler(const SlowRank& slow, TimePoint now);
     /// Charges the time since `paced_` to the slowest rank.

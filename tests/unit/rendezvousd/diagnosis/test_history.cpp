@@ -122,6 +122,17 @@ TEST_CASE("a stall is lost time unless it passes") {
         CHECK(job.lost(400s) == Seconds{0, 0, 290, 10, 0});
         CHECK(job.history(400s).totals.stalls.total() == 1);
     }
+    SECTION("its verdict is revised") {
+        job.finding = {.kind = WatchFinding::Kind::astray, .ranks = {3}, .headline = "rank 3 is astray"};
+        job.stall(100s, 180s);
+        CHECK(job.history(200s).attempts.at(0).stalls.at(0).ranks == std::vector{3});
+        CHECK(job.history(200s).totals.stalls.total() == 1);
+    }
+    SECTION("another takes its place") {
+        job.stall(150s, 210s);
+        CHECK(job.lost(220s) == Seconds{0, 0, 70, 0, 0});
+        CHECK(job.history(220s).totals.paused == 50s);
+    }
     SECTION("the daemon restarts") {
         job.timeline = {job.timeline.record(), at(0s)};
         CHECK(job.lost(200s) == Seconds{0, 0, 0, 0, 0});
