@@ -279,7 +279,7 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
                        .store_stalled = true,
                        .store_unmet = true},
               "080000002602020202040202", "0a00000026020202020402020000");
-    set.check(sample_query(), "030000002c0204");
+    set.check(sample_query(), "030000002c0204", "040000002c020400");
     set.check(sample_stop_request(), "0b0000000e1e020208686f73740202");
     set.check(Fault{.verdict = brief_verdict()}, "11000000101e10067768790e000000000000000002",
               "12000000101e10067768790e00000000000000000200");
@@ -351,7 +351,7 @@ TEST_CASE("control messages keep the release's bytes") {
               "6173650a086c6f6773020875736572021e10067768790e000000000000000002",
               "4d00000000066a6f62106964656e7469747908726f6c650e70726f6772616d0a73746174650c2602040608020e0a7068"
               "6173650a086c6f6773020875736572021e10067768790e00000000000000000200");
-    set.check(sample_query(), "03000000020204");
+    set.check(sample_query(), "03000000020204", "0400000002020400");
     set.check(sample_rank_status(),
               "460000000402024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500",
@@ -402,7 +402,7 @@ TEST_CASE("the ticket, and messages between a launcher and its agents, keep the 
               "10000000140a627974657302020c30a001fe0102");
     set.check(InputWanted{}, "0100000016");
     set.check(sample_progress(), "140000001802040608020e0a70686173650a086c6f677302");
-    set.check(sample_query(), "030000001a0204");
+    set.check(sample_query(), "030000001a0204", "040000001a020400");
     set.check(sample_rank_status(),
               "460000001c02024a040608686f7374080a08677075730c0e021002066f776e0a737461636b0c6164766963650202180c"
               "736f636b6574066b657912140a7374617465020a737061726500",
