@@ -97,6 +97,7 @@ def test_ranks_logs_and_console_are_the_same(run, each_new_torch, lines, env):
     theirs = outcome(run, "theirs", require_beside(each_new_torch, "torchrun"), lines, env)
     ours = outcome(run, "ours", DLAUNCH, lines, env)
     for their_rank, our_rank in zip(theirs["ranks"], ours["ranks"], strict=True):
+        assert re.fullmatch("[^:]*/dlaunch-python-hook/", our_rank["env"].pop("PYTHONPATH"))
         # Importing torch in the launcher sets a few, which its ranks then inherit.
         for name in set(their_rank["env"]) - set(our_rank["env"]):
             assert re.fullmatch("KMP_.*|_.*|TORCHINDUCTOR_CACHE_DIR", name) and their_rank["env"].pop(name)
