@@ -18,7 +18,7 @@ set_target_properties(nvml_stand_in PROPERTIES
   OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/for-tests")
 
 if(DLAUNCH_HAS_NCCL)
-  foreach(program nccl_bootstrap_rank interface_oracle)
+  foreach(program nccl_bootstrap_rank nccl_held_up interface_oracle)
     add_executable(${program} programs/${program}.cpp)
     target_link_libraries(${program} PRIVATE dlaunch_agent dlaunch_nccl)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/for-tests")

@@ -6,7 +6,7 @@
 #include <array>
 #include <map>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/folder.hpp"
 #include "common/text.hpp"
@@ -29,7 +29,8 @@ bool is_wrapper(pid_t pid) {
     return std::ranges::count(wrappers, name_of(pid)) > 0;
 }
 
-/// Generation by generation.
+}  // namespace
+
 std::vector<pid_t> family_of(pid_t rank) {
     std::multimap<pid_t, pid_t> by_parent;
     const bool listed = ::access(fmt::format("/proc/{}/task/{}/children", rank, rank).c_str(), R_OK) == 0;
@@ -47,8 +48,6 @@ std::vector<pid_t> family_of(pid_t rank) {
     }
     return family;
 }
-
-}  // namespace
 
 ProcessView view_process(pid_t rank) {
     ProcessView view{.family = family_of(rank)};

@@ -24,6 +24,9 @@ struct ProcessView {
     std::vector<pid_t> family;
 };
 
+/// The process and all below it, generation by generation.
+[[nodiscard]] std::vector<pid_t> family_of(pid_t rank);
+
 [[nodiscard]] ProcessView view_process(pid_t rank);
 
 }  // namespace dlaunch

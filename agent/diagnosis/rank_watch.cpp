@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "agent/diagnosis/process_status.hpp"
-#include "agent/diagnosis/tcp_connections.hpp"
+#include "agent/evidence/process_status.hpp"
+#include "agent/evidence/tcp_connections.hpp"
 #include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 
@@ -21,6 +21,8 @@ constexpr Duration longest_search_pause = 15s;
 /// The history counts a restart as lost time until a search succeeds, and under --preload it takes a fraction of a
 /// second.
 constexpr Duration shortest_search_pause_after_restart = 100ms;
+/// After the ranks' start, which it must not slow.
+constexpr Duration links_read_delay = 1s;
 
 struct HeartbeatFiles {
     /// By rank.
@@ -72,6 +74,24 @@ Unanswered find_unanswered(const LocalRankMap& ranks) {
     return {};
 }
 
+NodeBaseline baseline_of(const Survey& survey, const Round& round) {
+    NodeBaseline baseline{.began = Clock::now()};
+    for (const RankBinding& binding : survey.bindings) {
+        // A rank that is bound to none may use any.
+        for (const GrantedGpu& gpu : binding.gpus.empty() ? survey.gpus.gpus : binding.gpus) {
+            if (!gpu.device.bus_id.empty()) baseline.gpus.emplace(gpu.device.bus_id, gpu.entry);
+        }
+    }
+    if (round.placement.nodes > 1) baseline.links = link_states_of(survey.interfaces);
+    return baseline;
+}
+
+/// The shorter of the two times after which a standstill matters. Zero turns either off.
+Duration shortest_patience(const AgentSpec& spec) {
+    const auto or_never = [](Duration time) { return time > Duration::zero() ? time : longest_duration; };
+    return std::min(or_never(spec.stall_warning), or_never(spec.hang_timeout));
+}
+
 }  // namespace
 
 RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& survey, const Round& round,
@@ -89,10 +109,24 @@ RankWatch::RankWatch(EventLoop& loop, const AgentSpec& spec, const Survey& surve
       next_review_{loop},
       hooks_{spec.watch ? std::make_shared<HookReader>() : nullptr},
       next_search_{loop},
-      searching_{loop} {
+      searching_{loop},
+      baseline_{baseline_of(survey, round)},
+      links_due_{loop},
+      reading_links_{loop} {
     symptoms_.attempt = round.attempt;
     next_review_.at(tracker_.next_review(), [this] { read_heartbeats(); });
     if (hooks_) search_for_collectives(Clock::now());
+    if (const auto port = hooks_ ? ras_port(survey.environment) : std::nullopt)
+        ras_.emplace(loop, RasAccess{std::make_shared<RasReader>(*port, shortest_patience(spec)), spec.tasks_here > 1},
+                     ranks);
+    if (baseline_.links) links_due_.after(links_read_delay, [this] { read_links(); });
+}
+
+void RankWatch::read_links() {
+    reading_links_.start([] { return read_link_states("/"); },
+                         [this](LinkStates links) {
+                             if (baseline_.links) baseline_.links->merge(links);
+                         });
 }
 
 void RankWatch::read_heartbeats() {
@@ -164,13 +198,21 @@ void RankWatch::search_for_collectives(TimePoint began) {
         std::function{handlers_.send}(symptoms_);
     };
     const Duration shortest = round_.attempt > 0 ? shortest_search_pause_after_restart : shortest_search_pause;
-    next_search_.after(std::clamp(time_until(Clock::now(), began) / 16, shortest, longest_search_pause),
-                       [this, searched] { searching_.start(inspection({.traces = TraceRequest{}}), searched); });
+    next_search_.after(
+        std::clamp(time_until(Clock::now(), began) / 16, shortest, longest_search_pause),
+        [this, searched] { searching_.start(inspection({.traces = TraceRequest{.ask_ras = true}}), searched); });
 }
 
 Inspection RankWatch::inspection(const Inquire& question) const {
-    return {question, known_status(question), ranks_, round_.master_port, survey_.environment, survey_.command.path,
-            hooks_};
+    return {question,
+            known_status(question),
+            ranks_,
+            round_.master_port,
+            survey_.environment,
+            survey_.command.path,
+            hooks_,
+            ras_ ? std::optional{ras_->access()} : std::nullopt,
+            baseline_};
 }
 
 RankStatus RankWatch::known_status(const Inquire& question) const {
@@ -203,9 +245,10 @@ void RankWatch::answer(const Inquire& question) {
         answers_.erase(slot);
         for (const RankStatus& part : split_status(std::move(whole))) send(part);
     };
-    slot->inspecting.start(inspection(question), [this, slot, finish, may_pause = question.depth == Depth::stacks](
-                                                     Inspection::Result found) {
-        slot->stacks.emplace(loop_, survey_.environment, std::move(found.status), found.targets, may_pause, finish);
+    slot->inspecting.start(inspection(question), [this, slot, finish, question](Inspection::Result found) {
+        if (ras_ && question.traces) ras_->set_wanted(found.follows_ras);
+        slot->stacks.emplace(loop_, survey_.environment, std::move(found.status), found.targets,
+                             question.depth == Depth::stacks, finish);
     });
 }
 

@@ -47,6 +47,8 @@ private:
     void look_for_unanswered();
     /// Looks again and again until a rank has collectives, and then reports that.
     void search_for_collectives(TimePoint began);
+    /// Adds to the baseline the links that the survey does not list, such as InfiniBand's.
+    void read_links();
     [[nodiscard]] Inspection inspection(const Inquire& question) const;
     /// What is known without a look at the processes.
     [[nodiscard]] RankStatus known_status(const Inquire& question) const;
@@ -72,6 +74,11 @@ private:
     std::shared_ptr<HookReader> hooks_;
     Timer next_search_;
     BlockingCall searching_;
+    /// Empty under --watch off, and where the ranks' variables turn RAS off.
+    std::optional<RasWatch> ras_;
+    NodeBaseline baseline_;
+    Timer links_due_;
+    BlockingCall reading_links_;
     std::list<Answer> answers_;
 };
 

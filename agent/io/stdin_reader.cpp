@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/os/readiness.hpp"
 #include "common/os/thread.hpp"
 

@@ -1,11 +1,28 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/os/helper_process.hpp"
+
 namespace dlaunch {
+
+/// What NVML says is amiss with a GPU that is at work.
+struct GpuHealth {
+    /// NVML's code for why it cannot reach the GPU, or 0.
+    int unreachable = 0;
+    std::int64_t uncorrectable_errors = 0;
+    /// Memory that has failed waits for a reset to be replaced, or cannot be.
+    bool remap_pending = false;
+    bool remap_failed = false;
+    /// As nvmlDeviceGpuRecoveryAction_t; 0 is none.
+    int recovery_action = 0;
+    /// The low bits of NVML's reasons for which its clocks are held down.
+    int clock_reasons = 0;
+};
 
 /// A physical GPU. Any field may be empty.
 struct Gpu {
@@ -20,6 +37,8 @@ struct Gpu {
     std::vector<std::string> mig_slices;
     /// CUDA can then use only its slices, even if it has none.
     bool in_mig_mode = false;
+    /// Only from a GpuCheck.
+    GpuHealth health;
 };
 
 /// The NVIDIA GPUs that this process may open, in PCI order.
@@ -36,6 +55,19 @@ struct GpuInventory {
 
 /// Empty without the library. A helper process loads and calls it, since a sick driver can block either for ever.
 [[nodiscard]] GpuInventory ask_nvml();
+
+/// Asks NVML for the health of some GPUs, in such a helper process, while the caller does other work.
+class GpuCheck {
+public:
+    /// Throws a Failure if no process can be started.
+    explicit GpuCheck(const std::vector<std::string>& bus_ids);
+    /// Blocks. The GPUs are those asked for, in order; or none, without NVML or with its `trouble`.
+    [[nodiscard]] GpuInventory await();
+
+private:
+    TimePoint deadline_;
+    HelperProcess helper_;
+};
 
 /// `root` is where /proc and /dev are found.
 [[nodiscard]] GpuInventory read_driver_files(const std::filesystem::path& root);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "agent/node/gpu_inventory.hpp"
@@ -9,6 +10,7 @@ namespace dlaunch {
 namespace {
 
 constexpr Duration nvml_timeout = 5s;
+constexpr const char* nvml_library = "libnvidia-ml.so.1";
 
 // NVML's own numbers and layout, so that building dlaunch takes no CUDA.
 constexpr int success = 0;
@@ -17,12 +19,23 @@ constexpr int not_found = 6;
 constexpr int insufficient_size = 7;
 constexpr int driver_not_loaded = 9;
 constexpr int gpu_is_lost = 15;
+constexpr int reset_required = 16;
 constexpr int blocked_by_system = 17;
 constexpr int version_mismatch = 18;
+constexpr int uncorrected_errors = 1;
+constexpr int since_driver_loaded = 0;
+constexpr unsigned recovery_action_field = 230;
 
 struct PciInfo {
     std::array<char, 36> other_fields{};
     std::array<char, 32> bus_id{};
+};
+
+struct FieldValue {
+    unsigned field = 0;
+    std::array<std::uint32_t, 6> other_fields{};
+    int status = -1;
+    alignas(8) std::array<unsigned, 2> value{};
 };
 
 using Handle = void*;
@@ -39,8 +52,7 @@ public:
         // Images that are shared with CPU nodes have the library but no driver.
         if (status == driver_not_loaded) return inventory;
         if (status != success) {
-            inventory.trouble = status == version_mismatch ? "NVML and the driver differ in version"
-                                                           : fmt::format("NVML failed with code {}", status);
+            inventory.trouble = describe_failure(status);
             return inventory;
         }
         inventory.driver = text("nvmlSystemGetDriverVersion");
@@ -55,7 +67,61 @@ public:
         return inventory;
     }
 
+    [[nodiscard]] GpuInventory check(const std::vector<std::string>& bus_ids) const {
+        if (const int status = library_.call("nvmlInit_v2"); status != success)
+            return {.trouble = describe_failure(status)};
+        GpuInventory inventory{.source = "NVML"};
+        for (const std::string& bus_id : bus_ids) {
+            Handle handle = nullptr;
+            const int status = library_.call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &handle);
+            Gpu& gpu = inventory.gpus.emplace_back(Gpu{.bus_id = bus_id, .lost = status == gpu_is_lost});
+            if (status == success) {
+                read_health(handle, gpu);
+            } else {
+                gpu.health.unreachable = status;
+            }
+        }
+        static_cast<void>(library_.call("nvmlShutdown"));
+        return inventory;
+    }
+
 private:
+    static std::string describe_failure(int status) {
+        return status == version_mismatch ? "NVML and the driver differ in version"
+                                          : fmt::format("NVML failed with code {}", status);
+    }
+
+    /// What a GPU or a driver does not support stays zero.
+    void read_health(Handle handle, Gpu& gpu) const {
+        GpuHealth& health = gpu.health;
+        std::uint64_t reasons = 0;
+        // Drivers before 535 have only this name.
+        const int status = library_.call("nvmlDeviceGetCurrentClocksThrottleReasons", handle, &reasons);
+        gpu.lost = status == gpu_is_lost;
+        health.clock_reasons = static_cast<int>(reasons & 0xffffU);
+
+        std::uint64_t errors = 0;
+        if (library_.call("nvmlDeviceGetTotalEccErrors", handle, uncorrected_errors, since_driver_loaded, &errors) ==
+            success)
+            health.uncorrectable_errors = static_cast<std::int64_t>(errors);
+
+        unsigned rows = 0;
+        unsigned pending = 0;
+        unsigned failed = 0;
+        // GPUs before the A100 retire whole pages instead.
+        if (library_.call("nvmlDeviceGetRemappedRows", handle, &rows, &rows, &pending, &failed) == success ||
+            library_.call("nvmlDeviceGetRetiredPagesPendingStatus", handle, &pending) == success) {
+            health.remap_pending = pending != 0;
+            health.remap_failed = failed != 0;
+        }
+
+        FieldValue action{recovery_action_field};
+        if (library_.call("nvmlDeviceGetFieldValues", handle, 1, static_cast<void*>(&action)) == success &&
+            action.status == success)
+            health.recovery_action = static_cast<int>(action.value.front());
+        if (status == reset_required) health.recovery_action = std::max(health.recovery_action, 1);
+    }
+
     template <class... Handles>
     std::string text(const char* function, Handles... handles) const {
         std::array<char, 97> buffer{};
@@ -102,18 +168,30 @@ private:
     const SharedLibrary& library_;
 };
 
-}  // namespace
+/// Only for a helper process.
+std::string answer_with_nvml(const std::function<GpuInventory(const Nvml&)>& question) {
+    const SharedLibrary library{nvml_library};
+    return encode_inventory(library ? question(Nvml{library}) : GpuInventory{});
+}
 
-GpuInventory ask_nvml() {
-    const std::string name = "libnvidia-ml.so.1";
-    if (!SharedLibrary::is_installed(name)) return {};
-    HelperProcess helper{[&] {
-        const SharedLibrary library{name};
-        return encode_inventory(library ? Nvml{library}.inventory() : GpuInventory{});
-    }};
-    const auto answer = helper.await(Clock::now() + nvml_timeout);
+GpuInventory await_nvml(HelperProcess& helper, TimePoint deadline) {
+    const auto answer = helper.await(deadline);
     if (!answer) return GpuInventory{.trouble = fmt::format("NVML did not answer in {}", describe(nvml_timeout))};
     return decode_inventory(*answer).value_or(GpuInventory{.trouble = "NVML crashed"});
 }
+
+}  // namespace
+
+GpuInventory ask_nvml() {
+    if (!SharedLibrary::is_installed(nvml_library)) return {};
+    HelperProcess helper{[] { return answer_with_nvml(&Nvml::inventory); }};
+    return await_nvml(helper, Clock::now() + nvml_timeout);
+}
+
+GpuCheck::GpuCheck(const std::vector<std::string>& bus_ids)
+    : deadline_{Clock::now() + nvml_timeout},
+      helper_{[&] { return answer_with_nvml([&](const Nvml& nvml) { return nvml.check(bus_ids); }); }} {}
+
+GpuInventory GpuCheck::await() { return await_nvml(helper_, deadline_); }
 
 }  // namespace dlaunch

@@ -11,7 +11,7 @@
 #include <set>
 #include <thread>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/folder.hpp"
 #include "common/os/signals.hpp"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 
 namespace dlaunch {
 

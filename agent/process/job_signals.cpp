@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {

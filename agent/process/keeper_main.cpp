@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "agent/process/children.hpp"
 #include "agent/process/descriptor_sender.hpp"
 #include "agent/process/rank_lease.hpp"

@@ -10,7 +10,7 @@
 #include <tuple>
 #include <utility>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "agent/process/wrapped_programs.hpp"
 #include "common/os/exec.hpp"
 #include "common/suspension_watch.hpp"

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <set>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "agent/process/children.hpp"
 #include "common/os/folder.hpp"
 #include "common/text.hpp"

@@ -12,14 +12,11 @@
 #include "common/os/descriptor.hpp"
 
 namespace dlaunch {
-namespace {
 
 bool is_container_bridge(std::string_view name) {
     constexpr std::array prefixes{"docker", "virbr", "br-", "cni", "podman", "lxc", "lxd", "flannel", "kube-"};
     return std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); });
 }
-
-}  // namespace
 
 std::vector<Interface> list_interfaces() {
     ifaddrs* first = nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/net/address.hpp"
@@ -15,6 +16,8 @@ struct Interface {
 
 /// In the kernel's order, which is the order in which NCCL and Gloo choose.
 [[nodiscard]] std::vector<Interface> list_interfaces();
+
+[[nodiscard]] bool is_container_bridge(std::string_view name);
 
 [[nodiscard]] std::optional<int> mtu_of(const std::string& interface);
 

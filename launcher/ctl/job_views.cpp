@@ -6,6 +6,7 @@
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 #include "launcher/ctl/table.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
 namespace dlaunch {
@@ -113,7 +114,7 @@ std::string status_as_json(const LiveJob& job, const RankStatus& status) {
 std::string stacks_as_text(const RankStatus& status) {
     if (status.ranks.empty())
         return fmt::format("no rank is running; the job's state: {}\n", printable(status.state, 1000));
-    return describe_stacks(status.ranks, SIZE_MAX, SIZE_MAX) + '\n';
+    return describe_stacks(status.ranks, SIZE_MAX, SIZE_MAX) + describe_all_evidence(status, SIZE_MAX) + '\n';
 }
 
 std::string stacks_as_json(const LiveJob& job, const RankStatus& status) {
@@ -131,6 +132,13 @@ std::string stacks_as_json(const LiveJob& job, const RankStatus& status) {
                                   {"frames", group.has_stack ? Json(group.frames) : Json::array()},
                                   {"workers", workers}});
     }
+    Json& evidence = json["evidence"] = Json::array();
+    for (const RankState& rank : status.ranks) {
+        for (const std::string& phrase : rank.evidence)
+            evidence.push_back({{"host", rank.host}, {"rank", rank.rank}, {"text", phrase}});
+    }
+    for (const NodeEvidence& seen : status.node_evidence)
+        evidence.push_back({{"host", seen.host}, {"rank", nullptr}, {"text", seen.text}});
     return as_document(json);
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "common/failure.hpp"
 #include "common/log.hpp"

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/exec.hpp"

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/text.hpp"

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
 namespace dlaunch {
@@ -21,13 +22,6 @@ constexpr std::size_t most_slow_ranks_listed = 8;
 
 Duration whole_seconds(Duration time) { return time < 1s ? time : std::chrono::floor<std::chrono::seconds>(time); }
 
-std::string list_slow_ranks(const std::vector<const SlowRank*>& ranks) {
-    std::vector<std::string> lines;
-    lines.reserve(ranks.size());
-    for (const SlowRank* slow : ranks) lines.push_back(slow->finding().headline);
-    return list_some(lines, most_slow_ranks_listed, "\n");
-}
-
 }  // namespace
 
 void CollectiveWatch::begin(Duration stall_warning, int world_size, TimePoint now) {
@@ -41,6 +35,7 @@ void CollectiveWatch::begin(Duration stall_warning, int world_size, TimePoint no
 
 TimePoint CollectiveWatch::next_look() const {
     if (under_way_) return never;
+    if (!newly_slow_.empty()) return began_.value_or(never);  // At once.
     return std::min(next_progress_look_, state_ == State::comparing ? never : next_pace_look_);
 }
 
@@ -48,6 +43,7 @@ TraceRequest CollectiveWatch::start_look(TimePoint now) {
     TraceRequest request{.detailed = state_ == State::comparing, .patience = patience_};
     if (!request.detailed && now >= next_pace_look_)
         request.arrivals = std::clamp(arrivals_per_look / world_size_, most_arrivals / 8, most_arrivals);
+    for (const int rank : newly_slow_) request.evidence_of.push_back(slow_ranks().at(rank).launched_rank);
     under_way_ = request;
     return request;
 }
@@ -56,6 +52,8 @@ std::vector<std::string> CollectiveWatch::review(const RankStatus& status, TimeP
     std::vector<std::string> notes;
     const std::optional<TraceRequest> request = std::exchange(under_way_, std::nullopt);
     if (!request) return notes;
+    for (const int rank : newly_slow_) stragglers_.note_evidence(rank, status);
+    if (!newly_slow_.empty()) notes.push_back(tell_slow_ranks());
     if (request->arrivals > 0) review_pace(status, now, notes);
     if (patience_ == Duration::zero()) return {};
     if (state_ == State::comparing) {
@@ -77,15 +75,28 @@ void CollectiveWatch::review_pace(const RankStatus& status, TimePoint now, std::
     next_pace_look_ = now + std::max(pause, cost * pause_per_cost);
 
     stragglers_.review(status, now);
-    std::vector<const SlowRank*> newly_slow;
     std::vector<int> recovered;
     for (const auto& [rank, slow] : stragglers_.slow_ranks()) {
         const auto [told, is_new] = told_.emplace(rank, false);
-        if (is_new) newly_slow.push_back(&slow);
+        if (is_new) newly_slow_.push_back(rank);
         if (slow.until && !std::exchange(told->second, true)) recovered.push_back(rank);
     }
-    if (!newly_slow.empty()) notes.push_back(list_slow_ranks(newly_slow));
     if (!recovered.empty()) notes.push_back(fmt::format("{} no longer slow", subject(recovered, "is", "are")));
+}
+
+std::string CollectiveWatch::tell_slow_ranks() {
+    std::vector<std::string> headlines;
+    std::vector<std::string> evidence;
+    for (const int rank : std::exchange(newly_slow_, {})) {
+        const WatchFinding finding = slow_ranks().at(rank).finding();
+        headlines.push_back(finding.headline);
+        // The ranks of one node share its lines.
+        for (const std::string& line : split(finding.details, '\n')) {
+            if (!line.empty() && std::ranges::count(evidence, line) == 0) evidence.push_back(line);
+        }
+    }
+    return fmt::format("{}{}{}", list_some(headlines, most_slow_ranks_listed, "\n"), evidence.empty() ? "" : "\n",
+                       list_some(evidence, few_evidence_lines, "\n"));
 }
 
 void CollectiveWatch::review_progress(const RankStatus& status, TimePoint now) {
@@ -159,6 +170,10 @@ void CollectiveWatch::review_stall(const RankStatus& status, TimePoint now, std:
     bool some_still_wait = false;
     bool more_wait = false;
     for (const RankTrace& trace : status.traces) {
+        if (trace.number == whole_job) {
+            if (trace.answered) (trace.quiet_for >= patience_ ? some_still_wait : some_went_on) = true;
+            continue;
+        }
         if (trace.answered && stalled_.contains(trace.rank))
             (has_waited_long(trace) ? some_still_wait : some_went_on) = true;
         more_wait |= has_waited_long(trace) && !compared_.contains(trace.rank);
@@ -187,8 +202,10 @@ std::string CollectiveWatch::end_stall(TimePoint now) {
 }
 
 std::vector<std::string> CollectiveWatch::finish(TimePoint now) {
-    if (!holdup_) return {};
-    return {end_stall(now)};
+    std::vector<std::string> notes;
+    if (!newly_slow_.empty() && patience_ > Duration::zero()) notes.push_back(tell_slow_ranks());
+    if (holdup_) notes.push_back(end_stall(now));
+    return notes;
 }
 
 std::vector<WatchFinding> CollectiveWatch::findings() const {

@@ -50,6 +50,8 @@ private:
     enum class State { unbegun, following, comparing, stalled };
 
     void review_pace(const RankStatus& status, TimePoint now, std::vector<std::string>& notes);
+    /// The note on the ranks that were waiting for their evidence.
+    [[nodiscard]] std::string tell_slow_ranks();
     void review_progress(const RankStatus& status, TimePoint now);
     void compare(const RankStatus& status, TimePoint now, std::vector<std::string>& notes);
     [[nodiscard]] bool has_waited_long(const RankTrace& trace) const;
@@ -71,6 +73,8 @@ private:
     StragglerTracker stragglers_;
     /// Whether each slow rank's recovery has been told too.
     std::map<int, bool> told_;
+    /// Slow ranks of which nothing has been said yet, since the next look is to bring their nodes' evidence.
+    std::vector<int> newly_slow_;
 };
 
 }  // namespace dlaunch

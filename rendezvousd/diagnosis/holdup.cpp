@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/impasse_words.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
@@ -34,13 +35,16 @@ Holdup blame_by_stack(const RankState& rank) {
     return holdup;
 }
 
-void add_stacks(const std::vector<RankState>& running, Holdup& holdup) {
+void add_stacks(const RankStatus& status, Holdup& holdup) {
     // The short form shares a screen with the finding.
     constexpr std::size_t most_groups = 2;
     constexpr std::size_t most_frames = 4;
+    const std::vector<RankState> running = still_running(status.ranks);
     if (running.empty()) return;
     holdup.stacks = describe_stacks(running, most_groups, most_frames);
-    holdup.whole_stacks = describe_whole_stacks(running);
+    holdup.whole_stacks = describe_whole_stacks(running, describe_all_evidence(status, many_evidence_lines));
+    // A finding has its own.
+    if (!holdup.finding) holdup.stacks += describe_all_evidence(status, few_evidence_lines);
 }
 
 /// One that is stopped or stuck in the kernel while others are not; or the first of a few whose stack differs from that
@@ -86,7 +90,7 @@ std::optional<Holdup> compare_collectives(const RankStatus& status, Duration pat
     holdup.culprit_is_at_work = std::ranges::any_of(impasse->odd.ranks, [&](const Participant* each) {
         return each->has_answered() && !each->waits() && each->trace->quiet_for < patience / 2;
     });
-    add_stacks(still_running(status.ranks), holdup);
+    add_stacks(status, holdup);
     return holdup;
 }
 
@@ -132,7 +136,7 @@ std::optional<Holdup> explain_timeout(const RankStatus& status) {
         holdup.summary = fmt::format("{} still running{}{}", subject(numbers_of(running), "was", "were"),
                                      odd ? "; " : "", holdup.summary);
     }
-    add_stacks(running, holdup);
+    add_stacks(status, holdup);
     return holdup;
 }
 

@@ -5,13 +5,13 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
 namespace dlaunch {
 namespace {
 
 constexpr std::size_t most_other_places = 2;
-constexpr std::size_t most_evidence_lines = 4;
 constexpr std::size_t most_ranks_in_finding = 256;
 
 std::string group_name(const Party& party) {
@@ -32,6 +32,9 @@ std::string name_collective(const Party& party) {
         if (!collective.peer) return fmt::format("a {}", operation);
         return fmt::format("a {} {} rank {}", operation, operation == "send" ? "to" : "from", *collective.peer);
     }
+    // NCCL's RAS does not tell as much.
+    if (collective.number == 0 && operation.empty()) return "a collective";
+    if (operation.empty()) return fmt::format("collective {}{}", collective.number, group_name(party));
     const bool has_tensors = !collective.tensors.empty() && !contains(operation, "barrier");
     return fmt::format("collective {}{} ({}{}{})", collective.number, group_name(party), operation,
                        has_tensors ? " of " : "", has_tensors ? printable(collective.tensors, 80) : "");
@@ -55,24 +58,9 @@ std::string_view is_or_are(const Party& party) { return party.ranks.size() == 1 
 
 /// Lines on what is amiss with these ranks and their nodes.
 std::vector<std::string> list_evidence(const Participants& ranks, const RankStatus& status) {
-    std::vector<std::string> lines;
-    std::set<std::string_view> hosts;
-    for (const Participant* each : ranks) {
-        hosts.insert(each->state.host);
-        for (const std::string& phrase : each->state.evidence)
-            lines.push_back(fmt::format("{} {}", identify(each->state), printable(phrase, 300)));
-    }
-    // Each of a node's tasks sees the same.
-    std::set<std::pair<std::string_view, std::string_view>> told;
-    for (const NodeEvidence& seen : status.node_evidence) {
-        if (hosts.contains(seen.host) && told.emplace(seen.host, seen.text).second)
-            lines.push_back(fmt::format("on {}, {}", printable(seen.host), printable(seen.text, 300)));
-    }
-    if (const std::size_t all = lines.size(); all > most_evidence_lines + 1) {
-        lines.resize(most_evidence_lines);
-        lines.push_back(fmt::format("and {} more like these", all - most_evidence_lines));
-    }
-    return lines;
+    std::vector<const RankState*> states(ranks.size());
+    std::ranges::transform(ranks, states.begin(), [](const Participant* each) { return &each->state; });
+    return describe_evidence(states, status, few_evidence_lines);
 }
 
 WatchFinding describe_missing(const Impasse& impasse, const RankStatus& status) {

@@ -109,8 +109,8 @@ std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t mos
     return fmt::format("{}{}{}{}", join(summaries, "; "), details, advice.empty() ? "" : "\n", advice);
 }
 
-std::string describe_whole_stacks(const std::vector<RankState>& ranks) {
-    return cut_to_fit(describe_stacks(ranks, 16, SIZE_MAX), 24U << 10U);
+std::string describe_whole_stacks(const std::vector<RankState>& ranks, const std::string& evidence) {
+    return cut_to_fit(describe_stacks(ranks, 16, SIZE_MAX), (24U << 10U) - evidence.size()) + evidence;
 }
 
 std::vector<int> numbers_of(const std::vector<RankState>& ranks) {

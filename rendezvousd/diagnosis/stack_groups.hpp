@@ -23,8 +23,8 @@ struct StackGroup {
 /// A line such as "rank 9 in read; 15 ranks in all_reduce", then each group's stack, then what to install.
 [[nodiscard]] std::string describe_stacks(const std::vector<RankState>& ranks, std::size_t most_groups,
                                           std::size_t most_frames);
-/// The same with every frame, as far as a verdict has room.
-[[nodiscard]] std::string describe_whole_stacks(const std::vector<RankState>& ranks);
+/// The same with every frame, as far as a verdict has room beside the evidence that follows them.
+[[nodiscard]] std::string describe_whole_stacks(const std::vector<RankState>& ranks, const std::string& evidence);
 
 [[nodiscard]] std::vector<int> numbers_of(const std::vector<RankState>& ranks);
 /// "rank 9 (node02, pid 4711)".

@@ -6,6 +6,7 @@
 
 #include "common/failure.hpp"
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/holdup.hpp"
 #include "rendezvousd/diagnosis/stack_groups.hpp"
 
@@ -211,10 +212,13 @@ Verdict hang_verdict(const RankStatus& status, Duration timeout, std::optional<i
         if (verdict.details.finding) verdict.reason += "; " + holdup->summary;
     }
     // The short form must fit a report of one screen.
-    const std::size_t lines = verdict.details.finding ? 14 : 19;
+    const std::string evidence = verdict.details.finding ? "" : describe_all_evidence(status, few_evidence_lines);
+    const std::size_t lines =
+        verdict.details.finding ? 14 : 19 - static_cast<std::size_t>(std::ranges::count(evidence, '\n'));
     const std::size_t groups = std::clamp<std::size_t>(group_stacks(status.ranks).size(), 1, 3);
-    verdict.details.stacks = describe_stacks(status.ranks, groups, lines / groups - 1);
-    verdict.details.whole_stacks = describe_whole_stacks(status.ranks);
+    verdict.details.stacks = describe_stacks(status.ranks, groups, lines / groups - 1) + evidence;
+    verdict.details.whole_stacks =
+        describe_whole_stacks(status.ranks, describe_all_evidence(status, many_evidence_lines));
     return verdict;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "rendezvousd/diagnosis/evidence_words.hpp"
 #include "rendezvousd/diagnosis/step_delays.hpp"
 
 namespace dlaunch {
@@ -38,7 +39,8 @@ WatchFinding SlowRank::finding() const {
         WatchFinding::Kind::slow,
         {rank},
         fmt::format("rank {} ({}, pid {}) is slow: it has come last in {} in a row, by {} a step of {}", rank,
-                    printable(host), pid, count_of(steps, "step"), describe(rounded(delay)), describe(rounded(step)))};
+                    printable(host), pid, count_of(steps, "step"), describe(rounded(delay)), describe(rounded(step))),
+        evidence};
 }
 
 void StragglerTracker::review(const RankStatus& status, TimePoint now) {
@@ -62,6 +64,14 @@ void StragglerTracker::review(const RankStatus& status, TimePoint now) {
     if (looks_ < least_looks) return;
     for (const auto& [name, members] : all) name_slow_ranks(members, sequences_.at(name), status, now);
     note_recoveries(now);
+}
+
+void StragglerTracker::note_evidence(int rank, const RankStatus& status) {
+    constexpr std::size_t lines_per_rank = 3;
+    SlowRank& slow = slow_.at(rank);
+    const auto launched = std::ranges::lower_bound(status.ranks, slow.launched_rank, {}, &RankState::rank);
+    if (launched != status.ranks.end())
+        slow.evidence = join(describe_evidence({&*launched}, status, lines_per_rank), "\n");
 }
 
 void StragglerTracker::judge(const Members& members, Sequence& sequence) {
@@ -117,11 +127,13 @@ void StragglerTracker::name_slow_ranks(const Members& members, Sequence& sequenc
         if (launched == status.ranks.end() || !has_room || is_excused(*trace, streak, members, sequence)) continue;
 
         const TimePoint since = now - std::min(streak.length, longest_duration);
-        SlowRank& slow =
-            slow_
-                .try_emplace(trace->number,
-                             SlowRank{.rank = trace->number, .host = launched->host, .pid = trace->pid, .since = since})
-                .first->second;
+        SlowRank& slow = slow_
+                             .try_emplace(trace->number, SlowRank{.rank = trace->number,
+                                                                  .host = launched->host,
+                                                                  .pid = trace->pid,
+                                                                  .since = since,
+                                                                  .launched_rank = trace->rank})
+                             .first->second;
         sequence.steps_since_late.emplace(trace->number, 0);
         slow.until.reset();
         slow.delay = streak.delay / streak.steps;

@@ -22,6 +22,9 @@ struct SlowRank {
     TimePoint since;
     /// When it was first seen to keep pace again. Empty while it does not.
     std::optional<TimePoint> until;
+    /// The rank that dlaunch started, and lines on what its node showed when it was named.
+    int launched_rank = 0;
+    std::string evidence;
 
     [[nodiscard]] WatchFinding finding() const;
 };
@@ -31,6 +34,8 @@ class StragglerTracker {
 public:
     /// `status` has every rank, in order, and its ages count back from `now`.
     void review(const RankStatus& status, TimePoint now);
+    /// Keeps what `status` shows of that slow rank and its node.
+    void note_evidence(int rank, const RankStatus& status);
 
     /// By rank. They stay when they have recovered.
     [[nodiscard]] const std::map<int, SlowRank>& slow_ranks() const { return slow_; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rendezvousd/diagnosis/evidence_words.hpp"
+#include "rendezvousd/diagnosis/ras_traces.hpp"
 #include "rendezvousd/diagnosis/stall.hpp"
 
 namespace dlaunch {
@@ -32,6 +34,14 @@ std::string find_host_at(const std::string& target, const Membership& members) {
             return member->host;
     }
     return {};
+}
+
+HostsByAddress list_addresses(const Membership& members) {
+    HostsByAddress hosts;
+    for (const Member* member : members.round_members()) {
+        for (const std::string& address : member->addresses) hosts[address].insert(member->host);
+    }
+    return hosts;
 }
 
 }  // namespace
@@ -66,12 +76,14 @@ void Inquiry::add_ranks_to(RankStatus& status, const Membership& members, TimePo
                       .node_evidence = std::move(answer.node_evidence)},
                      status);
     }
+    if (ras_asker && answers.contains(*ras_asker)) place_ras_traces(list_addresses(members), status);
 }
 
 void Inquiries::attempt_began() {
     symptoms_ = {};
     collectives_ = {};
     clocks_ = {};
+    ras_turn_ = 0;
 }
 
 bool Inquiries::note_symptoms(MemberId id, const Symptoms& symptoms, const Membership& members, const Attempt& attempt,
@@ -134,11 +146,16 @@ bool Inquiries::ask(LinkId asker, const Query& query, const Membership& members,
 void Inquiries::open(Inquiry inquiry, Inquire question, const Membership& members, const Attempt& attempt,
                      Outbox& outbox, TimePoint now) {
     question.id = ++last_id_;
+    if (question.traces && !members.round().empty())
+        inquiry.ras_asker = members.round().at(ras_turn_ % members.round().size());
     for (const MemberId id : members.round()) {
+        if (question.traces) question.traces->ask_ras = id == inquiry.ras_asker;
         if (attempt.state() != Attempt::State::unstarted && outbox.tell(id, question)) inquiry.awaited.insert(id);
     }
     inquiry.opened = now;
-    inquiry.deadline = now + answer_timeout + (question.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
+    const bool is_routine =
+        question.depth == Depth::states && (!question.traces || question.traces->evidence_of.empty());
+    inquiry.deadline = now + answer_timeout + (is_routine ? 0ms : hook_timeout + stack_timeout);
     open_.emplace(question.id, std::move(inquiry));
 }
 
@@ -149,8 +166,9 @@ bool Inquiries::note_answer(MemberId id, const RankStatus& status, const Members
     merge_status(status, answer);
     const Member& member = members.at(id);
     if (status.last && !answer.traces.empty()) found->second.made[id] = clocks_.heard(member.host, status.made_at, now);
+    const int traced_ranks = id == found->second.ras_asker ? members.placement(id).world_size : member.ranks;
     const bool excessive = std::ssize(answer.ranks) > member.ranks || std::ssize(answer.waits) > 8 * most_members ||
-                           std::ssize(answer.traces) > most_traces_per_rank * member.ranks ||
+                           std::ssize(answer.traces) > most_traces_per_rank * traced_ranks ||
                            std::ssize(answer.node_evidence) > most_ranks_per_member || !answer.findings.empty();
     if (status.last || excessive) found->second.awaited.erase(id);
     return true;
@@ -176,6 +194,8 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     concluded.add_ranks_to(status, members, now);
     if (trouble == Trouble::collectives) {
         if (!is_worth_following(attempt)) return false;
+        // Its ranks may have ended or be stopped, or another job may have RAS's port on its node.
+        if (status.traces.empty()) ++ras_turn_;
         for (std::string& note : collectives_.review(status, now)) outbox.announce(members, std::move(note));
         attempt.note_collectives(collectives_, now);
         return false;
@@ -197,7 +217,7 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     symptoms_.explained(text.empty() ? trouble : Trouble::waits);
     if (text.empty() && trouble == Trouble::silence)
         text = explain_silence(status, settings.stall_warning, settings.hosted_store);
-    if (!text.empty()) outbox.announce(members, std::move(text));
+    if (!text.empty()) outbox.announce(members, text + describe_all_evidence(status, few_evidence_lines));
     look_for_trouble(members, attempt, outbox, now);
     return false;
 }

@@ -23,6 +23,8 @@ struct Inquiry {
     std::set<MemberId> awaited;
     TimePoint opened;
     TimePoint deadline;
+    /// The member that answers for all ranks, if their collectives are known only to NCCL's RAS.
+    std::optional<MemberId> ras_asker;
 
     /// Adds every rank of the round to `status` in order, also those of members that have not answered. The ages in
     /// their traces then count back from `now`.
@@ -81,6 +83,8 @@ private:
     ClockOffsets clocks_;
     std::map<int, Inquiry> open_;
     int last_id_ = 0;
+    /// Counts through the members, to the one that is to ask RAS.
+    std::size_t ras_turn_ = 0;
 };
 
 }  // namespace dlaunch

@@ -189,3 +189,32 @@ def test_the_real_nccl_chooses_as_predicted(run, fresh, oracle):
             assert predicted == actual, (added, env)
             seen.add(actual)
     assert seen >= {"none", "127.0.0.1", "10.1.0.1", "10.2.0.1", "10.3.0.1", "fd00::1"}
+
+
+ONE_MORE_STEP = """
+import os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+for _ in range(3):
+    dist.all_reduce(torch.ones(16))
+print("trained", flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+dist.all_reduce(torch.ones(16))
+"""
+
+
+@pytest.mark.parametrize("fault", ["link", "firewall"])
+def test_a_fabric_that_fails_in_training_is_named(run, fresh, launch, new_torch, fault):
+    fresh.connect(("node01", "ib0", "10.88.0.1/24"), ("node02", "ib0", "10.88.0.2/24"))
+    flags = ("--stall-warning", SHORT_TIMEOUT, "-x", "GLOO_SOCKET_IFNAME=ib0")
+    job = launch(*BOTH, *flags, run.script("train.py", ONE_MORE_STEP))
+    job.wait_for("trained", 2)
+    if fault == "link":
+        fresh.shell("node02", "ip link set ib0 down")
+    else:
+        fresh.firewall("node02", "iifname ib0 drop")
+    run.script("go", "")
+    (evidence,) = job.wait_for(r"all ranks have arrived.* in collective 4 .*\n((?:dlaunch: on .*\n)+)")
+    assert "on node01, TCP retransmits from rank 0 to 10.88.0.2, and gets no answer" in evidence
+    assert ("on node02, the link of ib0 (10.88.0.2) has gone down" in evidence) == (fault == "link")
+    assert "eth0" not in evidence

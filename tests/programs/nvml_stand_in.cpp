@@ -1,6 +1,7 @@
 // A stand-in for libnvidia-ml.so.1. STAND_IN_GPUS lists one word for each GPU: ok, busy, lost, unknown, denied,
 // mig, unsliced (MIG mode without instances) or other (another model). "hang", "hang-loading" and "crash" make the
-// whole library do so.
+// whole library do so. If STAND_IN_LATER names a file, the words in it take their place once it exists. For a GPU at
+// work there are also: capped (idle and at its power limit), hot, braked, slowed, ecc, remap, reset and reboot.
 
 #include <unistd.h>
 
@@ -9,6 +10,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <map>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -26,9 +30,15 @@ std::string setting(const char* name, const char* otherwise) {
     return value != nullptr ? value : otherwise;
 }
 
+std::string all_words() {
+    std::ifstream later{setting("STAND_IN_LATER", "")};
+    std::string words;
+    return std::getline(later, words) ? words : setting("STAND_IN_GPUS", "");
+}
+
 std::vector<std::string> gpus() {
     std::vector<std::string> kinds;
-    std::istringstream list{setting("STAND_IN_GPUS", "")};
+    std::istringstream list{all_words()};
     for (std::string kind; list >> kind;) kinds.push_back(kind);
     return kinds;
 }
@@ -38,7 +48,7 @@ int give(const std::string& text, char* buffer, unsigned size) {
 }
 
 [[gnu::constructor]] void on_loading() {
-    if (setting("STAND_IN_GPUS", "") == "hang-loading") ::pause();
+    if (all_words() == "hang-loading") ::pause();
 }
 
 }  // namespace
@@ -46,8 +56,8 @@ int give(const std::string& text, char* buffer, unsigned size) {
 extern "C" {
 
 int nvmlInit_v2() {
-    if (setting("STAND_IN_GPUS", "") == "hang") ::pause();
-    if (setting("STAND_IN_GPUS", "") == "crash") return std::raise(SIGKILL);
+    if (all_words() == "hang") ::pause();
+    if (all_words() == "crash") return std::raise(SIGKILL);
     return 0;
 }
 
@@ -66,6 +76,44 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle* handle) {
     if (gpus().at(index) == "lost") return 15;
     if (gpus().at(index) == "unknown") return 999;
     return gpus().at(index) == "denied" ? 4 : 0;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Handle* handle) {
+    return nvmlDeviceGetHandleByIndex_v2(static_cast<unsigned>(std::stoi(std::string{bus_id}.substr(5)) - 1), handle);
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(Handle gpu, std::uint64_t* reasons) {
+    std::map<std::string, std::uint64_t> bits{{"capped", 0x5}, {"hot", 0x48}, {"braked", 0x88}, {"slowed", 0x8}};
+    *reasons = bits[gpus().at(number_of(gpu))];
+    return 0;
+}
+
+int nvmlDeviceGetTotalEccErrors(Handle gpu, int uncorrected, int since_manufacture, std::uint64_t* count) {
+    *count = uncorrected != 1 || since_manufacture != 0 || gpus().at(number_of(gpu)) == "ecc" ? 2 : 0;
+    return 0;
+}
+
+int nvmlDeviceGetRemappedRows(Handle gpu, unsigned* corrected, unsigned* uncorrected, unsigned* pending,
+                              unsigned* failed) {
+    *corrected = *uncorrected = 1;
+    *pending = gpus().at(number_of(gpu)) == "remap" ? 1 : 0;
+    *failed = 0;
+    return 0;
+}
+
+int nvmlDeviceGetFieldValues(Handle gpu, int /*count*/, void* values) {
+    struct Field {
+        unsigned id, scope;
+        std::int64_t time, latency;
+        int type, status;
+        std::uint64_t value;
+    } field{};
+    std::memcpy(&field, values, sizeof field);
+    std::map<std::string, std::uint64_t> actions{{"reset", 1}, {"reboot", 2}};
+    field.status = field.id == 230 ? 0 : 3;
+    field.value = actions[gpus().at(number_of(gpu))];
+    std::memcpy(values, &field, sizeof field);
+    return 0;
 }
 
 int nvmlDeviceGetUUID(Handle gpu, char* buffer, unsigned size) {

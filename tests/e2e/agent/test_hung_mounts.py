@@ -105,3 +105,11 @@ def test_the_folder_for_a_detached_jobs_log_hangs(run, mounts):
     job.signal(signal.SIGTERM)
     assert job.finish(143).out == ""
     mounts.await_job_gone()
+
+
+def test_the_mount_is_named_when_a_rank_hangs_in_opening_a_file(run, mounts):
+    (run.folder / "data").mkdir()
+    mounts.hang(run.folder / "data")
+    job = mounts.start("cat", "data/shard-7")
+    mounts.await_blocked_call()
+    assert f") waits for FUSE, under {run.folder}/data\n" in run.ctl("stacks", job.pid).out

@@ -1,10 +1,11 @@
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "common/os/descriptor.hpp"
 #include "common/os/environment.hpp"
+#include "common/os/folder.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -36,6 +37,8 @@ char state_of(pid_t pid) {
     return fields.empty() ? '?' : fields.front().front();
 }
 
+std::int64_t major_faults_of(pid_t pid) { return stat_field(std::to_string(pid), 12).value_or(0); }
+
 bool has_controlling_terminal() { return stat_field("self", 7).value_or(0) != 0; }
 
 bool must_stay_awake() {
@@ -51,6 +54,12 @@ std::string process_name(pid_t pid) {
     std::string name = read_file(fmt::format("/proc/{}/comm", pid)).value_or("");
     if (name.ends_with('\n')) name.pop_back();
     return name;
+}
+
+std::vector<std::string> list_descriptors(pid_t pid) {
+    std::vector<std::string> targets = list_folder(fmt::format("/proc/{}/fd", pid));
+    for (std::string& target : targets) target = read_link(fmt::format("/proc/{}/fd/{}", pid, target));
+    return targets;
 }
 
 bool is_slurm_step_daemon(pid_t pid) { return process_name(pid) == "slurmstepd"; }
