@@ -323,9 +323,7 @@ class Recorder:
         """The global rank behind "send 0->1" or "recv 0<-1"; else -1."""
         peer = re.search(r"(?:->|<-)(\d+)$", entry.operation)
         members = self.members.get(entry.group, [])
-        # NCCL numbers the two ends of a pair 0 and 1, whatever their ranks in the group.
-        is_known = peer is not None and (entry.backend == "gloo" or len(members) == 2)
-        return members[int(peer[1])] if peer and is_known and int(peer[1]) < len(members) else -1
+        return members[int(peer[1])] if peer and int(peer[1]) < len(members) else -1
 
     def describe_arrivals(self, entries: list[Entry], most: int) -> dict[str, Any]:
         """When the rank came to its last collectives, in the groups that it uses in every step."""
