@@ -99,6 +99,19 @@ def by_sequence(entries: list[Entry]) -> dict[tuple[str, str], list[Entry]]:
     return sequences
 
 
+def without_later_parts(entries: list[Entry]) -> list[Entry]:
+    """Up to 2.14, NCCL has an entry for each part of a coalesced collective and one for the whole, under one number."""
+    last_numbers: dict[tuple[str, str], int] = {}
+    kept = []
+    for entry in entries:
+        sequence = (entry.group, entry.backend)
+        if entry.p2p or entry.backend != "nccl" or last_numbers.get(sequence) != entry.number:
+            kept.append(entry)
+        if not entry.p2p:
+            last_numbers[sequence] = entry.number
+    return kept
+
+
 def find_steps(sequence: list[Entry]) -> tuple[int, list[Entry]]:
     """The size of the largest collective that recurs, and the one collective of each step of training.
 
@@ -227,7 +240,7 @@ class Recorder:
         # After destroy_process_group, names are used again.
         old = {(each.backend, each.group_id) for each in entries if each.created < self.replaced.get(each.group, 0)}
         entries = [entry for entry in entries if (entry.backend, entry.group_id) not in old]
-        return [entry for entry in entries if entry.group in self.members or not self.members]
+        return without_later_parts([entry for entry in entries if entry.group in self.members or not self.members])
 
     def trace(self, detailed: bool, patience: float, arrivals: int) -> str:
         """Reads the whole ring only for details or arrivals, or once for each time that it has stood still."""

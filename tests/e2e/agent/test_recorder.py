@@ -43,6 +43,7 @@ class Torch:
         self.entries.append(
             {
                 "record_id": len(self.entries),
+                "pg_id": 0,
                 "process_group": ["0", "default_pg"],
                 "collective_seq_id": number,
                 "is_p2p": " " in name,
@@ -74,3 +75,9 @@ def test_the_peer_of_a_message_is_known_in_a_group_of_any_size(ring):
     ring.add("nccl:recv 0<-2", 0)
     ring.add("nccl2:recv 0<-?", 0)
     assert ring.waits() == [("recv", 0, 12), ("recv", 0, -1)]
+
+
+def test_the_parts_of_a_coalesced_collective_are_one_wait(ring):
+    for name in ("nccl:_broadcast_oop", "nccl:_broadcast_oop", "nccl:ALLGATHER_coalesced"):
+        ring.add(name, 5)
+    assert ring.waits() == [("_broadcast_oop", 5, -1)]
