@@ -230,10 +230,11 @@ class Recorder:
     def read_entries(self) -> list[Entry]:
         rings = (json.loads(dump(), object_hook=as_entry).get("entries", []) for dump in self.dumps("_json"))
         entries = sorted((entry for ring in rings for entry in ring), key=lambda entry: entry.created)
-        # A stream runs in order, so whatever comes before a finished entry has finished too.
+        # A stream runs in order, so whatever comes before a completed entry has finished too. One that is only retired
+        # shows nothing: nccl2 retires a batch of messages as it is issued.
         finished_later = set()
         for index, entry in reversed(list(enumerate(entries))):
-            if entry.backend != "gloo" and entry.finished:
+            if entry.backend != "gloo" and entry.completed:
                 finished_later.add(entry.group)
             elif entry.backend != "gloo" and entry.group in finished_later:
                 entries[index] = entry._replace(finished=True)

@@ -81,3 +81,11 @@ def test_the_parts_of_a_coalesced_collective_are_one_wait(ring):
     for name in ("nccl:_broadcast_oop", "nccl:_broadcast_oop", "nccl:ALLGATHER_coalesced"):
         ring.add(name, 5)
     assert ring.waits() == [("_broadcast_oop", 5, -1)]
+
+
+def test_only_an_entry_that_was_seen_to_complete_finishes_those_before_it(ring):
+    ring.add("nccl2:broadcast", 4)
+    ring.add("nccl2:all_reduce", 5, completed=True)
+    ring.add("nccl2:all_reduce", 6)
+    ring.add("nccl2:send 0->1", 6, retired=True)
+    assert ring.waits() == [("all_reduce", 6, -1)]
