@@ -31,6 +31,7 @@ SETTLE_SECONDS = 1
 MOST_GROUPS = 64
 MOST_COLLECTIVES = 48
 MOST_SEQUENCES_WITH_ARRIVALS = 8
+MOST_STACKS = 200
 # The C functions in which a thread waits for other ranks. Up to 2.14, Gloo records no send or receive.
 WAITING_CALLS = {"wait", "monitored_barrier", "_broadcast_coalesced", "_verify_params_across_processes"}
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
@@ -291,8 +292,10 @@ class Recorder:
 
     def read_stacks(self, entries: list[Entry]) -> dict[tuple[str, int], list[dict[str, Any]]]:
         """Where each unfinished entry was begun."""
-        # Up to 2.14, Gloo would give the stacks of its whole ring, which takes seconds. Its caller is still there.
-        if all(entry.finished for entry in entries) or not any(entry.completed for entry in entries):
+        # PyTorch gives those of all entries that it has not seen complete, which for a whole ring takes seconds. That
+        # is all of Gloo's up to 2.14, and NCCL's batched messages. The caller of a Gloo collective is still there.
+        active = sum(not entry.completed for entry in entries)
+        if all(entry.finished for entry in entries) or active == len(entries) or active > MOST_STACKS:
             return {}
         rings = (pickle.loads(dump(includeStackTraces=True, onlyActive=True)) for dump in self.dumps(""))
         return {

@@ -89,3 +89,13 @@ def test_only_an_entry_that_was_seen_to_complete_finishes_those_before_it(ring):
     ring.add("nccl2:all_reduce", 6)
     ring.add("nccl2:send 0->1", 6, retired=True)
     assert ring.waits() == [("all_reduce", 6, -1)]
+
+
+def test_stacks_are_not_read_for_a_ring_full_of_entries_that_never_complete(ring):
+    ring.add("nccl:all_reduce", 1, completed=True)
+    ring.add("nccl:all_reduce", 2)
+    assert ring.waits() and "stacks" in ring.calls
+    ring.calls.clear()
+    for _ in range(500):
+        ring.add("nccl:send 0->1", 2)
+    assert ring.waits() and "stacks" not in ring.calls
