@@ -158,6 +158,8 @@ class Recorder:
         self.members: dict[str, list[int]] = {}
         self.descriptions: dict[str, str] = {}
         self.backends = {"gloo"}
+        # Whether to read the ring of ProcessGroupNCCL, which is NCCL's backend up to 2.14.
+        self.reads_cuda_events = False
         self.status: list[bytes] = []
         # Seconds since the recorder last changed, and since the main thread last went into or out of a wait.
         self.recorder_quiet = self.thread_quiet = 0.0
@@ -176,7 +178,7 @@ class Recorder:
                 found += (functools.partial(dump, backend=name) for name in sorted(self.backends))
             else:
                 found.append(dump)
-        if "nccl" in self.backends and (dump := getattr(self.native, "_dump_nccl_trace" + suffix, None)):
+        if self.reads_cuda_events and (dump := getattr(self.native, "_dump_nccl_trace" + suffix, None)):
             found.append(dump)
         return found
 
@@ -200,6 +202,8 @@ class Recorder:
         if "nccl" in self.backends:
             self.backends.add("nccl2")  # What stands behind "nccl" since 2.15.
             allow_cuda_queries()
+        if self.backends & {"nccl", "nccl-legacy"}:
+            self.reads_cuda_events = hasattr(self.native, "_dump_fr_trace_json") and are_cuda_events_kept()
         self.groups = {name: weakref.ref(group) for name, group in current.items()}
 
     def sample(self, main_instruction: tuple[CodeType, int] | None) -> float:
@@ -373,6 +377,20 @@ class Recorder:
             )
         samples = list(self.was_blocked)[-max(int(10 * step / 1e9 / SAMPLE_SECONDS), 12) :]
         return {"arrivals": arrivals, "blocked_percent": 100 * sum(samples) // len(samples)}
+
+
+def are_cuda_events_kept() -> bool:
+    """ProcessGroupNCCL's ring only borrows its events, and a dump queries them, up to 2.14 without a lock.
+
+    They outlast that in the cache that 2.8 has by default. With blocking waits, no watchdog ever takes them out of the
+    ring.
+    """
+
+    def is_set(name: str, default: str = "0") -> bool:
+        return os.environ.get(name, default).lower() in ("1", "y", "yes", "t", "true")
+
+    is_blocking = is_set("TORCH_NCCL_BLOCKING_WAIT") or is_set("NCCL_BLOCKING_WAIT")
+    return is_set("TORCH_NCCL_CUDA_EVENT_CACHE", "1") and not is_blocking
 
 
 def allow_cuda_queries() -> None:

@@ -99,3 +99,19 @@ def test_stacks_are_not_read_for_a_ring_full_of_entries_that_never_complete(ring
     for _ in range(500):
         ring.add("nccl:send 0->1", 2)
     assert ring.waits() and "stacks" not in ring.calls
+
+
+def test_the_old_backend_is_read_under_its_new_name(ring):
+    ring.world.pg_backend_config[ring] = "cuda:nccl-legacy"
+    ring.add("nccl:all_reduce", 1)
+    assert ring.waits() == [("all_reduce", 1, -1)]
+
+
+@pytest.mark.parametrize("setting", ["TORCH_NCCL_BLOCKING_WAIT=1", "TORCH_NCCL_CUDA_EVENT_CACHE=False", "before 2.8"])
+def test_a_ring_whose_events_may_have_been_freed_is_left_alone(ring, monkeypatch, setting):
+    if "=" in setting:
+        monkeypatch.setenv(*setting.split("="))
+    else:
+        del ring.native._dump_fr_trace_json
+    ring.add("nccl:all_reduce", 1)
+    assert (ring.waits(), ring.calls) == ([], [])
