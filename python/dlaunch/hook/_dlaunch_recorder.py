@@ -160,6 +160,7 @@ class Recorder:
         self.backends = {"gloo"}
         # Whether to read the ring of ProcessGroupNCCL, which is NCCL's backend up to 2.14.
         self.reads_cuda_events = False
+        self.has_cuda_context = False
         self.status: list[bytes] = []
         # Seconds since the recorder last changed, and since the main thread last went into or out of a wait.
         self.recorder_quiet = self.thread_quiet = 0.0
@@ -201,7 +202,6 @@ class Recorder:
             self.backends.update(part.rpartition(":")[2] for part in config.split(","))
         if "nccl" in self.backends:
             self.backends.add("nccl2")  # What stands behind "nccl" since 2.15.
-            allow_cuda_queries()
         if self.backends & {"nccl", "nccl-legacy"}:
             self.reads_cuda_events = hasattr(self.native, "_dump_fr_trace_json") and are_cuda_events_kept()
         self.groups = {name: weakref.ref(group) for name, group in current.items()}
@@ -233,6 +233,8 @@ class Recorder:
         return min(max(pause, 1000 * (time.thread_time() - began)), 1.5)
 
     def read_entries(self) -> list[Entry]:
+        if self.reads_cuda_events and not self.has_cuda_context:
+            self.has_cuda_context = prepare_cuda_queries()
         rings = (json.loads(dump(), object_hook=as_entry).get("entries", []) for dump in self.dumps("_json"))
         entries = sorted((entry for ring in rings for entry in ring), key=lambda entry: entry.created)
         # A stream runs in order, so whatever comes before a completed entry has finished too. One that is only retired
@@ -393,10 +395,22 @@ def are_cuda_events_kept() -> bool:
     return is_set("TORCH_NCCL_CUDA_EVENT_CACHE", "1") and not is_blocking
 
 
-def allow_cuda_queries() -> None:
-    """Reading NCCL's ring queries CUDA events, which from this thread would spoil a graph that another captures."""
+def prepare_cuda_queries() -> bool:
+    """Gives this thread a context that the program has already, and returns whether there was one.
+
+    CUDA's runtime might otherwise make one on GPU 0 for the query of an event. In the default mode, that query would
+    also spoil a graph that another thread captures.
+    """
+    count, flags, is_active, context = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int(), ctypes.c_void_p()
     try:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
+        driver.cuDeviceGetCount(ctypes.byref(count))
+        for device in range(count.value):
+            driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
+            if is_active.value and driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0:
+                driver.cuCtxSetCurrent(context)
+                driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
+                return True
     except (OSError, AttributeError):
         pass  # No CUDA is in use.
+    return False

@@ -115,3 +115,22 @@ def test_a_ring_whose_events_may_have_been_freed_is_left_alone(ring, monkeypatch
         del ring.native._dump_fr_trace_json
     ring.add("nccl:all_reduce", 1)
     assert (ring.waits(), ring.calls) == ([], [])
+
+
+def test_the_thread_takes_a_context_that_exists_before_it_queries_events(ring, monkeypatch):
+    class Driver:
+        def __getattr__(self, name):
+            return lambda *arguments: ring.calls.append((name, *(each for each in arguments if type(each) is int))) or 0
+
+        def cuDeviceGetCount(self, count):
+            count._obj.value = 4
+            return 0
+
+        def cuDevicePrimaryCtxGetState(self, device, _, is_active):
+            is_active._obj.value = device == 2
+            return 0
+
+    monkeypatch.setattr("ctypes.CDLL", lambda *_, **__: Driver())
+    ring.waits()
+    taken = [("cuDevicePrimaryCtxRetain", 2), ("cuCtxSetCurrent",), ("cuThreadExchangeStreamCaptureMode",)]
+    assert ring.calls == [*taken, "json"]
