@@ -248,7 +248,7 @@ void Agent::perform(const Standby& standby) {
     watch_.reset();
     prober_.reset();
     store_.reset();
-    if (standby.spare && !is_spare_)
+    if (standby.spare && !standby.evicted && !is_spare_)
         perform(action::Say{
             fmt::format("{} waits as a spare{}", this_host(),
                         spec_.recovery.expects_losses() ? "" : "; for a job of its own, give it another --rdzv-id")});

@@ -182,7 +182,9 @@ void Lifecycle::on(const Verdict& verdict, TimePoint /*now*/) {
         conclude(sanitized_failure(verdict));
     } else {
         // A stop that crossed the news of success on the way still counts: this node was told to stop.
-        conclude(stop_ ? stop_->verdict : Verdict{.of_job = verdict.of_job, .lead = verdict.lead});
+        Verdict outcome = stop_ ? stop_->verdict : Verdict{.of_job = verdict.of_job, .lead = verdict.lead};
+        outcome.evicted = verdict.evicted;
+        conclude(outcome);
     }
 }
 

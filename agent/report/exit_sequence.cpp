@@ -8,6 +8,7 @@
 #include "agent/report/known_history.hpp"
 #include "agent/report/report.hpp"
 #include "common/failure.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
@@ -38,6 +39,8 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
     if (verbosity != Verbosity::silent && !own_pipe && !verdict.reason.empty())
         report_ = verbosity == Verbosity::whole ? report_as_text(verdict, progress) : verdict.reason;
+    if (verbosity == Verbosity::whole && verdict.exit_code == 0)
+        report_ = join(describe_evictions(verdict.evicted), "\n");
     // A container that was killed whole can say nothing, but a job's containers are set up alike.
     if (!report_.empty() && tells_of_a_loss(verdict) && memory_kill_takes_all()) {
         report_ +=

@@ -62,6 +62,23 @@ std::string milliseconds(std::int64_t microseconds) {
 
 }  // namespace
 
+std::vector<std::string> describe_evictions(const std::vector<Eviction>& evicted) {
+    constexpr std::size_t most_in_full = 2;
+    std::vector<std::string> lines;
+    std::vector<std::string> others;
+    for (std::size_t index = 0; index < evicted.size(); ++index) {
+        const Eviction& eviction = evicted[index];
+        if (index + most_in_full < evicted.size()) {
+            others.push_back(printable(eviction.host));
+            continue;
+        }
+        lines.push_back(fmt::format("evicted {}: {}", printable(eviction.host), printable(eviction.reason)));
+        if (!eviction.evidence.empty()) lines.push_back("  " + printable(eviction.evidence.back(), 400));
+    }
+    if (!others.empty()) lines.push_back("evicted earlier: " + list_some(others));
+    return lines;
+}
+
 std::string report_as_text(const Verdict& verdict, const Progress& progress) {
     const FailureEvidence& details = verdict.details;
     std::vector<std::string> lines = split(verdict.reason, '\n');
@@ -83,6 +100,7 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
     // The evidence gives way to the counts of the other ranks, and to the line on the logs.
     std::vector<std::string> others;
     add_others(details, others);
+    extend(others, describe_evictions(verdict.evicted));
     const std::size_t room = most_lines - 1 - others.size();
     if (lines.size() > room && (details.culprit || !details.stacks.empty())) {
         const std::int64_t left_out = std::ssize(lines) - static_cast<std::int64_t>(room - 1);

@@ -10,6 +10,9 @@ namespace dlaunch {
 /// The report of a failure, for people: printable, and of fewer than 25 lines.
 [[nodiscard]] std::string report_as_text(const Verdict& verdict, const Progress& progress);
 
+/// A few lines on the evicted nodes, with which a failure's report ends. They are the whole report of a success.
+[[nodiscard]] std::vector<std::string> describe_evictions(const std::vector<Eviction>& evicted);
+
 /// Any outcome, in the form that docs/troubleshooting.md states.
 [[nodiscard]] std::string report_as_json(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                                          const JobHistory& history, Duration elapsed);

@@ -55,6 +55,13 @@ std::string report_as_json(const std::string& job_id, const Verdict& verdict, co
         json["also_failed"].push_back(
             {{"ranks", group.ranks}, {"count", group.count}, {"how", group.how}, {"alike", group.like_culprit}});
     }
+    json["evicted"] = Json::array();
+    for (const Eviction& eviction : verdict.evicted) {
+        json["evicted"].push_back({{"host", eviction.host},
+                                   {"cause", name_of(eviction.cause)},
+                                   {"reason", eviction.reason},
+                                   {"evidence", eviction.evidence}});
+    }
     for (const Phase& phase : progress.phases)
         json["phases_ms"][phase.name] = static_cast<double>(phase.microseconds) / 1000;
     add_history(history, json);

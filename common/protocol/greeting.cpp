@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/protocol/dismissal.hpp"
+#include "common/protocol/eviction.hpp"
 #include "common/protocol/store_tls.hpp"
 #include "common/text.hpp"
 
@@ -21,6 +22,7 @@ Features own_features() {
         // An agent has --store-tls, and a daemon admits only agents that agree on its key.
         std::string{store_tls::feature},
         std::string{hangs_up_on_dismissal},
+        std::string{eviction_feature},
     };
 }
 

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/protocol/eviction.hpp"
 #include "common/protocol/failure_evidence.hpp"
 #include "common/protocol/node_report.hpp"
 #include "common/protocol/rank_status.hpp"
@@ -28,6 +29,8 @@ struct Verdict {
     bool of_job = false;
     /// Of agents that share an output, this one reports it in full.
     bool lead = true;
+    /// The nodes that were evicted and have not been taken back, also if the job has succeeded.
+    std::vector<Eviction> evicted;
 };
 
 /// An agent that srun or mpirun started as one of several on its node. It runs one rank, and keeps its numbers.
@@ -49,6 +52,8 @@ struct Recovery {
     /// How long a job that could start, or grow, waits for one more agent.
     Duration last_call = 3s;
     std::vector<int> no_restart_on;
+    /// After how many failed attempts that it has caused a node is evicted; 0 for never.
+    int max_node_failures = 0;
 
     [[nodiscard]] bool elastic() const { return least_members > 0; }
     [[nodiscard]] bool expects_losses() const { return elastic() || spares > 0; }
@@ -310,6 +315,8 @@ struct Standby {
     int attempt = 0;
     bool resilient = false;
     bool spare = false;
+    /// With `spare`: it has been evicted, and only waits for the job's verdict.
+    bool evicted = false;
 };
 
 /// The job goes on without this agent. Once its ranks are dead, it may join again as a newcomer.

@@ -40,6 +40,7 @@ std::vector<RankStatus> split_status(RankStatus status) {
     }
     for (const std::string& spare : status.spares) part_for(spare.size()).spares.push_back(spare);
     if (status.history) part_for(most_history_bytes).history = std::move(status.history);
+    for (const std::string& host : status.evicted) part_for(host.size()).evicted.push_back(host);
 
     RankStatus& last = part_for(status.state.size());
     last.departed_clients = status.departed_clients;
@@ -59,6 +60,7 @@ void merge_status(RankStatus part, RankStatus& whole) {
     }
     whole.waits.insert(whole.waits.end(), part.waits.begin(), part.waits.end());
     whole.spares.insert(whole.spares.end(), part.spares.begin(), part.spares.end());
+    std::ranges::move(part.evicted, std::back_inserter(whole.evicted));
     std::ranges::move(part.traces, std::back_inserter(whole.traces));
     std::ranges::move(part.node_evidence, std::back_inserter(whole.node_evidence));
     std::ranges::move(part.findings, std::back_inserter(whole.findings));

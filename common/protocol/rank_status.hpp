@@ -83,6 +83,8 @@ struct RankStatus {
     std::vector<WatchFinding> findings;
     /// From the daemon, in place of all else but the state: for a Query that asks for it, and before the job's Verdict.
     std::optional<JobHistory> history;
+    /// From the daemon: the hosts of the nodes that it has evicted.
+    std::vector<std::string> evicted;
 };
 
 /// The id of a RankStatus that no dlaunchctl waits for, and whose history is for the job's report.

@@ -75,6 +75,7 @@ std::string status_as_text(const LiveJob& job, const RankStatus& status) {
     if (!status.spares.empty())
         text += fmt::format("{}{}\n",
                             status.ranks.empty() ? "joined: " : "spares: ", printable(list_some(status.spares), 1000));
+    if (!status.evicted.empty()) text += fmt::format("evicted: {}\n", printable(list_some(status.evicted), 1000));
     if (!summary.progress.logs.empty()) text += fmt::format("logs: {}\n", printable(summary.progress.logs, 1000));
     std::vector<Row> rows{{"RANK", "NODE", "HOST", "GPU", "PID", "STATE", "LAST OUTPUT"}};
     for (const RankState& rank : status.ranks) {
@@ -92,6 +93,7 @@ std::string status_as_json(const LiveJob& job, const RankStatus& status) {
     Json json = describe_job(job);
     json["state"] = status.state;
     json["spares"] = status.spares;
+    json["evicted"] = status.evicted;
     json["findings"] = Json::array();
     for (const WatchFinding& finding : status.findings) json["findings"].push_back(describe_finding(finding));
     json["ranks"] = Json::array();

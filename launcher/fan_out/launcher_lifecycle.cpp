@@ -137,8 +137,10 @@ void LauncherLifecycle::received(AgentLinkId link, std::optional<LaunchMessage> 
             [&](Progress& progress) { note_progress(node, std::move(progress), now); },
             [&](Verdict& verdict) {
                 close(link);
-                agent_finished(
-                    node, verdict.exit_code == 0 ? Verdict{.of_job = verdict.of_job} : sanitized_failure(verdict), now);
+                agent_finished(node,
+                               verdict.exit_code == 0 ? Verdict{.of_job = verdict.of_job, .evicted = verdict.evicted}
+                                                      : sanitized_failure(verdict),
+                               now);
             },
             [](auto&) {}},
         *message);
@@ -310,7 +312,9 @@ void LauncherLifecycle::leave_if_done(TimePoint now) {
     if (!verdict_ || !links_.empty()) return;
     if (state_.take(Event::links_ended)) {
         const bool stop_wins = stop_ && stop_->verdict.exit_code != verdict_->exit_code;
-        actions_.emplace_back(step::Announce{stop_wins ? stop_->verdict : *verdict_});
+        Verdict outcome = stop_wins ? stop_->verdict : *verdict_;
+        outcome.evicted = verdict_->evicted;
+        actions_.emplace_back(step::Announce{std::move(outcome)});
         actions_.emplace_back(step::RemoveTicket{});
         exit_deadline_ = now + drain_timeout;
     }

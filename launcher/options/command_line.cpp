@@ -105,6 +105,7 @@ void declare_options(CLI::App& app) {
 
     app.option_defaults()->group("Failure and recovery");
     add_value(app, "--spares", "N", "nodes that wait to take a lost one's place (0)");
+    add_value(app, "--max-node-failures", "N", "failures after which a node is evicted (2); 0 for never");
     add_value(app, "--node-multiple", "K", "run an elastic job only on multiples of K nodes");
     add_value(app, "--no-restart-on", "CODES", "exit codes that end the job at once, as in 2,42");
     add_value(app, "--stall-warning", "TIME", "explain a job that has been stuck this long (60s), or off");

@@ -131,6 +131,10 @@ void read_recovery(const SettingReader& reader, AgentSpec& spec) {
     spec.max_restarts = reader.number("max-restarts", 0, INT_MAX - 1).value_or(0);
     recovery.spares = reader.number("spares", 0, most_members - 1).value_or(0);
     recovery.member_multiple = reader.number("node-multiple", 1, most_members).value_or(1);
+    const std::optional<int> node_failures = reader.number("max-node-failures", 0, INT_MAX - 1);
+    recovery.max_node_failures = node_failures.value_or(2);
+    // An older release never evicts, which is no harm unless the user counts on it.
+    if (node_failures > 0) spec.needs.emplace_back(eviction_feature);
     std::set<int> codes;
     for (const Setting& setting : reader.all("no-restart-on")) {
         for (const std::string& code : split(setting.value, ','))

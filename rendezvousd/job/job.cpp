@@ -107,9 +107,8 @@ void Job::let_leave(MemberId id, const Verdict& verdict, TimePoint now) {
     Attempt& attempt = cycle_.attempt();
     if (members_.presence(id) == Presence::leaving) return;
     const bool in_round = !members_.is_spare(id);
-    if (in_round)
-        cycle_.note_change(id, fmt::format("node {} left: {}", members_.placement(id).node_rank, verdict.reason),
-                           members_);
+    const std::string who = in_round ? fmt::format("node {}", members_.placement(id).node_rank) : "a spare";
+    cycle_.note_departure(id, fmt::format("{} left: {}", who, verdict.reason), members_);
     if (attempt.has_ranks(id)) {
         members_.begin_leaving(id, verdict);
         if (attempt.state() == Attempt::State::running) attempt.terminate_for_change(members_, outbox_, now);
@@ -151,6 +150,7 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, Duration silen
     const std::string name = members_.at(id).name();
     if (members_.is_spare(id)) {
         const Verdict loss = loss_verdict(name, how);
+        cycle_.note_departure(id, loss.reason, members_);
         remove(id, loss, members_.resilient() ? JobMessage{Dismissed{loss.reason}} : loss);
         // The spares of a job that is ending do not wait for its ranks.
         const bool is_ending = attempt.is_last() || attempt.blame().was_told_to_stop();
@@ -161,15 +161,15 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, Duration silen
     const Verdict loss = loss_verdict(fmt::format("node {}, {}", members_.placement(id).node_rank, name), how);
     const bool had_ranks = attempt.has_ranks(id);
     const bool may_run_on = had_ranks && !confirmed && !attempt.is_fenced(id);
-    const bool is_needed = members_.presence(id) != Presence::leaving && !members_.can_do_without_one();
+    const bool is_needed = members_.presence(id) != Presence::leaving && !members_.can_do_without(id);
     if (had_ranks) attempt.timeline().node_lost(members_.at(id).host, silence, now);
     if (may_run_on || is_needed) attempt.fail_for_good(loss, now);
+    cycle_.note_departure(id, loss.reason, members_);
     if (attempt.is_last()) {
         remove(id, attempt.blame().verdict(), attempt.blame().verdict());
     } else {
         remove(id, loss, Dismissed{loss.reason});
     }
-    cycle_.note_change(id, loss.reason, members_);
     attempt.member_lost(id, loss, now);
     if (had_ranks && !confirmed) cycle_.lease_ended(now);
     if (attempt.is_last() || had_ranks) {
@@ -222,7 +222,7 @@ void Job::on(MemberId id, const Fault& fault, TimePoint now) {
     const Verdict verdict = sanitized_failure(fault.verdict);
     // What goes wrong in the very first round, such as a port in use, is the user's to mend.
     const bool others_may_do_better = fault.of_node || cycle_.past_first_setup();
-    if (members_.is_spare(id) || (others_may_do_better && members_.can_do_without_one())) {
+    if (members_.is_spare(id) || (others_may_do_better && members_.can_do_without(id))) {
         let_leave(id, verdict, now);
         return;
     }

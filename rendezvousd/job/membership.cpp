@@ -39,6 +39,7 @@ void Membership::restore(int number, const MemberRecord& record, TimePoint now) 
     } else {
         roster_.add(id, from_record(record.agent));
         liveness_.track(id, record.agent.heartbeat_timeout, now);
+        if (record.eligibility != Eligibility::eligible) evicted_[id] = record.eligibility;
     }
 }
 
@@ -64,7 +65,14 @@ void Membership::begin_leaving(MemberId id, const Verdict& reason) {
     mark_changed(id);
 }
 
+void Membership::set_eligibility(MemberId id, Eligibility eligibility) {
+    evicted_.erase(id);
+    if (eligibility != Eligibility::eligible) evicted_[id] = eligibility;
+    mark_changed(id);
+}
+
 void Membership::remove(MemberId id, const Verdict& why) {
+    evicted_.erase(id);
     liveness_.forget(id);
     Member member = roster_.remove(id);
     if (roster_.settled()) {
@@ -116,10 +124,19 @@ void Membership::place_round() {
     for (std::size_t index = 0; index < round_.size(); ++index) slots_.at(round_[index]).placement = placements[index];
 }
 
-bool Membership::can_do_without_one() const {
-    if (settings().recovery.elastic()) return true;
-    const auto is_present = [](const auto& entry) { return entry.second.presence == Presence::present; };
-    return std::ranges::count_if(slots_, is_present) > settings().members;
+bool Membership::can_do_without(MemberId id) const {
+    const auto could_step_in = [&](const auto& entry) {
+        return entry.first != id && entry.second.presence == Presence::present &&
+               eligibility(entry.first) != Eligibility::barred;
+    };
+    return settings().recovery.elastic() || std::ranges::count_if(slots_, could_step_in) >= settings().members;
+}
+
+bool Membership::has_replacement_for(MemberId id) const {
+    const auto stays = [&](const auto& entry) {
+        return entry.first != id && entry.second.presence == Presence::present && !is_evicted(entry.first);
+    };
+    return settings().size().usable(static_cast<int>(std::ranges::count_if(slots_, stays))) > 0;
 }
 
 std::vector<const Member*> Membership::round_members() const {
@@ -133,8 +150,9 @@ std::vector<MemberId> Membership::next_round() const {
     if (!roster_.settled()) return choose_round_members({}, roster_.in_order(), settings().size());
     std::vector<std::optional<MemberId>> places;
     places.reserve(round_.size());
-    for (const MemberId id : round_) places.push_back(gone_.contains(id) ? std::nullopt : std::optional{id});
-    return choose_round_members(places, spares(), settings().size());
+    for (const MemberId id : round_)
+        places.push_back(gone_.contains(id) || is_evicted(id) ? std::nullopt : std::optional{id});
+    return choose_round_members(places, eligible_spares(), settings().size());
 }
 
 std::vector<MemberId> Membership::spares() const {
@@ -142,6 +160,12 @@ std::vector<MemberId> Membership::spares() const {
     for (const auto& [id, slot] : slots_) {
         if (!slot.placement) ids.push_back(id);
     }
+    return ids;
+}
+
+std::vector<MemberId> Membership::eligible_spares() const {
+    std::vector<MemberId> ids = spares();
+    std::erase_if(ids, [&](MemberId id) { return is_evicted(id); });
     return ids;
 }
 
@@ -184,7 +208,8 @@ MemberRecord Membership::record_of(MemberId id) const {
             .reason_to_leave = slot.reason_to_leave,
             .spare = !slot.placement,
             .position = slot.position,
-            .placement = records_hold_placements_ ? slot.placement : std::nullopt};
+            .placement = records_hold_placements_ ? slot.placement : std::nullopt,
+            .eligibility = eligibility(id)};
 }
 
 void Membership::take_changes(JobChanges& changes) {

@@ -27,6 +27,8 @@ public:
     /// Notes what a member's agent was told to stop with. Its own ranks get that signal, and the others TERM.
     void set_stop_request(MemberId id, const StopRequest& request) { slots_.at(id).stop_request = request; }
     void begin_leaving(MemberId id, const Verdict& reason);
+    /// A member of the round that is evicted stays in it until the next one forms, and then counts as a spare.
+    void set_eligibility(MemberId id, Eligibility eligibility);
     /// A member of the round stays in it, as gone, until the next one forms.
     void remove(MemberId id, const Verdict& why);
     /// Makes `next_round` the round and numbers its ranks. The first round settles the job's settings.
@@ -39,8 +41,13 @@ public:
     /// Whether the job can outlive a node: it is elastic, or has had a spare.
     [[nodiscard]] bool resilient() const { return resilient_; }
     /// How many of the agents that are here could be given ranks; 0 if they are too few.
-    [[nodiscard]] int usable() const { return settings().size().usable(roster_.size()); }
-    [[nodiscard]] bool can_do_without_one() const;
+    [[nodiscard]] int usable() const { return settings().size().usable(eligible()); }
+    /// How many of the agents that are here have not been evicted.
+    [[nodiscard]] int eligible() const { return roster_.size() - static_cast<int>(evicted_.size()); }
+    /// Whether the job need not end if this member goes. An elastic one can wait for others.
+    [[nodiscard]] bool can_do_without(MemberId id) const;
+    /// Whether a round could form now without this member, and without those that are evicted or leaving.
+    [[nodiscard]] bool has_replacement_for(MemberId id) const;
 
     /// The members of the latest round in the order of their ranks, with those that have gone since.
     [[nodiscard]] const std::vector<MemberId>& round() const { return round_; }
@@ -48,6 +55,8 @@ public:
     /// The members that a round would have now; none if there are too few.
     [[nodiscard]] std::vector<MemberId> next_round() const;
     [[nodiscard]] std::vector<MemberId> spares() const;
+    /// The spares that have not been evicted.
+    [[nodiscard]] std::vector<MemberId> eligible_spares() const;
     /// The round's members and the spares, by id.
     [[nodiscard]] std::vector<MemberId> everybody() const;
     [[nodiscard]] std::vector<std::string> hosts_of(const std::vector<MemberId>& ids) const;
@@ -55,6 +64,10 @@ public:
     [[nodiscard]] const Member& at(MemberId id) const { return roster_.contains(id) ? roster_.at(id) : gone_.at(id); }
     [[nodiscard]] Presence presence(MemberId id) const { return slots_.at(id).presence; }
     [[nodiscard]] bool is_spare(MemberId id) const { return !slots_.at(id).placement; }
+    [[nodiscard]] bool is_evicted(MemberId id) const { return evicted_.contains(id); }
+    [[nodiscard]] Eligibility eligibility(MemberId id) const {
+        return is_evicted(id) ? evicted_.at(id) : Eligibility::eligible;
+    }
     [[nodiscard]] bool is_first(MemberId id) const { return !round_.empty() && id == round_.front(); }
     /// Only of a member of the round.
     [[nodiscard]] Placement placement(MemberId id) const { return slots_.at(id).placement.value_or(Placement{}); }
@@ -98,6 +111,8 @@ private:
     std::vector<MemberId> round_;
     /// Members of the round that are no longer in the roster.
     std::map<MemberId, Member> gone_;
+    /// Those of the roster that are not eligible.
+    std::map<MemberId, Eligibility> evicted_;
     std::unordered_map<std::string, FormerRecord> former_;
     bool resilient_ = false;
     MemberId next_id_ = 0;

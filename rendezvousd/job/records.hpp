@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "rendezvousd/diagnosis/history_recorder.hpp"
+#include "rendezvousd/diagnosis/node_failures.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 #include "rendezvousd/job/member.hpp"
 
@@ -61,6 +62,15 @@ enum class Presence : int {
     gone = 2,
 };
 
+/// Whether a member may be given ranks. The numbers are on disk.
+enum class Eligibility : int {
+    eligible = 0,
+    /// It is evicted, unless the job would be too small without it.
+    last_resort = 1,
+    /// It is evicted for good.
+    barred = 2,
+};
+
 /// One member and its place in the job. Nothing in it changes when another member comes or goes.
 struct MemberRecord {
     AgentRecord agent;
@@ -72,6 +82,7 @@ struct MemberRecord {
     int position = 0;
     /// Only in a round that began under format 1. Other placements are worked out again from the members' order.
     std::optional<Placement> placement;
+    Eligibility eligibility = Eligibility::eligible;
 };
 
 /// An agent that has gone from the job, and why.
@@ -125,6 +136,7 @@ struct JobRecord {
     bool outcome_unknown = false;
     /// Empty for a job that began under a release which kept none.
     std::optional<HistoryRecord> history;
+    NodeFailuresRecord node_failures;
 };
 
 /// A job's header with what the daemon knows of the job.

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "rendezvousd/diagnosis/back_off.hpp"
 #include "rendezvousd/job/attempt.hpp"
-#include "rendezvousd/job/back_off.hpp"
 
 namespace dlaunch {
 

@@ -22,6 +22,7 @@ RoundCycle::RoundCycle(const JobRecord& saved, Duration wall_offset, Membership&
       forming_{saved.attempt ? "" : saved.change},
       setup_{saved.last_attempt},
       restart_policy_{saved.restarts},
+      eviction_policy_{saved.node_failures},
       recorder_{saved.history, saved.verdict.has_value(), wall_offset, now},
       round_{saved.round},
       verdict_{saved.verdict} {
@@ -41,8 +42,11 @@ RoundCycle::RoundCycle(const JobRecord& saved, Duration wall_offset, Membership&
 
 void RoundCycle::member_joined(MemberId id, Duration join_timeout, Membership& members, Outbox& outbox, TimePoint now) {
     if (!gathering()) {
+        announce_eviction(eviction_policy_.judge_newcomer(id, members), members, outbox);
+        if (phase_ == Phase::forming) announce_eviction(eviction_policy_.fill_shortage(members), members, outbox);
+        const bool is_evicted = members.is_evicted(id);
         const bool is_spare = phase_ != Phase::forming && members.usable() <= std::ssize(members.round());
-        outbox.order(id, Standby{setup_.attempt(), true, is_spare});
+        outbox.order(id, Standby{setup_.attempt(), true, is_spare || is_evicted, is_evicted});
     }
     forming_.member_joined(members, join_timeout, now);
     form_if_due(members, outbox, now);
@@ -56,6 +60,25 @@ void RoundCycle::note_change(MemberId id, std::string why, const Membership& mem
     // A node whose ranks had finished matters to the others only if it holds their store.
     const bool matters = attempt_.has_ranks(id) || members.is_first(id);
     attempt_.note_change(std::move(why), matters ? ChangeEffect::may_have_failed : ChangeEffect::none);
+}
+
+void RoundCycle::note_departure(MemberId id, const std::string& why, const Membership& members) {
+    if (members.is_spare(id)) {
+        // The ranks may have been stopped to let it in.
+        if (attempt_.change_effect() == ChangeEffect::stopped && std::ranges::count(members.next_round(), id) > 0)
+            eviction_policy_.count_departure(id, why, members);
+        return;
+    }
+    // Only the first to go is the cause.
+    if (phase_ == Phase::setting_up || (attempt_.has_ranks(id) && attempt_.change().empty()))
+        eviction_policy_.count_departure(id, why, members);
+    note_change(id, why, members);
+}
+
+void RoundCycle::announce_eviction(std::string text, const Membership& members, Outbox& outbox) {
+    if (text.empty()) return;
+    changed_ = true;
+    outbox.announce(members, std::move(text));
 }
 
 void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& members, Outbox& outbox, TimePoint now) {
@@ -107,7 +130,8 @@ void RoundCycle::conclude_inquiries(const Membership& members, Outbox& outbox, T
     while (const std::optional<Inquiry> inquiry = inquiries_.take_concluded(now)) {
         if (!inquiry->trouble) {
             RankStatus status{.id = inquiry->query, .state = describe_state(members)};
-            if (phase_ != Phase::finished) status.spares = members.hosts_of(members.spares());
+            if (phase_ != Phase::finished) status.spares = members.hosts_of(members.eligible_spares());
+            for (const Eviction& each : eviction_policy_.failures().evictions()) status.evicted.push_back(each.host);
             if (phase_ == Phase::setting_up || phase_ == Phase::running) inquiry->add_ranks_to(status, members, now);
             if (phase_ == Phase::running) status.findings = inquiries_.collectives().findings();
             for (RankStatus& part : split_status(status)) outbox.send(inquiry->asker, std::move(part));
@@ -174,7 +198,8 @@ bool RoundCycle::passes_checks(const Membership& members, Outbox& outbox, TimePo
 }
 
 void RoundCycle::order_spares(const Membership& members, Outbox& outbox) const {
-    for (const MemberId id : members.spares()) outbox.order(id, Standby{setup_.attempt(), true, true});
+    for (const MemberId id : members.spares())
+        outbox.order(id, Standby{setup_.attempt(), true, true, members.is_evicted(id)});
 }
 
 void RoundCycle::continue_setup(MemberId id, const JobMessage& answer, Membership& members, Outbox& outbox,
@@ -227,6 +252,9 @@ void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePo
     inquiries_.close_all(now);
     conclude_inquiries(members, outbox, now);
     inquiries_.attempt_ended(members, attempt_, outbox, now);
+    // A node whose GPU has failed is as good as lost, which costs no restart.
+    if (std::string eviction = eviction_policy_.judge_gpu(attempt_, members, now); !eviction.empty())
+        attempt_.note_change(std::move(eviction), ChangeEffect::may_have_failed);
     if (!restart_policy_.allows_another(attempt_, members.settings())) {
         finish(attempt_.blame().verdict(), members, outbox, now);
         return;
@@ -247,6 +275,7 @@ void RoundCycle::end_attempt_if_over(Membership& members, Outbox& outbox, TimePo
         outbox.announce(members, note);
         last_failure_ = attempt_.blame().verdict();
     }
+    forming_.note_change(eviction_policy_.judge_failure(attempt_, members, now));
     regroup(pause, members, outbox, now);
 }
 
@@ -254,6 +283,7 @@ void RoundCycle::regroup(Duration pause, Membership& members, Outbox& outbox, Ti
     phase_ = Phase::forming;
     changed_ = true;
     forming_.note_change(std::exchange(attempt_, {}).change());
+    announce_eviction(eviction_policy_.fill_shortage(members), members, outbox);
     forming_.regroup(std::max(pause, time_until(ranks_dead_at_, now)), setup_.attempt(), members, outbox, now);
     form_if_due(members, outbox, now);
 }
@@ -269,6 +299,7 @@ void RoundCycle::finish(Verdict verdict, const Membership& members, Outbox& outb
         verdict.details = std::move(last_failure_->details);
     }
     verdict.of_job = true;
+    verdict.evicted = eviction_policy_.failures().evictions();
     verdict_ = verdict;
     if (const auto whole = history(now)) outbox.share_history(members, *whole);
     outbox.tell_all(members, std::move(verdict));
@@ -291,7 +322,8 @@ JobRecord RoundCycle::record(const Membership& members) const {
                      .attempt = ranks_run ? std::optional{attempt_.record()} : std::nullopt,
                      .change = ranks_run ? attempt_.change() : forming_.change(),
                      .verdict = verdict_,
-                     .history = recorder_.record()};
+                     .history = recorder_.record(),
+                     .node_failures = eviction_policy_.failures().record()};
     members.describe_in(record);
     return record;
 }

@@ -7,6 +7,7 @@
 #include "rendezvousd/diagnosis/history_recorder.hpp"
 #include "rendezvousd/job/attempt.hpp"
 #include "rendezvousd/job/attempt_setup.hpp"
+#include "rendezvousd/job/eviction_policy.hpp"
 #include "rendezvousd/job/inquiries.hpp"
 #include "rendezvousd/job/restart_policy.hpp"
 #include "rendezvousd/job/round_forming.hpp"
@@ -28,6 +29,9 @@ public:
     void member_joined(MemberId id, Duration join_timeout, Membership& members, Outbox& outbox, TimePoint now);
     /// Says why a member of the round will not be in the next one as it was.
     void note_change(MemberId id, std::string why, const Membership& members);
+    /// Like `note_change`, for any member that is about to be removed. If that costs the job an attempt, it counts
+    /// against the node.
+    void note_departure(MemberId id, const std::string& why, const Membership& members);
     /// Notes that a node was given up while it had ranks. The next round waits until its keeper has killed them.
     void lease_ended(TimePoint now) { ranks_dead_at_ = now + kill_margin; }
     /// Takes what a member says about an attempt or an inquiry, and ignores any other message.
@@ -83,6 +87,8 @@ private:
     /// Ends the job, or warns, if the nodes' reports give reason to.
     bool passes_checks(const Membership& members, Outbox& outbox, TimePoint now);
     void order_spares(const Membership& members, Outbox& outbox) const;
+    /// Tells the user what the eviction policy has done, if anything.
+    void announce_eviction(std::string text, const Membership& members, Outbox& outbox);
     void continue_setup(MemberId id, const JobMessage& answer, Membership& members, Outbox& outbox, TimePoint now);
     void conclude_inquiries(const Membership& members, Outbox& outbox, TimePoint now);
     void grow(const Membership& members, Outbox& outbox, TimePoint now);
@@ -94,6 +100,7 @@ private:
     AttemptSetup setup_;
     Attempt attempt_;
     RestartPolicy restart_policy_;
+    EvictionPolicy eviction_policy_;
     Inquiries inquiries_;
     HistoryRecorder recorder_;
     /// The latest Round, with the first node's placement.

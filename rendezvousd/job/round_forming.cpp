@@ -54,7 +54,7 @@ void RoundForming::regroup(Duration pause, int attempt, const Membership& member
         waiting_since_ = now;
         pause_end_ = last_call_ = now + pause;
         for (const MemberId id : members.everybody())
-            outbox.order(id, Standby{attempt, members.resilient(), members.is_spare(id)});
+            outbox.order(id, Standby{attempt, members.resilient(), members.is_spare(id), members.is_evicted(id)});
     }
     const Duration join_timeout = members.settings().join_timeout;
     join_deadline_ = std::max(pause_end_, now) + join_timeout;
@@ -121,7 +121,7 @@ std::string RoundForming::describe_shortage(const Membership& members) const {
     if (state_ == State::gathering) return members.roster().roll_call();
     const JobSize size = members.settings().size();
     const int needed = (size.least + size.multiple - 1) / size.multiple * size.multiple;
-    return fmt::format("the job needs {} and has {}", count_of(needed, "node"), members.roster().size());
+    return fmt::format("the job needs {} and has {}", count_of(needed, "node"), members.eligible());
 }
 
 TimePoint RoundForming::next_deadline() const {

@@ -238,3 +238,16 @@ def test_under_the_released_daemon_a_history_has_the_last_attempt_and_no_goodput
     for document, code in ((during, None), (json.loads((run.folder / "report.json").read_text()), 0)):
         assert [(attempt["attempt"], attempt["exit_code"]) for attempt in document["history"]] == [(1, code)]
         assert (document["goodput"], document["stragglers"]) == (None, [])
+
+
+def test_an_agent_of_the_release_is_evicted_like_any_other(run):
+    site = Daemon(run, NEW)
+    flags = [*site.flags, "--rdzv-id", "mixed", "--nnodes", "1:2", "--max-restarts", 2, *ATTEMPTS]
+    peers = [run.spawn(NEW / "dlaunch", *flags)]
+    ranks = await_round(peers, 1)
+    peers.append(run.spawn(RELEASED / "dlaunch", *flags))
+    for _ in range(2):
+        ranks = await_round(peers, 2, ranks)
+        os.kill(ranks[1].pid, signal.SIGALRM)
+    let_finish(await_round(peers, 1, ranks))
+    assert "evicting" in peers[1].finish().err and "evicted" in peers[0].finish().err

@@ -1,5 +1,5 @@
 #include "launcher/fan_out/agent_roll_call.hpp"
-#include "rendezvousd/job/back_off.hpp"
+#include "rendezvousd/diagnosis/back_off.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 #include "tests/unit/catch.hpp"
 

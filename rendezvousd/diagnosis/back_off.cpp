@@ -1,4 +1,4 @@
-#include "rendezvousd/job/back_off.hpp"
+#include "rendezvousd/diagnosis/back_off.hpp"
 
 #include <algorithm>
 
