@@ -82,12 +82,22 @@ void ControlPort::receive(int id, std::string_view body) {
     if (!message) {
         drop(id);
     } else if (const auto* query = std::get_if<Query>(&*message)) {
-        if (!handlers_.ask({id, query->depth, query->history})) pass_on(RankStatus{.id = id, .state = summary().state});
+        ask(id, *query);
     } else if (const auto* request = std::get_if<StopRequest>(&*message)) {
         handlers_.stop({.signal = SIGTERM, .kill = request->kill, .host = this_host(), .by_command = true});
     } else if (const auto* wish = std::get_if<AttachRequest>(&*message)) {
         attach(id, *wish);
     }
+}
+
+void ControlPort::ask(int id, Query query) {
+    query.id = id;
+    if (query.intervention) query.intervention->from = this_host();
+    if (handlers_.ask(query)) return;
+    RankStatus status{.id = id, .state = summary().state};
+    if (query.intervention)
+        status.intervention = {.text = "no node here is in touch with the job's daemon; try again once it runs"};
+    pass_on(status);
 }
 
 void ControlPort::attach(int id, const AttachRequest& request) {

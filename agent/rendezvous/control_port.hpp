@@ -42,6 +42,7 @@ private:
     void accept(UniqueFd socket);
     void drop(int id);
     void receive(int id, std::string_view body);
+    void ask(int id, Query query);
     void attach(int id, const AttachRequest& request);
     /// Empty if there is no reason.
     [[nodiscard]] std::string why_not_attach(int rank) const;

@@ -199,6 +199,8 @@ struct Query {
     Depth depth = Depth::states;
     /// The job's history is wanted, and not its ranks. An older release answers with the ranks.
     bool history = false;
+    /// This is wanted, and no ranks. An older release drops it, so that the answer has no InterventionReply.
+    std::optional<Intervention> intervention;
 };
 
 struct StopRequest {

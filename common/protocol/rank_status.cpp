@@ -66,6 +66,7 @@ void merge_status(RankStatus part, RankStatus& whole) {
     std::ranges::move(part.findings, std::back_inserter(whole.findings));
     if (part.history) whole.history = std::move(part.history);
     whole.made_at = part.made_at;
+    if (part.intervention) whole.intervention = std::move(part.intervention);
     whole.departed_clients += part.departed_clients;
     if (!part.state.empty()) whole.state = std::move(part.state);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/protocol/history.hpp"
+#include "common/protocol/intervention.hpp"
 #include "common/protocol/rank_trace.hpp"
 #include "common/time.hpp"
 
@@ -85,6 +86,8 @@ struct RankStatus {
     std::optional<JobHistory> history;
     /// From the daemon: the hosts of the nodes that it has evicted.
     std::vector<std::string> evicted;
+    /// In place of all else, for a Query that has an Intervention.
+    std::optional<InterventionReply> intervention;
 };
 
 /// The id of a RankStatus that no dlaunchctl waits for, and whose history is for the job's report.

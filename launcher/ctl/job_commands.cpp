@@ -16,8 +16,8 @@ std::vector<LiveJob> find_at_daemon(const JobCommand& command, const DaemonAddre
     std::vector<LiveJob> jobs = LiveJob::find_at(daemon, command.user);
     if (!command.user.empty())
         std::erase_if(jobs, [&](const LiveJob& job) { return job.summary().user != command.user; });
-    if (command.name == "stop") {
-        // An administrator stops another's job only by its whole name.
+    if (command_acts(command.name)) {
+        // An administrator acts on another's job only by its whole name.
         std::erase_if(jobs, [&](const LiveJob& job) {
             return job.summary().user != daemon.user() && !job.is_named(command.job);
         });
@@ -55,6 +55,21 @@ std::string stop_job(LiveJob& job, bool kill) {
                        printable(job.handle()));
 }
 
+std::string intervene_in(LiveJob& job, const JobCommand& command) {
+    const Intervention wish{command.host.empty() ? std::nullopt : std::optional{truncated(command.host, 1000)}};
+    const std::optional<InterventionReply> reply =
+        job.has_ended() ? InterventionReply{.text = "it has ended"} : job.ask({.intervention = wish}).intervention;
+    if (!reply) {
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("{} goes on as before: its dlaunch or its rendezvousd is of an older release, which "
+                                  "has no `{}`; upgrade them for the next job",
+                                  job.title(), command.name)};
+    }
+    const std::string text = printable(reply->text, 2000);
+    if (!reply->accepted) throw Failure{1, fmt::format("{} refuses: {}", job.title(), text)};
+    return fmt::format("{} is {}\n", job.title(), text);
+}
+
 }  // namespace
 
 std::string run_job_command(const JobCommand& command, const DaemonFlags& flags) {
@@ -72,6 +87,7 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     if (command.name == "history") return show_history(command, [&] { return choose(choose_job_for_history); });
     LiveJob job = choose(choose_job_here);
     if (command.name == "stop") return stop_job(job, command.kill);
+    if (command_acts(command.name)) return intervene_in(job, command);
     const RankStatus status = job.ask({.depth = command.name == "status" ? Depth::states : Depth::stacks});
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
     return command.json ? stacks_as_json(job, status) : stacks_as_text(status);

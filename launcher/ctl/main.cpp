@@ -28,12 +28,14 @@ constexpr const char* closing = R"(Examples:
   dlaunchctl history report.json --html timeline.html
   dlaunchctl logs -f --rank 0
   dlaunchctl attach --rank 9
+  dlaunchctl evict gpu03
   dlaunchctl doctor --hosts a,b
   dlaunchctl jobs --all --daemon head
   dlaunchctl barrier data-ready 4 --daemon head
 
-Exits 1 if there is no such job or key, or if doctor finds an error; 2 for bad
-options; 124 at a timeout; and 125 if the daemon or the store cannot be used.)";
+Exits 1 if there is no such job or key, if a job refuses evict or restart, or if
+doctor finds an error; 2 for bad options; 124 at a timeout; and 125 if the
+daemon or the store cannot be used.)";
 
 /// Declares an option that names a file.
 void add_file_option(CLI::App* app, const char* name, std::filesystem::path& path, const char* help) {
@@ -86,8 +88,12 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
                                      {"status", "Show each rank's host, GPU, state and time since output"},
                                      {"stacks", "Show where the ranks are, with equal stacks grouped"},
                                      {"history", "Show a job's attempts, stalls, slow ranks and goodput"},
+                                     {"evict", "Go on without a node: a spare takes its place, or the job shrinks"},
+                                     {"restart", "Stop the ranks and start them again, without spending a restart"},
                                      {"stop", "Stop a job on every node, and wait until it has ended"}}) {
         CLI::App* sub = app.add_subcommand(name, help)->callback([&command, chosen = name] { command.name = chosen; });
+        if (sub->get_name() == "evict")
+            not_empty(sub->add_option("HOST", command.host, "The node's host, or its node rank"))->required();
         if (sub->get_name() == "jobs") {
             sub->add_flag("--all", command.all, "Also those that have ended: detached ones, or at a daemon");
         } else {
@@ -95,7 +101,7 @@ void declare_job_commands(CLI::App& app, JobCommand& command, DaemonFlags& flags
         }
         if (sub->get_name() == "stop") {
             sub->add_flag("--kill", command.kill, "Skip the grace period");
-        } else {
+        } else if (!command_acts(sub->get_name())) {
             sub->add_flag("--json", command.json, "For scripts");
         }
         if (sub->get_name() == "history") {

@@ -7,7 +7,7 @@ _dlaunchctl() {
     if [[ $2 == -* ]]; then
         choices=$("$1" "${command[@]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+')
     elif ((${#command[@]} == 0)); then
-        choices='jobs status stacks history stop logs attach doctor kv barrier keygen'
+        choices='jobs status stacks history evict restart stop logs attach doctor kv barrier keygen'
     elif [[ ${command[*]} == kv ]]; then
         choices='set get add wait delete list'
     fi

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "common/net/host_name.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -62,6 +63,23 @@ std::optional<LocatedFailure> locate_failure(const Attempt& ended, const Members
 /// A node whose only fault is its count may still do better than no node.
 Eligibility eligibility_after(Eviction::Cause cause) {
     return cause == Eviction::Cause::failures ? Eligibility::last_resort : Eligibility::barred;
+}
+
+/// Those whose host has this name; else those whose host has it but for the domain; else the one of this node rank.
+std::vector<MemberId> members_named(const std::string& name, const std::vector<MemberId>& ids,
+                                    const Membership& members) {
+    std::vector<MemberId> exact;
+    std::vector<MemberId> similar;
+    std::vector<MemberId> numbered;
+    for (const MemberId id : ids) {
+        const std::string& host = members.at(id).host;
+        if (host == name) exact.push_back(id);
+        if (short_host_name(host) == lower_case(name) || lower_case(host) == short_host_name(name))
+            similar.push_back(id);
+        if (!members.is_spare(id) && parse_integer(name) == members.placement(id).node_rank) numbered.push_back(id);
+    }
+    if (!exact.empty()) return exact;
+    return similar.empty() ? numbered : similar;
 }
 
 }  // namespace
@@ -125,6 +143,34 @@ std::string EvictionPolicy::fill_shortage(Membership& members) {
         return fmt::format("taking {} back: the job has too few other nodes", list_some(members.hosts_of(needed)));
     }
     return {};
+}
+
+InterventionReply EvictionPolicy::evict_by_hand(const std::string& name, const std::string& reason,
+                                                Membership& members) {
+    if (members.settings().of_tasks)
+        return {.text =
+                    "each of its ranks is a task of its own, so no node can be replaced; start one dlaunch per node"};
+    std::vector<MemberId> present = members.everybody();
+    std::erase_if(present, [&](MemberId id) { return members.presence(id) == Presence::gone; });
+    const std::vector<MemberId> named = members_named(name, present, members);
+    if (named.empty())
+        return {.text = fmt::format("it has no node {}; its hosts are {}", quote(name),
+                                    list_some(members.hosts_of(present)))};
+    if (named.size() > 1)
+        return {.text = fmt::format("{} of its nodes are called {}; name one by its node rank, as `dlaunchctl status` "
+                                    "shows it",
+                                    named.size(), quote(name))};
+
+    const MemberId id = named.front();
+    const std::string& host = members.at(id).host;
+    if (members.eligibility(id) == Eligibility::barred) return {.text = host + " is evicted already"};
+    if (!members.has_replacement_for(id))
+        return {.text = fmt::format("no spare can take the place of {}, and it cannot shrink; add a node, or start it "
+                                    "with --spares or --nnodes MIN:MAX",
+                                    host)};
+    if (evict(id, Eviction::Cause::by_hand, reason, members).empty())
+        return {.text = fmt::format("it has evicted {} nodes, which is the limit", most_evictions)};
+    return {true, "evicting " + host};
 }
 
 std::string EvictionPolicy::evict_at_limit(MemberId id, int failures, Membership& members) {

@@ -25,6 +25,9 @@ public:
     [[nodiscard]] std::string judge_newcomer(MemberId id, Membership& members);
     /// Takes nodes back that were evicted for their count, if the job could not go on otherwise.
     [[nodiscard]] std::string fill_shortage(Membership& members);
+    /// Evicts for good the node that has this host or this node rank.
+    [[nodiscard]] InterventionReply evict_by_hand(const std::string& name, const std::string& reason,
+                                                  Membership& members);
 
     [[nodiscard]] const NodeFailures& failures() const { return failures_; }
 

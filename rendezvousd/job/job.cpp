@@ -233,7 +233,12 @@ void Job::on(MemberId id, const Fault& fault, TimePoint now) {
 void Job::stop(const StopRequest& request, TimePoint now) { cycle_.stop(request, members_, outbox_, now); }
 
 void Job::answer(LinkId asker, const Query& query, TimePoint now) {
-    cycle_.answer(asker, query, members_, outbox_, now);
+    if (query.intervention) {
+        InterventionReply reply = cycle_.intervene(*query.intervention, members_, outbox_, now);
+        outbox_.send(asker, RankStatus{.id = query.id, .intervention = std::move(reply)});
+    } else {
+        cycle_.answer(asker, query, members_, outbox_, now);
+    }
 }
 
 void Job::advance_to(TimePoint now) {

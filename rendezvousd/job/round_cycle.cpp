@@ -116,6 +116,41 @@ void RoundCycle::stop(const StopRequest& request, const Membership& members, Out
     attempt_.stop(signal_for_ranks(request), request.from_scheduler, members, outbox, now);
 }
 
+InterventionReply RoundCycle::intervene(const Intervention& wish, Membership& members, Outbox& outbox, TimePoint now) {
+    if (verdict_ || attempt_.is_last() || attempt_.blame().was_told_to_stop())
+        return {.text = verdict_ ? "it has ended" : "it is ending"};
+    if (gathering()) return {.text = "it has not begun; it is " + truncated(describe_state(members), 1000)};
+    const std::string by = fmt::format("`dlaunchctl {}` on {}", wish.evict ? "evict" : "restart", printable(wish.from));
+    if (!wish.evict) {
+        if (attempt_.state() != Attempt::State::running)
+            return {.text = fmt::format("it is {}; try again once it runs", describe_state(members))};
+        renew_round("restarting by " + by, members, outbox, now);
+        return {true, "restarting its ranks"};
+    }
+
+    InterventionReply reply = eviction_policy_.evict_by_hand(*wish.evict, "by " + by, members);
+    if (!reply.accepted) return reply;
+    if (phase_ != Phase::forming &&
+        std::ranges::any_of(members.round(), [&](MemberId id) { return members.is_evicted(id); })) {
+        renew_round(fmt::format("{}: by {}", reply.text, by), members, outbox, now);
+    } else {
+        announce_eviction(fmt::format("{}: by {}", reply.text, by), members, outbox);
+    }
+    return reply;
+}
+
+void RoundCycle::renew_round(std::string why, Membership& members, Outbox& outbox, TimePoint now) {
+    changed_ = true;
+    if (phase_ == Phase::running) {
+        // An attempt that has failed already is still paid for.
+        attempt_.note_change(std::move(why), ChangeEffect::none);
+        attempt_.terminate_for_change(members, outbox, now);
+    } else {
+        forming_.note_change(std::move(why));
+        regroup({}, members, outbox, now);
+    }
+}
+
 void RoundCycle::answer(LinkId asker, const Query& query, const Membership& members, Outbox& outbox, TimePoint now) {
     if (query.history) {
         outbox.send(

@@ -45,6 +45,9 @@ public:
 
     /// Stops the ranks and then the job.
     void stop(const StopRequest& request, const Membership& members, Outbox& outbox, TimePoint now);
+    /// Evicts a node or restarts the ranks, as the user has asked.
+    [[nodiscard]] InterventionReply intervene(const Intervention& wish, Membership& members, Outbox& outbox,
+                                              TimePoint now);
     /// Ends the attempt for the cause that it has been given, or the job if no ranks run.
     void break_off(Membership& members, Outbox& outbox, TimePoint now);
     /// Goes back to forming a round, which takes at least `pause`. No rank may be left.
@@ -91,6 +94,8 @@ private:
     void announce_eviction(std::string text, const Membership& members, Outbox& outbox);
     void continue_setup(MemberId id, const JobMessage& answer, Membership& members, Outbox& outbox, TimePoint now);
     void conclude_inquiries(const Membership& members, Outbox& outbox, TimePoint now);
+    /// Ends the round, if there is one, without spending a restart.
+    void renew_round(std::string why, Membership& members, Outbox& outbox, TimePoint now);
     void grow(const Membership& members, Outbox& outbox, TimePoint now);
     void end_attempt_if_over(Membership& members, Outbox& outbox, TimePoint now);
 

@@ -1,4 +1,4 @@
-// A standing daemon's side of dlaunchctl jobs, status, stacks, history and stop.
+// A standing daemon's side of dlaunchctl's commands on jobs.
 
 #include <csignal>
 
@@ -41,17 +41,19 @@ void Daemon::receive_control(LinkId id, std::string_view body) {
     const JobRef hosted = connection.job.lock();
     const auto* query = std::get_if<Query>(&message);
     const auto* request = std::get_if<StopRequest>(&message);
+    const std::string& name = connection.user.name;
+    const std::string from =
+        fmt::format("{}{}{}", connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
     if (hosted && query != nullptr) {
-        hosted->job.answer(id, *query, hosted->now());
+        Query own = *query;
+        if (own.intervention) own.intervention->from = from;
+        hosted->job.answer(id, own, hosted->now());
     } else if (hosted && request != nullptr && hosted->job.verdict()) {
         connection.link->send(encode_control(EndOfSummaries{}));
     } else if (hosted && request != nullptr) {
         connection.deadline.cancel();
         std::erase_if(hosted->stoppers, [&](LinkId other) { return other == id || !connections_.contains(other); });
         hosted->stoppers.push_back(id);
-        const std::string& name = connection.user.name;
-        const std::string from =
-            fmt::format("{}{}{}", connection.route.peer.address.text(), name.empty() ? "" : ", as ", name);
         hosted->job.stop({.signal = SIGTERM, .kill = request->kill, .host = from, .by_command = true}, hosted->now());
     } else {
         close(id, false);

@@ -251,3 +251,14 @@ def test_an_agent_of_the_release_is_evicted_like_any_other(run):
         os.kill(ranks[1].pid, signal.SIGALRM)
     let_finish(await_round(peers, 1, ranks))
     assert "evicting" in peers[1].finish().err and "evicted" in peers[0].finish().err
+
+
+@pytest.mark.parametrize("where", ["daemon", "dlaunch"])
+def test_the_release_is_not_taken_to_have_restarted(run, where):
+    site = Daemon(run, RELEASED)
+    job = run.spawn((NEW if where == "daemon" else RELEASED) / "dlaunch", *site.flags, "--rdzv-id", "mixed", *ATTEMPTS)
+    ranks = await_round([job], 1)
+    target = ["mixed", *site.flags] if where == "daemon" else [job.pid]
+    assert "is of an older release" in run.ctl("restart", *target, code=125).err
+    let_finish(ranks)
+    job.finish()

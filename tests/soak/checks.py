@@ -30,7 +30,7 @@ CANNOT_RUN = 125
 # Lines of dlaunch that tell of a job that goes on, and so explain no failure.
 PROGRESS_NOTE = re.compile(
     r"dlaunch: (waiting for|going on with|warning:|reached |a spare is gone|\S+ is waiting for|\S+ waits as a spare"
-    r"|--preload is off|the connection to|\S+ has to wait|\S+ joined$|evicting |taking .* back:"
+    r"|--preload is off|the connection to|\S+ has to wait|\S+ joined$|evicting |restarting by |taking .* back:"
     r"|.*; (calling it again|asking to join again|waiting |restart \d+ of|no restart is spent))"
 )
 DAEMON_VERDICT = re.compile(r"job '.*' of \S+ ended with code (\d+)")

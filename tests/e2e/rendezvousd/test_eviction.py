@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish
-from support.processes import agent_of, free_port
+from support.processes import agent_of, await_condition, free_port
 
 # The first round waits for every node, however busy the machine is.
 ALL_LOCAL = ("--launcher", "local", "--rdzv-conf", "last_call_timeout=600")
@@ -79,3 +79,43 @@ def test_a_job_that_is_stopped_still_names_its_evicted_nodes(run):
     job.signal(signal.SIGTERM)
     assert "evicted " in job.finish(143).err
     assert len(json.loads((run.folder / "report.json").read_text())["evicted"]) == 1
+
+
+@pytest.mark.parametrize("asked", ["launcher", "launcher of a daemon's job", "daemon"])
+def test_evicting_and_restarting_by_hand_spend_no_restart(run, asked):
+    daemon = [] if asked == "launcher" else ["--daemon", run.daemon().address]
+    job = run.start(*WITH_A_SPARE, *daemon, "--rdzv-id", "job", "--report", "report.json", *ATTEMPTS)
+    target = ["job", *daemon] if asked == "daemon" else [job.pid]
+    ranks = await_round([job], 2)
+    before = agents(ranks)
+    assert run.ctl("restart", *target).out == "job 'job' is restarting its ranks\n"
+    ranks = await_round([job], 2, ranks)
+    assert agents(ranks) == before
+
+    await_condition(lambda: "spares: " in run.ctl("status", *target).out, "the spare")
+    assert "it has no node 'absent'" in run.ctl("evict", "absent", *target, code=1).err
+    assert "name one by its node rank" in run.ctl("evict", os.uname().nodename, *target, code=1).err
+    assert "is evicting" in run.ctl("evict", 0, *target).out
+    ranks = await_round([job], 2, ranks)
+    assert agents(ranks)[0] not in before and agents(ranks)[1] == before[1]
+    assert "no spare can take the place" in run.ctl("evict", 0, *target, code=1).err
+
+    let_finish(ranks)
+    assert "restarting by `dlaunchctl restart` on" in job.finish().err
+    report = json.loads((run.folder / "report.json").read_text())
+    assert (report["restarts"], [node["cause"] for node in report["evicted"]]) == (0, ["by_hand"])
+
+
+def test_a_job_of_one_node_can_be_restarted_but_not_evicted(run):
+    job = run.start("--nproc-per-node", 2, *ATTEMPTS)
+    ranks = await_round([job], 2)
+    assert "no spare can take the place" in run.ctl("evict", os.uname().nodename, job.pid, code=1).err
+    run.ctl("restart", job.pid)
+    let_finish(await_round([job], 2, ranks))
+    job.finish()
+
+
+def test_a_job_that_has_not_begun_is_not_restarted(run):
+    (peer,) = run.peers(2, *ATTEMPTS, ranks=[0])
+    peer.wait_for("1 of 2")
+    assert "it has not begun" in run.ctl("restart", peer.pid, code=1).err
