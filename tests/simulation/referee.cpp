@@ -39,6 +39,8 @@ void Referee::round_ordered(int node, const Round& round) {
         const int rank = placement.first_rank + index;
         require(record.holders.try_emplace(rank, node).first->second == node, "rank {} is held twice", rank);
     }
+    require(!barred_from_.contains(node) || round.attempt < barred_from_.at(node),
+            "node {} was evicted by hand, and is back in attempt {}", node, round.attempt);
     const JobSize size = size_of(scenario_.terms);
     require(placement.nodes >= size.least && placement.nodes <= size.most && placement.nodes % size.multiple == 0,
             "a round has {} nodes", placement.nodes);
@@ -50,7 +52,9 @@ void Referee::round_ordered(int node, const Round& round) {
     require(!scenario_.terms.recovery.expects_losses() || outage_ || round.restarts <= failures,
             "a restart was spent on a node");
     const bool fixed = !scenario_.terms.recovery.elastic() && disturbed_.empty() && !outage_;
-    require(!fixed || round.restarts == rounds() - 1, "a restart was not counted");
+    const int by_hand = mishaps_.contains(restarted_by_hand) ? mishaps_.at(restarted_by_hand) : 0;
+    const int for_free = rounds() - 1 - round.restarts;
+    require(!fixed || (for_free >= 0 && for_free <= by_hand), "a restart was not counted");
 }
 
 void Referee::ranks_started(int node, const Round& round) {
@@ -89,7 +93,10 @@ void Referee::mishap(Mishap::Kind kind, int node) {
     ++mishaps_[kind];
     if (kind == daemon_freezes || kind == daemon_restarts || kind == disk_fills) {
         outage_ = true;
-    } else if (kind != rank_fails && kind != job_suspended) {
+    } else if (kind == gpu_fails) {
+        ++mishaps_[rank_fails];
+        node_may_be_barred(node);
+    } else if (kind != rank_fails && kind != job_suspended && kind != evicted_by_hand && kind != restarted_by_hand) {
         disturbed_.insert(node);
     }
 }

@@ -39,6 +39,9 @@ public:
     void ranks_continued(int node);
     void ranks_ended(int node, bool completed);
     void mishap(Mishap::Kind kind, int node);
+    void node_may_be_barred(int node) { disturbed_.insert(node); }
+    /// The daemon has saved the node's eviction by hand, which holds from that attempt on.
+    void node_barred(int node, int attempt) { barred_from_.try_emplace(node, attempt); }
     /// After every step of the daemon that has reached its disk.
     void outcome_saved(const std::optional<Verdict>& verdict);
     void agent_exited(int node, const Verdict& verdict);
@@ -52,6 +55,7 @@ public:
     /// The daemon has said so, or the only node of the job has seen it.
     [[nodiscard]] bool has_succeeded() const;
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
+    [[nodiscard]] int next_attempt() const { return formings_.empty() ? 0 : formings_.rbegin()->first + 1; }
     [[nodiscard]] int rounds() const { return static_cast<int>(rounds_.size()); }
 
 private:
@@ -76,6 +80,7 @@ private:
     /// Nodes whose ranks are suspended, or held by their keeper.
     std::set<int> paused_;
     std::set<int> disturbed_;
+    std::map<int, int> barred_from_;
     std::set<int> joined_;
     std::set<int> keeperless_;
     std::map<int, TimePoint> formings_;

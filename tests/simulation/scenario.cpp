@@ -1,5 +1,7 @@
 #include "tests/simulation/scenario.hpp"
 
+#include <array>
+
 namespace dlaunch::simulation {
 
 Scenario::Scenario(Dice& dice)
@@ -27,6 +29,23 @@ Scenario::Scenario(Dice& dice)
         ranks.push_back(dice.between(1, 3));
     }
     choose_mishaps(dice);
+    choose_evictions(dice);
+}
+
+void Scenario::choose_evictions(Dice dice) {
+    using enum Mishap::Kind;
+    if (!dice.one_in(5)) return;
+    terms.recovery.max_node_failures = dice.between(1, 2);
+    const int agents = static_cast<int>(starts.size());
+    const int bad_node = dice.between(0, agents - 1);
+    for (int attempt = dice.between(0, 3) - 1; attempt >= 0; --attempt)
+        mishaps.push_back({rank_fails, bad_node, dice.up_to(work), attempt});
+    for (int count = dice.between(0, 3); count > 0; --count) {
+        constexpr std::array kinds{gpu_fails, evicted_by_hand, evicted_by_hand, restarted_by_hand};
+        const Mishap::Kind kind = kinds.at(static_cast<std::size_t>(dice.between(0, 3)));
+        const Duration delay = dice.up_to(dice.one_in(2) ? work : 4 * longest_delay);
+        mishaps.push_back({kind, dice.between(0, agents - 1), delay, dice.between(0, 2)});
+    }
 }
 
 void Scenario::choose_mishaps(Dice& dice) {

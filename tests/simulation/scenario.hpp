@@ -41,7 +41,11 @@ struct Mishap {
         job_suspended,
         // Those that need a standing daemon.
         daemon_restarts,
-        disk_fills
+        disk_fills,
+        // Those of a world in which nodes are evicted.
+        gpu_fails,
+        evicted_by_hand,
+        restarted_by_hand
     };
     Kind kind = Kind::rank_fails;
     int node = 0;
@@ -73,6 +77,8 @@ struct Scenario {
 
 private:
     void choose_mishaps(Dice& dice);
+    /// Takes a copy of the dice, so that the other worlds are the same with and without it.
+    void choose_evictions(Dice dice);
 };
 
 struct LauncherMishap {

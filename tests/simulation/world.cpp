@@ -155,13 +155,23 @@ void World::happen(const Mishap& mishap) {
                                "the agent freezes",    "a partition",           "the link resets",
                                "a stop signal",        "the keeper is killed",  "the node is torn down",
                                "the daemon freezes",   "the node is suspended", "the job is suspended",
-                               "the daemon is killed", "the disk fills"};
+                               "the daemon is killed", "the disk fills",        "a GPU fails",
+                               "dlaunchctl evict",     "dlaunchctl restart"};
     trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)),
                       describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
     switch (mishap.kind) {
         case rank_fails:
             fail_rank(number, {.exit_code = dice_.between(1, 3)});
+            break;
+        case gpu_fails:
+            fail_rank(number, {.exit_code = 1, .evidence = {.exception = "uncorrectable ECC error encountered"}});
+            break;
+        case evicted_by_hand:
+            intervene(number);
+            break;
+        case restarted_by_hand:
+            intervene(std::nullopt);
             break;
         case agent_killed:
             kill_agent(number);

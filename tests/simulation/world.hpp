@@ -95,6 +95,8 @@ protected:
     void in_daemon(const Event& event);
     void daemon_hears(LinkId link, const JobMessage& message, TimePoint sent);
     void admit_agent(LinkId link, const Join& join, TimePoint sent);
+    /// As `dlaunchctl evict` does, or without a node `dlaunchctl restart`.
+    void intervene(std::optional<int> evicted);
     void settle_daemon();
     /// Writes what is unsaved, and sends what has waited for that.
     void commit();
@@ -143,6 +145,8 @@ protected:
     TimePoint disk_full_until_;
     std::vector<JournalEntry> unsaved_;
     std::vector<Envelope> held_;
+    /// What the referee is to hear of evictions by hand, once they are saved.
+    std::vector<Event> unsaved_evictions_;
     bool daemon_down_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;

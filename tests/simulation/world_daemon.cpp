@@ -8,6 +8,9 @@
 namespace dlaunch::simulation {
 namespace {
 
+/// dlaunchctl's. Those of agents count from 1.
+constexpr LinkId control_link = 0;
+
 std::string describe_message(const JobMessage& message) {
     constexpr std::array names{"Join",      "Heartbeat",    "StoreOpened", "Probed",       "PortFreed", "RankFailed",
                                "Ended",     "StopRequest",  "Fault",       "HeartbeatAck", "RollCall",  "Note",
@@ -32,6 +35,7 @@ void World::kill_daemon() {
     daemon_down_ = true;
     unsaved_.clear();
     held_.clear();
+    unsaved_evictions_.clear();
     for (auto& [link, connection] : connections_) close_at_daemon(link);
 }
 
@@ -118,13 +122,31 @@ void World::admit_agent(LinkId link, const Join& join, TimePoint sent) {
     }
 }
 
+void World::intervene(std::optional<int> evicted) {
+    in_daemon([this, evicted] {
+        if (!has_job_) return;
+        const auto host = evicted ? std::optional{join_of(*evicted).host} : std::nullopt;
+        // The query's id says which node it is about.
+        job_.answer(control_link, {.id = evicted.value_or(-1), .intervention = Intervention{host, "login"}}, now_);
+    });
+}
+
 void World::settle_daemon() {
+    const int next_attempt = referee_.next_attempt();
     if (auto changes = job_.take_changes())
         std::ranges::move(entries_to_save({.serial = 1}, std::move(*changes)), std::back_inserter(unsaved_));
     if (const auto formed = job_.last_round_formed()) last_round_formed_ = formed;
     for (Envelope& envelope : job_.take_outbox()) {
         if (const auto* order = std::get_if<OpenStore>(&envelope.message)) referee_.round_formed(order->attempt, now_);
-        if (needs_no_save(envelope.message)) {
+        if (envelope.link == control_link) {
+            const RankStatus& answer = std::get<RankStatus>(envelope.message);
+            const InterventionReply reply = answer.intervention.value_or(InterventionReply{});
+            trace("daemon -> dlaunchctl: " + reply.text);
+            if (!reply.accepted || answer.id < 0) continue;
+            referee_.node_may_be_barred(answer.id);
+            unsaved_evictions_.emplace_back(
+                [this, number = answer.id, next_attempt] { referee_.node_barred(number, next_attempt); });
+        } else if (needs_no_save(envelope.message)) {
             deliver(envelope);
         } else {
             connections_.at(envelope.link).held.hold(envelope.message, now_);
@@ -143,6 +165,7 @@ void World::settle_daemon() {
 void World::commit() {
     disk_.write(std::exchange(unsaved_, {}));
     saved_round_formed_ = last_round_formed_;
+    for (const Event& tell : std::exchange(unsaved_evictions_, {})) tell();
     for (const Envelope& envelope : std::exchange(held_, {})) {
         connections_.at(envelope.link).held.release(envelope.message, now_);
         deliver(envelope);
