@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <csignal>
 #include <span>
 
 #include "agent/node/library_network.hpp"
@@ -13,9 +14,11 @@
 #include "common/failure.hpp"
 #include "common/net/socket.hpp"
 #include "common/os/readiness.hpp"
+#include "common/os/signals.hpp"
 #include "common/protocol/frame.hpp"
 #include "dlaunch/rank.hpp"
 #include "dlaunch/store.hpp"
+#include "launcher/ctl/link_probe.hpp"
 
 namespace dlaunch {
 namespace {
@@ -69,15 +72,17 @@ std::vector<std::string> find_unreachable(std::span<const Contact> contacts) {
     return unreachable;
 }
 
-/// Adds a finding if this node cannot connect to every other. Like NCCL, it uses NCCL's network and ports of the
-/// kernel's choosing.
-void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
+void clear_backlog(const UniqueFd& listener) {
+    while (UniqueFd{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+    }
+}
+
+/// Where each node listens, by rank. Like NCCL, they use NCCL's network and ports of the kernel's choosing.
+std::vector<Contact> share_contacts(StoreClient& store, const Rank& self, const UniqueFd& listener, Survey& survey) {
     const auto interface = predict_nccl_interface(survey.interfaces, survey.environment);
     survey.addresses.push_back(Address::loopback().text());  // For a host with no network.
     const std::string own = interface ? interface->address.text() : survey.addresses.front();
     survey.addresses = {own};
-    const UniqueFd listener = listen_on({Address{}, 0});
-    if (!listener) throw_errno("open a port on {}", this_host());
 
     std::vector<Contact> contacts;
     for (const std::string& line : share(store, self, "contact",
@@ -88,6 +93,12 @@ void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
                             {Address::parse(fields.at(1)).value_or(Address{}),
                              static_cast<std::uint16_t>(parse_integer(fields.at(2)).value_or(0))}});
     }
+    return contacts;
+}
+
+/// Adds a finding if this node cannot connect to every other.
+void check_reachability(StoreClient& store, const Rank& self, const UniqueFd& listener, std::vector<Contact> contacts,
+                        NodeReport& report) {
     // Each starts with its successor, so that no node is called by all at once.
     std::ranges::rotate(contacts, contacts.begin() + self.rank);
     contacts.erase(contacts.begin());
@@ -98,13 +109,38 @@ void check_reachability(StoreClient& store, const Rank& self, Survey& survey) {
         extend(unreachable,
                find_unreachable(std::span{contacts}.subspan(first, std::min(batch, contacts.size() - first))));
         store.barrier("doctor", self.world_size, self.rank, step_timeout);
-        while (UniqueFd{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-        }  // Makes room in the backlog.
+        clear_backlog(listener);
     }
     if (unreachable.empty()) return;
-    survey.report.findings.push_back(
+    report.findings.push_back(
         {Severity::error, fmt::format("cannot reach {}", list_some(unreachable, 4)),
          "NCCL and Gloo need every port open between all nodes; check the firewall, or use --network"});
+}
+
+/// Adds a finding if this node's link is slow or broken. Every node hears all results, and so knows the next pairs.
+void compare_links(StoreClient& store, const Rank& self, const UniqueFd& listener, const std::vector<Contact>& contacts,
+                   NodeReport& report) {
+    std::vector<LinkComparison::Node> nodes;
+    nodes.reserve(contacts.size());
+    for (const Contact& contact : contacts) nodes.push_back({contact.host, contact.address.address.text()});
+    LinkComparison comparison{std::move(nodes)};
+    for (auto pairs = comparison.next_pairs(); !pairs.empty(); pairs = comparison.next_pairs()) {
+        clear_backlog(listener);
+        store.barrier("doctor", self.world_size, self.rank, step_timeout);
+        LinkResult own;
+        for (const NodePair pair : pairs) {
+            if (pair.caller == self.rank) own = measure_link(contacts[static_cast<std::size_t>(pair.answerer)].address);
+            if (pair.answerer == self.rank) echo_for_partner(listener.get());
+        }
+        const std::vector<std::string> results = share(
+            store, self, "link", fmt::format("{} {} {}", static_cast<int>(own.outcome), own.rate, own.rate_if_idle));
+        for (const NodePair pair : pairs) {
+            const std::vector<std::string> fields = words(results.at(static_cast<std::size_t>(pair.caller)));
+            const auto number = [&](std::size_t index) { return parse_integer(fields.at(index)).value_or(0); };
+            comparison.record(pair, {static_cast<LinkResult::Outcome>(number(0)), number(1), number(2)});
+        }
+    }
+    if (auto finding = comparison.finding_for(self.rank)) report.findings.push_back(std::move(*finding));
 }
 
 }  // namespace
@@ -125,7 +161,12 @@ void examine_node(bool print_all) {
     }
 
     StoreClient store = StoreClient::of_this_rank();
-    check_reachability(store, self, survey);
+    ignore_signal(SIGPIPE);
+    const UniqueFd listener = listen_on({Address{}, 0});
+    if (!listener) throw_errno("open a port on {}", this_host());
+    const std::vector<Contact> contacts = share_contacts(store, self, listener, survey);
+    check_reachability(store, self, listener, contacts, survey.report);
+    compare_links(store, self, listener, contacts, survey.report);
     store.barrier("doctor", self.world_size, self.rank, step_timeout);
     survey.report.clock_ms = wall_clock_ms();  // All leave the barrier together.
 

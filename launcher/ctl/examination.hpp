@@ -15,7 +15,7 @@ inline constexpr std::string_view examine_command = "examine-node";
 /// A fact that an examiner adds where the GPUs are of a kind that NCCL cannot use.
 inline constexpr std::string_view unfit_for_nccl = "GPU kind";
 
-/// Surveys this node, tries to reach every other, and with `print_all` or as rank 0 prints all nodes' results.
+/// Surveys this node, tests its links to the others, and with `print_all` or as rank 0 prints all nodes' results.
 void examine_node(bool print_all);
 
 /// Reads one line of what it printed.

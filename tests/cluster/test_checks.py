@@ -116,6 +116,20 @@ def test_the_doctor_finds_two_nodes_that_cannot_reach_each_other(site, launch, d
     assert "error: node02: cannot reach node03 (10.77.0.3: Connection timed out)" in doctor().finish(1).out
 
 
+def test_the_doctor_singles_out_the_node_whose_link_is_slow(site, doctor):
+    site.shell("node02", "tc qdisc add dev eth0 root tbf rate 8mbit burst 32k latency 100ms")
+    (finding,) = json.loads(doctor("--json").finish().out)["findings"]
+    assert (finding["severity"], finding["hosts"]) == ("warning", ["node02"])
+    assert "its link is slow: under 34 Mbit/s with node01, node03" in finding["text"]
+
+
+def test_the_doctor_singles_out_the_node_whose_link_drops_large_packets(site, doctor):
+    site.firewall("node03", "ip saddr { 10.77.0.1, 10.77.0.2 } meta length > 1400 tcp sport != 20001 drop")
+    # The store's port stays whole, or the examiners could not compare their results.
+    (finding,) = json.loads(doctor("--json", "--master-port", 20001).finish(1).out)["findings"]
+    assert finding["hosts"] == ["node03"] and "its link is broken" in finding["text"]
+
+
 def test_the_doctor_reports_a_host_that_it_cannot_enter(doctor):
     report = json.loads(doctor("--json", "--hosts", "node01,nowhere").finish(1).out)
     assert "Could not resolve hostname nowhere" in report["findings"][0]["text"]
