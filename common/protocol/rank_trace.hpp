@@ -23,7 +23,7 @@ inline constexpr std::string_view unnamed_processes = "*";
 
 /// Asks for a RankTrace of each process that has process groups.
 struct TraceRequest {
-    /// Also their groups and collectives. Without it, the answer has no RankState.
+    /// Also their groups and collectives.
     bool detailed = false;
     /// Processes that have been quiet for less long need not find out whether they wait.
     Duration patience{};

@@ -1,6 +1,6 @@
 #pragma once
 
-// The two ends of the doctor's test of one link. Both block, for a few seconds at most, and need SIGPIPE ignored.
+// The two ends of the doctor's test of one link. Both block, for a few seconds a block, and need SIGPIPE ignored.
 
 #include "common/net/address.hpp"
 #include "rendezvousd/diagnosis/link_comparison.hpp"

@@ -12,17 +12,18 @@ namespace {
 
 constexpr std::size_t most_groups_shown = 16;
 
+/// Text that is equal for failures that are alike. It has no digits, since messages often hold a rank or an address.
+std::string signature_of(const RankFailed& failure) {
+    std::string exception = failure.evidence.exception.substr(0, 200);
+    std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return fmt::format("{} {} {}", failure.exit_code, failure.signal, exception);
+}
+
 RankGroup rank_group(const std::vector<int>& ascending, std::string how, bool like_culprit) {
     return {number_ranges(ascending), static_cast<int>(ascending.size()), std::move(how), like_culprit};
 }
 
 }  // namespace
-
-std::string failure_signature(int exit_code, int signal, const RankEvidence& evidence) {
-    std::string exception = evidence.exception.substr(0, 200);
-    std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return fmt::format("{} {} {}", exit_code, signal, exception);
-}
 
 void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed& failure, TimePoint now) {
     Cause cause{Certainty::certain, now - failure.dying_for, rank_failure_verdict(failure, host, node_rank)};
@@ -35,7 +36,7 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
         cause.is_stopped = true;
         ++stopped_;
     } else {
-        cause.signature = failure_signature(failure.exit_code, failure.signal, failure.evidence);
+        cause.signature = signature_of(failure);
         const std::string& exception = failure.evidence.exception;
         const std::string how = fmt::format("{}{}{}", describe_end(failure.exit_code, failure.signal),
                                             exception.empty() ? "" : ": ", printable(exception));

@@ -9,9 +9,6 @@
 
 namespace dlaunch {
 
-/// Text that is equal for failures that are alike. It has no digits, since messages often hold a rank or an address.
-[[nodiscard]] std::string failure_signature(int exit_code, int signal, const RankEvidence& evidence);
-
 /// Names the cause of one attempt's failure: the earliest that did not follow from another. It groups the rest.
 /// Agents report as failures only the deaths that dlaunch did not bring about.
 class Blame {

@@ -29,6 +29,13 @@ NodeName node_name(MemberId id, const Membership& members) {
     return {member.host, shares_host ? std::optional{member.pid} : std::nullopt};
 }
 
+/// Text that is equal where one bug may be at work. An exception's message is left out, since it may name any file.
+std::string kind_of_failure(const Culprit& culprit) {
+    const std::string& exception = culprit.evidence.exception;
+    return fmt::format("{} {} {}", culprit.exit_code, culprit.signal,
+                       truncated(exception.substr(0, exception.find(':')), 200));
+}
+
 /// Empty unless the attempt's cause is known, and was on one node only.
 std::optional<LocatedFailure> locate_failure(const Attempt& ended, const Membership& members, TimePoint now) {
     const Blame& blame = ended.blame();
@@ -52,12 +59,12 @@ std::optional<LocatedFailure> locate_failure(const Attempt& ended, const Members
     // Only a finding names such a rank in the verdict's reason.
     if (culprit->held_others_up && !verdict.details.finding)
         error = fmt::format("rank {} held the others up", culprit->rank);
-    return LocatedFailure{id,
-                          {failure_signature(culprit->exit_code, culprit->signal, culprit->evidence),
-                           culprit->node_rank, std::chrono::floor<Duration>(now - ended.started_at()),
-                           fmt::format("attempt {}: {}{}{}", ended.number(), split(verdict.reason, '\n').front(),
-                                       error.empty() ? "" : ": ", printable(error))},
-                          !gpu_error.empty()};
+    return LocatedFailure{
+        id,
+        {kind_of_failure(*culprit), culprit->node_rank, std::chrono::floor<Duration>(now - ended.started_at()),
+         fmt::format("attempt {}: {}{}{}", ended.number(), split(verdict.reason, '\n').front(),
+                     error.empty() ? "" : ": ", printable(error))},
+        !gpu_error.empty()};
 }
 
 /// A node whose only fault is its count may still do better than no node.

@@ -108,7 +108,7 @@ void Job::let_leave(MemberId id, const Verdict& verdict, TimePoint now) {
     if (members_.presence(id) == Presence::leaving) return;
     const bool in_round = !members_.is_spare(id);
     const std::string who = in_round ? fmt::format("node {}", members_.placement(id).node_rank) : "a spare";
-    cycle_.note_departure(id, fmt::format("{} left: {}", who, verdict.reason), members_);
+    cycle_.note_departure(id, fmt::format("{} left: {}", who, verdict.reason), members_, now);
     if (attempt.has_ranks(id)) {
         members_.begin_leaving(id, verdict);
         if (attempt.state() == Attempt::State::running) attempt.terminate_for_change(members_, outbox_, now);
@@ -150,7 +150,7 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, Duration silen
     const std::string name = members_.at(id).name();
     if (members_.is_spare(id)) {
         const Verdict loss = loss_verdict(name, how);
-        cycle_.note_departure(id, loss.reason, members_);
+        cycle_.note_departure(id, loss.reason, members_, now);
         remove(id, loss, members_.resilient() ? JobMessage{Dismissed{loss.reason}} : loss);
         // The spares of a job that is ending do not wait for its ranks.
         const bool is_ending = attempt.is_last() || attempt.blame().was_told_to_stop();
@@ -164,7 +164,7 @@ void Job::lose(MemberId id, std::string_view how, bool confirmed, Duration silen
     const bool is_needed = members_.presence(id) != Presence::leaving && !members_.can_do_without(id);
     if (had_ranks) attempt.timeline().node_lost(members_.at(id).host, silence, now);
     if (may_run_on || is_needed) attempt.fail_for_good(loss, now);
-    cycle_.note_departure(id, loss.reason, members_);
+    cycle_.note_departure(id, loss.reason, members_, now);
     if (attempt.is_last()) {
         remove(id, attempt.blame().verdict(), attempt.blame().verdict());
     } else {

@@ -13,6 +13,8 @@ namespace {
 
 /// The pause before another attempt when some node could not reach the first.
 constexpr Duration probing_pause = 1s;
+/// A node that goes after this long, as at a preemption or a reboot, has been of use and is welcome again.
+constexpr Duration worthwhile_attempt = 10min;
 
 }  // namespace
 
@@ -62,7 +64,7 @@ void RoundCycle::note_change(MemberId id, std::string why, const Membership& mem
     attempt_.note_change(std::move(why), matters ? ChangeEffect::may_have_failed : ChangeEffect::none);
 }
 
-void RoundCycle::note_departure(MemberId id, const std::string& why, const Membership& members) {
+void RoundCycle::note_departure(MemberId id, const std::string& why, const Membership& members, TimePoint now) {
     if (members.is_spare(id)) {
         // The ranks may have been stopped to let it in.
         if (attempt_.change_effect() == ChangeEffect::stopped && std::ranges::count(members.next_round(), id) > 0)
@@ -70,7 +72,8 @@ void RoundCycle::note_departure(MemberId id, const std::string& why, const Membe
         return;
     }
     // Only the first to go is the cause.
-    if (phase_ == Phase::setting_up || (attempt_.has_ranks(id) && attempt_.change().empty()))
+    const bool ends_attempt = attempt_.has_ranks(id) && attempt_.change().empty();
+    if (phase_ == Phase::setting_up || (ends_attempt && now < attempt_.started_at() + worthwhile_attempt))
         eviction_policy_.count_departure(id, why, members);
     note_change(id, why, members);
 }
@@ -203,6 +206,8 @@ TimePoint RoundCycle::next_deadline() const {
 
 void RoundCycle::form_if_due(Membership& members, Outbox& outbox, TimePoint now) {
     if (phase_ != Phase::forming) return;
+    // A spare may have gone since the attempt ended.
+    announce_eviction(eviction_policy_.fill_shortage(members), members, outbox);
     const RoundForming::Decision decision = forming_.decide(members, now);
     if (decision == RoundForming::Decision::give_up) finish(forming_.timeout_verdict(members), members, outbox, now);
     if (decision != RoundForming::Decision::form) return;

@@ -31,7 +31,7 @@ public:
     void note_change(MemberId id, std::string why, const Membership& members);
     /// Like `note_change`, for any member that is about to be removed. If that costs the job an attempt, it counts
     /// against the node.
-    void note_departure(MemberId id, const std::string& why, const Membership& members);
+    void note_departure(MemberId id, const std::string& why, const Membership& members, TimePoint now);
     /// Notes that a node was given up while it had ranks. The next round waits until its keeper has killed them.
     void lease_ended(TimePoint now) { ranks_dead_at_ = now + kill_margin; }
     /// Takes what a member says about an attempt or an inquiry, and ignores any other message.

@@ -161,3 +161,31 @@ TEST_CASE("the evidence against many nodes fits a verdict") {
     CHECK(verdict.evicted.back().evidence.size() == 1);
     CHECK(encode_job(verdict).size() < 8192);
 }
+
+TEST_CASE("a node that is preempted after hours of work is welcome again, however often") {
+    EvictionScene scene{2, {.least_members = 1, .max_node_failures = 2}};
+    for (int life = 0; life < 4; ++life) {
+        scene.wait(1h);
+        scene.lose("n2");
+        scene.call("n2", std::to_string(life));
+        scene.wait(10s);
+        CHECK(scene.running() == "n1 n2");
+    }
+}
+
+TEST_CASE("a bug is known again by its type of exception, whatever the message") {
+    EvictionScene scene{3, {.least_members = 1, .max_node_failures = 2}};
+    for (const char letter : std::string_view{"abcdefg"})
+        scene.fail(0, fmt::format("FileNotFoundError: /tmp/{}", letter));
+    CHECK(scene.running() == "n2 n3 n1");
+}
+
+TEST_CASE("an evicted node is taken back if its spare goes before the next round") {
+    EvictionScene scene{1, {.spares = 1, .max_node_failures = 3}};
+    for (int failure = 0; failure < 2; ++failure) scene.fail(0);
+    scene.from(0, RankFailed{.attempt = 2, .exit_code = 1, .evidence = {.exception = "ValueError: boom"}});
+    scene.from(0, Ended{2});
+    scene.lose("n2");
+    scene.wait(1min);
+    CHECK(scene.running() == "n1");
+}
