@@ -35,16 +35,16 @@ TEST_CASE("messages keep their bytes") {
           "00"
           "00"
           "02"
-          "021a0402780e000000000000000002"
+          "022004027812000000000000000000000200"
           "00"
           "0e00000000000002"
-          "0c000200f02e00"
+          "0e000200f02e0000"
           "00000000"
           "00000000");
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
-          "00000000");
+          "000000000000");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"
           "020406"
@@ -57,9 +57,9 @@ TEST_CASE("messages keep their bytes") {
           "0000");
     CHECK(hex(encode_job(Verdict{-1, ""})) ==
           "220100"
-          "0e00000000000000"
-          "0002");
-    CHECK(hex(encode_job(Standby{1, true, false})) == "2e020200");
+          "12000000000000000000"
+          "000200");
+    CHECK(hex(encode_job(Standby{1, true, false})) == "2e02020000");
     CHECK(hex(encode_job(Dismissed{"x"})) == "300278");
 }
 
