@@ -5,6 +5,7 @@
 #include "agent/plan/hook_variables.hpp"
 #include "agent/plan/old_pytorch.hpp"
 #include "common/failure.hpp"
+#include "common/os/signals.hpp"
 #include "common/overloaded.hpp"
 
 namespace dlaunch {
@@ -15,11 +16,25 @@ constexpr Duration keeper_timeout = 15s;
 /// A rank that has outlived its traceback by longer has probably handled the error.
 constexpr Duration longest_dying = 30s;
 
+std::string describe_unhandled(const SignalUnhandled& report) {
+    return fmt::format("no process of {} on {} handles {}; to save a checkpoint then, the program needs a handler",
+                       name_ranks(report.ranks), this_host(), signal_name(report.signal));
+}
+
+std::string describe_killed_script(const ScriptKilled& report) {
+    const std::string name = signal_name(report.signal);
+    return fmt::format(
+        "{} was sent to the script of rank {} on {}, and killed it; its program goes on as the rank. For the rest of "
+        "the script to run, begin it with `trap : {}`, or use --warn-before",
+        name, report.rank, this_host(), name.substr(3));
+}
+
 }  // namespace
 
 LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                        const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers)
     : sink_{sink},
+      quiet_{spec.verbosity < 0},
       survey_{survey},
       lifecycle_{lifecycle},
       clock_{clock},
@@ -157,6 +172,11 @@ void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& t
                               if (++started_ == ranks_.size()) handlers_.all_started();
                           },
                           [&](const RankExited& exit) { rank_exited(exit, tracebacks); },
+                          [&](const SignalUnhandled& report) { warn(describe_unhandled(report)); },
+                          [&](const ScriptKilled& report) {
+                              ranks_.at(report.rank).pid = report.program_pid;
+                              if (!std::exchange(script_killed_, true)) warn(describe_killed_script(report));
+                          },
                           [&](const SpawnFailed& failure) {
                               lifecycle_.fault({exit_code::cannot_run,
                                                 fmt::format("cannot start a rank on {}: {}; see `ulimit -a` there",
@@ -167,6 +187,10 @@ void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& t
                           [&](const Cleared& report) { cleared(report.unkillable); }, [](const auto&) {}},
                message);
     handlers_.act();
+}
+
+void LocalRanks::warn(const std::string& line) {
+    if (!quiet_) sink_.say("warning: " + line);
 }
 
 RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& tracebacks) {

@@ -56,11 +56,13 @@ private:
     void rank_exited(const RankExited& exit, const Tracebacks& tracebacks);
     /// What the rank has left so far. Sets `doubtful` if only its output speaks of an exception.
     [[nodiscard]] RankFailed examine(int number, Ending ending, const Tracebacks& tracebacks);
+    void warn(const std::string& line);
     void cleared(const std::vector<int>& unkillable);
     void lose_keeper(const std::string& how);
     void end();
 
     OutputSink& sink_;
+    bool quiet_;
     const Survey& survey_;
     Lifecycle& lifecycle_;
     DeadlineClock& clock_;
@@ -84,6 +86,7 @@ private:
     std::map<int, Dying> dying_;
     std::size_t started_ = 0;
     bool start_failed_ = false;
+    bool script_killed_ = false;
     int ended_unaided_ = 0;
     bool stopping_ = false;
     std::optional<MemoryKills> memory_kills_;

@@ -1,7 +1,10 @@
 #include "agent/evidence/process_status.hpp"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "common/os/descriptor.hpp"
 #include "common/os/environment.hpp"
@@ -28,6 +31,23 @@ bool has_signal(pid_t pid, std::size_t field, int signal) {
     return ((signals >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
 }
 
+/// The first file can be closed to a parent, and the second is blank for a moment after a process falls asleep.
+bool is_in_sigwait(pid_t pid) {
+    const auto read = [pid](const char* name) { return read_file(fmt::format("/proc/{}/{}", pid, name)).value_or(""); };
+    return read("syscall").starts_with(fmt::format("{} ", SYS_rt_sigtimedwait)) ||
+           contains(read("wchan"), "sigtimedwait");
+}
+
+/// Whether the signal has been sent to the process, which has not run since.
+bool has_yet_to_take(pid_t pid, int signal) {
+    constexpr std::string_view label = "\nShdPnd:\t";
+    const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+    const std::size_t line = status.find(label);
+    if (line == std::string::npos) return false;
+    const std::uint64_t pending = std::strtoull(&status[line + label.size()], nullptr, 16);
+    return ((pending >> static_cast<unsigned>(signal - 1)) & 1U) != 0;
+}
+
 }  // namespace
 
 pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(std::to_string(pid), 4).value_or(0)); }
@@ -49,6 +69,12 @@ bool must_stay_awake() {
 bool process_ignores(pid_t pid, int signal) { return has_signal(pid, 33, signal); }
 
 bool process_catches(pid_t pid, int signal) { return has_signal(pid, 34, signal); }
+
+bool process_awaits(pid_t pid, int signal) {
+    // For as long as sigwait waits, the kernel unblocks its signals. The looks follow a process through that wait.
+    return has_signal(pid, 32, signal) || is_in_sigwait(pid) || has_yet_to_take(pid, signal) ||
+           has_signal(pid, 32, signal);
+}
 
 std::string process_name(pid_t pid) {
     std::string name = read_file(fmt::format("/proc/{}/comm", pid)).value_or("");

@@ -22,6 +22,8 @@ namespace dlaunch {
 [[nodiscard]] bool must_stay_awake();
 [[nodiscard]] bool process_ignores(pid_t pid, int signal);
 [[nodiscard]] bool process_catches(pid_t pid, int signal);
+/// Whether its main thread blocks the signal or waits for signals, as with sigwait or a signalfd.
+[[nodiscard]] bool process_awaits(pid_t pid, int signal);
 /// The name that ps shows; empty if the process is gone.
 [[nodiscard]] std::string process_name(pid_t pid);
 /// What its descriptors lead to, as in "/data/x" and "socket:[4711]". No file is touched.

@@ -56,7 +56,7 @@ struct StopRanks {
     std::vector<int> deferred;
 };
 
-/// Signals each rank, and not its children.
+/// Signals each rank's program, and not its children.
 struct SignalRanks {
     int signal = 0;
     bool from_scheduler = false;
@@ -91,6 +91,19 @@ struct RankExited {
     bool provoked = false;
 };
 
+/// No process of these ranks had a handler for the signal.
+struct SignalUnhandled {
+    int signal = 0;
+    std::vector<int> ranks;
+};
+
+/// The signal has killed the rank's script, and not the program below it. That process is the rank from now on.
+struct ScriptKilled {
+    int rank = 0;
+    int signal = 0;
+    int program_pid = 0;
+};
+
 struct LeaseRanOut {};
 
 struct SpawnFailed {
@@ -102,9 +115,9 @@ struct Cleared {
     std::vector<int> unkillable;
 };
 
-using KeeperMessage =
-    std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut, SpawnFailed, Cleared,
-                 RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink, SuspendRanks>;
+using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut,
+                                   SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink,
+                                   SuspendRanks, SignalUnhandled, ScriptKilled>;
 
 [[nodiscard]] std::string encode_keeper(const KeeperMessage& message);
 [[nodiscard]] std::optional<KeeperMessage> decode_keeper(std::string_view body);

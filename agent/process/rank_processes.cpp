@@ -69,7 +69,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
         (order.rank == setup_rank ? setup_shell_ : template_) = pid;
         return;
     }
-    ranks_[pid] = {order.rank, std::move(wrapper)};
+    ranks_[pid] = {order.rank, pid, std::move(wrapper)};
     reports_.emplace_back(RankStarted{order.rank, pid, failed});
 }
 
@@ -81,7 +81,7 @@ void RankProcesses::adopt(const AdoptRank& order, const UniqueFd& gate, bool lea
         reports_.emplace_back(SpawnFailed{gate ? errno : EMFILE});
         return;
     }
-    ranks_[order.pid] = {order.rank};
+    ranks_[order.pid] = {order.rank, order.pid};
     reports_.emplace_back(RankStarted{order.rank, order.pid});
     write_all(gate.get(), "g");
 }
@@ -145,9 +145,24 @@ void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
 }
 
 void RankProcesses::signal_ranks(int signal, bool send) {
+    reap();
+    std::vector<int> unhandled;
     for (const auto& [pid, rank] : ranks_) {
-        if (send || !scheduler_reaches(pid)) signal_program(pid, rank.wrapper, signal);
+        if ((send || !scheduler_reaches(pid)) && !signal_program(pid, rank.wrapper, signal))
+            unhandled.push_back(rank.number);
     }
+    if (unhandled.empty() || signal == SIGWINCH) return;  // Few programs care about that one, and it ends none.
+    std::ranges::sort(unhandled);
+    reports_.emplace_back(SignalUnhandled{signal, std::move(unhandled)});
+}
+
+bool RankProcesses::follow_surviving_program(const Rank& rank, int signal) {
+    if ((signal != SIGUSR1 && signal != SIGUSR2) || rank.signalled) return false;
+    const auto program = find_surviving_program(children_->read(), rank.group, signal);
+    if (!program) return false;
+    ranks_[*program] = rank;
+    reports_.emplace_back(ScriptKilled{rank.number, signal, *program});
+    return true;
 }
 
 void RankProcesses::reap() {
@@ -159,6 +174,7 @@ void RankProcesses::reap() {
         const auto entry = ranks_.extract(pid);
         if (!entry) continue;
         const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+        if (follow_surviving_program(entry.mapped(), signal)) continue;
         reports_.emplace_back(
             RankExited{.rank = entry.mapped().number,
                        .pid = pid,

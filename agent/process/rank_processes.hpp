@@ -49,6 +49,8 @@ public:
 private:
     struct Rank {
         int number = 0;
+        /// The process group that it began in.
+        pid_t group = 0;
         /// The name of --wrap's program, if the process began as that.
         std::string wrapper;
         bool signalled = false;
@@ -65,6 +67,9 @@ private:
     /// Returns false if the child is no sandbox with a program inside.
     bool signal_inside(pid_t child, int signal);
     void note_schedulers_term();
+    /// A scheduler that sends a checkpoint signal to every process kills a rank's script. If the program below it has
+    /// survived, this makes that the rank, and returns true.
+    bool follow_surviving_program(const Rank& rank, int signal);
     [[nodiscard]] bool outlives_attempts(pid_t child) const { return child == template_ || child == setup_shell_; }
     [[nodiscard]] bool ranks_have_ended() const { return all_spawned_ && ranks_.empty(); }
     [[nodiscard]] bool signalled_nothing() const { return signalled_groups_.empty() && signalled_processes_.empty(); }

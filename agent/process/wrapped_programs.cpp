@@ -1,5 +1,6 @@
 #include "agent/process/wrapped_programs.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -7,6 +8,7 @@
 
 #include "agent/evidence/process_status.hpp"
 #include "agent/process/children.hpp"
+#include "agent/process/signal_handlers.hpp"
 #include "common/os/folder.hpp"
 #include "common/text.hpp"
 
@@ -27,6 +29,27 @@ bool is_sandbox(pid_t pid) {
 bool serves_image(pid_t pid) {
     const std::string name = process_name(pid);
     return name.starts_with("squashfuse") || name == "fuse-overlayfs" || name == "fuse2fs" || name == "gocryptfs";
+}
+
+bool is_wrapper(pid_t pid, std::string_view wrapper) {
+    const std::string name = process_name(pid);
+    return name == "bwrap" || (!wrapper.empty() && name == wrapper.substr(0, process_name_bytes));
+}
+
+/// Returns false if the child is no wrapper, or has nothing below it.
+bool signal_below_wrappers(pid_t child, std::string_view wrapper, int signal) {
+    if (!is_wrapper(child, wrapper)) return false;
+    bool delivered = false;
+    std::set<pid_t> passed_over{child};
+    for (const Descendant& process : list_descendants(child)) {
+        if (!passed_over.contains(process.parent)) continue;
+        if (is_wrapper(process.pid, wrapper)) {
+            passed_over.insert(process.pid);
+        } else {
+            delivered |= process.signal(signal);
+        }
+    }
+    return delivered;
 }
 
 }  // namespace
@@ -50,23 +73,32 @@ std::vector<pid_t> stop_inside_sandbox(pid_t child, int signal) {
     return reached;
 }
 
-void signal_program(pid_t child, std::string_view wrapper, int signal) {
-    const auto is_passed_over = [&](pid_t pid) {
-        const std::string name = process_name(pid);
-        const bool wraps = name == "bwrap" || (!wrapper.empty() && name == wrapper.substr(0, process_name_bytes));
-        return wraps && !process_catches(pid, signal);
-    };
-    bool delivered = false;
-    std::set<pid_t> passed_over{child};
-    for (const Descendant& process : is_passed_over(child) ? list_descendants(child) : std::vector<Descendant>{}) {
-        if (!passed_over.contains(process.parent)) continue;
-        if (is_passed_over(process.pid)) {
-            passed_over.insert(process.pid);
-        } else {
-            delivered |= process.signal(signal);
+bool signal_program(pid_t child, std::string_view wrapper, int signal) {
+    if (handles_signal(child, signal)) {
+        ::kill(child, signal);
+        return true;
+    }
+    if (is_shell(child) || is_wrapper(child, wrapper)) {
+        bool delivered = false;
+        for (const Descendant& handler : topmost_handlers(child, signal)) delivered |= handler.signal(signal);
+        if (delivered) return true;
+    }
+    if (!signal_below_wrappers(child, wrapper, signal)) ::kill(child, signal);
+    return false;
+}
+
+std::optional<pid_t> find_surviving_program(const std::vector<pid_t>& children, pid_t group, int signal) {
+    std::optional<pid_t> ended;
+    for (const pid_t child : children) {
+        if (::getpgid(child) != group) continue;
+        siginfo_t end{};
+        if (::waitid(P_PID, static_cast<id_t>(child), &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid == child) {
+            if (end.si_code == CLD_EXITED && !ended) ended = child;  // It was quick to save.
+        } else if (handles_signal(child, signal) || !topmost_handlers(child, signal).empty()) {
+            return child;
         }
     }
-    if (!delivered) ::kill(child, signal);
+    return ended;
 }
 
 }  // namespace dlaunch

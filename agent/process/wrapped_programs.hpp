@@ -1,9 +1,11 @@
 #pragma once
 
-// Signals for a program that is not the keeper's child, but runs below one: in a sandbox, or under --wrap.
+// Signals for a program that is not the keeper's child, but runs below one: in a sandbox, under --wrap, or
+// in a shell script.
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,9 +18,15 @@ namespace dlaunch {
 /// Returns the processes that got it, and the sandbox's. If there are none, signal the child like any other.
 [[nodiscard]] std::vector<pid_t> stop_inside_sandbox(pid_t child, int signal);
 
-/// Signals the child alone, unless that is bwrap or `wrapper` and has no handler for the signal. It would then die
-/// instead of passing the signal on, which therefore goes to the program below it. `wrapper` is a file's name, or
-/// empty.
-void signal_program(pid_t child, std::string_view wrapper, int signal);
+/// Signals the child alone, unless that is a shell, bwrap or `wrapper` and has no handler for the signal. It would then
+/// die instead of passing the signal on, which therefore goes to the topmost processes below it that have one.
+/// `wrapper` is a file's name, or empty.
+///
+/// Returns false if no process handles the signal. The program gets it all the same.
+[[nodiscard]] bool signal_program(pid_t child, std::string_view wrapper, int signal);
+
+/// A signal to every process of a job has killed the leader of this group. Finds, among the children that it has left,
+/// the program that has outlived the signal.
+[[nodiscard]] std::optional<pid_t> find_surviving_program(const std::vector<pid_t>& children, pid_t group, int signal);
 
 }  // namespace dlaunch

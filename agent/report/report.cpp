@@ -1,6 +1,7 @@
 #include "agent/report/report.hpp"
 
 #include <algorithm>
+#include <csignal>
 
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
@@ -89,6 +90,8 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
         add_excerpt(evidence, lines);
         if (const std::string_view hint = hint_for(evidence.excerpt); !hint.empty())
             lines.push_back(fmt::format("hint: {}", hint));
+        if (culprit->signal == SIGUSR1 || culprit->signal == SIGUSR2)
+            lines.emplace_back("hint: that signal asks for a checkpoint, and ends a rank that has no handler for it");
         if (!evidence.logs.empty()) logs = fmt::format("{}:{}", culprit->host, evidence.logs);
     }
     if (details.finding && !details.finding->details.empty()) {

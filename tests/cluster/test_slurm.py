@@ -402,6 +402,15 @@ def test_slurms_signals_reach_every_rank_once(run, tracked, form):
     tracked.await_no_agents()
 
 
+def test_slurms_warning_reaches_the_program_in_a_script_once(run, tracked):
+    job = Batch(run, tracked, "-N2", f"dlaunch sh -c '{LISTENER} USR2=0; true'")
+    job.wait_for("ready", 2)
+    tracked.shell("login", f"scancel --signal=USR1 {job.id}")
+    job.wait_for("got USR1", 2)
+    tracked.shell("login", f"scancel --signal=USR2 {job.id}")
+    assert [job.finish().out.count(f"got {name}") for name in ("USR1", "USR2")] == [2, 2]
+
+
 @pytest.mark.long
 def test_a_warning_and_then_the_time_limit_reach_every_rank(run, tracked):
     # Slurm looks at time limits twice a minute, so the three forms share the wait.

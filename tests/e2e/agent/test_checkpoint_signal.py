@@ -1,0 +1,80 @@
+"""USR1 reaches the program that handles it, whatever scripts stand above that."""
+
+import os
+import shlex
+import signal
+import sys
+
+import pytest
+
+from support.peers import LISTEN
+from support.processes import parent_of
+
+LISTENER = shlex.join(map(str, LISTEN))
+# Its child would print the signal too.
+PROGRAM = """import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"saved\\n"))
+signal.signal(signal.SIGUSR2, lambda *_: os._exit(0))
+if os.fork():
+    os.write(1, f"ready {os.environ['RANK']} {os.getpid()}\\n".encode())
+while True:
+    time.sleep(0.05)
+"""
+TRAIN = f"{sys.executable} -IS train.py"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"#!/bin/sh\n{TRAIN}",
+        f"#!/bin/bash\n{TRAIN}",
+        f"#!/bin/bash\ntrap 'rm -f scratch' EXIT\n# trap save USR1 USR2\n{TRAIN}",
+        f"#!/bin/bash\nsh -c '{TRAIN}; true'",
+        f"#!/bin/bash\n{TRAIN} &\nwait",
+    ],
+    ids=["sh", "bash", "trap on exit", "nested", "background"],
+)
+def test_the_program_gets_it_once_and_its_script_lives(run, script):
+    run.script("train.py", PROGRAM)
+    job = run.start("--nproc-per-node", 2, run.script("run.sh", f"{script}\necho went on\n"))
+    job.ready(2)
+    job.signal(signal.SIGUSR1)
+    job.wait_for("saved", 2)
+    job.signal(signal.SIGUSR2)
+    assert [job.finish().out.count(text) for text in ("saved", "went on")] == [2, 2]
+    assert job.messages == ""
+
+
+def test_a_program_in_a_pipeline_that_waits_for_the_signal_gets_it(run):
+    job = run.start("bash", "-c", f"{LISTENER} USR1=0 | cat; echo went on")
+    job.ready(1)
+    job.signal(signal.SIGUSR1)
+    assert job.finish().out.splitlines()[1:] == ["got USR1 0", "went on"]
+
+
+@pytest.mark.parametrize("other_trap", ["", "trap true EXIT"])
+def test_a_script_that_traps_it_is_the_only_one_to_get_it(run, other_trap):
+    script = f"#!/bin/bash\n{other_trap}\ntrap 'echo trapped; kill $!' SIGUSR1\n{LISTENER} TERM=0 &\nwait; wait\n"
+    job = run.start(run.script("run.sh", script))
+    job.ready(1)
+    job.signal(signal.SIGUSR1)
+    assert job.finish().out.splitlines()[1:] == ["trapped", "got TERM 0"]
+
+
+def test_ranks_without_a_handler_are_named(run):
+    rank = f"if [ $RANK = 0 ]; then {LISTENER} TERM=0; else echo ready $RANK $$; sleep 600; fi; true"
+    job = run.start("--nproc-per-node", 3, "sh", "-c", rank)
+    job.ready(3)
+    job.signal(signal.SIGUSR1)
+    assert f"no process of ranks 1-2 on {os.uname().nodename} handles SIGUSR1" in job.finish(138).err
+    assert "ends a rank that has no handler" in job.err
+
+
+@pytest.mark.parametrize("code", [0, 7])
+def test_a_program_whose_script_the_signal_has_killed_goes_on_as_the_rank(run, code):
+    job = run.start("sh", "-c", f"{LISTENER} USR2={code}; true")
+    (program,) = job.ready(1).values()
+    os.killpg(parent_of(program), signal.SIGUSR1)
+    job.wait_for("its program goes on as the rank")
+    job.signal(signal.SIGUSR2)
+    assert job.finish(code).out.splitlines()[1:] == ["got USR1 0", "got USR2 0"]
