@@ -9,6 +9,7 @@
 #include "agent/process/job_signals.hpp"
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/report/exit_sequence.hpp"
+#include "agent/time_limit/time_limit_watch.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
@@ -18,7 +19,7 @@ namespace {
 
 class PeerAgent {
 public:
-    PeerAgent(const AgentSpec& spec, const Environment& environment, ReportFiles files)
+    PeerAgent(const AgentSpec& spec, const Environment& environment, ReportFiles files, FollowedLimit* limit)
         : spec_{spec},
           started_{files.started},
           terminal_{find_terminal()},
@@ -29,10 +30,7 @@ public:
                        request.may_leave = true;
                        stop(request);
                    },
-                   [this](const SignalRanks& order) {
-                       if (agent_) agent_->signal_ranks(order);
-                   },
-                   spec.stop_signals},
+                   [this](const SignalRanks& order) { signal_ranks(order); }, spec.stop_signals},
           stdin_reader_{loop_, terminal_.has_value(),
                         [this](const Input& input) {
                             if (agent_) agent_->take_input(input);
@@ -45,6 +43,7 @@ public:
             NodePreparation::Handlers{.surveyed = [this](Survey found) { start_agent(std::move(found)); },
                                       .timed_out = [this](const Verdict& verdict) { abandon_preparation(verdict); },
                                       .say = [this](const std::string& line) { console_->say(line); }});
+        if (limit != nullptr) time_limit_.emplace(loop_, *limit, time_limit_handlers());
     }
 
     int run() {
@@ -53,9 +52,25 @@ public:
     }
 
 private:
+    TimeLimitWatch::Handlers time_limit_handlers() {
+        return {.describe =
+                    [this](JobSummary& summary) {
+                        if (agent_) agent_->fill_in(summary);
+                    },
+                .signal_ranks = [this](const SignalRanks& order) { signal_ranks(order); },
+                .stop = [this](const StopRequest& request) { stop(request); },
+                .say = [this](const std::string& line) { console_->say(line); }};
+    }
+
+    void signal_ranks(const SignalRanks& order) {
+        if (agent_) agent_->signal_ranks(order);
+    }
+
+    Verdict conclude(const Verdict& verdict) { return time_limit_ ? time_limit_->conclude(verdict) : verdict; }
+
     void abandon_preparation(const Verdict& verdict) {
         preparation_.reset();
-        exit_.announce(spec_.job_id, verdict, {}, ExitSequence::Verbosity::whole);
+        exit_.announce(spec_.job_id, conclude(verdict), {}, ExitSequence::Verbosity::whole);
         exit_.leave();
     }
 
@@ -74,7 +89,7 @@ private:
         open_control_port(agent_.emplace(loop_, keeper_, *console_, spec_, std::move(survey), std::move(context),
                                          Agent::Handlers{.done =
                                                              [this](const Verdict& verdict) {
-                                                                 if (agent_) finish(*agent_, verdict);
+                                                                 if (agent_) finish(*agent_, conclude(verdict));
                                                              },
                                                          .status = status}));
     }
@@ -126,15 +141,16 @@ private:
     std::optional<Agent> agent_;
     ExitSequence exit_;
     std::optional<ControlPort> control_;
+    std::optional<TimeLimitWatch> time_limit_;
 };
 
 }  // namespace
 
-int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files) {
+int run_peer_agent(const AgentSpec& spec, const Environment& environment, ReportFiles files, FollowedLimit* limit) {
     hold_job_signals(spec.stop_signals);
     raise_ranks_descriptor_limit();
     if (!spec.directory.empty() || !spec.setup.empty()) files.make_absolute();
-    return PeerAgent{spec, environment, std::move(files)}.run();
+    return PeerAgent{spec, environment, std::move(files), limit}.run();
 }
 
 }  // namespace dlaunch

@@ -17,6 +17,7 @@
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
+#include "launcher/plan/requeue.hpp"
 #include "launcher/plan/store_secret.hpp"
 #include "launcher/schedulers/task_exchange.hpp"
 
@@ -62,6 +63,7 @@ int run(const std::vector<std::string>& arguments) {
     if (options.detach) refuse_futile_detach(context);
     TaskExchange exchange{context.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });
+    std::optional<FollowedLimit> followed = follow_time_limit(options.time_limit, context.environment, plan);
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     }
@@ -69,8 +71,11 @@ int run(const std::vector<std::string>& arguments) {
     if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {
         files.observer = std::move(observer);
-        if (plan.mode == Plan::Mode::fan_out) return run_fan_out(plan, options, context.environment, std::move(files));
-        return run_peer_agent(plan.spec, context.environment, std::move(files));
+        FollowedLimit* limit = followed ? &*followed : nullptr;
+        const int code = plan.mode == Plan::Mode::fan_out
+                             ? run_fan_out(plan, options, context.environment, std::move(files), limit)
+                             : run_peer_agent(plan.spec, context.environment, std::move(files), limit);
+        return limit != nullptr ? requeue_if_cut_short(*limit, plan, context.environment, code) : code;
     };
     return options.detach ? detach(options, plan.spec, context.environment, run_job) : run_job({});
 }

@@ -12,6 +12,7 @@
 #include "agent/rendezvous/control_port.hpp"
 #include "agent/rendezvous/embedded_daemon.hpp"
 #include "agent/report/exit_sequence.hpp"
+#include "agent/time_limit/time_limit_watch.hpp"
 #include "common/failure.hpp"
 #include "launcher/fan_out/agent_links.hpp"
 #include "launcher/fan_out/agent_orders.hpp"
@@ -27,7 +28,8 @@ namespace {
 class FanOut {
 public:
     /// Does all that can block, such as writing the ticket file and searching PATH, since the loop does not run yet.
-    FanOut(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files)
+    FanOut(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files,
+           FollowedLimit* limit)
         : plan_{plan},
           started_{files.started},
           orders_{plan, environment},
@@ -58,6 +60,7 @@ public:
                             [this](AgentLinkId link, const CallFrame& reply) { links_.send(link, reply); });
         }
         stdin_reader_.announce_suspensions(loop_, [this](int signal) { links_.broadcast(SignalRanks{signal}); });
+        if (limit != nullptr) time_limit_.emplace(loop_, *limit, time_limit_handlers());
         start_agents(options, environment);
         key_.prepare();  // While the starters are busy.
         act();
@@ -164,6 +167,13 @@ private:
                     }};
     }
 
+    TimeLimitWatch::Handlers time_limit_handlers() {
+        return {.describe = control_handlers().describe,
+                .signal_ranks = [this](const SignalRanks& order) { links_.broadcast(order); },
+                .stop = [this](const StopRequest& request) { stop(request); },
+                .say = [this](const std::string& line) { console_->say(line); }};
+    }
+
     void stop(const StopRequest& request) {
         exit_.told_to_stop(request);
         lifecycle_.stop_requested(request, clock_.now());
@@ -221,7 +231,8 @@ private:
 
     void perform(const launcher_lifecycle::Announce& order) {
         exit_.keep_history(daemon_.daemon().history());  // No agent may be left to pass it on.
-        exit_.announce(plan_.spec.job_id, order.verdict, lifecycle_.progress(), ExitSequence::Verbosity::whole);
+        const Verdict verdict = time_limit_ ? time_limit_->conclude(order.verdict) : order.verdict;
+        exit_.announce(plan_.spec.job_id, verdict, lifecycle_.progress(), ExitSequence::Verbosity::whole);
         starters_.end_disposable();
     }
 
@@ -250,14 +261,16 @@ private:
     ControlPort control_;
     std::optional<TicketFile> ticket_file_;
     std::optional<CallerRelay> caller_;
+    std::optional<TimeLimitWatch> time_limit_;
 };
 
 }  // namespace
 
-int run_fan_out(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files) {
+int run_fan_out(const Plan& plan, const Options& options, const Environment& environment, ReportFiles files,
+                FollowedLimit* limit) {
     hold_job_signals(plan.spec.stop_signals);
     StartupWatchdog watchdog{plan.spec.stop_signals};
-    FanOut fan_out{plan, options, environment, std::move(files)};
+    FanOut fan_out{plan, options, environment, std::move(files), limit};
     watchdog.cancel();
     return fan_out.run();
 }

@@ -114,6 +114,8 @@ void declare_options(CLI::App& app) {
     add_value(app, "--heartbeat-timeout", "TIME", "how long a node may be silent before it is lost (30s)");
     add_value(app, "--shutdown-timeout", "TIME", "from the stop signal until SIGKILL (30s)");
     add_value(app, "--signals-to-handle", "LIST", "more signals that stop the job, as in SIGUSR1");
+    add_value(app, "--warn-before", "TIME[:SIGNAL]", "signal the ranks (USR1) this long before Slurm's or PBS's time limit");
+    add_value(app, "--requeue", "N", "then, and on preemption, go back into Slurm's queue, at most N times");
 
     app.option_defaults()->group("Output and input");
     add_value(app, "-r,--redirects", "STREAMS", "to log files: 1 stdout, 2 stderr, 3 both; by local rank, 0:1,1:3");

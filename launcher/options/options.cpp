@@ -1,12 +1,14 @@
 #include "launcher/options/options.hpp"
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <set>
 
 #include "agent/plan/store_keys.hpp"
 #include "common/failure.hpp"
 #include "common/os/secret_file.hpp"
+#include "common/os/signals.hpp"
 #include "common/protocol/store_tls.hpp"
 #include "launcher/options/extra_variables.hpp"
 #include "launcher/options/program_words.hpp"
@@ -152,6 +154,23 @@ void read_recovery(const SettingReader& reader, AgentSpec& spec) {
     }
 }
 
+TimeLimitPolicy read_time_limit(const SettingReader& reader) {
+    TimeLimitPolicy policy{.requeues = reader.number("requeue", 0, INT_MAX - 1)};
+    const Setting* warning = reader.last("warn-before");
+    if (warning == nullptr) return policy;
+    const std::vector<std::string> parts = split(warning->value, ':');
+    // No numbers, or Slurm's 10:00 would pass for ten seconds and some signal.
+    if (parts.size() > 2 || (parts.size() == 2 && parse_integer(trim(parts.back()))) || contains(parts.front(), "@"))
+        reject(*warning, "a time, and perhaps a signal's name, as in 5m or 90s:USR2");
+    policy.warn_before = to_duration({parts.front(), warning->origin}, 1s);
+    if (parts.size() == 1) return policy;
+    policy.signal = signal_number(trim(parts.back())).value_or(0);
+    constexpr std::array usable{SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGALRM, SIGXCPU};
+    if (std::ranges::count(usable, policy.signal) == 0)
+        reject({parts.back(), warning->origin}, "the signal USR1, USR2, TERM, INT, HUP, QUIT, ALRM or XCPU");
+    return policy;
+}
+
 void read_streams(const SettingReader& reader, Options& options) {
     AgentSpec& spec = options.spec;
     spec.output.label = reader.is_on("label");
@@ -263,6 +282,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_timeouts(reader, environment, spec);
     spec.watch = reader.choice("watch", {"auto", "off"}) != 1;
     read_recovery(reader, spec);
+    options.time_limit = read_time_limit(reader);
     if (reader.last("standalone") == nullptr) options.standalone = is_standalone_pod(options, environment);
     read_streams(reader, options);
     read_program(reader, line, spec.program);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/plan/spec.hpp"
+#include "agent/time_limit/time_limit.hpp"
 #include "common/net/address.hpp"
 #include "launcher/options/command_line.hpp"
 
@@ -41,6 +42,8 @@ struct Options {
     std::optional<bool> is_host;
     std::optional<Endpoint> daemon;
     std::filesystem::path secret_file;
+
+    TimeLimitPolicy time_limit;
 
     std::filesystem::path report;
     bool detach = false;

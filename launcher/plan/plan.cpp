@@ -45,11 +45,6 @@ void check_python_call(const Plan& plan) {
         plan.why);
 }
 
-bool is_nested(const Environment& environment) {
-    return lookup(environment, "DLAUNCH_JOB_ID") &&
-           lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
-}
-
 /// Whether WORLD_SIZE only repeats the ranks of a one-machine command. A pod is also told which of several it is.
 bool counts_own_ranks(std::int64_t world_size, const Options& options, const Environment& environment) {
     for (const char* place : {"RANK", "NODE_RANK", "GROUP_RANK", "JOB_COMPLETION_INDEX"}) {
@@ -154,16 +149,22 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
 
 }  // namespace
 
+bool is_nested(const Environment& environment) {
+    return lookup(environment, "DLAUNCH_JOB_ID") &&
+           lookup(environment, "DLAUNCH_SCHEDULER_JOB").value_or("") == scheduler_job(environment);
+}
+
+bool speaks_for_tasks(const AgentSpec& spec) {
+    return !spec.shares_output || (spec.task ? spec.task->rank : spec.node_rank.value_or(0)) == 0;
+}
+
 Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
     Plan plan = follow_rules(options, context, consult);
     plan.spec.scheduler_job = scheduler_job(context.environment);
     check_multiple(plan.spec);
     check_message_limits(plan);
     check_python_call(plan);
-    // Tasks that share an output have the same options, so the first speaks for all.
-    const AgentSpec& spec = plan.spec;
-    if (!spec.shares_output || (spec.task ? spec.task->rank : spec.node_rank.value_or(0)) == 0)
-        extend(plan.warnings, options.warnings);
+    if (speaks_for_tasks(plan.spec)) extend(plan.warnings, options.warnings);
     add_warnings(options, context, plan);
     return plan;
 }

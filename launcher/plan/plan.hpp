@@ -50,6 +50,12 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 /// Applies the rules in docs/starting.md: the first that matches decides. Contacts no host. Throws a Failure.
 [[nodiscard]] Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
 
+/// Whether this process is inside a rank of another dlaunch, and in no other job of the scheduler's than that.
+[[nodiscard]] bool is_nested(const Environment& environment);
+
+/// Tasks that share an output have the same options, so the first speaks for all.
+[[nodiscard]] bool speaks_for_tasks(const AgentSpec& spec);
+
 /// What the agent of one host of a fan-out is told.
 [[nodiscard]] AgentSpec spec_for_node(const Plan& plan, int node);
 

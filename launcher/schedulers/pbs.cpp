@@ -6,6 +6,7 @@
 #include "common/os/descriptor.hpp"
 #include "common/os/exec.hpp"
 #include "common/protocol/job_messages.hpp"
+#include "launcher/schedulers/job_control.hpp"
 #include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
@@ -108,6 +109,7 @@ constexpr Scheduler pbs_scheduler{
     .starter = &pbsdsh,
     .tasks = pbs_tasks,
     .task_command = "pbsdsh",
+    .ask_about_job = ask_pbs_about_job,
 };
 
 }  // namespace dlaunch

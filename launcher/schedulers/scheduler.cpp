@@ -55,12 +55,16 @@ std::optional<TaskGroup> find_tasks(const LaunchContext& context) {
     return std::nullopt;
 }
 
-std::string scheduler_job(const Environment& environment) {
+const Scheduler* scheduler_of_job(const Environment& environment) {
     for (const Scheduler* scheduler : schedulers) {
-        if (scheduler->job_id == nullptr) continue;
-        if (const auto id = scheduler->job_id(environment)) return *id;
+        if (scheduler->job_id != nullptr && scheduler->job_id(environment)) return scheduler;
     }
-    return {};
+    return nullptr;
+}
+
+std::string scheduler_job(const Environment& environment) {
+    const Scheduler* scheduler = scheduler_of_job(environment);
+    return scheduler != nullptr ? scheduler->job_id(environment).value_or("") : "";
 }
 
 std::optional<LaterTask> find_later_task(const Starter* starter, const Environment& environment) {

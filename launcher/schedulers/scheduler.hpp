@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/time_limit/scheduled_job.hpp"
 #include "launcher/schedulers/allocation.hpp"
 #include "launcher/schedulers/launch_context.hpp"
 #include "launcher/schedulers/starter.hpp"
@@ -39,6 +40,11 @@ struct Scheduler {
     /// For advice: the command that starts tasks, and its option for their number on each node, if it has just one.
     std::string_view task_command;
     std::string_view tasks_per_node_option;
+
+    /// These two block, and are only for a process in one of this scheduler's jobs.
+    ScheduledJob (*ask_about_job)(const Environment&) = nullptr;
+    /// Puts the job back in the queue, which soon ends this process. Returns why it could not, or nothing.
+    std::string (*requeue)(const Environment&) = nullptr;
 };
 
 extern const Scheduler mpi_scheduler, flux_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;
@@ -49,6 +55,8 @@ extern const Scheduler mpi_scheduler, flux_scheduler, slurm_scheduler, pbs_sched
 /// Nothing, instead of a Failure, if the variables cannot be used.
 [[nodiscard]] std::optional<Allocation> find_usable_allocation(const LaunchContext& context);
 [[nodiscard]] std::optional<TaskGroup> find_tasks(const LaunchContext& context);
+/// The scheduler whose job this process is in. Null outside a job.
+[[nodiscard]] const Scheduler* scheduler_of_job(const Environment& environment);
 /// The scheduler's id for the job that this process is in. Empty outside a job.
 [[nodiscard]] std::string scheduler_job(const Environment& environment);
 

@@ -7,6 +7,7 @@
 #include "common/protocol/job_messages.hpp"
 #include "launcher/hosts/host_range.hpp"
 #include "launcher/hosts/hostfile.hpp"
+#include "launcher/schedulers/job_control.hpp"
 #include "launcher/schedulers/scheduler.hpp"
 
 namespace dlaunch {
@@ -146,6 +147,8 @@ constexpr Scheduler slurm_scheduler{
     .tasks = slurm_tasks,
     .task_command = "srun",
     .tasks_per_node_option = "--ntasks-per-node",
+    .ask_about_job = ask_slurm_about_job,
+    .requeue = requeue_in_slurm,
 };
 
 }  // namespace dlaunch

@@ -144,3 +144,12 @@ def test_pbsdsh_with_mpiprocs_is_told_to_be_left_out(pbs):
     command = "pbsdsh -- $(command -v dlaunch) --join-timeout 5 true"
     PbsJob(pbs, "-j oe -o twins.out -l select=2:ncpus=2:mpiprocs=2", command).finish()
     assert (pbs.cluster.home / "twins.out").read_text().count("warning: PBS_NODEFILE has 2 lines") == 4
+
+
+def test_the_warning_follows_a_walltime_that_is_changed(pbs):
+    script = f"dlaunch --warn-before 40 --requeue 1 sh -c '{LISTENER} USR1=0; echo went on'"
+    job = PbsJob(pbs, f"{TWO_HOSTS} -l walltime=1:00:00", script)
+    ready(job, 2)
+    assert "--requeue will not work: PBS lets only its operators" in job.text()
+    pbs.end_in(job.id, 45)
+    assert [job.finish(75).out.count(text) for text in ("got USR1", "went on")] == [2, 2]

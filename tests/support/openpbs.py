@@ -1,11 +1,14 @@
 """An OpenPBS that is already installed, started on a test cluster. No distribution has a package of it."""
 
+import calendar
 import contextlib
 import json
 import os
 import pwd
+import re
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -59,6 +62,12 @@ class OpenPbs:
         await_condition(lambda: self.shell("pbsnodes -a").count("state = free") == len(NODES), "free nodes")
         for node in NODES:
             self.shell(f"qmgr -c 'set node {node} resources_available.ncpus=32'")
+
+    def end_in(self, job, seconds):
+        """Moves the time limit of a job that runs."""
+        started = re.search(r"stime = (.*)", self.shell(f"TZ=UTC0 qstat -f {job}"))[1]
+        used = time.time() - calendar.timegm(time.strptime(started))
+        self.shell(f"qalter -l walltime={round(used + seconds)} {job}")
 
     def start_daemons(self, *names):
         """A daemon drops every variable that is not in that file."""

@@ -30,6 +30,24 @@ class Batch:
     def wait_for(self, text, count):
         await_condition(lambda: self.text().count(text) >= count, f"{count} x {text!r} in {self.log}")
 
+    def update(self, settings):
+        self.cluster.shell("login", f"scontrol update JobId={self.id} {settings}")
+
+    def end_in(self, seconds):
+        """Moves the time limit."""
+        self.update(f"EndTime=now+{seconds}seconds")
+
+    def await_requeue(self):
+        await_condition(
+            lambda: self.cluster.shell("login", f"squeue -h -j {self.id} -o %T").strip() in ("PENDING", ""), "a requeue"
+        )
+        assert " JobState=PENDING " in self.cluster.shell("login", f"scontrol show job {self.id}"), self
+
+    def run_again(self):
+        """Waits until it is back in the queue, and ends the pause that Slurm makes then."""
+        self.await_requeue()
+        self.update("TimeLimit=60 StartTime=now")
+
     def finish(self, code=0):
         await_condition(lambda: not self.cluster.shell("login", f"squeue -h -j {self.id}"), f"the end of {self.log}")
         self.out = self.text()
