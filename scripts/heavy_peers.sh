@@ -104,6 +104,7 @@ need_heavy_peers() {
     need_release
     need_newest_torch
     need_torch_2_8
+    need_transformers
     need_wheel
     if ((EUID == 0)); then # Their tests need root too.
         need_grid_engine

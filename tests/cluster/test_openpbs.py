@@ -153,3 +153,30 @@ def test_the_warning_follows_a_walltime_that_is_changed(pbs):
     assert "--requeue will not work: PBS lets only its operators" in job.text()
     pbs.end_in(job.id, 45)
     assert [job.finish(75).out.count(text) for text in ("got USR1", "went on")] == [2, 2]
+
+
+def test_the_example_chain_submits_jobs_until_the_work_is_done(pbs):
+    folder = pbs.cluster.home / "chain"
+    pbs.shell("qmgr -c 'set server flatuid=true'")  # Lets the nodes submit jobs.
+    pbs.shell("mkdir chain", user="researcher")
+    # Less time for the warning has dlaunch ask more often.
+    (folder / "chained.pbs").write_text(
+        re.sub(":ngpus=2", "", (ROOT / "configs/chained.pbs").read_text()).replace("10m", "40")
+    )
+    (folder / "train.py").write_text(
+        """import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+left = os.environ.get("JOBS_LEFT", "all")
+with open("runs", "a") as runs:
+    print(left, file=runs)
+if left == "all":
+    signal.sigwait({signal.SIGUSR1})
+"""
+    )
+    runs = folder / "runs"
+    submit = f"cd chain; PATH={pbs.cluster.folder}/bin:$PATH qsub chained.pbs"
+    first = pbs.shell(submit, user="researcher").strip()
+    await_condition(lambda: runs.exists() and runs.read_text().split() == ["all"] * 2, "the first job's ranks")
+    pbs.end_in(first, 45)
+    await_condition(lambda: not pbs.shell("qselect -N chained.pbs"), "the end of the chain")
+    assert runs.read_text().split() == ["all", "all", "19", "19"], [path.read_text() for path in folder.glob("*.e*")]

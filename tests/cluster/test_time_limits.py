@@ -8,7 +8,8 @@ import shlex
 import pytest
 
 from support.cluster import cluster_of
-from support.peers import LISTEN
+from support.peers import LISTEN, provided, require_modules
+from support.processes import ROOT, await_condition
 from support.slurm import Batch
 
 LISTENER = shlex.join(map(str, LISTEN))
@@ -119,3 +120,34 @@ def test_a_job_without_a_limit_or_a_script_is_told_at_the_start(run, slurm):
         *slurm.on("login"), "srun", "-N2", slurm.dlaunch, "--warn-before=5m", "--requeue=1", "true"
     ).finish()
     assert [job.err.count(text) for text in ("has no time limit", "requeues only the jobs of sbatch")] == [1, 1], job
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param("plain_loop", marks=pytest.mark.long),
+        pytest.param("with_lightning", marks=pytest.mark.full),
+        pytest.param("with_transformers", marks=pytest.mark.full),
+    ],
+)
+def test_a_recipe_resumes_with_the_step_after_its_last(run, slurm, new_torch, recipe):
+    if recipe == "with_lightning":
+        require_modules(new_torch, "lightning")
+    if recipe == "with_transformers":
+        run.env.update(PYTHON_EXEC=str(provided("DLAUNCH_TEST_TRANSFORMERS")), HF_HUB_OFFLINE="1")
+    run.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    log = run.script("steps", "")
+    # The first run would never finish, and the second has three steps left.
+    script = f"""done=$(grep -c '^step ' steps)
+        {WARNED} --requeue 1 {ROOT}/examples/long_run/{recipe}.py --steps $((done ? done + 3 : 10000000)) >>steps"""
+    job = Batch(run, slurm, f"-N2 {LIMITED}", script)
+
+    def steps():
+        return [int(step) for step in re.findall(r"^step (\d+)$", log.read_text(), re.MULTILINE)]
+
+    await_condition(lambda: steps() or "Traceback" in job.text(), "the first step")
+    bring_the_warning(job)
+    job.await_requeue()
+    saved = len(steps())
+    job.run_again()
+    assert job.finish() and steps() == list(range(1, saved + 4)), job
