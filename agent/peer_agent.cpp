@@ -84,7 +84,7 @@ private:
         if (terminal_) context.want_input = [this] { stdin_reader_.request(); };
         const auto status = [this](const RankStatus& part) {
             if (part.id == report_query_id) exit_.keep_history(part.history);
-            if (control_) control_->pass_on(part);
+            if (control_) control_->pass_on(exit_.with_earlier_runs(part));
         };
         open_control_port(agent_.emplace(loop_, keeper_, *console_, spec_, std::move(survey), std::move(context),
                                          Agent::Handlers{.done =

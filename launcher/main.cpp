@@ -14,6 +14,7 @@
 #include "common/version.hpp"
 #include "launcher/detach/detach.hpp"
 #include "launcher/detach/detach_checks.hpp"
+#include "launcher/detach/kept_history.hpp"
 #include "launcher/fan_out/fan_out.hpp"
 #include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
@@ -67,6 +68,7 @@ int run(const std::vector<std::string>& arguments) {
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     }
+    if (followed) keep_history_across_requeues(*followed, context.environment, files);
     if (!secret.empty()) plan.spec.rendezvous.secret = secret;
     if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {

@@ -30,10 +30,19 @@ void ExitSequence::keep_history(std::optional<JobHistory> history) {
     if (history && (!history_ || worth(*history) >= worth(*history_))) history_ = std::move(history);
 }
 
+RankStatus ExitSequence::with_earlier_runs(RankStatus status) const {
+    if (status.history) status.history = join_runs(files_.earlier_runs, std::move(*status.history));
+    return status;
+}
+
 void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, const Progress& progress,
                             Verbosity verbosity) {
     exit_code_ = verdict.exit_code;
-    const JobHistory history = known_history(history_, verdict, progress);
+    JobHistory own = known_history(history_, verdict, progress);
+    // The daemon takes ranks that have stopped for a time limit to have finished.
+    if (!files_.for_next_run.empty() && !own.attempts.empty() && own.attempts.back().exit_code == 0)
+        set_outcome(own.attempts.back(), verdict);
+    const JobHistory history = join_runs(files_.earlier_runs, std::move(own));
     if (files_.observer.ended) files_.observer.ended(verdict, progress, history);
     // Like any program in a pipeline, dlaunch says nothing when its own reader has had enough.
     const bool own_pipe = told_to_stop_ && verdict.exit_code == exit_code::of_signal(SIGPIPE);
@@ -47,7 +56,7 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
             "\nhint: that node may have run out of memory, which here kills dlaunch along with the ranks "
             "(memory.oom.group); under Kubernetes, look for OOMKilled in `kubectl describe pod`";
     }
-    if (verbosity != Verbosity::whole || (files_.report.empty() && files_.error_file.empty())) {
+    if (verbosity != Verbosity::whole || files_.first().empty()) {
         print({});
         return;
     }
@@ -60,9 +69,8 @@ void ExitSequence::announce(const std::string& job_id, const Verdict& verdict, c
 void ExitSequence::give_files(Duration timeout) {
     deadline_.after(timeout, [this, timeout] {
         writing_.cancel();
-        const std::filesystem::path& file = files_.report.empty() ? files_.error_file : files_.report;
-        print({fmt::format("cannot write {} on {}: its disk has not answered for {}", quote(file.native()), this_host(),
-                           describe(timeout))});
+        print({fmt::format("cannot write {} on {}: its disk has not answered for {}", quote(files_.first().native()),
+                           this_host(), describe(timeout))});
     });
 }
 

@@ -26,6 +26,9 @@ public:
     /// Keeps the daemon's history for the report. A launcher hears several, and keeps the latest and fullest.
     void keep_history(std::optional<JobHistory> history);
 
+    /// For dlaunchctl: the daemon of a requeued job knows only this run.
+    [[nodiscard]] RankStatus with_earlier_runs(RankStatus status) const;
+
     /// Of the agents that share an output, one gives the whole report and writes the files.
     enum class Verbosity { silent, one_line, whole };
     void announce(const std::string& job_id, const Verdict& verdict, const Progress& progress, Verbosity verbosity);

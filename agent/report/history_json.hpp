@@ -10,6 +10,9 @@ namespace dlaunch {
 /// Adds `stragglers`, `history`, `goodput` and `history_totals`.
 void add_history(const JobHistory& history, Json& document);
 
+/// No file of --report is longer.
+inline constexpr std::size_t largest_report = 4U << 20U;
+
 /// For a file that may hold anything: Json is slow with many keys, and recurses when it copies a deep value.
 using ReadJson = nlohmann::json;
 

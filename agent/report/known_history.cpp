@@ -1,5 +1,7 @@
 #include "agent/report/known_history.hpp"
 
+#include <algorithm>
+#include <climits>
 #include <utility>
 
 namespace dlaunch {
@@ -23,6 +25,28 @@ JobHistory known_history(std::optional<JobHistory> told, const std::optional<Ver
     if (verdict && !history.attempts.empty() && !history.attempts.back().exit_code)
         set_outcome(history.attempts.back(), *verdict);
     return history;
+}
+
+JobHistory join_runs(JobHistory earlier, JobHistory later) {
+    if (!earlier.is_timed || earlier.attempts.empty()) return later;
+    // Nothing, for a run that has no times.
+    const Duration queued = std::max(Duration{later.started_ms - earlier.started_ms} - earlier.totals.duration, 0ms);
+    earlier.attempts.back().lost.waiting += queued;
+    earlier.totals.lost.waiting += queued;
+    earlier.totals.duration += queued;
+
+    const int first_number = std::min(earlier.attempts.back().number, INT_MAX / 2) + 1;
+    const Duration offset = earlier.totals.duration;
+    for (AttemptEntry& attempt : later.attempts) {
+        attempt.number += first_number;
+        attempt.start += offset;
+        for (StallEntry& stall : attempt.stalls) stall.start += offset;
+        for (StragglerEntry& slow : attempt.stragglers) slow.start += offset;
+        earlier.attempts.push_back(std::move(attempt));
+    }
+    earlier.totals += later.totals;
+    earlier.cut_to(most_history_bytes);
+    return earlier;
 }
 
 }  // namespace dlaunch

@@ -12,4 +12,8 @@ namespace dlaunch {
 [[nodiscard]] JobHistory known_history(std::optional<JobHistory> told, const std::optional<Verdict>& verdict,
                                        const Progress& progress);
 
+/// One history of a requeued job. The later run's attempts are numbered on from the earlier ones, and the time in the
+/// queue counts as waiting.
+[[nodiscard]] JobHistory join_runs(JobHistory earlier, JobHistory later);
+
 }  // namespace dlaunch

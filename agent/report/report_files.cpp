@@ -38,6 +38,11 @@ int write_whole(const std::filesystem::path& path, std::string_view text) {
     return error;
 }
 
+const std::filesystem::path& ReportFiles::first() const {
+    if (!report.empty()) return report;
+    return error_file.empty() ? for_next_run : error_file;
+}
+
 void ReportFiles::check() const {
     if (report.empty()) return;
     std::error_code error;
@@ -66,8 +71,10 @@ std::vector<std::string> ReportFiles::write(const std::string& job_id, const Ver
             complaints.push_back(
                 fmt::format("cannot write {} on {}: {}", quote(path.native()), this_host(), error_text(error)));
     };
-    if (!report.empty())
-        write_one(report, report_as_json(job_id, verdict, progress, history, time_until(Clock::now(), started)));
+    for (const std::filesystem::path& path : {for_next_run, report}) {
+        if (!path.empty())
+            write_one(path, report_as_json(job_id, verdict, progress, history, time_until(Clock::now(), started)));
+    }
     if (!error_file.empty() && verdict.details.culprit) write_one(error_file, as_error_file(verdict));
     return complaints;
 }

@@ -23,7 +23,7 @@ struct JobObserver {
     ConsoleOpener open_console = open_standard_console;
 };
 
-/// The files in which dlaunch leaves a job's outcome. Either name may be empty.
+/// The files in which dlaunch leaves a job's outcome. Any name may be empty.
 struct ReportFiles {
     /// --report.
     std::filesystem::path report;
@@ -32,6 +32,12 @@ struct ReportFiles {
     TimePoint started = Clock::now();
     /// Who else is told. Most of its functions may be empty.
     JobObserver observer;
+    /// Under --requeue: one more copy of the report, for the job's next run; and the history of those before this one.
+    std::filesystem::path for_next_run;
+    JobHistory earlier_runs;
+
+    /// The first that has a name, if any.
+    [[nodiscard]] const std::filesystem::path& first() const;
 
     /// Throws a Failure if the report could not be written, so that nobody finds out after the job.
     void check() const;

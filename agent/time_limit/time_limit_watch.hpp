@@ -16,6 +16,8 @@ struct FollowedLimit {
     std::function<ScheduledJob()> ask_scheduler;
     /// Of peers that share an output, one tells of the limit.
     bool speaks = true;
+    /// The scheduler has run this job before.
+    bool was_requeued = false;
     /// The job's own, once there is one.
     std::optional<Verdict> verdict;
 };

@@ -14,8 +14,6 @@
 namespace dlaunch {
 namespace {
 
-constexpr std::size_t largest_report = 4U << 20U;
-
 ShownHistory history_of_report(const std::string& path) {
     const std::optional<std::string> text = read_file(path, largest_report + 1);
     if (!text) {

@@ -19,10 +19,11 @@ constexpr Duration never_kept_past = 30 * 24h;
 constexpr std::int64_t most_kept_logs = 1000;
 constexpr std::int64_t most_kept_bytes = 1 << 30;
 
-std::vector<std::filesystem::path> log_paths(const std::filesystem::path& folder) {
+std::vector<std::filesystem::path> log_paths(const std::filesystem::path& folder, bool with_histories = false) {
     std::vector<std::filesystem::path> paths;
     for (const std::string& name : list_folder(folder)) {
-        if (name.ends_with(log_suffix)) paths.push_back(folder / name);
+        if (name.ends_with(log_suffix) || (with_histories && name.ends_with(kept_history_suffix)))
+            paths.push_back(folder / name);
     }
     return paths;
 }
@@ -35,7 +36,7 @@ void remove_old_logs(const std::filesystem::path& folder) {
     };
     std::vector<Candidate> logs;
     const Duration now{wall_clock_ms()};
-    for (const std::filesystem::path& path : log_paths(folder)) {
+    for (const std::filesystem::path& path : log_paths(folder, true)) {
         struct stat status{};
         if (::lstat(path.c_str(), &status) == 0)
             logs.push_back({path, now - std::chrono::seconds{status.st_mtime}, status.st_size});

@@ -11,6 +11,9 @@
 
 namespace dlaunch {
 
+/// Ends the names of requeued jobs' histories, which share the folder and are removed by the same rules.
+inline constexpr std::string_view kept_history_suffix = ".history.json";
+
 /// What a log says of its job.
 struct KeptLog {
     std::filesystem::path path;

@@ -206,7 +206,7 @@ private:
 
     void perform(const RankStatus& status) {
         if (status.id == report_query_id) exit_.keep_history(status.history);
-        control_.pass_on(status);
+        control_.pass_on(exit_.with_earlier_runs(status));
     }
 
     void perform(const RanksRun& /*news*/) {

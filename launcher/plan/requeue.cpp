@@ -80,9 +80,9 @@ std::optional<FollowedLimit> follow_time_limit(const TimeLimitPolicy& policy, co
     FollowedLimit followed{.limit = {policy, count_peers(plan), Clock::now()},
                            .ask_scheduler = [scheduler, environment] { return scheduler->ask_about_job(environment); },
                            .speaks = speaks && plan.spec.verbosity >= 0};
-    if (!speaks && !policy.warn_before) return followed;
     const ScheduledJob job = followed.ask_scheduler();
     followed.limit.heard(job, Clock::now());
+    followed.was_requeued = job.requeues > 0 || lookup(environment, "SLURM_RESTART_COUNT").value_or("0") != "0";
     if (speaks) extend(plan.warnings, warn_of_job(policy, job));
     return followed;
 }

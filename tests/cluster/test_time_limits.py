@@ -4,12 +4,13 @@ import copy
 import json
 import re
 import shlex
+import signal
 
 import pytest
 
 from support.cluster import cluster_of
 from support.peers import LISTEN, provided, require_modules
-from support.processes import ROOT, await_condition
+from support.processes import ROOT, await_condition, signal_all
 from support.slurm import Batch
 
 LISTENER = shlex.join(map(str, LISTEN))
@@ -52,6 +53,38 @@ def test_ranks_are_warned_once_and_the_job_is_requeued_as_often_as_asked(run, sl
         assert job.out.count("sending SIGUSR1") == 2 and job.out.count("requeue 1 of 1") == 1, job
         assert job.out.count("it has been requeued 1 time, and --requeue is 1") == 1 and requeues(job) == 1, job
     slurm.await_no_agents()
+
+
+@pytest.mark.long
+def test_the_history_goes_on_although_slurm_empties_the_output(run, slurm):
+    named = "--rdzv-id run$SLURM_JOB_ID"
+    jobs = [
+        Batch(
+            run,
+            slurm,
+            "-N2 --time=60",
+            f"{start} {WARNED} --requeue 1 {named} --report $SLURM_JOB_ID.json {LISTENER} USR1=0",
+        )
+        for start in ("", "srun")
+    ]
+    for job in jobs:
+        job.wait_for("ready", 2)
+    bring_the_warning(*jobs)
+    for job in jobs:
+        job.run_again()
+    for job in jobs:
+        job.wait_for("this job has been requeued; before that, the job has stopped before the end", 1)
+        job.wait_for("ready", 2)
+        listed = run.spawn(*slurm.on("node01"), slurm.dlaunchctl, "history", "--json", f"run{job.id}")
+        assert [attempt["exit_code"] for attempt in json.loads(listed.finish().out)["history"]] == [75, None]
+        signal_all(map(int, re.findall(r"ready \d+ (\d+)", job.text())), signal.SIGUSR1)
+        assert "putting job" not in job.finish().out
+        report = json.loads((run.folder / f"{job.id}.json").read_text())
+        first, second = report["history"]
+        assert [(each["attempt"], each["exit_code"]) for each in (first, second)] == [(0, 75), (1, 0)]
+        assert second["start_ms"] == pytest.approx(first["duration_ms"] + first["lost"]["waiting_ms"], abs=5)
+        kept = re.search(r"`dlaunchctl history (\S+)`", job.out)[1]
+        assert json.loads(run.ctl("history", "--json", kept).out)["history"] == report["history"]
 
 
 @pytest.mark.long

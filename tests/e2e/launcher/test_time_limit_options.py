@@ -33,3 +33,14 @@ def test_only_the_outer_dlaunch_asks_the_scheduler_and_only_with_the_options(run
     job = run.run("--standalone", DLAUNCH, "true", env=env)
     assert job.err.count("this job has no time limit") == questions
     assert (run.folder / "asked").exists() == bool(questions)
+
+
+@pytest.mark.parametrize("kept", [None, "{", "[]"])
+def test_a_requeued_job_runs_without_its_kept_history(run, kept):
+    run.script("stand-in/scontrol", "#!/bin/sh\necho JobState=RUNNING TimeLimit=UNLIMITED Restarts=1\n")
+    if kept:
+        run.script("user-state/dlaunch/jobs/job-7.history.json", kept)
+    env = {"SLURM_JOB_ID": 7, "PATH": f"{run.folder}/stand-in:{os.environ['PATH']}"}
+    first, second = (run.report("--standalone", "--requeue", 3, "true", env=env, code=0) for _ in range(2))
+    assert "the job's history has only this run" in first.err and "shows its earlier runs" in second.err
+    assert [[each["attempt"] for each in job.json["history"]] for job in (first, second)] == [[0], [0, 1]]
