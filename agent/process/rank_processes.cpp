@@ -48,7 +48,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
     }
     bool failed = false;
     std::string wrapper = order.wrapped ? std::filesystem::path{order.path}.filename() : "";
-    const pid_t pid = dlaunch::spawn({.path = std::move(order.path),
+    const pid_t pid = dlaunch::spawn({.path = order.path,
                                       .words = std::move(order.words),
                                       .environment = std::move(order.environment),
                                       .streams = {streams[0].get(), streams[1].get(), streams[2].get()},
@@ -69,7 +69,7 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
         (order.rank == setup_rank ? setup_shell_ : template_) = pid;
         return;
     }
-    ranks_[pid] = {order.rank, pid, std::move(wrapper)};
+    ranks_[pid] = {order.rank, pid, std::move(wrapper), std::move(order.path)};
     reports_.emplace_back(RankStarted{order.rank, pid, failed});
 }
 
@@ -147,18 +147,22 @@ void RankProcesses::signal_rank(pid_t pid, Rank& rank, int signal, bool send) {
 void RankProcesses::signal_ranks(int signal, bool send) {
     reap();
     std::vector<int> unhandled;
-    for (const auto& [pid, rank] : ranks_) {
-        if ((send || !scheduler_reaches(pid)) && !signal_program(pid, rank.wrapper, signal))
-            unhandled.push_back(rank.number);
+    ScriptReader reader;
+    for (auto& [pid, rank] : ranks_) {
+        if (!send && scheduler_reaches(pid)) continue;
+        const HandledBy handler = signal_program(pid, rank.wrapper, signal, reader);
+        if (handler != HandledBy::descendant) rank.own_signals.insert(signal);
+        if (handler == HandledBy::none) unhandled.push_back(rank.number);
     }
     if (unhandled.empty() || signal == SIGWINCH) return;  // Few programs care about that one, and it ends none.
     std::ranges::sort(unhandled);
     reports_.emplace_back(SignalUnhandled{signal, std::move(unhandled)});
 }
 
-bool RankProcesses::follow_surviving_program(const Rank& rank, int signal) {
-    if ((signal != SIGUSR1 && signal != SIGUSR2) || rank.signalled) return false;
-    const auto program = find_surviving_program(children_->read(), rank.group, signal);
+bool RankProcesses::follow_surviving_program(pid_t pid, const Rank& rank, int signal, ScriptReader& reader) {
+    if ((signal != SIGUSR1 && signal != SIGUSR2) || rank.signalled || rank.own_signals.contains(signal)) return false;
+    if (!was_shell_or_wrapper(pid, rank.path, rank.wrapper, reader)) return false;
+    const auto program = find_surviving_program(children_->read(), rank.group, signal, reader);
     if (!program) return false;
     ranks_[*program] = rank;
     reports_.emplace_back(ScriptKilled{rank.number, signal, *program});
@@ -166,19 +170,22 @@ bool RankProcesses::follow_surviving_program(const Rank& rank, int signal) {
 }
 
 void RankProcesses::reap() {
-    int status = 0;
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    ScriptReader reader;
+    // A child's name can be read only until it is reaped.
+    for (siginfo_t end{}; ::waitid(P_ALL, 0, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid != 0; end = {}) {
+        const pid_t pid = end.si_pid;
+        const int signal = end.si_code == CLD_EXITED ? 0 : end.si_status;
+        const auto entry = ranks_.extract(pid);
+        const bool goes_on = entry && follow_surviving_program(pid, entry.mapped(), signal, reader);
+        ::waitpid(pid, nullptr, WNOHANG);
         leftovers_.erase(pid);
         if (pid == template_) template_ = 0;
         if (pid == setup_shell_) setup_shell_ = 0;
-        const auto entry = ranks_.extract(pid);
-        if (!entry) continue;
-        const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-        if (follow_surviving_program(entry.mapped(), signal)) continue;
+        if (!entry || goes_on) continue;
         reports_.emplace_back(
             RankExited{.rank = entry.mapped().number,
                        .pid = pid,
-                       .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                       .exit_code = signal == 0 ? end.si_status : 0,
                        .signal = signal,
                        .provoked = entry.mapped().signalled && (signal == 0 || stop_signals_.contains(signal))});
     }

@@ -10,6 +10,7 @@
 
 #include "agent/process/children.hpp"
 #include "agent/process/keeper_messages.hpp"
+#include "agent/process/signal_handlers.hpp"
 #include "common/os/descriptor.hpp"
 
 namespace dlaunch {
@@ -53,6 +54,10 @@ private:
         pid_t group = 0;
         /// The name of --wrap's program, if the process began as that.
         std::string wrapper;
+        /// The file that it began as; empty if it was forked from the template.
+        std::string path;
+        /// Checkpoint signals that dlaunch has found no handler for below it. To die of one is the rank's end.
+        std::set<int> own_signals;
         bool signalled = false;
         bool deferred = false;
     };
@@ -68,8 +73,8 @@ private:
     bool signal_inside(pid_t child, int signal);
     void note_schedulers_term();
     /// A scheduler that sends a checkpoint signal to every process kills a rank's script. If the program below it has
-    /// survived, this makes that the rank, and returns true.
-    bool follow_surviving_program(const Rank& rank, int signal);
+    /// survived, this makes that the rank, and returns true. The script, `pid`, must not be reaped yet.
+    bool follow_surviving_program(pid_t pid, const Rank& rank, int signal, ScriptReader& reader);
     [[nodiscard]] bool outlives_attempts(pid_t child) const { return child == template_ || child == setup_shell_; }
     [[nodiscard]] bool ranks_have_ended() const { return all_spawned_ && ranks_.empty(); }
     [[nodiscard]] bool signalled_nothing() const { return signalled_groups_.empty() && signalled_processes_.empty(); }

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <set>
 
 #include "agent/evidence/process_status.hpp"
 #include "agent/process/children.hpp"
-#include "agent/process/signal_handlers.hpp"
 #include "common/os/folder.hpp"
 #include "common/text.hpp"
 
@@ -73,28 +73,37 @@ std::vector<pid_t> stop_inside_sandbox(pid_t child, int signal) {
     return reached;
 }
 
-bool signal_program(pid_t child, std::string_view wrapper, int signal) {
-    if (handles_signal(child, signal)) {
+HandledBy signal_program(pid_t child, std::string_view wrapper, int signal, ScriptReader& reader) {
+    if (handles_signal(child, signal, reader)) {
         ::kill(child, signal);
-        return true;
+        return HandledBy::child;
     }
     if (is_shell(child) || is_wrapper(child, wrapper)) {
         bool delivered = false;
-        for (const Descendant& handler : topmost_handlers(child, signal)) delivered |= handler.signal(signal);
-        if (delivered) return true;
+        for (const Descendant& handler : topmost_handlers(child, signal, reader)) delivered |= handler.signal(signal);
+        if (delivered) return HandledBy::descendant;
     }
     if (!signal_below_wrappers(child, wrapper, signal)) ::kill(child, signal);
-    return false;
+    return HandledBy::none;
 }
 
-std::optional<pid_t> find_surviving_program(const std::vector<pid_t>& children, pid_t group, int signal) {
+bool was_shell_or_wrapper(pid_t child, const std::string& path, std::string_view wrapper, ScriptReader& reader) {
+    // Only its name is left. That is a script's own, unless the script has replaced itself with another program.
+    const std::string name = process_name(child);
+    if (is_shell_name(name) || is_wrapper(child, wrapper)) return true;
+    return name == std::filesystem::path{path}.filename().string().substr(0, process_name_bytes) &&
+           is_shell_script(path, reader);
+}
+
+std::optional<pid_t> find_surviving_program(const std::vector<pid_t>& children, pid_t group, int signal,
+                                            ScriptReader& reader) {
     std::optional<pid_t> ended;
     for (const pid_t child : children) {
         if (::getpgid(child) != group) continue;
         siginfo_t end{};
         if (::waitid(P_PID, static_cast<id_t>(child), &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid == child) {
             if (end.si_code == CLD_EXITED && !ended) ended = child;  // It was quick to save.
-        } else if (handles_signal(child, signal) || !topmost_handlers(child, signal).empty()) {
+        } else if (handles_signal(child, signal, reader) || !topmost_handlers(child, signal, reader).empty()) {
             return child;
         }
     }

@@ -21,6 +21,13 @@ while True:
     time.sleep(0.05)
 """
 TRAIN = f"{sys.executable} -IS train.py"
+TRAP = "trap 'echo trapped; kill $!' SIGUSR1"
+ONLY_HELPER_HANDLES = """import os, signal, time
+if not os.fork():
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    os.write(1, f"ready 0 {os.getppid()}\\n".encode())
+time.sleep(600)
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,9 +59,13 @@ def test_a_program_in_a_pipeline_that_waits_for_the_signal_gets_it(run):
     assert job.finish().out.splitlines()[1:] == ["got USR1 0", "went on"]
 
 
-@pytest.mark.parametrize("other_trap", ["", "trap true EXIT"])
-def test_a_script_that_traps_it_is_the_only_one_to_get_it(run, other_trap):
-    script = f"#!/bin/bash\n{other_trap}\ntrap 'echo trapped; kill $!' SIGUSR1\n{LISTENER} TERM=0 &\nwait; wait\n"
+@pytest.mark.parametrize(
+    "traps",
+    [TRAP, f"trap true EXIT\n{TRAP}", "trap true EXIT\n" + TRAP.replace("; ", "\n"), "trap true EXIT\n. ./traps"],
+)
+def test_a_script_that_traps_it_is_the_only_one_to_get_it(run, traps):
+    run.script("traps", TRAP)
+    script = f"#!/bin/bash\n{traps}\n{LISTENER} TERM=0 &\nwait; wait\n"
     job = run.start(run.script("run.sh", script))
     job.ready(1)
     job.signal(signal.SIGUSR1)
@@ -70,9 +81,31 @@ def test_ranks_without_a_handler_are_named(run):
     assert "ends a rank that has no handler" in job.err
 
 
-@pytest.mark.parametrize("code", [0, 7])
-def test_a_program_whose_script_the_signal_has_killed_goes_on_as_the_rank(run, code):
-    job = run.start("sh", "-c", f"{LISTENER} USR2={code}; true")
+@pytest.mark.parametrize("sender", ["dlaunch", "scheduler"])
+@pytest.mark.parametrize("program", ["train.py", "./train", "./exec.sh"])
+def test_a_helper_does_not_take_the_place_of_a_program_that_dies_of_it(run, program, sender):
+    run.script("train.py", ONLY_HELPER_HANDLES)
+    run.script("train", f"#!{sys.executable}\n{ONLY_HELPER_HANDLES}")
+    run.script("exec.sh", f"#!/bin/sh\nexec {TRAIN}\n")
+    job = run.start(program)
+    (rank,) = job.ready(1).values()
+    if sender == "dlaunch":
+        job.signal(signal.SIGUSR1)
+    else:
+        os.killpg(rank, signal.SIGUSR1)
+    assert "goes on as the rank" not in job.finish(138).err
+
+
+def test_a_script_that_dies_of_dlaunchs_own_signal_ends_its_rank(run):
+    job = run.start("bash", "-c", f"trap true EXIT; eval true; {LISTENER} TERM=0; true")
+    job.ready(1)
+    job.signal(signal.SIGUSR1)
+    assert "goes on as the rank" not in job.finish(138).err
+
+
+@pytest.mark.parametrize(("code", "shell"), [(0, ["sh"]), (7, [])])
+def test_a_program_whose_script_the_signal_has_killed_goes_on_as_the_rank(run, code, shell):
+    job = run.start(*shell, run.script("run.sh", f"#!/bin/sh\n{LISTENER} USR2={code}; true\n"))
     (program,) = job.ready(1).values()
     os.killpg(parent_of(program), signal.SIGUSR1)
     job.wait_for("its program goes on as the rank")
