@@ -16,6 +16,10 @@ constexpr int peers_per_interval = 64;
 constexpr Duration last_question = 3s;
 /// Answers about one limit differ by their rounding and their delay. Schedulers change a limit by more.
 constexpr Duration same_limit = 30s;
+/// Ranks that were warned as they start would have no handler yet.
+constexpr Duration startup_time = 2min;
+/// Slurm tells of a preemption a moment before its TERM has stopped the job, which then needs no warning.
+constexpr Duration term_delay = 3s;
 
 /// It follows the host in a request to stop, and so comes back in the verdict of every node.
 constexpr std::string_view for_time_limit = ", for the job's time limit";
@@ -25,7 +29,7 @@ constexpr std::string_view for_time_limit = ", for the job's time limit";
 void TimeLimit::heard(const ScheduledJob& job, TimePoint now) {
     if (!job.error.empty()) return;
     end_ = job.time_left ? now + std::min(*job.time_left, longest_duration) : never;
-    preempted_ = job.preempted;
+    preemption_warning_ = job.preempted ? std::min(preemption_warning_, now + term_delay) : never;
     if (warning_time() > now + same_limit) warned_attempt_.reset();
 }
 
@@ -40,11 +44,9 @@ TimePoint TimeLimit::next_question(TimePoint now, Duration wall_clock) const {
 
 TimePoint TimeLimit::warning_time() const {
     if (!policy_.warn_before) return never;
-    if (preempted_) return started_;
-    if (end_ == never) return never;
-    // Ranks that were warned as they start would have no handler yet.
-    const TimePoint wanted = end_ - *policy_.warn_before;
-    return wanted > started_ ? wanted : started_ + (end_ - started_) / 2;
+    if (end_ == never) return preemption_warning_;
+    const TimePoint earliest = started_ + std::min<Clock::duration>((end_ - started_) / 2, startup_time);
+    return std::min(preemption_warning_, std::max<TimePoint>(end_ - *policy_.warn_before, earliest));
 }
 
 TimeLimit::Step TimeLimit::take_step(std::string_view state, int attempt, TimePoint now) {

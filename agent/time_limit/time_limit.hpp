@@ -59,7 +59,8 @@ private:
     int peers_;
     TimePoint started_;
     TimePoint end_ = never;
-    bool preempted_ = false;
+    /// When to warn of a preemption.
+    TimePoint preemption_warning_ = never;
     bool has_warned_ = false;
     bool has_stopped_ = false;
     /// The attempt whose ranks have been warned of the present limit.

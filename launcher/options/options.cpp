@@ -165,9 +165,10 @@ TimeLimitPolicy read_time_limit(const SettingReader& reader) {
     policy.warn_before = to_duration({parts.front(), warning->origin}, 1s);
     if (parts.size() == 1) return policy;
     policy.signal = signal_number(trim(parts.back())).value_or(0);
-    constexpr std::array usable{SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGALRM, SIGXCPU};
+    // Not INT: a shell catches that while it waits, and its program would never hear of it.
+    constexpr std::array usable{SIGUSR1, SIGUSR2, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGXCPU};
     if (std::ranges::count(usable, policy.signal) == 0)
-        reject({parts.back(), warning->origin}, "the signal USR1, USR2, TERM, INT, HUP, QUIT, ALRM or XCPU");
+        reject({parts.back(), warning->origin}, "the signal USR1, USR2, TERM, HUP, QUIT, ALRM or XCPU");
     return policy;
 }
 

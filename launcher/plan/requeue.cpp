@@ -1,5 +1,7 @@
 #include "launcher/plan/requeue.hpp"
 
+#include <thread>
+
 #include "common/failure.hpp"
 #include "common/log.hpp"
 
@@ -24,7 +26,7 @@ std::vector<std::string> warn_of_job(const TimeLimitPolicy& policy, const Schedu
     } else if (policy.warn_before && job.time_left && *job.time_left <= *policy.warn_before) {
         warnings.push_back(
             fmt::format("this job has only {} left, and --warn-before is {}; the ranks are warned when half of that "
-                        "has passed",
+                        "has passed, or after 2 minutes if that is sooner",
                         describe(*job.time_left), describe(*policy.warn_before)));
     }
     if (policy.requeues > 0 && !job.no_requeue.empty()) {
@@ -33,6 +35,17 @@ std::vector<std::string> warn_of_job(const TimeLimitPolicy& policy, const Schedu
         warnings.emplace_back("--requeue covers only preemption; for the time limit, add --warn-before");
     }
     return warnings;
+}
+
+/// The rest of a long run hangs on this answer, and a busy scheduler fails to give one now and then.
+ScheduledJob ask_until_answered(const FollowedLimit& followed) {
+    constexpr int most_questions = 4;
+    ScheduledJob job = followed.ask_scheduler();
+    for (int asked = 1; asked < most_questions && !job.error.empty(); ++asked) {
+        std::this_thread::sleep_for(asked * 500ms);
+        job = followed.ask_scheduler();
+    }
+    return job;
 }
 
 /// Empty if nothing speaks against it.
@@ -100,7 +113,7 @@ int requeue_if_cut_short(FollowedLimit& followed, const Plan& plan, const Enviro
     if (!limit.has_cut_short(verdict) && !is_term && (!leads || verdict.exit_code != 0)) return code;
 
     const TimePoint ended = Clock::now();
-    const ScheduledJob job = followed.ask_scheduler();
+    const ScheduledJob job = ask_until_answered(followed);
     limit.heard(job, Clock::now());
     limit.assume_warned_if_due(ended);
     // Slurm tells only its tasks of preemption, so the ranks of a script's own dlaunch have finished by themselves.

@@ -7,6 +7,7 @@
 #include "common/failure.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/exec.hpp"
+#include "common/os/readiness.hpp"
 
 namespace dlaunch {
 namespace {
@@ -16,6 +17,7 @@ using Seconds = std::chrono::seconds;
 using JobFields = Environment;
 
 constexpr Duration question_timeout = 20s;
+constexpr Duration requeue_timeout = 60s;
 /// PBS brings a job's used time up to date every two minutes, unless a site has slowed that down.
 constexpr Seconds stalest_pbs_count = 10min;
 
@@ -131,12 +133,25 @@ ScheduledJob ask_slurm_about_job(const Environment& environment) {
 }
 
 std::string requeue_in_slurm(const Environment& environment) {
+    return requeue_in_slurm_within(requeue_timeout, environment);
+}
+
+std::string requeue_in_slurm_within(Duration timeout, const Environment& environment) {
     const auto scontrol = find_in_path("scontrol", environment);
     if (!scontrol) return describe_absence("scontrol");
-    const CommandResult result = run_to_end({*scontrol, "requeue", slurm_job_name(environment)}, environment);
-    // The TERM with which Slurm ends a requeued job can overtake its answer.
-    if (result.exit_code == 0 || result.exit_code == exit_code::of_signal(SIGTERM)) return {};
-    return unreadable("scontrol", result.errors + result.output).error;
+    const std::string job = slurm_job_name(environment);
+    ChildProcess child{{.words = {*scontrol, "requeue", job}, .environment = environment}};
+    const TimePoint deadline = Clock::now() + timeout;
+    std::string said;
+    while (Clock::now() < deadline && becomes_ready(child.output(), POLLIN, deadline)) {
+        if (child.read_output(said)) continue;
+        // The TERM with which Slurm ends a requeued job can overtake its answer.
+        const int code = child.wait();
+        return code == 0 || code == exit_code::of_signal(SIGTERM) ? "" : unreadable("scontrol", said).error;
+    }
+    return fmt::format(
+        "`scontrol requeue {}` on {} gave no answer in {}; if squeue does not show the job, submit it again", job,
+        this_host(), describe(timeout));
 }
 
 ScheduledJob ask_pbs_about_job(const Environment& environment) {

@@ -11,6 +11,7 @@ namespace dlaunch {
 
 [[nodiscard]] ScheduledJob ask_slurm_about_job(const Environment& environment);
 [[nodiscard]] std::string requeue_in_slurm(const Environment& environment);
+[[nodiscard]] std::string requeue_in_slurm_within(Duration timeout, const Environment& environment);
 [[nodiscard]] ScheduledJob ask_pbs_about_job(const Environment& environment);
 
 /// From `scontrol show job`, with its times in seconds since 1970. `now` counts from then too.

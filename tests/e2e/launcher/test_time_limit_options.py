@@ -10,7 +10,10 @@ from support.processes import DLAUNCH
 
 @pytest.mark.parametrize(
     "option",
-    [*(f"--warn-before={text}" for text in ("", "0", "10:00", "1:00:00", "USR1@60", "5m:KILL", "5m:")), "--requeue=-1"],
+    [
+        *(f"--warn-before={text}" for text in ("", "0", "10:00", "1:00:00", "USR1@60", "5m:KILL", "5m:INT", "5m:")),
+        "--requeue=-1",
+    ],
 )
 def test_bad_values_are_refused(run, option):
     assert f"{option.partition('=')[0]} takes" in run.run(option, "true", code=2).err
@@ -44,3 +47,15 @@ def test_a_requeued_job_runs_without_its_kept_history(run, kept):
     first, second = (run.report("--standalone", "--requeue", 3, "true", env=env, code=0) for _ in range(2))
     assert "the job's history has only this run" in first.err and "shows its earlier runs" in second.err
     assert [[each["attempt"] for each in job.json["history"]] for job in (first, second)] == [[0], [0, 1]]
+
+
+def test_a_job_is_requeued_although_the_last_question_fails_twice(run):
+    stand_in = """#!/bin/sh
+        echo "$1" >>asked
+        case $(grep -c show asked) in 2 | 3) echo Socket timed out; exit 1 ;; esac
+        echo JobState=RUNNING StartTime=1 PreemptTime=2 TimeLimit=UNLIMITED
+    """
+    run.script("stand-in/scontrol", stand_in)
+    env = {"SLURM_JOB_ID": 7, "PATH": f"{run.folder}/stand-in:{os.environ['PATH']}"}
+    run.run("--standalone", "--requeue", 3, "sh", "-c", "kill $$", env=env, code=75)
+    assert (run.folder / "asked").read_text().split() == ["show"] * 4 + ["requeue"]

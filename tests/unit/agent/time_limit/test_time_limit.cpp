@@ -37,11 +37,20 @@ TEST_CASE("the ranks are warned once, by the latest limit that the scheduler has
     CHECK(limit.warning_time() == never);
 }
 
-TEST_CASE("a job that starts with too little time is warned halfway, and a preempted one at once") {
-    TimeLimit limit = limit_of(4min);
-    CHECK(limit.warning_time() == start + 2min);
+TEST_CASE("ranks have half of the job's time to start, or two minutes, before they are warned") {
+    CHECK(limit_of(1min).warning_time() == start + 30s);
+    CHECK(limit_of(5min).warning_time() == start + 2min);
+    CHECK(limit_of(10min + 5s, {.warn_before = 10min}).warning_time() == start + 2min);
+    CHECK(limit_of(13min, {.warn_before = 10min}).warning_time() == start + 3min);
+}
+
+TEST_CASE("a preempted job is warned, unless the scheduler's TERM stops it first") {
+    TimeLimit limit = limit_of(1h);
     limit.heard({.time_left = 1h, .preempted = true}, start + 1s);
-    CHECK(limit.take_step("running", 0, start + 1s) == Step::signal_ranks);
+    CHECK(limit.take_step("running", 0, start + 1s) == Step::none);
+    limit.heard({.time_left = 1h, .preempted = true}, start + 3s);
+    CHECK(limit.take_step("stopping", 0, start + 4s) == Step::none);
+    CHECK(limit.take_step("running", 0, start + 4s) == Step::signal_ranks);
 }
 
 TEST_CASE("after the warning no new attempt runs into the limit") {

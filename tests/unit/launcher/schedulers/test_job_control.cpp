@@ -1,3 +1,4 @@
+#include "common/text.hpp"
 #include "launcher/schedulers/job_control.hpp"
 #include "tests/unit/catch.hpp"
 
@@ -37,4 +38,16 @@ TEST_CASE("a PBS job's time counts from its start, but not through a long suspen
     CHECK(left("", 30h) == 48h - 1min);
     CHECK_FALSE(read_pbs_job("    job_state = R\n", 0s).time_left);
     CHECK(mentions(read_pbs_job("", 0s).error, "gave no answer"));
+}
+
+TEST_CASE("a requeue that fails or hangs is told") {
+    const auto requeue = [](const std::string& stand_in, Duration timeout) {
+        TemporaryFolder folder;
+        std::filesystem::permissions(folder.write("scontrol", "#!/bin/sh\n" + stand_in),
+                                     std::filesystem::perms::owner_all);
+        return requeue_in_slurm_within(timeout, {{"PATH", folder.path()}, {"SLURM_JOB_ID", "7"}});
+    };
+    CHECK(requeue("true", 1min).empty());
+    CHECK(contains(requeue("echo denied >&2; exit 1", 1min), "denied"));
+    CHECK(contains(requeue("exec /bin/sleep 600", 20ms), "gave no answer in"));
 }
