@@ -91,6 +91,8 @@ bool was_shell_or_wrapper(pid_t child, const std::string& path, std::string_view
     // Only its name is left. That is a script's own, unless the script has replaced itself with another program.
     const std::string name = process_name(child);
     if (is_shell_name(name) || is_wrapper(child, wrapper)) return true;
+    // A script may become a program of its own name, as pyenv's `python` does. Every shell catches SIGCHLD.
+    if (name.starts_with("python") || !process_catches(child, SIGCHLD)) return false;
     return name == std::filesystem::path{path}.filename().string().substr(0, process_name_bytes) &&
            is_shell_script(path, reader);
 }

@@ -82,11 +82,13 @@ def test_ranks_without_a_handler_are_named(run):
 
 
 @pytest.mark.parametrize("sender", ["dlaunch", "scheduler"])
-@pytest.mark.parametrize("program", ["train.py", "./train", "./exec.sh"])
+@pytest.mark.parametrize("program", ["train.py", "./train", "./exec.sh", "shim/python"])
 def test_a_helper_does_not_take_the_place_of_a_program_that_dies_of_it(run, program, sender):
     run.script("train.py", ONLY_HELPER_HANDLES)
     run.script("train", f"#!{sys.executable}\n{ONLY_HELPER_HANDLES}")
     run.script("exec.sh", f"#!/bin/sh\nexec {TRAIN}\n")
+    run.script("shim/python", "#!/bin/sh\nexec ./python -IS train.py\n")
+    (run.folder / "python").symlink_to(sys.executable)
     job = run.start(program)
     (rank,) = job.ready(1).values()
     if sender == "dlaunch":
