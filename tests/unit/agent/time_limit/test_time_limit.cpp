@@ -89,6 +89,6 @@ TEST_CASE("preemption explains a TERM, but no failure and no dlaunchctl stop") {
 TEST_CASE("peers ask the scheduler together, less often the more they are, and once more before the warning") {
     CHECK(limit_of(1h).next_question(start, 70s) == start + 20s);
     CHECK(limit_of(1h, {.warn_before = 5min}, 640).next_question(start, 70s) == start + 230s);
-    CHECK(limit_of(5min + 10s).next_question(start, 70s) == start + 7s);
-    CHECK(limit_of(5min + 10s).next_question(start + 7s, 77s) == start + 20s);
+    CHECK(limit_of(10min + 10s).next_question(start + 5min, 70s) == start + 5min + 7s);
+    CHECK(limit_of(10min + 10s).next_question(start + 5min + 7s, 77s) == start + 5min + 20s);
 }

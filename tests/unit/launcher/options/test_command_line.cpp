@@ -38,9 +38,9 @@ TEST_CASE("a released abbreviation keeps its meaning when options are added") {
 }
 
 TEST_CASE("an added option has the abbreviations that no release took") {
-    const Strings added{"job", "requeue", "master"};
+    const Strings added{"job", "zone", "master"};
     CHECK(meaning_of("--job", added) == "job");
-    CHECK(meaning_of("--req", added) == "requeue");
+    CHECK(meaning_of("--zo", added) == "zone");
     CHECK(meaning_of("--wrap", added) == "wrap");
     CHECK(meaning_of("--wrap_", added) == "wrap-ranks");
     CHECK(meaning_of("--master", added) == "master");
