@@ -7,7 +7,7 @@
 #include <fstream>
 #include <set>
 
-#include "agent/diagnosis/process_status.hpp"
+#include "agent/evidence/process_status.hpp"
 #include "common/failure.hpp"
 #include "common/os/exec.hpp"
 #include "common/os/folder.hpp"

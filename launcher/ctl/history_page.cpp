@@ -1,9 +1,8 @@
 #include "launcher/ctl/history_page.hpp"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
 #include <array>
+#include <ctime>
 #include <map>
 
 #include "common/text.hpp"
@@ -229,7 +228,12 @@ std::string describe_start(const JobHistory& history) {
     if (!history.is_timed) return {};
     if (history.totals.attempts == 0) return "; no rank has been started";
     const std::time_t seconds = std::clamp<std::int64_t>(history.started_ms / 1000, 0, year_9999);
-    return fmt::format("; its first attempt began on {:%Y-%m-%d at %H:%M:%S} UTC", fmt::gmtime(seconds));
+    // fmt's own dates need a part of its library that is not compiled in.
+    std::tm parts{};
+    std::array<char, 64> text{};
+    return {text.data(),
+            std::strftime(text.data(), text.size(), "; its first attempt began on %Y-%m-%d at %H:%M:%S UTC",
+                          ::gmtime_r(&seconds, &parts))};
 }
 
 }  // namespace
