@@ -21,6 +21,11 @@ struct ScheduledJob {
     int requeues = 0;
     /// Why it cannot be put back in the queue, and what to do about it. Empty if it can.
     std::string no_requeue;
+    /// Only Slurm tells these. The last three are host lists: what it has, what it asked for, and what it must not get.
+    std::string partition;
+    std::string nodes;
+    std::string required_nodes;
+    std::string excluded_nodes;
 };
 
 }  // namespace dlaunch

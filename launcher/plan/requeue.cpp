@@ -1,5 +1,7 @@
 #include "launcher/plan/requeue.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <thread>
 
 #include "common/failure.hpp"
@@ -58,7 +60,8 @@ std::string reason_not_to_requeue(int most, const ScheduledJob& job) {
     return job.no_requeue;
 }
 
-void requeue(int most, const ScheduledJob& job, const Plan& plan, const Environment& environment) {
+void requeue(int most, const ScheduledJob& job, const Verdict& verdict, const Plan& plan,
+             const Environment& environment) {
     if (most == 0) return;
     const Log log{"dlaunch"};
     const Scheduler* scheduler = scheduler_of_job(environment);
@@ -68,7 +71,9 @@ void requeue(int most, const ScheduledJob& job, const Plan& plan, const Environm
             log.say(fmt::format("{}putting job {} back in the queue: requeue {} of {}",
                                 job.preempted ? "preempted; " : "", plan.spec.scheduler_job, job.requeues + 1, most));
         }
-        obstacle = scheduler->requeue(environment);
+        std::vector<std::string> evicted;
+        std::ranges::transform(verdict.evicted, std::back_inserter(evicted), &Eviction::host);
+        obstacle = scheduler->requeue(job, evicted, environment);
     }
     if (!obstacle.empty())
         log.say(fmt::format("job {} is not put back in the queue: {}", plan.spec.scheduler_job, obstacle));
@@ -119,7 +124,7 @@ int requeue_if_cut_short(FollowedLimit& followed, const Plan& plan, const Enviro
     // Slurm tells only its tasks of preemption, so the ranks of a script's own dlaunch have finished by themselves.
     const bool may_have_had_term = is_term || plan.mode != Plan::Mode::alone;
     if (!limit.has_cut_short(verdict) && !(may_have_had_term && TimeLimit::was_preempted(verdict, job))) return code;
-    if (leads) requeue(*most, job, plan, environment);
+    if (leads) requeue(*most, job, verdict, plan, environment);
     return !leads && plan.spec.shares_output ? 0 : exit_code::unfinished;
 }
 

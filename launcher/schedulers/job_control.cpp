@@ -1,13 +1,11 @@
 #include "launcher/schedulers/job_control.hpp"
 
 #include <algorithm>
-#include <csignal>
 #include <ctime>
 
 #include "common/failure.hpp"
 #include "common/os/child_process.hpp"
 #include "common/os/exec.hpp"
-#include "common/os/readiness.hpp"
 
 namespace dlaunch {
 namespace {
@@ -17,17 +15,11 @@ using Seconds = std::chrono::seconds;
 using JobFields = Environment;
 
 constexpr Duration question_timeout = 20s;
-constexpr Duration requeue_timeout = 60s;
 /// PBS brings a job's used time up to date every two minutes, unless a site has slowed that down.
 constexpr Seconds stalest_pbs_count = 10min;
 
 std::string describe_absence(std::string_view program) {
     return fmt::format("{} is not in PATH on {}", program, this_host());
-}
-
-ScheduledJob unreadable(std::string_view program, const std::string& text) {
-    return {.error = fmt::format("{} on {} {}", program, this_host(),
-                                 trim(text).empty() ? "gave no answer" : "said " + quote(trim(text)))};
 }
 
 ScheduledJob ask_with(std::vector<std::string> command, const Environment& environment,
@@ -49,11 +41,16 @@ std::optional<Seconds> to_seconds(std::string_view text) {
     return number && *number >= 0 && *number < (1LL << 40) ? std::optional{Seconds{*number}} : std::nullopt;
 }
 
-/// One task of an array has the array's own id, which would stand for all of them.
-std::string slurm_job_name(const Environment& environment) {
-    const auto array = lookup(environment, "SLURM_ARRAY_JOB_ID");
-    const auto task = lookup(environment, "SLURM_ARRAY_TASK_ID");
-    return array && task ? fmt::format("{}_{}", *array, *task) : lookup(environment, "SLURM_JOB_ID").value_or("");
+JobFields read_scontrol_fields(const std::string& text) {
+    // The first of each name counts: users' own text comes later, but for the job's name.
+    JobFields fields;
+    for (const std::string& line : split(text, '\n')) {
+        for (const std::string& word : words(line.substr(0, line.find(" JobName=")))) {
+            if (const std::size_t sign = word.find('='); sign != std::string::npos)
+                fields.try_emplace(word.substr(0, sign), word.substr(sign + 1));
+        }
+    }
+    return fields;
 }
 
 /// [[HOURS:]MINUTES:]SECONDS.
@@ -78,16 +75,20 @@ std::optional<Seconds> parse_pbs_date(const std::string& text) {
 
 }  // namespace
 
+std::string describe_answer(std::string_view program, const std::string& text) {
+    return fmt::format("{} on {} {}", program, this_host(),
+                       trim(text).empty() ? "gave no answer" : "said " + quote(trim(text)));
+}
+
+std::string slurm_job_name(const Environment& environment) {
+    const auto array = lookup(environment, "SLURM_ARRAY_JOB_ID");
+    const auto task = lookup(environment, "SLURM_ARRAY_TASK_ID");
+    return array && task ? fmt::format("{}_{}", *array, *task) : lookup(environment, "SLURM_JOB_ID").value_or("");
+}
+
 ScheduledJob read_slurm_job(const std::string& text, Duration now) {
-    // The first of each name counts: users' own text comes later, but for the job's name.
-    JobFields fields;
-    for (const std::string& line : split(text, '\n')) {
-        for (const std::string& word : words(line.substr(0, line.find(" JobName=")))) {
-            if (const std::size_t sign = word.find('='); sign != std::string::npos)
-                fields.try_emplace(word.substr(0, sign), word.substr(sign + 1));
-        }
-    }
-    if (!fields.contains("JobState")) return unreadable("scontrol", text);
+    JobFields fields = read_scontrol_fields(text);
+    if (!fields.contains("JobState")) return {.error = describe_answer("scontrol", text)};
 
     const auto end = to_seconds(fields["EndTime"]);
     const auto preempted_at = to_seconds(fields["PreemptTime"]);
@@ -96,6 +97,11 @@ ScheduledJob read_slurm_job(const std::string& text, Duration now) {
                      .requeues = static_cast<int>(
                          std::clamp<std::int64_t>(parse_integer(fields["Restarts"]).value_or(0), 0, INT_MAX - 1))};
     if (end && (fields["TimeLimit"] != "UNLIMITED" || job.preempted)) job.time_left = std::max(*end - now, Duration{});
+    const auto nodes = [&](const std::string& name) { return fields[name] == "(null)" ? "" : fields[name]; };
+    job.partition = fields["Partition"];
+    job.nodes = nodes("NodeList");
+    job.required_nodes = nodes("ReqNodeList");
+    job.excluded_nodes = nodes("ExcNodeList");
     if (fields["BatchFlag"] == "0") {
         job.no_requeue = "Slurm requeues only the jobs of sbatch";
     } else if (fields["Requeue"] == "0") {
@@ -110,7 +116,7 @@ ScheduledJob read_pbs_job(const std::string& text, Duration now) {
         if (const std::size_t sign = line.find(" = "); sign != std::string::npos)
             fields.try_emplace(std::string{trim(std::string_view{line}.substr(0, sign))}, line.substr(sign + 3));
     }
-    if (!fields.contains("job_state")) return unreadable("qstat", text);
+    if (!fields.contains("job_state")) return {.error = describe_answer("qstat", text)};
 
     ScheduledJob job{.running = fields["job_state"] == "R",
                      .no_requeue =
@@ -132,26 +138,14 @@ ScheduledJob ask_slurm_about_job(const Environment& environment) {
     return ask_with({"scontrol", "show", "job", slurm_job_name(environment)}, own, read_slurm_job);
 }
 
-std::string requeue_in_slurm(const Environment& environment) {
-    return requeue_in_slurm_within(requeue_timeout, environment);
-}
-
-std::string requeue_in_slurm_within(Duration timeout, const Environment& environment) {
+std::string ask_slurm_for_nodes_of(const std::string& partition, const Environment& environment) {
     const auto scontrol = find_in_path("scontrol", environment);
-    if (!scontrol) return describe_absence("scontrol");
-    const std::string job = slurm_job_name(environment);
-    ChildProcess child{{.words = {*scontrol, "requeue", job}, .environment = environment}};
-    const TimePoint deadline = Clock::now() + timeout;
-    std::string said;
-    while (Clock::now() < deadline && becomes_ready(child.output(), POLLIN, deadline)) {
-        if (child.read_output(said)) continue;
-        // The TERM with which Slurm ends a requeued job can overtake its answer.
-        const int code = child.wait();
-        return code == 0 || code == exit_code::of_signal(SIGTERM) ? "" : unreadable("scontrol", said).error;
-    }
-    return fmt::format(
-        "`scontrol requeue {}` on {} gave no answer in {}; if squeue does not show the job, submit it again", job,
-        this_host(), describe(timeout));
+    if (!scontrol) reject_input("{}", describe_absence("scontrol"));
+    const std::string text =
+        run_for_output({*scontrol, "--all", "show", "partition", partition}, environment, question_timeout);
+    JobFields fields = read_scontrol_fields(text);
+    if (!fields.contains("Nodes")) reject_input("{}", describe_answer("scontrol", text));
+    return fields["Nodes"];
 }
 
 ScheduledJob ask_pbs_about_job(const Environment& environment) {

@@ -43,8 +43,9 @@ struct Scheduler {
 
     /// These two block, and are only for a process in one of this scheduler's jobs.
     ScheduledJob (*ask_about_job)(const Environment&) = nullptr;
-    /// Puts the job back in the queue, which soon ends this process. Returns why it could not, or nothing.
-    std::string (*requeue)(const Environment&) = nullptr;
+    /// Puts the job back in the queue, to run without the evicted hosts. That soon ends this process. Returns why it
+    /// could not, or nothing.
+    std::string (*requeue)(const ScheduledJob&, const std::vector<std::string>& evicted, const Environment&) = nullptr;
 };
 
 extern const Scheduler mpi_scheduler, flux_scheduler, slurm_scheduler, pbs_scheduler, lsf_scheduler, sge_scheduler;

@@ -9,6 +9,7 @@
 #include "launcher/hosts/hostfile.hpp"
 #include "launcher/schedulers/job_control.hpp"
 #include "launcher/schedulers/scheduler.hpp"
+#include "launcher/schedulers/slurm_requeue.hpp"
 
 namespace dlaunch {
 namespace {

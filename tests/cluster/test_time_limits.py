@@ -88,6 +88,25 @@ def test_the_history_goes_on_although_slurm_empties_the_output(run, slurm):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("start", ["", "SLURM_NO_KILL=set srun --kill-on-bad-exit=0"], ids=["launcher", "peers"])
+def test_a_requeued_job_goes_without_the_node_that_it_evicted(run, slurm, start):
+    rank = f"sh -c '[ $(hostname) = node02 ] && exit 7; echo on $(hostname); exec {LISTENER} USR1=0'"
+    flags = "--nnodes 1:2 --rdzv-conf last_call_timeout=600 --max-restarts 1 --max-node-failures 1 --requeue 1"
+    # Without the trap, a busy machine may let Slurm kill scontrol between its two requests.
+    job = Batch(run, slurm, f"-N2 --no-kill -x node03 {LIMITED}", f"trap : TERM; {start} {WARNED} {flags} {rank}")
+    job.wait_for("evicting node02", 1)
+    await_condition(lambda: "ready" in job.text().split("evicting node02")[1], "the attempt without it")
+    bring_the_warning(job)
+    job.await_requeue()
+    assert "its next run is to go without node02" in job.text()
+    job.run_again()
+    job.wait_for("on node04", 1)
+    assert "ExcNodeList=node03,node02" in slurm.shell("login", f"scontrol show job {job.id}")
+    slurm.shell("login", f"scancel {job.id}")
+    job.finish(None)
+
+
+@pytest.mark.long
 def test_what_is_not_requeued(run, slurm):
     def submit(arguments, options=""):
         return Batch(run, slurm, f"-N2 {LIMITED} {options}", f"{WARNED}{arguments}")

@@ -1,5 +1,6 @@
 #include "common/text.hpp"
 #include "launcher/schedulers/job_control.hpp"
+#include "launcher/schedulers/slurm_requeue.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
@@ -45,9 +46,26 @@ TEST_CASE("a requeue that fails or hangs is told") {
         TemporaryFolder folder;
         std::filesystem::permissions(folder.write("scontrol", "#!/bin/sh\n" + stand_in),
                                      std::filesystem::perms::owner_all);
-        return requeue_in_slurm_within(timeout, {{"PATH", folder.path()}, {"SLURM_JOB_ID", "7"}});
+        return requeue_in_slurm_within(timeout, "", {{"PATH", folder.path()}, {"SLURM_JOB_ID", "7"}});
     };
     CHECK(requeue("true", 1min).empty());
     CHECK(contains(requeue("echo denied >&2; exit 1", 1min), "denied"));
     CHECK(contains(requeue("exec /bin/sleep 600", 20ms), "gave no answer in"));
+}
+
+TEST_CASE("a requeued job goes without its evicted nodes, unless it could then never start") {
+    const auto choose = [](std::string_view lists, const std::vector<std::string>& evicted) {
+        const ScheduledJob job =
+            read_slurm_job(fmt::format("JobState=RUNNING\n   Partition=gpu\n   {}\n   NodeList=n[1-3]\n", lists), 0s);
+        const Exclusion exclusion = choose_exclusion(job, evicted, "n[1-5]");
+        return fmt::format("{}|{}", exclusion.node_list, join(exclusion.notes, "|"));
+    };
+    const std::string_view none = "ReqNodeList=(null) ExcNodeList=(null)";
+    CHECK(choose(none, {"n2.site", "n1"}) == "n1,n2|its next run is to go without n1, n2");
+    CHECK(choose("ReqNodeList=(null) ExcNodeList=n[5,9]", {"n2", "n3"}) ==
+          "n[5,9],n2|n3 was evicted, but the job may get it again: partition gpu would have too few other nodes|"
+          "its next run is to go without n2");
+    CHECK(choose("ReqNodeList=n[1-2] ExcNodeList=(null)", {"n2"}) ==
+          "|n2 was evicted, but the job may get it again: --nodelist asks for it");
+    CHECK(choose(none, {"x\nshutdown"}).starts_with("|x"));
 }
