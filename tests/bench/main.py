@@ -4,6 +4,7 @@ import argparse
 
 import chart
 import diagnosis
+import goodput
 import idle
 import install
 import output
@@ -19,7 +20,7 @@ BENCHMARKS = {
     module.__name__: module.measure
     for module in (startup, recovery, store, rendezvous, output, idle, install, watching)
 }
-NAMES = [*BENCHMARKS, "diagnosis"]
+NAMES = [*BENCHMARKS, "diagnosis", "goodput"]
 CHART = ROOT / "docs/benchmarks.svg"
 
 
@@ -29,6 +30,7 @@ def main() -> None:
     parser.add_argument(
         "--cases", nargs="+", default=["*"], metavar="PATTERN", help="the cases of diagnosis to run, such as 'fsdp-*'"
     )
+    parser.add_argument("--minutes", type=float, default=10, help="how long each run of goodput lasts")
     arguments = parser.parse_args()
     names = arguments.names
     if unknown := [name for name in names if name not in NAMES]:
@@ -38,6 +40,9 @@ def main() -> None:
     for name in names or NAMES:
         if name == "diagnosis":  # It is a score, and has no peer.
             print(f"## Diagnosis\n\n{diagnosis.score(arguments.cases)}\n", flush=True)
+            continue
+        if name == "goodput":
+            print(f"## Goodput\n\n{goodput.compare(60 * arguments.minutes)}\n", flush=True)
             continue
         comparisons = BENCHMARKS[name]()
         print(f"## {name.capitalize()}\n\n{as_table(comparisons)}\n", flush=True)
