@@ -167,7 +167,9 @@ void Lifecycle::on(const Stop& stop, TimePoint /*now*/) {
         answer(Ended{stop.attempt, join_.ranks});
     }
     attempt_.likely_verdict = sanitized_failure(stop.likely);
-    stop_ranks({stop.signal, shutdown_timeout_, stop.from_scheduler, stop.after_failure});
+    const bool after_hang =
+        stop.likely.exit_code == exit_code::deadline || stop.likely.details.culprit.value_or(Culprit{}).held_others_up;
+    stop_ranks({stop.signal, shutdown_timeout_, stop.from_scheduler, stop.after_failure, after_hang});
 }
 
 void Lifecycle::on(const Standby& standby, TimePoint /*now*/) {
@@ -246,10 +248,10 @@ void Lifecycle::rank_finished(int rank) {
         answer(RankFinished{round_->attempt, rank});
 }
 
-void Lifecycle::ranks_ended(int stopped, TimePoint now) {
+void Lifecycle::ranks_ended(int stopped, TimePoint now, std::string gpu_fault) {
     const bool was_dismissed = state_.is(State::dismissed);
     if (!state_.take(Event::ranks_ended)) return;
-    answer(Ended{attempt_.step.attempt, stopped});
+    answer(Ended{attempt_.step.attempt, stopped, std::move(gpu_fault)});
     if (verdict_) {
         conclude(*verdict_);
     } else if (was_dismissed) {

@@ -25,6 +25,7 @@ struct StopRanks {
     Duration grace{};
     bool from_scheduler = false;
     bool after_failure = false;
+    bool after_hang = false;
 };
 
 /// A line for the user, about something that this node alone knows.
@@ -64,7 +65,7 @@ public:
     void rank_failed(RankFailed failure, TimePoint now);
     void rank_finished(int rank);
     /// `stopped`: how many of them did not end by themselves.
-    void ranks_ended(int stopped, TimePoint now);
+    void ranks_ended(int stopped, TimePoint now, std::string gpu_fault = {});
     void lease_ran_out(TimePoint now);
 
     /// This node cannot go on.
@@ -83,6 +84,8 @@ public:
 
     [[nodiscard]] bool has_run() const { return round_.has_value(); }
     [[nodiscard]] bool ranks_run() const { return state_.is_in(lifecycle::with_ranks); }
+    /// Whether the job could go on without this node.
+    [[nodiscard]] bool is_replaceable() const { return node_loss_ == NodeLoss::tolerated; }
     /// "running", "spare" and the like.
     [[nodiscard]] std::string_view state() const;
 

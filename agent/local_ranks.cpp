@@ -33,7 +33,8 @@ std::string describe_killed_script(const ScriptKilled& report) {
 
 LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                        const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers)
-    : sink_{sink},
+    : loop_{loop},
+      sink_{sink},
       quiet_{spec.verbosity < 0},
       survey_{survey},
       lifecycle_{lifecycle},
@@ -85,6 +86,7 @@ void LocalRanks::start(const Round& round, const Environment& network_variables)
     stopping_ = false;
     output_.forget_attempt();
     memory_kills_.emplace();
+    gpu_check_ = std::make_unique<GpuFaultCheck>(loop_, survey_);
     if (keeper_lost_) {
         end();
     } else {
@@ -111,6 +113,7 @@ void LocalRanks::remove_scratch_files() {
 
 void LocalRanks::stop(const action::StopRanks& order) {
     starter_.cancel();
+    if (order.after_failure || order.after_hang) check_gpus();
     std::vector<int> suspects;
     ErrorFileReader::Files files;
     const bool is_first = !std::exchange(stopping_, true);
@@ -189,6 +192,10 @@ void LocalRanks::handle_report(const KeeperMessage& message, const Tracebacks& t
     handlers_.act();
 }
 
+void LocalRanks::check_gpus() {
+    if (gpu_check_ && lifecycle_.is_replaceable()) gpu_check_->start();
+}
+
 void LocalRanks::warn(const std::string& line) {
     if (!quiet_) sink_.say("warning: " + line);
 }
@@ -238,6 +245,7 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
         return;
     }
 
+    check_gpus();
     const bool killed = was_killed(exit.exit_code, exit.signal);
     const Ending ending = exit.exit_code > 1 ? Ending::other_code : Ending::like_exception;
     RankFailed failure = examine(exit.rank, killed ? Ending::unrelated : ending, tracebacks);
@@ -259,8 +267,18 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
         sink_.say(stuck.reason);
         lifecycle_.fault(stuck, clock_.now());
     }
-    end();
-    if (keeper_closed_) lose_keeper("was killed");  // The step that would have said so has just been dropped.
+    const auto finish = [this] {
+        end();
+        if (keeper_closed_) lose_keeper("was killed");  // The step that would have said so has just been dropped.
+    };
+    if (!gpu_check_ || !gpu_check_->is_under_way()) {
+        finish();
+        return;
+    }
+    gpu_check_->when_done([this, finish] {
+        finish();
+        handlers_.act();
+    });
 }
 
 void LocalRanks::lose_keeper(const std::string& how) {
@@ -281,7 +299,9 @@ void LocalRanks::end() {
     error_files_.clear();
     keeper_deadline_.cancel();
     output_.close_all();
-    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, clock_.now());
+    std::string gpu_fault = gpu_check_ ? gpu_check_->fault() : "";
+    gpu_check_.reset();
+    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, clock_.now(), std::move(gpu_fault));
 }
 
 void LocalRanks::dismiss(Callback done) {

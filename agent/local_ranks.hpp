@@ -2,6 +2,7 @@
 
 #include "agent/diagnosis/error_excerpt.hpp"
 #include "agent/diagnosis/error_file_reader.hpp"
+#include "agent/diagnosis/gpu_fault_check.hpp"
 #include "agent/diagnosis/memory_kills.hpp"
 #include "agent/lifecycle.hpp"
 #include "agent/process/deadline_clock.hpp"
@@ -56,11 +57,14 @@ private:
     void rank_exited(const RankExited& exit, const Tracebacks& tracebacks);
     /// What the rank has left so far. Sets `doubtful` if only its output speaks of an exception.
     [[nodiscard]] RankFailed examine(int number, Ending ending, const Tracebacks& tracebacks);
+    /// Only a job that could replace this node waits for that.
+    void check_gpus();
     void warn(const std::string& line);
     void cleared(const std::vector<int>& unkillable);
     void lose_keeper(const std::string& how);
     void end();
 
+    EventLoop& loop_;
     OutputSink& sink_;
     bool quiet_;
     const Survey& survey_;
@@ -90,6 +94,8 @@ private:
     int ended_unaided_ = 0;
     bool stopping_ = false;
     std::optional<MemoryKills> memory_kills_;
+    /// Only while the ranks run and end.
+    std::unique_ptr<GpuFaultCheck> gpu_check_;
 };
 
 }  // namespace dlaunch

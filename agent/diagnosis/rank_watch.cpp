@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/diagnosis/gpu_fault_check.hpp"
 #include "agent/evidence/process_status.hpp"
 #include "agent/evidence/tcp_connections.hpp"
 #include "agent/watch/hook_files.hpp"
@@ -75,13 +76,7 @@ Unanswered find_unanswered(const LocalRankMap& ranks) {
 }
 
 NodeBaseline baseline_of(const Survey& survey, const Round& round) {
-    NodeBaseline baseline{.began = Clock::now()};
-    for (const RankBinding& binding : survey.bindings) {
-        // A rank that is bound to none may use any.
-        for (const GrantedGpu& gpu : binding.gpus.empty() ? survey.gpus.gpus : binding.gpus) {
-            if (!gpu.device.bus_id.empty()) baseline.gpus.emplace(gpu.device.bus_id, gpu.entry);
-        }
-    }
+    NodeBaseline baseline{.began = Clock::now(), .gpus = gpus_of_ranks(survey)};
     if (round.placement.nodes > 1) baseline.links = link_states_of(survey.interfaces);
     return baseline;
 }

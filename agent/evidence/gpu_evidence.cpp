@@ -25,9 +25,19 @@ constexpr auto slowdowns = std::to_array<std::pair<unsigned, std::string_view>>(
     {0x08, "by its hardware, for heat or power"},
 });
 
+/// Memory errors that were not contained (48, 95, 140), a failed remapping (64), NVLink (74), the bus (79) and the
+/// GPU's own processor (119, 120). Most others, such as 13 and 31, are a program's doing.
+constexpr auto fatal_xids = std::to_array<std::string_view>({"48", "64", "74", "79", "95", "119", "120", "140"});
+
+// NVML's recovery actions.
+constexpr int gpu_reset = 1;
+constexpr int node_reboot = 2;
+constexpr int system_reboot = 7;
+
+/// The other actions let work go on until they are taken.
+bool is_unusable_until(int action) { return action == gpu_reset || action == node_reboot || action == system_reboot; }
+
 std::string_view name_recovery(int action) {
-    constexpr int node_reboot = 2;
-    constexpr int system_reboot = 7;
     return action == node_reboot || action == system_reboot ? "a reboot of the node" : "a reset";
 }
 
@@ -35,6 +45,21 @@ NodeEvidence about_gpu(const std::string& bus_id, const GpuNames& names, std::st
     const auto name = names.find(bus_id);
     return {.text = fmt::format("GPU {} ({}) {}", name == names.end() ? "?" : name->second, bus_id, phrase),
             .kind = kind};
+}
+
+std::vector<std::string> xids_of(const std::string& bus_id, const std::vector<std::string>& records, TimePoint since) {
+    const auto since_us = std::chrono::duration_cast<std::chrono::microseconds>(since.time_since_epoch()).count();
+    // As in "4,812,5140900,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=...", whose third field is the time.
+    const std::string start = fmt::format("{}{}): ", xid_mark, bus_id.substr(0, bus_id.rfind('.')));
+    std::vector<std::string> numbers;
+    for (const std::string& record : records) {
+        const std::vector<std::string> head = split(record, ',');
+        const std::size_t found = record.find(start);
+        if (found == std::string::npos || head.size() < 3 || parse_integer(head[2]) < since_us) continue;
+        const std::string number = split(record.substr(found + start.size()), ',').front();
+        if (parse_integer(number) && std::ranges::count(numbers, number) == 0) numbers.push_back(number);
+    }
+    return numbers;
 }
 
 }  // namespace
@@ -87,23 +112,26 @@ std::vector<std::string> read_xid_records() {
 
 std::vector<NodeEvidence> describe_xids(const std::vector<std::string>& records, const GpuNames& names,
                                         TimePoint since) {
-    const auto since_us = std::chrono::duration_cast<std::chrono::microseconds>(since.time_since_epoch()).count();
     std::vector<NodeEvidence> evidence;
     for (const auto& [bus_id, name] : names) {
-        // As in "4,812,5140900,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=...", whose third field is the time.
-        const std::string start = fmt::format("{}{}): ", xid_mark, bus_id.substr(0, bus_id.rfind('.')));
-        std::vector<std::string> numbers;
-        for (const std::string& record : records) {
-            const std::vector<std::string> head = split(record, ',');
-            const std::size_t found = record.find(start);
-            if (found == std::string::npos || head.size() < 3 || parse_integer(head[2]) < since_us) continue;
-            const std::string number = split(record.substr(found + start.size()), ',').front();
-            if (parse_integer(number) && std::ranges::count(numbers, number) == 0) numbers.push_back(number);
-        }
-        if (!numbers.empty())
+        if (const std::vector<std::string> numbers = xids_of(bus_id, records, since); !numbers.empty())
             evidence.push_back(about_gpu(bus_id, names, "has logged Xid " + list_some(numbers), Kind::fault));
     }
     return evidence;
+}
+
+std::string find_fatal_gpu_fault(const GpuInventory& checked, const std::vector<std::string>& xid_records,
+                                 const GpuNames& names, TimePoint since) {
+    for (const Gpu& gpu : checked.gpus) {
+        if (gpu.lost || is_unusable_until(gpu.health.recovery_action))
+            return describe_gpu_health({.gpus = {gpu}}, names).front().text;
+    }
+    for (const auto& [bus_id, name] : names) {
+        const std::vector<std::string> numbers = xids_of(bus_id, xid_records, since);
+        if (const auto fatal = std::ranges::find_first_of(numbers, fatal_xids); fatal != numbers.end())
+            return about_gpu(bus_id, names, "has logged Xid " + *fatal, Kind::fault).text;
+    }
+    return {};
 }
 
 }  // namespace dlaunch

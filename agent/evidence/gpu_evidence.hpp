@@ -23,4 +23,8 @@ using GpuNames = std::map<std::string, std::string>;
 [[nodiscard]] std::vector<NodeEvidence> describe_xids(const std::vector<std::string>& records, const GpuNames& names,
                                                       TimePoint since);
 
+/// A line about the first GPU that no job can use before a reset or a repair. Empty if there is none.
+[[nodiscard]] std::string find_fatal_gpu_fault(const GpuInventory& checked, const std::vector<std::string>& xid_records,
+                                               const GpuNames& names, TimePoint since);
+
 }  // namespace dlaunch

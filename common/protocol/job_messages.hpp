@@ -170,6 +170,8 @@ struct Ended {
     int attempt = 0;
     /// Ranks that dlaunch ended, or kept from starting.
     int stopped = 0;
+    /// After a failure, in a job that can outlive a node: which of its GPUs has failed for good, and how.
+    std::string gpu_fault;
 };
 
 /// What is amiss on a node whose ranks run. Sent when it changes.

@@ -26,7 +26,7 @@ struct NodeName {
 
 /// One attempt whose cause was on one node.
 struct NodeFailure {
-    /// Equal for failures that are alike. Empty if the node left, or was lost.
+    /// Equal for failures that are alike. Empty if the node left, was lost, or found a fault in a GPU.
     std::string signature;
     int node_rank = 0;
     /// How long the attempt had run.

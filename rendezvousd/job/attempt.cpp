@@ -85,6 +85,7 @@ bool Attempt::ranks_ended(MemberId id, const Ended& ended, const Membership& mem
         terminate(members, outbox, now);
     }
     blame_.ranks_stopped(ended.stopped);
+    if (!ended.gpu_fault.empty()) gpu_faults_[id] = printable(ended.gpu_fault, 300);
     return true;
 }
 

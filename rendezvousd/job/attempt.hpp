@@ -70,6 +70,8 @@ public:
     [[nodiscard]] std::size_t members_with_ranks() const { return with_ranks_.size(); }
     /// Whether the member's ranks die when its lease ends.
     [[nodiscard]] bool is_fenced(MemberId id) const { return !unfenced_.contains(id); }
+    /// What members have found of their GPUs as their ranks ended.
+    [[nodiscard]] const std::map<MemberId, std::string>& gpu_faults() const { return gpu_faults_; }
     [[nodiscard]] const Blame& blame() const { return blame_; }
     /// The blame's verdict, or the change for which the ranks were stopped.
     [[nodiscard]] Verdict outcome() const;
@@ -94,6 +96,7 @@ private:
     std::set<MemberId> unfenced_;
     /// The ranks of each member whose failures have been counted.
     std::map<MemberId, std::set<int>> failed_;
+    std::map<MemberId, std::string> gpu_faults_;
     Blame blame_;
     AttemptTimeline timeline_;
     bool is_last_ = false;

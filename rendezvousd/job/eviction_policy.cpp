@@ -92,6 +92,7 @@ std::vector<MemberId> members_named(const std::string& name, const std::vector<M
 }  // namespace
 
 std::string EvictionPolicy::judge_gpu(const Attempt& ended, Membership& members, TimePoint now) {
+    if (std::string text = evict_for_gpu_faults(ended, members); !text.empty()) return text;
     const std::optional<LocatedFailure> found = locate_failure(ended, members, now);
     if (!found || !found->is_gpu_error) return {};
     if (failures_.repeats_gpu_error(found->failure, static_cast<int>(members.round().size()))) return {};
@@ -178,6 +179,20 @@ InterventionReply EvictionPolicy::evict_by_hand(const std::string& name, const s
     if (evict(id, Eviction::Cause::by_hand, reason, members).empty())
         return {.text = fmt::format("it has evicted {} nodes, which is the limit", most_evictions)};
     return {true, "evicting " + host};
+}
+
+std::string EvictionPolicy::evict_for_gpu_faults(const Attempt& ended, Membership& members) {
+    if (!counts_failures(members.settings()) || ended.is_last() || ended.blame().was_told_to_stop()) return {};
+    std::vector<std::string> lines;
+    for (const auto& [id, fault] : ended.gpu_faults()) {
+        if (members.presence(id) != Presence::present || members.is_evicted(id)) continue;
+        std::string line = evict(id, Eviction::Cause::gpu_error, "it had a fatal GPU error", members);
+        if (line.empty()) continue;
+        failures_.count(node_name(id, members), {.evidence = fmt::format("attempt {}: {}", ended.number(), fault)});
+        lines.push_back(fmt::format("{}: {}", line, fault));
+    }
+    if (lines.size() <= 1) return join(lines, "");
+    return fmt::format("{}; and {} like it", lines.front(), count_of(std::ssize(lines) - 1, "node"));
 }
 
 std::string EvictionPolicy::evict_at_limit(MemberId id, int failures, Membership& members) {

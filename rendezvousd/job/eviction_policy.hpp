@@ -15,7 +15,7 @@ class EvictionPolicy {
 public:
     explicit EvictionPolicy(NodeFailuresRecord record = {}) : failures_{std::move(record)} {}
 
-    /// Evicts the node on which an attempt has ended with a fatal GPU error.
+    /// Evicts the nodes that have found a GPU to have failed for good, or else the one whose rank has died of that.
     [[nodiscard]] std::string judge_gpu(const Attempt& ended, Membership& members, TimePoint now);
     /// Counts any other failure that the job goes on after.
     [[nodiscard]] std::string judge_failure(const Attempt& ended, Membership& members, TimePoint now);
@@ -34,6 +34,7 @@ public:
 private:
     /// Does nothing if the job cannot do without it.
     [[nodiscard]] std::string evict(MemberId id, Eviction::Cause cause, const std::string& reason, Membership& members);
+    [[nodiscard]] std::string evict_for_gpu_faults(const Attempt& ended, Membership& members);
     [[nodiscard]] std::string evict_at_limit(MemberId id, int failures, Membership& members);
 
     NodeFailures failures_;

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish
+from support.peers import stand_in_gpus
 from support.processes import agent_of, await_condition, free_port
 
 # The first round waits for every node, however busy the machine is.
@@ -39,6 +40,23 @@ def test_a_fatal_gpu_error_needs_no_restart(run):
     job = run.report(*WITH_A_SPARE, *on_the_first_node_1(stand_in), code=0)
     (evicted,) = job.json["evicted"]
     assert (job.json["restarts"], evicted["cause"]) == (0, "gpu_error") and "ECC" in evicted["evidence"][0]
+
+
+@pytest.mark.parametrize(("end", "flags"), [("exit 1", []), ("exec sleep 600", ["--hang-timeout", 5])])
+def test_a_gpu_that_nvml_finds_lost_evicts_its_node_whatever_the_ranks_say(run, end, flags):
+    script = f"[ $DLAUNCH_ATTEMPT$RANK = 01 ] || exit 0; echo ok lost ok >later; {end}"
+    gpus = stand_in_gpus("ok ok ok", STAND_IN_LATER=run.folder / "later")
+    job = run.report(*WITH_A_SPARE, *flags, "sh", "-c", script, env=gpus, code=0)
+    (evicted,) = job.json["evicted"]
+    assert (job.json["restarts"], evicted["cause"]) == (0, "gpu_error")
+    assert evicted["evidence"] == ["attempt 0: GPU 1 (0000:2b:00.0) is lost: it has fallen off the bus"]
+
+
+def test_an_nvml_that_hangs_after_a_failure_evicts_nobody(run):
+    script = "[ $DLAUNCH_ATTEMPT$RANK = 01 ] || exit 0; echo hang >later; exit 1"
+    gpus = stand_in_gpus("ok ok ok", STAND_IN_LATER=run.folder / "later")
+    job = run.report(*WITH_A_SPARE, "--max-restarts", 1, "sh", "-c", script, env=gpus, code=0)
+    assert (job.json["restarts"], job.json["evicted"]) == (1, [])
 
 
 def test_a_rank_that_holds_the_others_up_counts_against_its_node(run):

@@ -89,6 +89,20 @@ TEST_CASE("only the Xids of the job's GPUs since its start are told") {
           "GPU 1 (0000:3b:00.0) has logged Xid 79\n");
 }
 
+TEST_CASE("a GPU has failed for good only by what no program brings about") {
+    const GpuNames names{{"0000:3b:00.0", "1"}};
+    const auto fault = [&](const GpuHealth& health, const std::string& xid) {
+        const GpuInventory checked{.gpus = {{.bus_id = "0000:3b:00.0", .health = health}}};
+        return find_fatal_gpu_fault(checked, {"4,812,7000000,-;NVRM: Xid (PCI:0000:3b:00): " + xid + ", pid=1"}, names,
+                                    TimePoint{5s});
+    };
+    CHECK(fault({}, "31").empty());
+    CHECK(fault({.recovery_action = 4}, "13").empty());
+    CHECK(fault({.uncorrectable_errors = 2}, "94").empty());
+    CHECK(fault({}, "79") == "GPU 1 (0000:3b:00.0) has logged Xid 79");
+    CHECK(fault({.recovery_action = 1}, "31") == "GPU 1 (0000:3b:00.0) needs a reset");
+}
+
 TEST_CASE("the one fault among many hosts' symptoms comes first, and others' text stays text") {
     RankStatus status;
     for (int rank = 0; rank < 100; ++rank) {

@@ -271,7 +271,7 @@ TEST_CASE("an agent's messages to the daemon keep the release's bytes") {
               "280000000a020406080a023a06302c310a4572726f720a776f7264730c6d656d6f727902086c6f67730c0202",
               "2b0000000a020406080a023a06302c310a4572726f720a776f7264730c6d656d6f727902086c6f67730c0202000000");
     set.check(RankFinished{.attempt = 1, .rank = 2}, "03000000320204");
-    set.check(Ended{.attempt = 1, .stopped = 2}, "030000000c0204");
+    set.check(Ended{.attempt = 1, .stopped = 2}, "030000000c0204", "040000000c020400");
     set.check(Symptoms{.attempt = 1,
                        .silent = true,
                        .hung = true,
