@@ -18,7 +18,9 @@ Lifecycle make_lifecycle(const AgentSpec& spec, const Survey& survey, TimePoint 
     Join join = make_join(spec, survey);
     const TimePoint now = Clock::now();
     join.age = std::chrono::floor<Duration>(now - started);
-    return {std::move(join), describe_daemon(spec.rendezvous), spec.shutdown_timeout, now};
+    Lifecycle lifecycle{std::move(join), describe_daemon(spec.rendezvous), spec.shutdown_timeout, now};
+    if (!spec.rendezvous.daemons.empty()) lifecycle.send_heartbeats_at_least_every(leader_heartbeat_interval);
+    return lifecycle;
 }
 
 }  // namespace
@@ -44,7 +46,8 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
                    lifecycle_.dial_failed(why, failure);
                    act();
                },
-           .warn = [this](const std::string& line) { sink_.say(line); }}},
+           .warn = [this](const std::string& line) { sink_.say(line); },
+           .superseded = [this](const std::string& why) { disconnected(why); }}},
       ranks_{loop,       keeper,  sink,
              spec_,      survey_, context_,
              lifecycle_, clock_,  {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); }}},
@@ -87,12 +90,11 @@ void Agent::when_free_to_exit(Callback done) {
 
 void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     const auto closed = [this](const Transfer& why) {
-        reset_on_close(daemon_link_->stream().socket());
-        daemon_link_.reset();
-        lifecycle_.disconnected(why.error, clock_.now());
-        act();
+        finder_.stop();
+        disconnected(why.error);
     };
     const auto frame = [this](std::string_view body) {
+        finder_.heard_from_daemon();
         if (const auto message = decode_job(body)) {
             lifecycle_.received(*message, clock_.now());
             act();
@@ -109,6 +111,13 @@ void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     if (lifecycle_.ranks_run()) let_keeper_hold_link();
     end_phase("connect");
     lifecycle_.connected(welcome, clock_.now());
+    act();
+}
+
+void Agent::disconnected(const std::string& why) {
+    reset_on_close(daemon_link_->stream().socket());
+    daemon_link_.reset();
+    lifecycle_.disconnected(why, clock_.now());
     act();
 }
 

@@ -48,6 +48,7 @@ public:
 
 private:
     void connected(std::unique_ptr<Link> link, const Welcome& welcome);
+    void disconnected(const std::string& why);
     void let_keeper_hold_link();
     /// Ends the phase of that name, unless an earlier attempt has.
     void end_phase(std::string_view name);

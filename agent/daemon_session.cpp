@@ -13,7 +13,7 @@ void DaemonSession::connected(const Welcome& welcome, bool ranks_run, TimePoint 
     if (!gives_leases()) return;
     silent_at_ = now + timeout_;
     // The daemon's first word acknowledges the Join. A lease already under way needs a heartbeat, at once.
-    next_heartbeat_ = ranks_run ? now : now + timeout_ / 4;
+    next_heartbeat_ = ranks_run ? now : now + interval_;
     if (!ranks_run) lease_end_ = silent_at_;
 }
 
@@ -44,7 +44,7 @@ void DaemonSession::renew_lease(const HeartbeatAck& ack, TimePoint now) {
 
 bool DaemonSession::take_due_heartbeat(TimePoint now) {
     if (now < next_heartbeat_) return false;
-    next_heartbeat_ = now + timeout_ / 4;
+    next_heartbeat_ = now + interval_;
     return true;
 }
 

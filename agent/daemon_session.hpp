@@ -14,6 +14,8 @@ public:
     /// `name` completes "waiting for ...". With a `heartbeat_timeout` of zero there are no heartbeats and no lease.
     DaemonSession(std::string name, Duration heartbeat_timeout) : name_{std::move(name)}, timeout_{heartbeat_timeout} {}
 
+    void send_heartbeats_at_least_every(Duration interval) { interval_ = std::min(interval_, interval); }
+
     void connected(const Welcome& welcome, bool ranks_run, TimePoint now);
     void disconnected();
     /// The daemon has given its verdict, so nothing more is said to it but heartbeats.
@@ -59,6 +61,7 @@ private:
 
     std::string name_;
     Duration timeout_;
+    Duration interval_ = timeout_ / 4;
     Status status_ = Status::disconnected;
     Welcome welcome_;
     std::string error_ = "no answer yet";

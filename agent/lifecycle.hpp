@@ -49,6 +49,7 @@ public:
     Lifecycle(Join join, std::string daemon_name, Duration shutdown_timeout, TimePoint now);
 
     // The link to the daemon.
+    void send_heartbeats_at_least_every(Duration interval) { daemon_.send_heartbeats_at_least_every(interval); }
     void connected(const Welcome& welcome, TimePoint now);
     void dial_failed(std::string why, DialFailure failure);
     void disconnected(const std::string& why, TimePoint now);

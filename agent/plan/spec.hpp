@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/node/gpu_share.hpp"
+#include "common/net/address.hpp"
 #include "common/protocol/greeting.hpp"
 #include "common/protocol/job_messages.hpp"
 
@@ -49,6 +50,8 @@ struct Rendezvous {
     std::vector<std::string> allocation;
     /// The daemon is in the agent of node rank 0, so that is who is missing while it cannot be reached.
     bool at_first_node = false;
+    /// Standing daemons that take over from each other, if there are several. `hosts` and `ports` are the first's.
+    std::vector<Endpoint> daemons;
 };
 
 struct BindingPolicy {

@@ -4,6 +4,7 @@
 
 #include "agent/node/descriptor_needs.hpp"
 #include "common/failure.hpp"
+#include "common/net/daemon_list.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/os/await.hpp"
@@ -18,6 +19,7 @@ using enum Rendezvous::Hosting;
 constexpr Duration shortest_pause = 2ms;
 constexpr Duration longest_pause = 500ms;
 constexpr std::ptrdiff_t most_names_at_once = 32;
+constexpr Duration longest_leader_silence = leader_heartbeat_interval + 1s;
 
 }  // namespace
 
@@ -33,12 +35,61 @@ DaemonFinder::DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional
 
 void DaemonFinder::find() {
     next_step_.cancel();
-    search_.start(search());
+    leader_search_.stop();
+    if (spec_.rendezvous.daemons.empty()) {
+        search_.start(search());
+    } else {
+        next_step_.at(found_elsewhere_ ? *found_elsewhere_ + longest_pause : TimePoint{}, [this] { find_leader(); });
+    }
 }
 
 void DaemonFinder::stop() {
     search_.cancel();
     next_step_.cancel();
+    leader_search_.stop();
+    successor_.reset();
+}
+
+void DaemonFinder::heard_from_daemon() {
+    if (spec_.rendezvous.daemons.empty()) return;
+    leader_search_.stop();
+    next_step_.after(std::min(longest_leader_silence, spec_.heartbeat_timeout / 2), [this] { look_for_successor(); });
+}
+
+void DaemonFinder::find_leader() {
+    if (successor_) {
+        use_leader(std::move(*successor_));
+        return;
+    }
+    const auto failed = [this] {
+        handlers_.failed(leader_search_.describe_failure(),
+                         leader_search_.is_refused() ? DialFailure::refused : DialFailure::passing);
+    };
+    leader_search_.start({.daemons = spec_.rendezvous.daemons, .hello = hello(), .key = key_},
+                         {.found = [this](Dialed dialed) { use_leader(std::move(dialed)); }, .failed = failed});
+}
+
+void DaemonFinder::use_leader(Dialed dialed) {
+    successor_.reset();
+    leader_ = dialed.route.peer;
+    reached_ = leader_.address;
+    found_elsewhere_ = Clock::now();
+    heard_from_daemon();
+    handlers_.found(std::move(dialed.link), dialed.welcome);
+}
+
+void DaemonFinder::look_for_successor() {
+    const auto found = [this](Dialed dialed) {
+        const std::string why = describe_succession(leader_, dialed.route.peer);
+        successor_ = std::move(dialed);
+        handlers_.superseded(why);
+    };
+    leader_search_.start({.daemons = spec_.rendezvous.daemons, .hello = hello(), .key = key_, .silent_leader = leader_},
+                         {.found = found});
+}
+
+Hello DaemonFinder::hello() const {
+    return {.service = Service::membership, .job = spec_.job_id, .needs = spec_.needs};
 }
 
 Async<> DaemonFinder::search() {
@@ -116,9 +167,7 @@ bool DaemonFinder::may_embed_at(const std::vector<Address>& addresses) const {
 }
 
 DialPlan DaemonFinder::plan_dial(const std::vector<Address>& addresses) const {
-    DialPlan plan{.hello = {.service = Service::membership, .job = spec_.job_id, .needs = spec_.needs},
-                  .key = key_,
-                  .tunnel = tunnel_};
+    DialPlan plan{.hello = hello(), .key = key_, .tunnel = tunnel_};
     for (const std::uint16_t port : spec_.rendezvous.ports) {
         for (const Address& address : addresses) plan.targets.push_back({address, port});
     }
@@ -180,6 +229,7 @@ void DaemonFinder::use_embedded() {
 
 std::string describe_daemon(const Rendezvous& rendezvous) {
     if (rendezvous.hosting == alone || rendezvous.hosts.empty()) return "the job's daemon";
+    if (!rendezvous.daemons.empty()) return "the job's daemon at " + daemon_list_text(rendezvous.daemons);
     const std::string& host = rendezvous.hosts.front();
     return fmt::format("{} at {}", rendezvous.at_first_node ? "node rank 0" : "the job's daemon",
                        printable(rendezvous.ports.size() == 1 ? host_and_port(host, rendezvous.ports.front()) : host));

@@ -5,9 +5,12 @@
 #include "agent/plan/spec.hpp"
 #include "agent/rendezvous/dial_failure.hpp"
 #include "agent/rendezvous/embedded_daemon.hpp"
-#include "common/net/dial.hpp"
+#include "common/net/leader_search.hpp"
 
 namespace dlaunch {
+
+/// With several daemons, an agent must learn soon that its leader is silent, however long its lease is.
+inline constexpr Duration leader_heartbeat_interval = 2s;
 
 /// Gets an agent a link to its job's daemon, trying again until it has one. May embed the daemon.
 class DaemonFinder {
@@ -16,12 +19,16 @@ public:
         std::function<void(std::unique_ptr<Link>, const Welcome&)> found;
         std::function<void(const std::string& why, DialFailure)> failed;
         Warn warn;
+        /// The daemon that was found is silent, and another leads. The next `find` has that one at once.
+        std::function<void(const std::string& why)> superseded;
     };
 
     DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, OpenTunnel tunnel, Handlers handlers);
 
     void find();
     void stop();
+    /// While the leader of several daemons says nothing, the others are called.
+    void heard_from_daemon();
 
     /// Null unless the daemon is in this process.
     [[nodiscard]] EmbeddedDaemon* embedded() { return embedded_ ? &*embedded_ : nullptr; }
@@ -31,6 +38,11 @@ public:
     [[nodiscard]] bool endpoint_is_here() const { return endpoint_is_here_; }
 
 private:
+    void find_leader();
+    void use_leader(Dialed dialed);
+    void look_for_successor();
+    [[nodiscard]] Hello hello() const;
+
     Async<> search();
     /// Whether the daemon may have refused only because this call came over another network than the one that the
     /// allocation's names resolve to. Without a key, it knows the job's hosts by those addresses alone.
@@ -59,6 +71,10 @@ private:
     std::string bind_error_;
     Coroutine search_;
     Timer next_step_;
+
+    LeaderSearch leader_search_{loop_};
+    SocketAddress leader_;
+    std::optional<Dialed> successor_;
 };
 
 /// "node rank 0 at node01:29500", for messages.

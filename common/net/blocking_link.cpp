@@ -29,12 +29,13 @@ std::vector<Address> addresses_of(const std::string& host) {
     return addresses;
 }
 
-UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadline) {
+UniqueFd connect_to(const std::vector<Address>& addresses, std::uint16_t port, const BlockingLink::Waiter& waiter,
+                    TimePoint deadline) {
     int cause = 0;
-    for (const Address& address : addresses_of(host)) {
+    for (const Address& address : addresses) {
         UniqueFd socket = begin_connect({address, port});
         cause = errno;
-        if (socket) cause = becomes_ready(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
+        if (socket) cause = waiter(socket.get(), POLLOUT, deadline) ? connect_error(socket.get()) : ETIMEDOUT;
         if (cause == 0) return socket;
     }
     throw LinkError{broken, error_text(cause)};
@@ -43,11 +44,22 @@ UniqueFd connect_to(const std::string& host, std::uint16_t port, TimePoint deadl
 }  // namespace
 
 BlockingLink::BlockingLink(UniqueFd socket)
-    : socket_{std::move(socket)}, transport_{std::make_unique<Transport>(socket_.get())} {}
+    : socket_{std::move(socket)}, transport_{std::make_unique<Transport>(socket_.get())}, waiter_{becomes_ready} {}
 
 BlockingLink::BlockingLink(const std::string& host, std::uint16_t port, const Hello& hello, const Securer& secure,
                            TimePoint deadline)
-    : BlockingLink{connect_to(host, port, deadline)} {
+    : BlockingLink{connect_to(addresses_of(host), port, becomes_ready, deadline)} {
+    greet(host, hello, secure, deadline);
+}
+
+BlockingLink::BlockingLink(const SocketAddress& address, const Hello& hello, const Securer& secure, Waiter waiter,
+                           TimePoint deadline)
+    : BlockingLink{connect_to({address.address}, address.port, waiter, deadline)} {
+    waiter_ = std::move(waiter);
+    greet(address.address.text(), hello, secure, deadline);
+}
+
+void BlockingLink::greet(const std::string& host, const Hello& hello, const Securer& secure, TimePoint deadline) {
     if (secure) transport_ = secure(socket_.get());
     send(fmt::format("{}{}", secure ? "" : plain_preamble, encode_own_hello(hello)), deadline);
     const auto answer = decode_answer(receive(deadline), hello, host);
@@ -63,7 +75,7 @@ void BlockingLink::recover_from(const Transfer& transfer, TimePoint deadline) {
     if (transfer.status == Status::key_refused)
         throw LinkError{refused, std::string{key_refused_advice} + transfer.error};
     if (transfer.status == Status::ended || transfer.status == Status::broken) throw LinkError{broken, transfer.error};
-    if (!becomes_ready(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
+    if (!waiter_(socket_.get(), transfer.status == Status::needs_read ? POLLIN : POLLOUT, deadline))
         throw LinkError{timed_out, "it does not answer"};
 }
 

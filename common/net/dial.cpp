@@ -76,6 +76,7 @@ Async<std::optional<Welcome>> greet(EventLoop& loop, Link& link, const DialPlan&
         error.refused = true;
     } else if (ending) {
         error.text = fmt::format("no greeting from dlaunch there ({})", ending->error);
+        error.hung_up = true;
     } else if (deadline.pending()) {
         error.text = "another kind of server answers there";
     } else {
@@ -106,7 +107,8 @@ Async<> dial_target(EventLoop& loop, const DialPlan& plan, SocketAddress target,
     int cause = errno;
     if (socket) cause = co_await connect_socket(loop, socket, target, plan.timeout);
     if (cause != 0) {
-        result.errors.push_back({target, explain_connect_error(cause, plan.timeout)});
+        result.errors.push_back(
+            {.target = target, .text = explain_connect_error(cause, plan.timeout), .hung_up = cause == ECONNRESET});
         co_return;
     }
     co_await open_link(loop, plan, std::move(socket), target, result);

@@ -31,6 +31,8 @@ struct DialError {
     std::string text;
     /// Somebody answered and said no, so asking again will not help.
     bool refused = false;
+    /// The connection was made, and closed without a greeting.
+    bool hung_up = false;
 
     [[nodiscard]] bool nobody_listens() const;
 };

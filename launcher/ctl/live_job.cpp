@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "agent/evidence/process_status.hpp"
 #include "agent/rendezvous/control_port.hpp"
@@ -17,6 +18,8 @@ namespace {
 constexpr Duration greeting_wait = 3s;
 constexpr Duration answer_timeout = 8s;
 constexpr Duration stop_timeout = 10min;
+/// How long to wait for one of several daemons to take the lead, which should take 10 s at most.
+constexpr Duration leader_timeout = 20s;
 
 /// The next message from `sender` that is not to be skipped. Throws a LinkError, or a Failure if it cannot be read.
 ControlMessage receive_known(BlockingLink& link, const std::string& sender, TimePoint deadline) {
@@ -27,6 +30,42 @@ ControlMessage receive_known(BlockingLink& link, const std::string& sender, Time
         exit_code::cannot_run,
         fmt::format("{} sent a message that dlaunchctl on {} does not know; use the dlaunchctl of its release", sender,
                     this_host())};
+}
+
+/// A control link to a daemon, and what that says first.
+struct JobListing {
+    std::shared_ptr<BlockingLink> link;
+    std::vector<JobSummary> summaries;
+    bool own_jobs_only = false;
+};
+
+/// Throws a LinkError.
+JobListing read_job_listing(const DaemonAddress& daemon) {
+    JobListing listing{std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_timeout))};
+    while (true) {
+        ControlMessage message = receive_known(*listing.link, daemon.name(), Clock::now() + answer_timeout);
+        if (auto* summary = std::get_if<JobSummary>(&message)) listing.summaries.push_back(std::move(*summary));
+        if (const auto* end = std::get_if<EndOfSummaries>(&message)) {
+            listing.own_jobs_only = end->own_jobs_only;
+            return listing;
+        }
+    }
+}
+
+JobListing list_jobs_at(const DaemonAddress& daemon) {
+    const TimePoint start = Clock::now();
+    for (bool told = false;; std::this_thread::sleep_for(250ms)) {
+        try {
+            return read_job_listing(daemon);
+        } catch (const LinkError& error) {
+            if (!daemon.fails_over() || error.kind == LinkError::Kind::refused ||
+                Clock::now() >= start + leader_timeout)
+                throw Failure{exit_code::cannot_run,
+                              fmt::format("{} cannot use {}: {}", this_host(), daemon.name(), error.what())};
+            if (Clock::now() > start + 2s && !std::exchange(told, true))
+                Log{"dlaunchctl"}.say(fmt::format("waiting for {} ({})", daemon.name(), error.what()));
+        }
+    }
 }
 
 }  // namespace
@@ -84,29 +123,20 @@ void LiveJob::add_process(const LiveJob& process) {
 }
 
 std::vector<LiveJob> LiveJob::find_at(const DaemonAddress& daemon, const std::string& user) {
-    try {
-        const auto link =
-            std::make_shared<BlockingLink>(daemon.connect(Service::control, Clock::now() + answer_timeout));
-        std::vector<LiveJob> jobs;
-        while (true) {
-            const ControlMessage message = receive_known(*link, daemon.name(), Clock::now() + answer_timeout);
-            const auto* end = std::get_if<EndOfSummaries>(&message);
-            if (end != nullptr && end->own_jobs_only && !user.empty() && user != daemon.user()) {
-                throw Failure{
-                    exit_code::cannot_run,
-                    fmt::format("{} shows the jobs of {} only to that user and to its administrators; leave out "
-                                "--user, or give an administrator's key with --secret-file",
-                                daemon.name(), quote(user))};
-            }
-            if (end != nullptr) return jobs;
-            if (!std::holds_alternative<JobSummary>(message)) continue;
-            jobs.push_back({link, daemon.name()});
-            jobs.back().summary_ = std::get<JobSummary>(message);
-        }
-    } catch (const LinkError& error) {
+    JobListing listing = list_jobs_at(daemon);
+    if (listing.own_jobs_only && !user.empty() && user != daemon.user()) {
         throw Failure{exit_code::cannot_run,
-                      fmt::format("{} cannot use {}: {}", this_host(), daemon.name(), error.what())};
+                      fmt::format("{} shows the jobs of {} only to that user and to its administrators; leave out "
+                                  "--user, or give an administrator's key with --secret-file",
+                                  daemon.name(), quote(user))};
     }
+    std::vector<LiveJob> jobs;
+    for (JobSummary& summary : listing.summaries) {
+        jobs.push_back({listing.link, daemon.name()});
+        jobs.back().summary_ = std::move(summary);
+        if (daemon.fails_over()) jobs.back().daemons_ = daemon;
+    }
+    return jobs;
 }
 
 LiveJob::LiveJob(KeptLog log) : pid_{log.header.host == this_host() ? log.header.pid : 0} {
@@ -178,6 +208,16 @@ void LiveJob::request(const ControlMessage& message) {
     }
 }
 
+bool LiveJob::repeat_at_next_leader(const ControlMessage& message) {
+    if (!closed_ || !daemons_) return false;
+    JobListing listing = list_jobs_at(*daemons_);
+    if (std::ranges::count(listing.summaries, summary_.identity, &JobSummary::identity) == 0) return false;
+    link_ = std::move(listing.link);
+    closed_ = false;
+    request(message);
+    return true;
+}
+
 std::optional<ControlMessage> LiveJob::receive(TimePoint deadline) {
     try {
         return receive_known(*link_, holder_, deadline);
@@ -191,15 +231,25 @@ RankStatus LiveJob::ask(const Query& query) {
     check_reachable();
     if (!link_) return {.state = summary_.state};
     request(query);
-    const TimePoint deadline =
-        Clock::now() + answer_timeout + (query.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
-    RankStatus whole;
-    while (auto message = receive(deadline)) {
-        auto* part = std::get_if<RankStatus>(&*message);
-        if (part == nullptr) continue;
-        const bool last = part->last;
-        merge_status(std::move(*part), whole);
-        if (last) return whole;
+    const Duration timeout = answer_timeout + (query.depth == Depth::states ? 0ms : hook_timeout + stack_timeout);
+    const TimePoint last_try = Clock::now() + timeout + leader_timeout;
+    // An intervention is not repeated, since the job would then restart twice.
+    do {
+        const TimePoint deadline = Clock::now() + timeout;
+        RankStatus whole;
+        while (auto message = receive(deadline)) {
+            auto* part = std::get_if<RankStatus>(&*message);
+            if (part == nullptr) continue;
+            const bool last = part->last;
+            merge_status(std::move(*part), whole);
+            if (last) return whole;
+        }
+    } while (!query.intervention && Clock::now() < last_try && repeat_at_next_leader(query));
+    if (closed_ && daemons_ && query.intervention) {
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("{} lost its leader before that had answered; see in `dlaunchctl history` whether "
+                                  "it took effect",
+                                  holder_)};
     }
     if (closed_) throw Failure{1, fmt::format("{} has just ended, or no longer has the job", holder_)};
     throw Failure{
@@ -209,16 +259,19 @@ RankStatus LiveJob::ask(const Query& query) {
 
 void LiveJob::stop(bool kill) {
     check_reachable();
-    request(StopRequest{.kill = kill});
+    const StopRequest wish{.kill = kill};
+    request(wish);
     if (pid_ != 0 && state_of(pid_) == 'T') ::kill(pid_, SIGCONT);
     for (const int pid : other_pids_) {
         if (state_of(pid) == 'T') ::kill(pid, SIGCONT);
     }
-    const auto has_ended_within = [this](Duration timeout) {
+    const auto has_ended_within = [&](Duration timeout) {
         const TimePoint deadline = Clock::now() + timeout;
-        while (const auto message = receive(deadline)) {
-            if (std::holds_alternative<EndOfSummaries>(*message)) return true;
-        }
+        do {
+            while (const auto message = receive(deadline)) {
+                if (std::holds_alternative<EndOfSummaries>(*message)) return true;
+            }
+        } while (repeat_at_next_leader(wish) && Clock::now() < deadline);
         if (closed_ && pid_ == 0)
             throw Failure{exit_code::cannot_run,
                           fmt::format("{} hung up before the job had ended; see `dlaunchctl jobs`", holder_)};

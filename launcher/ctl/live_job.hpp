@@ -52,10 +52,14 @@ private:
     /// Throws if it runs, and is known only by its log.
     void check_reachable() const;
     void request(const ControlMessage& message);
+    /// If the link was to a leader that has gone, sends the request again to the next one. Returns whether it did.
+    bool repeat_at_next_leader(const ControlMessage& message);
     /// The next message. Empty at the deadline, or if the connection has closed.
     [[nodiscard]] std::optional<ControlMessage> receive(TimePoint deadline);
 
     std::shared_ptr<BlockingLink> link_;
+    /// For a job at daemons that take over from each other.
+    std::optional<DaemonAddress> daemons_;
     /// What messages call the process at the other end.
     std::string holder_;
     int pid_ = 0;

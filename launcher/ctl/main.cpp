@@ -8,6 +8,7 @@
 #include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/signals.hpp"
+#include "common/os/thread.hpp"
 #include "common/version.hpp"
 #include "launcher/ctl/attach_command.hpp"
 #include "launcher/ctl/doctor.hpp"
@@ -43,8 +44,8 @@ void add_file_option(CLI::App* app, const char* name, std::filesystem::path& pat
 }
 
 void add_daemon_flags(CLI::App* app, DaemonFlags& flags) {
-    not_empty(app->add_option("--daemon", flags.daemon, "A standing rendezvousd (DLAUNCH_DAEMON)"))
-        ->type_name("HOST[:PORT]");
+    not_empty(app->add_option("--daemon", flags.daemon, "A rendezvousd, or several (DLAUNCH_DAEMON)"))
+        ->type_name("HOST[:PORT],...");
     add_file_option(app, "--secret-file", flags.secret_file, "The key for it (~/.config/dlaunch/key)");
 }
 
@@ -233,5 +234,7 @@ int run(int argc, char** argv) {
 }  // namespace dlaunch
 
 int main(int argc, char** argv) {
-    return dlaunch::run_reporting_failure("dlaunchctl", [&] { return dlaunch::run(argc, argv); });
+    const int code = dlaunch::run_reporting_failure("dlaunchctl", [&] { return dlaunch::run(argc, argv); });
+    if (dlaunch::has_detached_work()) ::_exit(code);
+    return code;
 }

@@ -7,6 +7,7 @@
 
 #include "agent/plan/store_keys.hpp"
 #include "common/failure.hpp"
+#include "common/net/daemon_list.hpp"
 #include "common/os/secret_file.hpp"
 #include "common/os/signals.hpp"
 #include "common/protocol/store_tls.hpp"
@@ -206,7 +207,8 @@ void read_way_to_start(const SettingReader& reader, const std::vector<std::strin
             "--daemon",
             printable(backend));
     options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
-    options.daemon = reader.endpoint("daemon");
+    if (const std::string daemons = reader.text("daemon"); !daemons.empty())
+        options.daemon = read_daemon_list(daemons, reader.last("daemon")->origin);
     options.secret_file = reader.text("secret-file");
     options.spec.job_id = reader.text("rdzv-id");
 }
@@ -244,13 +246,13 @@ bool is_standalone_pod(const Options& options, const Environment& environment) {
 
 /// Warns of what is valid, and has been since the first release, but is seldom meant.
 void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, Options& options) {
-    for (const char* name :
-         {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle", "wrap", "wrap-ranks"}) {
+    for (const char* name : {"hosts", "hostfile", "include", "exclude", "daemon", "rdzv-conf", "signals-to-handle",
+                             "wrap", "wrap-ranks"}) {
         const std::vector<Setting> all = reader.all(name);
         if (std::ranges::any_of(all, [&](const Setting& setting) { return setting.value != all.back().value; }))
             options.warnings.push_back(fmt::format("only the last --{} counts; put everything into one", name));
     }
-    for (const char* name : {"master-addr", "rdzv-endpoint", "daemon", "local-addr"}) {
+    for (const char* name : {"master-addr", "rdzv-endpoint", "local-addr"}) {
         const Setting* setting = reader.unless_empty(name);
         if (setting == nullptr) continue;
         const std::string host = reader.endpoint(name).value_or(Endpoint{}).host;
@@ -260,6 +262,13 @@ void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, 
                                                host.find_first_of(",[") != std::string::npos
                                                    ? "a list; give the first of them"
                                                    : "text that was never replaced; check the quotes around it"));
+    }
+    for (const Endpoint& daemon : options.daemon.value_or(std::vector<Endpoint>{})) {
+        if (daemon.host.find_first_of("[$<{\"'") == std::string::npos) continue;
+        options.warnings.push_back(fmt::format(
+            "{} needs the names of hosts, and {} looks like {}", reader.last("daemon")->origin, quote(daemon.host),
+            contains(daemon.host, "[") ? "a range; list its hosts with commas"
+                                       : "text that was never replaced; check the quotes around it"));
     }
     const RankCount& ranks = options.spec.ranks;
     if (runs_launcher(line.program) && (ranks.rule != RankCount::Rule::given || ranks.given > 1)) {

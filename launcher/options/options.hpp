@@ -40,7 +40,8 @@ struct Options {
     bool c10d = false;
     /// Whether this peer holds the endpoint, if --rdzv-conf says.
     std::optional<bool> is_host;
-    std::optional<Endpoint> daemon;
+    /// One standing daemon, or several that take over from each other. Each has its port.
+    std::optional<std::vector<Endpoint>> daemon;
     std::filesystem::path secret_file;
 
     TimeLimitPolicy time_limit;

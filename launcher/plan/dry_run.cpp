@@ -1,6 +1,7 @@
 #include "launcher/plan/dry_run.hpp"
 
 #include "common/json.hpp"
+#include "common/net/daemon_list.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -45,7 +46,9 @@ std::string plan_as_text(const Plan& plan, const Options& options) {
     std::string text = fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan),
                                    printable(plan.why, SIZE_MAX), plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
-    if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
+    if (!rendezvous.daemons.empty()) {
+        text += fmt::format("meet at: the leader of {}\n", daemon_list_text(rendezvous.daemons));
+    } else if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
         text +=
             fmt::format("meet at: {}{}", printable(host_and_port(rendezvous.hosts.front(), rendezvous.ports.front())),
                         rendezvous.ports.size() > 1 ? ", or another port if that is taken\n" : "\n");
@@ -72,6 +75,8 @@ std::string plan_as_json(const Plan& plan, const Options& options) {
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
     if (!spec.rendezvous.hosts.empty())
         json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
+    for (const Endpoint& daemon : spec.rendezvous.daemons)
+        json["daemon"]["candidates"].push_back(daemon_address_text(daemon));
     if (!options.sync.empty()) json["sync"] = options.sync.front();
     if (!spec.directory.empty()) json["chdir"] = spec.directory;
     if (!spec.setup.empty()) json["setup"] = spec.setup;

@@ -207,8 +207,9 @@ std::optional<int> fixed_count(const RankCount& count) {
 bool use_standing_daemon(const Options& options, AgentSpec& spec) {
     if (!options.daemon) return false;
     spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
-    spec.rendezvous.hosts = {options.daemon->host};
-    spec.rendezvous.ports = {options.daemon->port.value_or(default_daemon_port)};
+    spec.rendezvous.hosts = {options.daemon->front().host};
+    spec.rendezvous.ports = {options.daemon->front().port.value_or(default_daemon_port)};
+    if (options.daemon->size() > 1) spec.rendezvous.daemons = *options.daemon;
     return true;
 }
 

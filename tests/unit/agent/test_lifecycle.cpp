@@ -68,6 +68,16 @@ TEST_CASE("a keeper may hold ranks only under a daemon that says that it hangs u
     CHECK(scene.did<Lease>().back().may_hold);
 }
 
+TEST_CASE("heartbeats can be more frequent than the lease needs, but never less") {
+    for (const auto& [interval, count] : {std::pair{2s, 10U}, std::pair{60s, 2U}}) {
+        Scene scene{true, true};
+        scene.decider.send_heartbeats_at_least_every(interval);
+        scene.decider.connected({.standing = true}, scene.now);
+        scene.let_pass(19s);
+        CHECK(scene.sent<Heartbeat>().size() == count);
+    }
+}
+
 TEST_CASE("a lease runs from when the acknowledged heartbeat was sent") {
     Scene scene{false, true};
     const TimePoint start = scene.now;

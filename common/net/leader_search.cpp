@@ -1,0 +1,105 @@
+#include "common/net/leader_search.hpp"
+
+#include <algorithm>
+
+#include "common/net/daemon_list.hpp"
+#include "common/net/name_lookup.hpp"
+#include "common/os/await.hpp"
+#include "common/os/random.hpp"
+#include "common/text.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// How long a daemon that does not answer has before the next in the list is called too.
+constexpr Duration daemon_head_start = 50ms;
+constexpr Duration first_call_pause = 100ms;
+constexpr Duration longest_call_pause = 500ms;
+/// A wait for a key is silent for as long as it lasts, and thousands may wait.
+constexpr Duration longest_pause_beside_leader = 1s;
+
+/// Of the errors at one daemon's addresses, the one that says the most.
+const DialError& most_telling(const std::vector<DialError>& errors) {
+    return *std::ranges::max_element(errors, {},
+                                     [](const DialError& error) { return std::pair{error.refused, error.hung_up}; });
+}
+
+}  // namespace
+
+void LeaderSearch::start(Plan plan, Handlers handlers) {
+    stop();
+    plan_ = std::move(plan);
+    handlers_ = std::move(handlers);
+    outcomes_.assign(plan_.daemons.size(), {});
+    begin_with_next_daemon();
+}
+
+void LeaderSearch::stop() {
+    callers_.clear();
+    next_daemon_.cancel();
+}
+
+void LeaderSearch::begin_with_next_daemon() {
+    const std::size_t index = callers_.size();
+    if (index == plan_.daemons.size()) return;
+    callers_.emplace_back(loop_).start(keep_calling(index));
+    next_daemon_.after(daemon_head_start, [this] { begin_with_next_daemon(); });
+}
+
+Async<> LeaderSearch::keep_calling(std::size_t index) {
+    const Endpoint daemon = plan_.daemons[index];
+    const Handlers handlers = handlers_;  // One of them may start the search again.
+    const std::uint16_t port = daemon.port.value_or(default_daemon_port);
+    const std::optional<SocketAddress> silent = plan_.silent_leader;
+    const Duration longest = silent ? longest_pause_beside_leader : longest_call_pause;
+    for (Duration pause = first_call_pause;; pause = std::min(pause * 2, longest)) {
+        const Resolution found = co_await look_up(loop_, daemon.host);
+        if (silent && silent->port == port && std::ranges::count(found.addresses, silent->address) > 0) co_return;
+        DialPlan call{.hello = plan_.hello, .key = plan_.key};
+        for (const Address& address : found.addresses) call.targets.push_back({address, port});
+        Dialed dialed = co_await dial(loop_, std::move(call));
+        if (dialed.link) {
+            stop();
+            handlers.found(std::move(dialed));
+            co_return;
+        }
+
+        if (dialed.errors.empty()) {
+            outcomes_[index] = {"cannot resolve it: " + found.error};
+        } else {
+            const DialError& error = most_telling(dialed.errors);
+            outcomes_[index] = {error.hung_up ? "it hangs up, as one does that is not the leader" : error.text,
+                                error.refused};
+        }
+        if (index + 1 == callers_.size()) begin_with_next_daemon();
+        if (handlers.failed) handlers.failed();
+        // Jitter keeps thousands of clients from calling in step.
+        const Duration jitter{random_below(static_cast<std::uint32_t>(pause.count() / 2))};
+        co_await sleep_until(loop_, Clock::now() + pause + jitter);
+    }
+}
+
+bool LeaderSearch::has_tried_all() const {
+    return std::ranges::none_of(outcomes_, [](const Outcome& outcome) { return outcome.error.empty(); });
+}
+
+bool LeaderSearch::is_refused() const { return has_tried_all() && std::ranges::any_of(outcomes_, &Outcome::refused); }
+
+std::string LeaderSearch::describe_failure() const {
+    std::vector<std::string> lines;
+    for (std::size_t index = 0; index < outcomes_.size(); ++index) {
+        const Outcome& outcome = outcomes_[index];
+        std::string line = fmt::format("{}: {}", daemon_address_text(plan_.daemons[index]),
+                                       outcome.error.empty() ? "no answer yet" : outcome.error);
+        if (outcome.refused) return line;
+        lines.push_back(std::move(line));
+    }
+    return fmt::format("none leads: {}; check that one of them runs, and that it reaches a majority of etcd's members",
+                       join(lines, "; "));
+}
+
+std::string describe_succession(const SocketAddress& silent_leader, const SocketAddress& successor) {
+    return fmt::format("{} fell silent, and {} leads now", silent_leader.text(), successor.text());
+}
+
+}  // namespace dlaunch
