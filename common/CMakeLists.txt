@@ -32,6 +32,13 @@ add_library(dlaunch_common STATIC)
 dlaunch_add_folders(dlaunch_common net protocol os . EXCEPT arguments.cpp ${library_sources})
 target_link_libraries(dlaunch_common PUBLIC dlaunch_library Threads::Threads Boost::headers dlaunch_openssl)
 
+add_library(dlaunch_etcd STATIC)
+dlaunch_add_folders(dlaunch_etcd etcd)
+target_link_libraries(dlaunch_etcd PUBLIC dlaunch_common PRIVATE nlohmann_json::nlohmann_json)
+if(DLAUNCH_SANITIZERS STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(dlaunch_etcd PRIVATE -Wno-tsan)  # As for rendezvousd's HTTP server.
+endif()
+
 # Apart from the rest, so that CLI11's parser is compiled once and seldom.
 add_library(dlaunch_arguments STATIC arguments.cpp)
 target_link_libraries(dlaunch_arguments PUBLIC dlaunch_library CLI11::CLI11)
