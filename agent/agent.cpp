@@ -80,14 +80,6 @@ void Agent::fill_in(JobSummary& summary) const {
     summary.progress = progress_;
 }
 
-void Agent::when_free_to_exit(Callback done) {
-    if (EmbeddedDaemon* embedded = finder_.embedded()) {
-        embedded->daemon().when_verdict_delivered(std::move(done));
-    } else {
-        done();
-    }
-}
-
 void Agent::connected(std::unique_ptr<Link> link, const Welcome& welcome) {
     const auto closed = [this](const Transfer& why) {
         finder_.stop();

@@ -44,7 +44,7 @@ public:
     [[nodiscard]] bool has_run() const { return lifecycle_.has_run(); }
 
     /// Calls back when an embedded daemon, if there is one, is no longer needed by the other nodes.
-    void when_free_to_exit(Callback done);
+    void when_free_to_exit(Callback done) { finder_.when_free_to_exit(std::move(done)); }
 
 private:
     void connected(std::unique_ptr<Link> link, const Welcome& welcome);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/node/gpu_share.hpp"
+#include "common/etcd/etcd_url.hpp"
 #include "common/net/address.hpp"
 #include "common/protocol/greeting.hpp"
 #include "common/protocol/job_messages.hpp"
@@ -32,6 +33,16 @@ struct RankCount {
     std::string source;
 };
 
+/// The etcd of --rdzv-backend etcd, with what --rdzv-conf says of it.
+struct EtcdPlace {
+    std::vector<EtcdUrl> members;
+    std::string prefix = "/torchelastic/p2p";
+    /// For TLS. Each may be empty.
+    std::string authority_file;
+    std::string certificate_file;
+    std::string key_file;
+};
+
 /// Where the job's daemon is, and whether this agent may be the one to embed it.
 struct Rendezvous {
     enum class Hosting : int {
@@ -52,6 +63,8 @@ struct Rendezvous {
     bool at_first_node = false;
     /// Standing daemons that take over from each other, if there are several. `hosts` and `ports` are the first's.
     std::vector<Endpoint> daemons;
+    /// The peers settle there which of them embeds the daemon. `hosts` and `ports` are those of its first member.
+    std::optional<EtcdPlace> etcd;
 };
 
 struct BindingPolicy {

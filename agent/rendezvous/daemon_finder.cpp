@@ -21,6 +21,11 @@ constexpr Duration longest_pause = 500ms;
 constexpr std::ptrdiff_t most_names_at_once = 32;
 constexpr Duration longest_leader_silence = leader_heartbeat_interval + 1s;
 
+/// With jitter, which keeps thousands of agents from calling in step.
+TimePoint end_of_pause(Duration pause) {
+    return Clock::now() + pause + Duration{random_below(static_cast<std::uint32_t>(pause.count() / 2 + 1))};
+}
+
 }  // namespace
 
 DaemonFinder::DaemonFinder(EventLoop& loop, const AgentSpec& spec, std::optional<Key> key, OpenTunnel tunnel,
@@ -37,7 +42,7 @@ void DaemonFinder::find() {
     next_step_.cancel();
     leader_search_.stop();
     if (spec_.rendezvous.daemons.empty()) {
-        search_.start(search());
+        search_.start(spec_.rendezvous.etcd ? search_through_etcd() : search());
     } else {
         next_step_.at(found_elsewhere_ ? *found_elsewhere_ + longest_pause : TimePoint{}, [this] { find_leader(); });
     }
@@ -58,7 +63,7 @@ void DaemonFinder::heard_from_daemon() {
 
 void DaemonFinder::find_leader() {
     if (successor_) {
-        use_leader(std::move(*successor_));
+        use_dialed(std::move(*successor_));
         return;
     }
     const auto failed = [this] {
@@ -66,26 +71,28 @@ void DaemonFinder::find_leader() {
                          leader_search_.is_refused() ? DialFailure::refused : DialFailure::passing);
     };
     leader_search_.start({.daemons = spec_.rendezvous.daemons, .hello = hello(), .key = key_},
-                         {.found = [this](Dialed dialed) { use_leader(std::move(dialed)); }, .failed = failed});
+                         {.found = [this](Dialed dialed) { use_dialed(std::move(dialed)); }, .failed = failed});
 }
 
-void DaemonFinder::use_leader(Dialed dialed) {
-    successor_.reset();
-    leader_ = dialed.route.peer;
-    reached_ = leader_.address;
+void DaemonFinder::use_dialed(Dialed dialed) {
+    stop();
+    reached_ = dialed.route.peer;
     found_elsewhere_ = Clock::now();
+    bind_error_.clear();
+    offered_port_.reset();
     heard_from_daemon();
     handlers_.found(std::move(dialed.link), dialed.welcome);
 }
 
 void DaemonFinder::look_for_successor() {
     const auto found = [this](Dialed dialed) {
-        const std::string why = describe_succession(leader_, dialed.route.peer);
+        const std::string why = describe_succession(reached_, dialed.route.peer);
         successor_ = std::move(dialed);
         handlers_.superseded(why);
     };
-    leader_search_.start({.daemons = spec_.rendezvous.daemons, .hello = hello(), .key = key_, .silent_leader = leader_},
-                         {.found = found});
+    leader_search_.start(
+        {.daemons = spec_.rendezvous.daemons, .hello = hello(), .key = key_, .silent_leader = reached_},
+        {.found = found});
 }
 
 Hello DaemonFinder::hello() const {
@@ -120,11 +127,7 @@ Async<> DaemonFinder::search() {
             if (by_name.link) dialed = std::move(by_name);
         }
         if (dialed.link) {
-            stop();
-            reached_ = dialed.route.peer.address;
-            found_elsewhere_ = Clock::now();
-            bind_error_.clear();
-            handlers_.found(std::move(dialed.link), dialed.welcome);
+            use_dialed(std::move(dialed));
             co_return;
         }
         if (dialed.errors.empty()) {
@@ -132,9 +135,90 @@ Async<> DaemonFinder::search() {
         } else {
             report_failure(dialed.errors);
         }
-        // Jitter keeps thousands of agents from calling in step.
-        const Duration jitter{random_below(static_cast<std::uint32_t>(pause.count() / 2 + 1))};
-        co_await sleep_until(loop_, Clock::now() + pause + jitter);
+        co_await sleep_until(loop_, end_of_pause(pause));
+    }
+}
+
+Async<> DaemonFinder::search_through_etcd() {
+    using enum EtcdMeeting::Answer::Kind;
+    if (embedded_) {
+        use_embedded();
+        co_return;
+    }
+    // A job has one daemon for life, so a peer that has met it needs etcd no more.
+    while (found_elsewhere_) {
+        co_await sleep_until(loop_, end_of_pause(longest_pause));
+        DialPlan plan{.targets = {reached_}, .hello = hello(), .key = key_};
+        Dialed dialed = co_await dial(loop_, std::move(plan));
+        if (dialed.link) {
+            use_dialed(std::move(dialed));
+            co_return;
+        }
+        report_failure(dialed.errors);
+    }
+    EtcdMeeting* meeting = prepare_meeting();
+    if (meeting == nullptr) co_return;
+    for (Duration pause = 20ms;; pause = std::min(pause * 2, longest_pause)) {
+        const EtcdMeeting::Answer answer = co_await meeting->ask();
+        if (answer.kind == own) break;
+        if (answer.kind == other) {
+            co_await call_first_peer(answer.first);
+        } else {
+            handlers_.failed(answer.error, answer.kind == refused ? DialFailure::refused : DialFailure::passing);
+        }
+        if (found_elsewhere_) co_return;
+        co_await sleep_until(loop_, end_of_pause(pause));
+    }
+    meeting->hold();
+    if (spec_.recovery.expects_losses() && spec_.verbosity >= 0) {
+        handlers_.warn(fmt::format(
+            "{} came first and has the job's daemon, so the job cannot outlive this node; with --daemon it could",
+            this_host()));
+    }
+    embed(std::move(offered_port_));
+    use_embedded();
+}
+
+EtcdMeeting* DaemonFinder::prepare_meeting() {
+    const std::optional<EtcdPlace>& place = spec_.rendezvous.etcd;
+    if (meeting_ || !place) return meeting_ ? &*meeting_ : nullptr;
+    offered_port_ = listen_on({Address{}, 0});
+    if (!offered_port_) {
+        const int cause = errno;
+        handlers_.failed(fmt::format("cannot listen on {}: {}", this_host(), error_text(cause)), DialFailure::refused);
+        return nullptr;
+    }
+    FirstPeer own{this_host(), outward_addresses(list_interfaces()), local_address(offered_port_.get()).port};
+    if (!spec_.local_address.empty()) own.addresses.insert(own.addresses.begin(), spec_.local_address);
+    return &meeting_.emplace(loop_, *place, spec_.job_id, own, handlers_.warn);
+}
+
+Async<> DaemonFinder::call_first_peer(FirstPeer first) {
+    if (first.host == this_host()) extend(first.addresses, {Address::loopback().text(), "::1"});
+    const Resolution found = co_await look_up_all(loop_, first.addresses);
+    DialPlan plan{.hello = hello(), .key = key_};
+    for (const Address& address : found.addresses) plan.targets.push_back({address, first.port});
+    Dialed dialed = co_await dial(loop_, std::move(plan));
+    if (dialed.link && !dialed.welcome.standing) {
+        use_dialed(std::move(dialed));
+        co_return;
+    }
+    // Until the key of a dead peer has gone, its port may be another program's, whose answer means nothing.
+    const bool refused = std::ranges::any_of(dialed.errors, &DialError::refused);
+    refused_since_ = refused ? std::min(refused_since_, Clock::now()) : never;
+    const bool is_final = refused && Clock::now() > refused_since_ + meeting_lease + 2s;
+    handlers_.failed(fmt::format("that is on {}: {}{}", printable(first.host),
+                                 dialed.errors.empty() ? "no peer answers at its addresses" : describe(dialed.errors),
+                                 refused ? "" : "; if it has died, etcd soon forgets it, and another takes over"),
+                     is_final ? DialFailure::refused : DialFailure::passing);
+}
+
+void DaemonFinder::when_free_to_exit(Callback done) {
+    if (meeting_) done = [&meeting = *meeting_, exit = std::move(done)] { meeting.leave(exit); };
+    if (embedded_) {
+        embedded_->daemon().when_verdict_delivered(std::move(done));
+    } else {
+        done();
     }
 }
 
@@ -197,7 +281,12 @@ bool DaemonFinder::try_to_embed() {
         bind_error_ = fmt::format("cannot listen on port {} of {}: {}", port, this_host(), error_text(cause));
     }
     if (!socket && rendezvous.hosting != alone) return false;
+    embed(std::move(socket));
+    return true;
+}
 
+void DaemonFinder::embed(UniqueFd socket) {
+    const Rendezvous& rendezvous = spec_.rendezvous;
     bind_error_.clear();
     // A caller proves that the address leads here, whatever it looks like from inside.
     const auto on_client = [this] {
@@ -211,7 +300,6 @@ bool DaemonFinder::try_to_embed() {
         handlers_.warn);
     if (!key_ && rendezvous.hosting != alone && !rendezvous.allocation.empty())
         embedded_->admit_only(rendezvous.allocation);
-    return true;
 }
 
 void DaemonFinder::use_embedded() {
@@ -229,6 +317,7 @@ void DaemonFinder::use_embedded() {
 
 std::string describe_daemon(const Rendezvous& rendezvous) {
     if (rendezvous.hosting == alone || rendezvous.hosts.empty()) return "the job's daemon";
+    if (rendezvous.etcd) return fmt::format("the first peer that etcd at {} names", etcd_urls_text(*rendezvous.etcd));
     if (!rendezvous.daemons.empty()) return "the job's daemon at " + daemon_list_text(rendezvous.daemons);
     const std::string& host = rendezvous.hosts.front();
     return fmt::format("{} at {}", rendezvous.at_first_node ? "node rank 0" : "the job's daemon",

@@ -5,6 +5,7 @@
 #include "agent/plan/spec.hpp"
 #include "agent/rendezvous/dial_failure.hpp"
 #include "agent/rendezvous/embedded_daemon.hpp"
+#include "agent/rendezvous/etcd_meeting.hpp"
 #include "common/net/leader_search.hpp"
 
 namespace dlaunch {
@@ -29,21 +30,27 @@ public:
     void stop();
     /// While the leader of several daemons says nothing, the others are called.
     void heard_from_daemon();
+    /// Calls back when the other nodes no longer need an embedded daemon, and nothing in etcd leads to it.
+    void when_free_to_exit(Callback done);
 
     /// Null unless the daemon is in this process.
     [[nodiscard]] EmbeddedDaemon* embedded() { return embedded_ ? &*embedded_ : nullptr; }
     /// The daemon's address on the last link that worked.
-    [[nodiscard]] const Address& reached() const { return reached_; }
+    [[nodiscard]] const Address& reached() const { return reached_.address; }
     /// Whether this agent could embed the daemon and was on its host, when that was last looked up.
     [[nodiscard]] bool endpoint_is_here() const { return endpoint_is_here_; }
 
 private:
     void find_leader();
-    void use_leader(Dialed dialed);
     void look_for_successor();
     [[nodiscard]] Hello hello() const;
 
     Async<> search();
+    Async<> search_through_etcd();
+    /// Returns null if this peer has no port to offer, and has said so.
+    EtcdMeeting* prepare_meeting();
+    Async<> call_first_peer(FirstPeer first);
+    void use_dialed(Dialed dialed);
     /// Whether the daemon may have refused only because this call came over another network than the one that the
     /// allocation's names resolve to. Without a key, it knows the job's hosts by those addresses alone.
     [[nodiscard]] bool may_be_on_second_network(const std::vector<DialError>& errors) const;
@@ -54,6 +61,7 @@ private:
     [[nodiscard]] DialPlan plan_dial(const std::vector<Address>& addresses) const;
     void report_failure(const std::vector<DialError>& errors) const;
     bool try_to_embed();
+    void embed(UniqueFd socket);
     void use_embedded();
 
     EventLoop& loop_;
@@ -65,7 +73,7 @@ private:
     std::optional<EmbeddedDaemon> embedded_;
     /// When the daemon was last reached in another process. This one must then never become a second.
     std::optional<TimePoint> found_elsewhere_;
-    Address reached_ = Address::loopback();
+    SocketAddress reached_{Address::loopback()};
     bool endpoint_is_here_ = false;
 
     std::string bind_error_;
@@ -73,8 +81,12 @@ private:
     Timer next_step_;
 
     LeaderSearch leader_search_{loop_};
-    SocketAddress leader_;
     std::optional<Dialed> successor_;
+
+    std::optional<EtcdMeeting> meeting_;
+    /// The port that this peer publishes in etcd, until it knows who is first.
+    UniqueFd offered_port_;
+    TimePoint refused_since_ = never;
 };
 
 /// "node rank 0 at node01:29500", for messages.

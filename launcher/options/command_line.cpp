@@ -92,7 +92,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--master-port", "PORT", "where to meet there (29500); also pins MASTER_PORT");
     add_value(app, "--rdzv-endpoint", "HOST[:PORT]", "where to meet (port 29400); a peer on that host listens");
     add_value(app, "--rdzv-id", "ID", "the job's id, the same on every node");
-    add_value(app, "--rdzv-backend", "static|c10d", "c10d ignores --node-rank and orders nodes by name");
+    add_value(app, "--rdzv-backend", "NAME", "static; or c10d, etcd, etcd-v2: nodes go by name");
     add_value(app, "--rdzv-conf", "KEY=VALUE,...", "join_timeout, last_call_timeout, is_host and others of torchrun's");
     add_value(app, "--daemon", "HOST[:PORT],...", "meet at a rendezvousd (29400), or their leader");
     add_value(app, "--secret-file", "FILE", "the key that the peers, or the daemon, require");

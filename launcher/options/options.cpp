@@ -200,13 +200,14 @@ void read_way_to_start(const SettingReader& reader, const std::vector<std::strin
 
     options.node_rank = reader.number("node-rank", 0, most_members - 1);
     options.master_addr = reader.host("master-addr");
-    if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
-    if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
-        reject_input(
-            "dlaunch has no {} back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or "
-            "--daemon",
-            printable(backend));
-    options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
+    static_cast<void>(reader.text("rdzv-backend"));  // It has the better message for an empty one.
+    const std::size_t backend = reader.choice("rdzv-backend", {"static", "c10d", "etcd", "etcd-v2"}).value_or(0);
+    options.c10d = backend > 0;
+    if (backend > 1) {
+        options.etcd.emplace();  // The rest depends on --rdzv-conf.
+    } else if (reader.unless_empty("rdzv-endpoint") != nullptr) {
+        options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
+    }
     if (const std::string daemons = reader.text("daemon"); !daemons.empty())
         options.daemon = read_daemon_list(daemons, reader.last("daemon")->origin);
     options.secret_file = reader.text("secret-file");
@@ -254,7 +255,7 @@ void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, 
     }
     for (const char* name : {"master-addr", "rdzv-endpoint", "local-addr"}) {
         const Setting* setting = reader.unless_empty(name);
-        if (setting == nullptr) continue;
+        if (setting == nullptr || (options.etcd && name == std::string_view{"rdzv-endpoint"})) continue;
         const std::string host = reader.endpoint(name).value_or(Endpoint{}).host;
         if (host.find_first_of(",[$<{\"'") == std::string::npos) continue;
         options.warnings.push_back(fmt::format("{} needs the name of one host, and {} looks like {}", setting->origin,
@@ -340,6 +341,7 @@ Options placement_only(const Options& options) {
             .master_addr = options.master_addr,
             .rdzv_endpoint = options.rdzv_endpoint,
             .c10d = options.c10d,
+            .etcd = options.etcd,
             .is_host = options.is_host,
             .daemon = options.daemon,
             .secret_file = options.secret_file};

@@ -37,7 +37,10 @@ struct Options {
     std::optional<int> node_rank;
     std::string master_addr;
     std::optional<Endpoint> rdzv_endpoint;
+    /// Any back end but `static`.
     bool c10d = false;
+    /// With such a back end, `rdzv_endpoint` is a member of etcd, and none of the job's nodes.
+    std::optional<EtcdPlace> etcd;
     /// Whether this peer holds the endpoint, if --rdzv-conf says.
     std::optional<bool> is_host;
     /// One standing daemon, or several that take over from each other. Each has its port.

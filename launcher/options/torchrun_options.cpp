@@ -62,7 +62,48 @@ void read_logs(const SettingReader& reader, const Environment& environment, Outp
     policy.stderr_filters = read_filters(reader.last("duplicate-stderr-filters"));
 }
 
-void read_rdzv_conf(const Setting& setting, Options& options) {
+/// What --rdzv-conf says of etcd. torchrun's two back ends have different names for the files, and both are taken.
+struct EtcdSettings {
+    EtcdPlace place;
+    bool https = false;
+
+    /// Returns false for a key that is not about etcd.
+    bool take(const std::string& key, const Setting& value) {
+        // With --chdir, the files are read in another folder.
+        const auto file = [&] { return value.value.empty() ? "" : std::filesystem::absolute(value.value).string(); };
+        if (key == "protocol") {
+            https = lower_case(value.value) == "https";
+            if (!https && lower_case(value.value) != "http") reject(value, "http or https");
+        } else if (key == "etcd_prefix") {
+            place.prefix = value.value;
+        } else if (key == "cacert" || key == "ca_cert") {
+            place.authority_file = file();
+        } else if (key == "cert" || key == "ssl_cert") {
+            place.certificate_file = file();
+        } else if (key == "key" || key == "ssl_cert_key") {
+            place.key_file = file();
+        } else {
+            return false;
+        }
+        return true;
+    }
+};
+
+void read_etcd(const SettingReader& reader, EtcdSettings settings, Options& options) {
+    EtcdPlace& place = options.etcd.emplace(std::move(settings.place));
+    const Setting* given = reader.unless_empty("rdzv-endpoint");
+    const Setting endpoint = given != nullptr ? *given : Setting{"localhost", "--rdzv-endpoint"};
+    place.members = parse_etcd_urls(endpoint.value, endpoint.origin, settings.https);
+    const EtcdUrl& first = place.members.front();
+    // torchrun's default, for a job that has no other way to its nodes.
+    const bool lists_nodes = !options.hosts.empty() || !options.hostfile.empty() || options.launcher;
+    if (given != nullptr || (options.nnodes > 1 && !lists_nodes))
+        options.rdzv_endpoint = Endpoint{first.host, first.port};
+    if (!first.tls && !(place.authority_file + place.certificate_file + place.key_file).empty())
+        options.warnings.emplace_back("the certificates in --rdzv-conf have no effect without protocol=https");
+}
+
+void read_rdzv_conf(const Setting& setting, EtcdSettings& etcd, Options& options) {
     constexpr std::array needless{"read_timeout", "close_timeout", "heartbeat_timeout",      "store_type",
                                   "use_libuv",    "rank",          "cas_backoff_max_seconds"};
     AgentSpec& spec = options.spec;
@@ -74,6 +115,7 @@ void read_rdzv_conf(const Setting& setting, Options& options) {
         if (key.empty() || equals == std::string::npos) reject(setting, "KEY=VALUE, or several with commas");
         const Setting value{std::string{trim(entry.substr(equals + 1))},
                             fmt::format("{} {}", setting.origin, printable(key))};
+        if (options.etcd && etcd.take(key, value)) continue;
         if (key == "join_timeout" || key == "timeout") {
             spec.join_timeout = to_duration(value, 100ms);
         } else if (key == "last_call_timeout") {
@@ -112,7 +154,9 @@ void read_signals(const Setting& setting, AgentSpec& spec) {
 
 void read_torchrun_options(const SettingReader& reader, const Environment& environment, Options& options) {
     read_logs(reader, environment, options.spec.output);
-    if (const Setting* conf = reader.unless_empty("rdzv-conf")) read_rdzv_conf(*conf, options);
+    EtcdSettings etcd;
+    if (const Setting* conf = reader.unless_empty("rdzv-conf")) read_rdzv_conf(*conf, etcd, options);
+    if (options.etcd) read_etcd(reader, std::move(etcd), options);
     if (const Setting* signals = reader.unless_empty("signals-to-handle")) read_signals(*signals, options.spec);
 
     static_cast<void>(reader.choice("start-method", {"spawn", "fork", "forkserver"}));

@@ -1,5 +1,6 @@
 #include "launcher/plan/dry_run.hpp"
 
+#include "agent/rendezvous/etcd_meeting.hpp"
 #include "common/json.hpp"
 #include "common/net/daemon_list.hpp"
 #include "common/text.hpp"
@@ -46,7 +47,10 @@ std::string plan_as_text(const Plan& plan, const Options& options) {
     std::string text = fmt::format("start:   {}\nbecause: {}\nsource:  {}\n", describe_start(plan),
                                    printable(plan.why, SIZE_MAX), plan.source);
     const Rendezvous& rendezvous = plan.spec.rendezvous;
-    if (!rendezvous.daemons.empty()) {
+    if (rendezvous.etcd) {
+        text += fmt::format("meet at: the first peer to create the key {} in etcd at {}\n",
+                            quote(meeting_key(*rendezvous.etcd, plan.spec.job_id)), etcd_urls_text(*rendezvous.etcd));
+    } else if (!rendezvous.daemons.empty()) {
         text += fmt::format("meet at: the leader of {}\n", daemon_list_text(rendezvous.daemons));
     } else if (!rendezvous.hosts.empty() && plan.spec.rendezvous.hosting != Rendezvous::Hosting::alone) {
         text +=
@@ -73,8 +77,11 @@ std::string plan_as_json(const Plan& plan, const Options& options) {
     if (plan.mode == Plan::Mode::fan_out) json["launcher"] = plan.starter->name;
     if (plan.mode == Plan::Mode::peer) json["node_rank"] = or_null(spec.node_rank);
     if (spec.task) json["task"] = {{"rank", spec.task->rank}, {"local_rank", or_null(spec.task->local_rank)}};
-    if (!spec.rendezvous.hosts.empty())
+    if (const auto& etcd = spec.rendezvous.etcd) {
+        json["etcd"] = {{"urls", etcd_urls_text(*etcd)}, {"key", meeting_key(*etcd, spec.job_id)}};
+    } else if (!spec.rendezvous.hosts.empty()) {
         json["daemon"] = {{"hosts", spec.rendezvous.hosts}, {"ports", spec.rendezvous.ports}};
+    }
     for (const Endpoint& daemon : spec.rendezvous.daemons)
         json["daemon"]["candidates"].push_back(daemon_address_text(daemon));
     if (!options.sync.empty()) json["sync"] = options.sync.front();

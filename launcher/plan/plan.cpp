@@ -190,7 +190,7 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
     apply_host(host, options.nproc_given, "--include", spec);
     plan.nodes = {{context.host, fixed_count(spec.ranks)}};
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
-    spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
+    spec.master_name = named_first_node(options);
     if (!options.standalone) use_standing_daemon(options, spec);
     return plan;
 }
@@ -202,6 +202,11 @@ void apply_host(const Host& host, bool nproc_given, std::string_view source, Age
 
 std::optional<int> fixed_count(const RankCount& count) {
     return count.rule == RankCount::Rule::given ? std::optional{count.given} : std::nullopt;
+}
+
+std::string named_first_node(const Options& options) {
+    if (options.etcd && options.rdzv_endpoint) return {};
+    return options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
 }
 
 bool use_standing_daemon(const Options& options, AgentSpec& spec) {

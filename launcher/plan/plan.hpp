@@ -74,6 +74,9 @@ void apply_host(const Host& host, bool nproc_given, std::string_view source, Age
 /// The number of ranks on every node, if the options fix it.
 [[nodiscard]] std::optional<int> fixed_count(const RankCount& count);
 
+/// The node at which the options have peers meet. Empty if they name none.
+[[nodiscard]] std::string named_first_node(const Options& options);
+
 /// Points a spec at the standing daemon, if one was named.
 bool use_standing_daemon(const Options& options, AgentSpec& spec);
 

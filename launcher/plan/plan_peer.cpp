@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "agent/rendezvous/etcd_meeting.hpp"
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
@@ -236,13 +237,15 @@ private:
 
     void choose_rendezvous(bool for_real) {
         Rendezvous& rendezvous = spec_.rendezvous;
-        spec_.master_name = options_.rdzv_endpoint ? options_.rdzv_endpoint->host : options_.master_addr;
+        spec_.master_name = named_first_node(options_);
         if (use_standing_daemon(options_, spec_)) {
             rendezvous.secret.clear();
             if (spec_.job_id.empty())
                 reject_input("--daemon serves many jobs, so this one needs an --rdzv-id, the same on every node");
         } else if (is_only_agent()) {
             plan_.mode = Plan::Mode::alone;
+        } else if (options_.rdzv_endpoint && options_.etcd) {
+            meet_through_etcd(*options_.etcd, for_real);
         } else if (options_.rdzv_endpoint) {
             meet_at_endpoint(*options_.rdzv_endpoint);
         } else if (from_scheduler_ && options_.master_addr.empty()) {
@@ -274,6 +277,24 @@ private:
         spec_.rendezvous.hosts = {endpoint.host};
         spec_.rendezvous.ports = {port};
         spec_.rendezvous.at_first_node = !options_.c10d && options_.node_rank;
+    }
+
+    void meet_through_etcd(const EtcdPlace& place, bool for_real) {
+        // Tasks know their first, but a peer that comes later in place of a lost one would know only etcd.
+        if (from_scheduler_ && !first_node_at_.empty() && !spec_.recovery.expects_losses()) {
+            plan_.why += "; the tasks know where to meet, and need no etcd";
+            meet_at_first_task(for_real);
+            return;
+        }
+        if (for_real) check_etcd_files(place);
+        if (spec_.job_id.empty()) {
+            plan_.warnings.emplace_back(
+                "all peers without an --rdzv-id that meet at this etcd are taken for one job; give this one an id");
+        }
+        spec_.rendezvous.hosting = elsewhere;
+        spec_.rendezvous.hosts = {place.members.front().host};
+        spec_.rendezvous.ports = {place.members.front().port};
+        spec_.rendezvous.etcd = place;
     }
 
     void meet_at_master() {

@@ -52,6 +52,17 @@ TEST_CASE("what peer flags leave out comes from the scheduler") {
     CHECK(spec.job_id == "slurm-7.0.2");
 }
 
+TEST_CASE("tasks meet through etcd only if the job may have other peers") {
+    const auto uses_etcd = [](std::string_view size) {
+        const std::string flags = fmt::format("--rdzv-backend etcd --rdzv-endpoint head --nnodes {}", size);
+        return plan_for(flags, fmt::format("{}{}", batch, step)).spec.rendezvous.etcd.has_value();
+    };
+    CHECK_FALSE(uses_etcd("2"));
+    CHECK(uses_etcd("4"));
+    CHECK(uses_etcd("1:2"));
+    CHECK(uses_etcd("1 --spares 1"));
+}
+
 TEST_CASE("a step that is only a part of the job lends it neither its id nor its node ranks") {
     const AgentSpec spec =
         plan_for("--nnodes 4 --rdzv-backend c10d --rdzv-endpoint n1", fmt::format("{}{}", batch, step)).spec;
