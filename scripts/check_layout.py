@@ -15,7 +15,8 @@ FOLDERS = """
     launcher/schedulers launcher/options launcher/hosts
     agent agent/ssh agent/time_limit agent/rendezvous agent/report agent/process agent/io agent/diagnosis
     agent/watch agent/evidence agent/plan agent/node
-    rendezvousd/service rendezvousd/server rendezvousd/store rendezvousd/job rendezvousd/diagnosis
+    rendezvousd/service rendezvousd/failover rendezvousd/server rendezvousd/store
+    rendezvousd/job rendezvousd/diagnosis
     common/etcd common/library common/include/dlaunch common/net common/protocol common/os common
 """.split()  # noqa: SIM905
 UNORDERED = ("tests", "examples")

@@ -42,7 +42,8 @@ test_packages=(openssl catch2 python3-pytest python3-pytest-xdist tmux elfutils 
     strace)
 # Real peers of the cluster tests, which need root. These packages start services, so only CI installs them.
 cluster_packages=(iproute2 nftables openssh-server munge slurmctld slurmd slurm-client mpich libmpich-dev
-    openmpi-bin libopenmpi-dev systemd prometheus bubblewrap environment-modules rsync tcsh fish busybox chromium)
+    openmpi-bin libopenmpi-dev systemd prometheus bubblewrap environment-modules rsync tcsh fish busybox chromium
+    etcd-server etcd-client)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 export build_packages test_packages cluster_packages sanitizer_packages
 

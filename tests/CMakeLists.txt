@@ -2,7 +2,7 @@ find_package(Catch2 CONFIG REQUIRED)
 
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(dlaunch-unit-tests ${unit_tests})
-target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher Catch2::Catch2)
+target_link_libraries(dlaunch-unit-tests PRIVATE dlaunch_launcher dlaunch_failover Catch2::Catch2)
 # Optimizing Catch2's macros would double the time to build, and save none.
 target_compile_options(dlaunch-unit-tests PRIVATE -O0)
 target_precompile_headers(dlaunch-unit-tests PRIVATE unit/catch.hpp)

@@ -185,6 +185,10 @@ EtcdReply EtcdClient::put(const EtcdPut& put, TimePoint deadline) {
     return call("/v3/kv/put", put_json(put), deadline, read_reply);
 }
 
+EtcdReply EtcdClient::erase(const EtcdDelete& keys, TimePoint deadline) {
+    return call("/v3/kv/deleterange", span_json(keys.key, keys.end), deadline, read_reply);
+}
+
 EtcdReply EtcdClient::transact(const EtcdTransaction& transaction, TimePoint deadline) {
     Json request{{"compare", Json::array()}};
     for (const EtcdCondition& each : transaction.conditions) request["compare"].push_back(condition_json(each));

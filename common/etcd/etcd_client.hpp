@@ -111,6 +111,7 @@ public:
 
     [[nodiscard]] EtcdReply range(const EtcdRange& range, TimePoint deadline);
     EtcdReply put(const EtcdPut& put, TimePoint deadline);
+    EtcdReply erase(const EtcdDelete& keys, TimePoint deadline);
     [[nodiscard]] EtcdReply transact(const EtcdTransaction& transaction, TimePoint deadline);
     /// Drops the history before that revision, for all of etcd's clients.
     void compact(std::int64_t revision, TimePoint deadline);
@@ -121,6 +122,8 @@ public:
     /// Deletes the lease's keys too. A lease that is gone already is no error.
     void revoke_lease(std::int64_t lease, TimePoint deadline);
 
+    /// The place in the list of the member that is asked first.
+    [[nodiscard]] std::size_t current_member() const { return current_; }
     void set_member_timeout(Duration timeout) { member_timeout_ = timeout; }
 
 private:

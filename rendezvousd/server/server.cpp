@@ -165,6 +165,7 @@ void Server::shake_hands(PendingRef pending) {
 
 void Server::await_hello(PendingRef pending) {
     pending->watch.reset();
+    if (wrap_) pending->transport = wrap_(pending->socket.get(), std::move(pending->transport));
     pending->link = std::make_unique<Link>(loop_, std::move(pending->socket), std::move(pending->transport));
     pending->link->start(greeting_frame_limit,
                          {.frame = [this, pending](std::string_view body) { dispatch(pending, body); },

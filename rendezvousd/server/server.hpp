@@ -43,6 +43,8 @@ public:
         std::function<void(UniqueFd, std::unique_ptr<Transport>)> serve_torch;
     };
 
+    using Wrap = std::function<std::unique_ptr<Transport>(int socket, std::unique_ptr<Transport>)>;
+
     Server(EventLoop& loop, UniqueFd listening, std::optional<Key> key, Warn warn);
 
     [[nodiscard]] SocketAddress address() const { return address_; }
@@ -55,6 +57,8 @@ public:
     void use_key(std::optional<Key> key) { key_ = std::move(key); }
     /// Nobody's name is known before the greeting, so this limit is for each address.
     void limit_handshakes(int per_address) { handshake_limit_ = per_address; }
+    /// Puts a transport of the owner's around that of each native connection, which is null if it is in the clear.
+    void wrap_transports(Wrap wrap) { wrap_ = std::move(wrap); }
     void offer_torch(TorchService service) { torch_ = std::move(service); }
     void offer_store_tls(StoreTls tls) { store_tls_ = std::move(tls); }
 
@@ -104,6 +108,7 @@ private:
     std::map<Service, std::function<void(Client)>> services_;
     TorchService torch_;
     StoreTls store_tls_;
+    Wrap wrap_;
     std::list<PendingConnection> pending_;
     std::list<PendingConnection> handshake_queue_;
     int handshakes_ = 0;

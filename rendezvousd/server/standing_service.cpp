@@ -39,7 +39,19 @@ StandingService::StandingService(EventLoop& loop, UniqueFd listening, Journal* j
             store_of(user->name).serve_native(client.welcome({.standing = true, .durable = journal_ != nullptr}));
     });
     server_.offer_torch({.admits = [this](const Route& route) { return admits_torch(route); },
-                         .serve = [this](UniqueFd socket) { torch_store_.serve_torch(std::move(socket)); }});
+                         .serve = [this](UniqueFd socket) { serve_torch(std::move(socket)); }});
+}
+
+void StandingService::answer_only_if(Gate gate) {
+    gate_ = std::move(gate);
+    server_.wrap_transports([this](int socket, std::unique_ptr<Transport> inner) {
+        return std::make_unique<GatedTransport>(socket, std::move(inner), gate_);
+    });
+}
+
+void StandingService::serve_torch(UniqueFd socket) {
+    auto transport = gate_ ? std::make_unique<GatedTransport>(socket.get(), nullptr, gate_) : nullptr;
+    torch_store_.serve_torch(std::move(socket), std::move(transport));
 }
 
 void StandingService::restore(std::vector<JournalEntry> saved) {

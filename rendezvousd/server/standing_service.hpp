@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rendezvousd/server/daemon.hpp"
+#include "rendezvousd/server/gated_transport.hpp"
 #include "rendezvousd/server/users.hpp"
 #include "rendezvousd/store/store_service.hpp"
 
@@ -40,6 +41,8 @@ public:
                     std::function<void(const std::string& user, const std::string& job, const Verdict&)> on_verdict);
 
     void configure(ServiceRules rules);
+    /// Sends nothing to anybody while the gate is shut. Call it before the loop's next turn.
+    void answer_only_if(Gate gate);
 
     [[nodiscard]] SocketAddress address() const { return server_.address(); }
     [[nodiscard]] std::vector<UserFigures> figures();
@@ -53,12 +56,14 @@ private:
     [[nodiscard]] std::size_t buffer_limit() const;
     void apply_limits(StoreService& service) const;
     [[nodiscard]] StoreService& store_of(const std::string& user);
+    void serve_torch(UniqueFd socket);
     [[nodiscard]] bool admits_torch(const Route& route) const;
 
     EventLoop& loop_;
     Journal* journal_;
     Warn warn_;
     ServiceRules rules_;
+    Gate gate_;
     /// The secrets that clients may prove. Its own is random, and admits nobody.
     Key keys_;
     Users users_;

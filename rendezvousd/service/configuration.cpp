@@ -39,6 +39,17 @@ struct Value {
         return json.get<std::size_t>();
     }
 
+    [[nodiscard]] bool truth() const {
+        if (!json.is_boolean()) reject("true or false");
+        return json.get<bool>();
+    }
+
+    [[nodiscard]] Duration time(Duration least, Duration most, std::string_view wanted) const {
+        const auto parsed = parse_duration(json.is_string() ? json.get<std::string>() : json.dump());
+        if (!parsed || *parsed < least || *parsed > most) reject(wanted);
+        return *parsed;
+    }
+
     [[nodiscard]] std::vector<Value> items() const {
         if (!json.is_array()) reject("a list");
         std::vector<Value> values;
@@ -126,7 +137,7 @@ Settings gather_settings(const Flags& flags) {
     if (!flags.config.empty())
         add_settings({read_json(flags.config), printable(flags.config)}, flags.config, "", settings);
     // A path in the file is relative to the file, and one in a flag to the working directory.
-    for (const char* name : {"state_dir", "key_dir", "secret_file"}) {
+    for (const char* name : {"state_dir", "key_dir", "secret_file", "etcd_cacert", "etcd_cert", "etcd_key"}) {
         if (!settings.contains(name)) continue;
         const std::filesystem::path path = settings[name].text("a path");
         settings[name].json = (std::filesystem::path{flags.config}.parent_path() / path).native();
@@ -139,6 +150,7 @@ Settings gather_settings(const Flags& flags) {
     take("listen", !flags.listen.empty(), flags.listen);
     take("metrics_listen", !flags.metrics_listen.empty(), flags.metrics_listen);
     take("state_dir", !flags.state_dir.empty(), flags.state_dir);
+    take("etcd", !flags.etcd.empty(), flags.etcd);
     take("key_dir", !flags.key_dir.empty(), flags.key_dir);
     take("secret_file", !flags.secret_file.empty(), flags.secret_file);
     take("log_format", !flags.log_format.empty(), flags.log_format);
@@ -178,8 +190,7 @@ void read_key_folder(const Value& value, Access& access) {
 
 void apply_access(const std::string& name, const Value& value, Access& access) {
     if (name == "insecure") {
-        if (!value.json.is_boolean()) value.reject("true or false");
-        access.insecure = value.json.get<bool>();
+        access.insecure = value.truth();
     } else if (name == "administrators") {
         for (const Value& item : value.items()) {
             if (!is_valid_key_name(item.text("names of keys"))) item.reject("names of keys");
@@ -204,9 +215,8 @@ void apply_rule(const std::string& name, const Value& value, ServiceRules& rules
             rules.torch_clients.push_back(*network);
         }
     } else if (name == "keep_finished") {
-        const auto time = parse_duration(value.json.is_string() ? value.json.get<std::string>() : value.json.dump());
-        if (!time || *time < 1s) value.reject(R"(a time such as "30m" or "168h", from a second to a year)");
-        rules.keep_finished = *time;
+        rules.keep_finished =
+            value.time(1s, longest_duration, R"(a time such as "30m" or "168h", from a second to a year)");
     } else if (name == "limits.connections") {
         rules.access.most_connections = value.count(INT32_MAX);
     } else if (name == "limits.unfinished_handshakes") {
@@ -226,11 +236,69 @@ void apply_rule(const std::string& name, const Value& value, ServiceRules& rules
     }
 }
 
+std::vector<EtcdUrl> read_etcd_urls(const Value& value, bool tls_by_default) {
+    std::vector<std::string> urls;
+    for (const Value& item : value.json.is_array() ? value.items() : std::vector<Value>(1, value))
+        urls.push_back(item.text("URLs such as http://HOST:2379"));
+    return parse_etcd_urls(join(urls, ","), value.origin, tls_by_default);
+}
+
+void apply_etcd(const std::string& name, const Value& value, EtcdSettings& etcd) {
+    if (name == "etcd_prefix") {
+        etcd.prefix = value.text();
+        if (etcd.prefix != printable(etcd.prefix, 200)) value.reject("a plain text of at most 200 bytes");
+        if (!etcd.prefix.ends_with('/')) etcd.prefix += '/';
+    } else if (name == "etcd_lease") {
+        etcd.lease = value.time(1s, 10min, R"(a time such as "5s", from a second to 10 minutes)");
+    } else if (name == "etcd_compaction") {
+        etcd.compacts = value.truth();
+    } else if (name == "etcd_cacert") {
+        etcd.tls.authority = value.text();
+    } else if (name == "etcd_cert") {
+        etcd.tls.certificate = value.text();
+    } else if (name == "etcd_key") {
+        etcd.tls.key = value.text();
+    } else {
+        reject_input("{} is not a setting; see rendezvousd(8)", value.origin);
+    }
+}
+
+/// Takes the settings of etcd out of the others.
+std::optional<EtcdSettings> take_etcd(Settings& settings) {
+    const auto urls = settings.extract("etcd");
+    EtcdSettings etcd;
+    for (const auto& [name, value] : settings) {
+        if (!name.starts_with("etcd_")) continue;
+        apply_etcd(name, value, etcd);
+        if (!urls) reject_input("{} needs the setting etcd, or --etcd", value.origin);
+    }
+    if (!urls) return std::nullopt;
+    std::erase_if(settings, [](const auto& setting) { return setting.first.starts_with("etcd_"); });
+    etcd.members = read_etcd_urls(urls.mapped(), etcd.tls.any());
+    if (etcd.tls.any() && !std::ranges::all_of(etcd.members, &EtcdUrl::tls))
+        urls.mapped().reject("https:// beside etcd_cacert, etcd_cert or etcd_key");
+    static_cast<void>(EtcdClient{etcd.access()});  // It checks the files.
+    return etcd;
+}
+
+/// The package's configuration names a state_dir, which does no harm beside etcd as long as nothing is stored there.
+void refuse_to_drop_state(const std::filesystem::path& folder) {
+    std::error_code error;
+    if (folder.empty() || (!std::filesystem::exists(folder / "state.db", error) && !error)) return;
+    reject_input(
+        "with etcd, the state in {} on {} would be left behind; copy it to etcd with --import-state if it is not there "
+        "yet, and then take state_dir out of the settings",
+        quote(folder.string()), this_host());
+}
+
 }  // namespace
 
 Configuration load_configuration(const Flags& flags) {
-    Configuration configuration;
-    for (const auto& [name, value] : gather_settings(flags)) {
+    Settings settings = gather_settings(flags);
+    Configuration configuration{.etcd = take_etcd(settings)};
+    // All users share etcd's quota, and a take-over lasts as long as loading the state does.
+    if (configuration.etcd) configuration.rules.bytes = 64U << 20U;
+    for (const auto& [name, value] : settings) {
         if (name == "listen") {
             configuration.listen = value.endpoint();
         } else if (name == "metrics_listen") {
@@ -246,6 +314,11 @@ Configuration load_configuration(const Flags& flags) {
         } else {
             apply_rule(name, value, configuration.rules);
         }
+    }
+    if (!flags.import_state.empty() && !configuration.etcd) reject_input("--import-state needs --etcd");
+    if (configuration.etcd) {
+        const std::filesystem::path unused = std::exchange(configuration.state_dir, {});
+        if (flags.import_state.empty()) refuse_to_drop_state(unused);
     }
     return configuration;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rendezvousd/failover/etcd_settings.hpp"
 #include "rendezvousd/server/standing_service.hpp"
 #include "rendezvousd/service/logging.hpp"
 
@@ -11,6 +12,8 @@ struct Flags {
     std::string listen;
     std::string metrics_listen;
     std::string state_dir;
+    std::string etcd;
+    std::string import_state;
     std::string key_dir;
     std::string secret_file;
     std::string log_format;
@@ -23,7 +26,9 @@ struct Configuration {
     // A change of these takes a restart.
     std::optional<Endpoint> listen;
     std::optional<Endpoint> metrics_listen;
+    /// Empty if there is `etcd`.
     std::filesystem::path state_dir;
+    std::optional<EtcdSettings> etcd;
 
     LogFormat log_format = LogFormat::automatic;
     ServiceRules rules;

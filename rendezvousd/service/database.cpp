@@ -148,7 +148,7 @@ std::optional<RowDigest> digest_index(sqlite3* connection) {
 }  // namespace
 
 Database::Database(EventLoop& loop, const std::filesystem::path& folder,
-                   std::function<void(const std::string&)> troubled)
+                   std::function<void(const std::string&)> troubled, Use use)
     : path_{folder / "state.db"},
       connection_{nullptr, ::sqlite3_close},
       troubled_{std::move(troubled)},
@@ -159,8 +159,10 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
                    changed_.notify_one();
                }},
       on_loop_{loop, [this] { collect(); }} {
+    const bool writes = use == Use::read_and_write;
     // It holds every user's data. SQLite gives its other files the same mode.
-    if (!make_folders(folder) || !UniqueFd{::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)})
+    if ((writes && !make_folders(folder)) ||
+        !UniqueFd{::open(path_.c_str(), O_RDWR | O_CLOEXEC | (writes ? O_CREAT : 0), 0600)})
         fail_to_open_state(path_);
     const std::filesystem::path count_path = folder / "state.count";
     const std::int64_t commits_before = parse_integer(trim(read_file(count_path).value_or(""))).value_or(0);
@@ -173,15 +175,20 @@ Database::Database(EventLoop& loop, const std::filesystem::path& folder,
     connection_.reset(opened);
     try {
         if (result != SQLITE_OK) throw SqlError{opened};
-        prepare_file(commits_before);
+        if (!writes) ::sqlite3_db_config(opened, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);  // NOLINT(*-vararg)
+        const bool is_new = check_file(commits_before);
+        if (!writes && is_new) refuse("nothing was ever stored in it");
+        if (!writes) return;
+        prepare_file(is_new);
     } catch (const SqlError& error) {
         if (error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB)
             refuse(fmt::format("it is damaged ({})", error.what()));
-        throw Failure{
-            exit_code::cannot_run,
-            fmt::format("cannot use {} on {}: {}", quote(path_.string()), this_host(),
-                        error.code == SQLITE_BUSY ? "another rendezvousd has it; give each its own --state-dir"
-                                                  : fmt::format("{}; check the disk", error.what()))};
+        throw Failure{exit_code::cannot_run,
+                      fmt::format("cannot use {} on {}: {}", quote(path_.string()), this_host(),
+                                  error.code == SQLITE_BUSY
+                                      ? fmt::format("another rendezvousd has it; {}",
+                                                    writes ? "give each its own --state-dir" : "stop that first")
+                                      : fmt::format("{}; check the disk", error.what()))};
     }
     count_file_.reset(::open(count_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     if (!count_file_) fail_to_open_state(count_path);
@@ -194,7 +201,7 @@ Database::~Database() {
         closing_ = true;
     }
     changed_.notify_one();
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
 }
 
 void Database::refuse(const std::string& why) const {
@@ -206,7 +213,7 @@ void Database::refuse(const std::string& why) const {
                     quote(path_.string()), this_host(), why)};
 }
 
-void Database::prepare_file(std::int64_t commits_before) {
+bool Database::check_file(std::int64_t commits_before) {
     sqlite3* const connection = connection_.get();
     // A daemon that has just been killed may need a moment to let go.
     ::sqlite3_busy_timeout(connection, 2000);
@@ -230,7 +237,12 @@ void Database::prepare_file(std::int64_t commits_before) {
                         "state.count)",
                         commits_before - commits_));
     }
+    format_ = is_new ? least_written_format : version;
+    return is_new;
+}
 
+void Database::prepare_file(bool is_new) {
+    sqlite3* const connection = connection_.get();
     run(connection, "PRAGMA journal_mode = WAL");
     run(connection, "PRAGMA synchronous = FULL");
     run(connection, "PRAGMA journal_size_limit = 16777216");
@@ -244,7 +256,6 @@ void Database::prepare_file(std::int64_t commits_before) {
         run(connection, fmt::format("PRAGMA user_version = {}", least_written_format));
     }
     run(connection, "COMMIT");
-    format_ = is_new ? least_written_format : version;
 }
 
 std::vector<JournalEntry> Database::load() {

@@ -17,9 +17,13 @@ namespace dlaunch {
 /// The SQLite file behind a Journal. A thread of its own writes it, and tries again for as long as the disk is full.
 class Database {
 public:
+    enum class Use { read_and_write, only_read };
+
     /// Opens or makes FOLDER/state.db. Throws a Failure, and changes nothing, if that is damaged, in use, or from a
-    /// later release. `troubled` hears why writing fails, and the empty string when it works again.
-    Database(EventLoop& loop, const std::filesystem::path& folder, std::function<void(const std::string&)> troubled);
+    /// later release. `troubled` hears why writing fails, and the empty string when it works again. With
+    /// `only_read` the file must exist, and the journal must not be used.
+    Database(EventLoop& loop, const std::filesystem::path& folder, std::function<void(const std::string&)> troubled,
+             Use use = Use::read_and_write);
     ~Database();
     Database(const Database&) = delete;
     Database& operator=(const Database&) = delete;
@@ -32,7 +36,9 @@ public:
     [[noreturn]] void refuse(const std::string& why) const;
 
 private:
-    void prepare_file(std::int64_t commits_before);
+    /// Returns whether the file is new.
+    [[nodiscard]] bool check_file(std::int64_t commits_before);
+    void prepare_file(bool is_new);
     void write_batches(const Callback& post);
     /// Returns why it failed, or nothing.
     [[nodiscard]] std::string write(const std::vector<JournalEntry>& batch);

@@ -38,21 +38,23 @@ struct LogQueue {
     static constexpr std::size_t most_lines = 4096;
 
     LogQueue() = default;
-    ~LogQueue() {
+    ~LogQueue() { finish(); }
+    LogQueue(const LogQueue&) = delete;
+    LogQueue& operator=(const LogQueue&) = delete;
+
+    void finish() {
         if (!writer) return;
         // The pool's destructor waits until every line is written, which a stalled reader must not make us do.
-        std::packaged_task<void()> finish{[last = std::move(writer)]() mutable { last.reset(); }};
-        const std::future<void> finished = finish.get_future();
+        std::packaged_task<void()> drain{[last = std::move(writer)]() mutable { last.reset(); }};
+        const std::future<void> finished = drain.get_future();
         const AllSignalsBlocked for_the_thread;
         try {
-            std::thread{std::move(finish)}.detach();
+            std::thread{std::move(drain)}.detach();
         } catch (const std::system_error&) {
             return;  // The pool has then been destroyed on this thread, and StopSignal has bounded that wait.
         }
         finished.wait_for(1s);
     }
-    LogQueue(const LogQueue&) = delete;
-    LogQueue& operator=(const LogQueue&) = delete;
 
     /// Null until lines are queued.
     std::shared_ptr<spdlog::details::thread_pool> writer;
@@ -103,6 +105,8 @@ void queue_log_lines() {
     }
     set_log_format(own.format);
 }
+
+void finish_log() { the_log().finish(); }
 
 void log(LogLevel level, const std::string& text) {
     constexpr std::array levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};

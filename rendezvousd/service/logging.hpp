@@ -20,6 +20,8 @@ enum class LogLevel { info, warning, error };
 void set_log_format(LogFormat format);
 /// From now on `log` never blocks: lines wait for a thread, and if thousands are waiting the oldest is dropped.
 void queue_log_lines();
+/// Gives the lines that wait a moment to be written, as a normal exit does. Nothing may be logged afterwards.
+void finish_log();
 
 /// One line on standard error, whatever the text holds.
 void log(LogLevel level, const std::string& text);

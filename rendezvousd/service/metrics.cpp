@@ -82,9 +82,11 @@ void add_histories(MetricsPage& page) {
 
 }  // namespace
 
-std::string describe_metrics(StandingService& service, const Journal* journal) {
-    MetricsPage page{service.figures()};
+std::string describe_metrics(StandingService* service, const Journal* journal) {
+    MetricsPage page{service != nullptr ? service->figures() : std::vector<UserFigures>{}};
     page.single("build_info", "The release that runs.", 1, fmt::format("{{version=\"{}\"}}", version));
+    page.single("leader", "1 while this daemon serves, and 0 while it stands by.", service != nullptr ? 1 : 0);
+    if (service == nullptr) return page.text();
     page.by_user("connections", "Open connections of agents and native clients.", &UserFigures::connections);
     page.by_user("jobs", "Jobs that have not ended.", &UserFigures::jobs);
     page.by_user("jobs_succeeded_total", "Jobs that exited 0.", &UserFigures::succeeded);
@@ -92,7 +94,7 @@ std::string describe_metrics(StandingService& service, const Journal* journal) {
     add_histories(page);
     page.by_user("store_keys", "Keys in the native store.", &UserFigures::keys);
     page.by_user("store_bytes", "What those count for against the limit.", &UserFigures::bytes);
-    page.single("refusals_total", "Callers that greeted and were turned away.", service.refusals());
+    page.single("refusals_total", "Callers that greeted and were turned away.", service->refusals());
     if (journal == nullptr) return page.text();
     page.single("state_commits_total", "Batches of changes that were saved.", journal->commits());
     page.single("state_writable", "0 while changes cannot be saved.", journal->trouble().empty() ? 1 : 0);

@@ -4,6 +4,7 @@ import argparse
 
 import chart
 import diagnosis
+import failover
 import idle
 import install
 import output
@@ -17,7 +18,7 @@ from results import Comparison, as_table
 
 BENCHMARKS = {
     module.__name__: module.measure
-    for module in (startup, recovery, store, rendezvous, output, idle, install, watching)
+    for module in (startup, recovery, failover, store, rendezvous, output, idle, install, watching)
 }
 NAMES = [*BENCHMARKS, "diagnosis"]
 CHART = ROOT / "docs/benchmarks.svg"

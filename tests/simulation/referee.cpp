@@ -55,6 +55,10 @@ void Referee::round_ordered(int node, const Round& round) {
     const int by_hand = mishaps_.contains(restarted_by_hand) ? mishaps_.at(restarted_by_hand) : 0;
     const int for_free = rounds() - 1 - round.restarts;
     require(!fixed || (for_free >= 0 && for_free <= by_hand), "a restart was not counted");
+    const bool has_only_failed_over = mishaps_ == decltype(mishaps_){{daemon_fails_over, 1}};
+    require(
+        !has_only_failed_over || scenario_.terms.recovery.elastic() || scenario_.longest_delay > 100ms || rounds() == 1,
+        "a failover has restarted the job");
 }
 
 void Referee::ranks_started(int node, const Round& round) {
@@ -91,7 +95,7 @@ void Referee::ranks_ended(int node, bool completed) {
 
 void Referee::mishap(Mishap::Kind kind, int node) {
     ++mishaps_[kind];
-    if (kind == daemon_freezes || kind == daemon_restarts || kind == disk_fills) {
+    if (kind == daemon_freezes || kind == daemon_restarts || kind == disk_fills || kind == daemon_fails_over) {
         outage_ = true;
     } else if (kind == gpu_fails) {
         ++mishaps_[rank_fails];

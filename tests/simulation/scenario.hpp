@@ -45,7 +45,9 @@ struct Mishap {
         // Those of a world in which nodes are evicted.
         gpu_fails,
         evicted_by_hand,
-        restarted_by_hand
+        restarted_by_hand,
+        /// A standby takes over. The old leader's connections stay silent for the mishap's length.
+        daemon_fails_over
     };
     Kind kind = Kind::rank_fails;
     int node = 0;
@@ -79,6 +81,7 @@ private:
     void choose_mishaps(Dice& dice);
     /// Takes a copy of the dice, so that the other worlds are the same with and without it.
     void choose_evictions(Dice dice);
+    void choose_failovers(Dice dice);
 };
 
 struct LauncherMishap {

@@ -156,7 +156,7 @@ void World::happen(const Mishap& mishap) {
                                "a stop signal",        "the keeper is killed",  "the node is torn down",
                                "the daemon freezes",   "the node is suspended", "the job is suspended",
                                "the daemon is killed", "the disk fills",        "a GPU fails",
-                               "dlaunchctl evict",     "dlaunchctl restart"};
+                               "dlaunchctl evict",     "dlaunchctl restart",    "the daemon fails over"};
     trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)),
                       describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
@@ -213,6 +213,10 @@ void World::happen(const Mishap& mishap) {
             break;
         case daemon_restarts:
             restart_daemon(mishap.length);
+            break;
+        case daemon_fails_over:
+            // The election's default lease is about that share of the agents'.
+            restart_daemon(dice_.up_to(scenario_.terms.heartbeat_timeout / 5), mishap.length);
             break;
         case disk_fills:
             fill_disk(mishap.length);

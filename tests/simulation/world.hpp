@@ -103,8 +103,9 @@ protected:
     void deliver(const Envelope& envelope);
     void close_at_daemon(LinkId link);
     void fill_disk(Duration length);
-    void kill_daemon();
-    void restart_daemon(Duration outage);
+    /// The agents hear that their connections have closed only after `silence`.
+    void kill_daemon(Duration silence = {});
+    void restart_daemon(Duration outage, Duration silence = {});
 
     // A node.
     [[nodiscard]] Join join_of(int number) const;

@@ -31,12 +31,15 @@ std::string describe_message(const JobMessage& message) {
 
 }  // namespace
 
-void World::kill_daemon() {
+void World::kill_daemon(Duration silence) {
     daemon_down_ = true;
     unsaved_.clear();
     held_.clear();
     unsaved_evictions_.clear();
-    for (auto& [link, connection] : connections_) close_at_daemon(link);
+    for (auto& [link, connection] : connections_) {
+        connection.last_to_agent = std::max(connection.last_to_agent, now_ + silence);
+        close_at_daemon(link);
+    }
 }
 
 void World::close_at_daemon(LinkId link) {
@@ -48,9 +51,9 @@ void World::close_at_daemon(LinkId link) {
     });
 }
 
-void World::restart_daemon(Duration outage) {
+void World::restart_daemon(Duration outage, Duration silence) {
     if (daemon_down_) return;
-    kill_daemon();
+    kill_daemon(silence);
     at(now_ + outage, [this] {
         trace("the daemon is back");
         job_ = disk_.restore(now_);

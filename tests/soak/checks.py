@@ -47,7 +47,7 @@ def check(record: Record, strict: bool = False) -> list[str]:
         "crash": crashes(record),
         "silent failure": silent_failures(record),
         "wrong exit code": wrong_exit_codes(record),
-        "needless restart": needless_restarts(record),
+        "needless restart": itertools.chain(needless_restarts(record), restarts_at_failovers(record, strict)),
         "needless failure": needless_failures(record, strict),
     }
     return [f"{name}: {first}" for name, findings in checks.items() if (first := next(findings, None))]
@@ -121,12 +121,12 @@ def second_runs(record: Record) -> Iterator[str]:
 
 
 def second_verdicts(record: Record) -> Iterator[str]:
-    """A standing daemon ends a launch once. It may say so again after a restart, if that had not been saved."""
+    """A standing daemon ends a launch once, or again after a restart or a failover if that had not been saved."""
     if record.scenario.job.mode == Mode.DAEMON_PEERS and not record.all(AllJoined):
         return
     has_ended = False
     for line in record.all(Output):
-        if line.text.startswith("listening on"):
+        if line.text.startswith("listening on") or "info: taking the lead" in line.text:
             has_ended = False
         elif DAEMON_VERDICT.search(line.text):
             if has_ended:
@@ -205,6 +205,15 @@ def needless_restarts(record: Record) -> Iterator[str]:
     for line in record.all(RankLine):
         if line.restarts > allowed:
             yield f"{line.restarts} spent where {allowed} may be: {line}"
+
+
+def restarts_at_failovers(record: Record, strict: bool) -> Iterator[str]:
+    """A failover is over within the nodes' lease, and so begins no attempt. Under load it may not be."""
+    job = record.scenario.job
+    failures = sum(fault.role == Role.RANK for fault in record.all(Fault))
+    attempts = len({line.attempt for line in record.all(RankLine)})
+    if strict and job.fails_over and job.least == job.most and attempts > failures + 1:
+        yield f"{attempts} attempts ran, with {failures} failed ranks"
 
 
 def needless_failures(record: Record, strict: bool) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """One worker's hosts, made by scripts/testcluster, and the ordinary user who runs jobs there."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -11,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from soak.interrupts import uninterrupted
-from soak.modes import Command
+from soak.modes import ETCD_URL, Command
 from soak.processes import Process, adopt_orphans, living_processes, reap_orphans
-from soak.scenario import LOGIN, NODES
+from soak.scenario import ETCD_LEASE, LOGIN, NODES
 
 HERE = Path(__file__).resolve().parent
 HOSTS = (LOGIN, *NODES)
@@ -50,6 +51,7 @@ class Cluster:
 
     def _furnish_home(self) -> None:
         (self.home / ".bashrc").write_text("export TMPDIR=/dev/shm\n")
+        (self.home / "failover.json").write_text(json.dumps({"etcd": ETCD_URL, "etcd_lease": ETCD_LEASE}))
         self.pipes.mkdir()
         for name in ("journal", "finish", *(f"superseded.{attempt}" for attempt in range(MOST_ATTEMPTS))):
             os.mkfifo(self.pipes / name)

@@ -1,9 +1,9 @@
-"""The standing daemon of a run, which is started again after a fault has ended it."""
+"""A standing daemon of a run, which is started again after a fault has ended it."""
 
 import enum
 
 from soak.modes import daemon_command
-from soak.record import DaemonDied, Output
+from soak.record import DaemonDied
 from soak.watch import Watch
 
 
@@ -15,17 +15,16 @@ class State(enum.Enum):
 
 
 class Daemon:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, port: int) -> None:
         self.state = State.STOPPED
+        self.pid = 0
         self._watch = watch
-
-    def has_listened(self) -> bool:
-        return any(line.text.startswith("listening on") for line in self._watch.record.all(Output))
+        self._command = daemon_command(watch.record.scenario.job, port)
 
     def start(self) -> None:
         if self.state == State.STOPPED:
             self.state = State.RUNNING
-            self._watch.start(daemon_command(), self._exited)
+            self.pid = self._watch.start(self._command, self._exited).pid
         elif self.state == State.ENDING:
             self.state = State.ENDING_TO_START_AGAIN
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from soak.cluster import Cluster
 from soak.daemon import Daemon
+from soak.modes import ETCD_URL, Command
 from soak.processes import Process, with_role
 from soak.record import Deed, Fault, RankLine, Repair
-from soak.scenario import Action, Role, Step
+from soak.scenario import DAEMON_HOST, Action, Role, Step
 from soak.watch import Watch
 
 SIGNALS = {
@@ -20,10 +21,10 @@ SIGNALS = {
 
 
 class Faults:
-    def __init__(self, cluster: Cluster, watch: Watch, daemon: Daemon) -> None:
+    def __init__(self, cluster: Cluster, watch: Watch, daemons: dict[int, Daemon]) -> None:
         self._cluster = cluster
         self._watch = watch
-        self._daemon = daemon
+        self._daemons = daemons  # By port.
         # How to end each fault that lasts.
         self.lasting: dict[Fault, Callable[[], None]] = {}
         # The processes that have had TERM, and have not exited yet.
@@ -47,9 +48,18 @@ class Faults:
             started = {line.pid for line in self._watch.record.all(RankLine) if line.deed == Deed.START}
             ranks = [each for each in with_role(Role.RANK, processes) if each.pid in started]
             targets = [each for each in ranks if each.host == step.host] or ranks  # The host may be a spare.
+        if step.role == Role.DAEMON and len(self._daemons) > 1:
+            leader = self._leader()
+            targets = [each for each in targets if leader and each.pid == leader.pid]
         if targets:
             self._hit_process(step, targets[self._watch.record.scenario.seed % len(targets)], processes)
         return bool(targets)
+
+    def _leader(self) -> Daemon | None:
+        """The one that has claimed the lead last. Its key in etcd ends in its port."""
+        words = ["etcdctl", f"--endpoints={ETCD_URL}", "--dial-timeout=1m", "--command-timeout=1m", "get"]
+        holder = self._cluster.call(Command(DAEMON_HOST, [*words, "/dlaunch/leader/holder"]))
+        return next((daemon for port, daemon in self._daemons.items() if holder.strip().endswith(f":{port}")), None)
 
     def _hit_process(self, step: Step, target: Process, processes: list[Process]) -> None:
         has_keeper = any(keeper.parent == target.pid for keeper in with_role(Role.KEEPER, processes))
@@ -64,8 +74,9 @@ class Faults:
         if step.action == Action.FREEZE:
             self._end_later(fault, step, lambda: target.send(signal.SIGCONT))
         elif step.role == Role.DAEMON:
-            self._daemon.expect_exit()
-            self._end_later(fault, step, self._daemon.start)
+            (daemon,) = (each for each in self._daemons.values() if each.pid == target.pid)
+            daemon.expect_exit()
+            self._end_later(fault, step, daemon.start)
 
     def _suspend_job(self, step: Step) -> None:
         def signal_job(number: signal.Signals) -> None:

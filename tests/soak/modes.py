@@ -6,6 +6,7 @@ from pathlib import Path
 from soak.scenario import DAEMON_HOST, LOGIN, Job, Mode
 
 SHUTDOWN_TIMEOUT = 1
+ETCD_URL = "http://127.0.0.1:2379"
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,18 @@ class Command:
     words: list[str]
 
 
-def daemon_command() -> Command:
-    return Command(DAEMON_HOST, "rendezvousd --listen 0.0.0.0:29400 --key-dir keys --state-dir run/state".split())  # noqa: SIM905
+def daemon_ports(job: Job) -> list[int]:
+    return [29400, 29401] if job.fails_over else [29400]
+
+
+def daemon_command(job: Job, port: int) -> Command:
+    state = ["--config", "failover.json"] if job.fails_over else ["--state-dir", "run/state"]
+    return Command(DAEMON_HOST, ["rendezvousd", "--listen", f"0.0.0.0:{port}", "--key-dir", "keys", *state])
+
+
+def etcd_command() -> Command:
+    urls = [f"--listen-client-urls={ETCD_URL}", f"--advertise-client-urls={ETCD_URL}"]
+    return Command(DAEMON_HOST, ["etcd", "--data-dir=run/state", *urls, "--logger=zap", "--log-level=error"])
 
 
 def job_commands(job: Job, programs: Path) -> list[Command]:
@@ -23,7 +34,8 @@ def job_commands(job: Job, programs: Path) -> list[Command]:
     hosts = ",".join(job.hosts)
     allocation = [f"--nodes={len(job.hosts)}", f"--nodelist={hosts}", "--no-kill"]
     srun = ["srun", *allocation, "--kill-on-bad-exit=0"]
-    daemon = ["--daemon", DAEMON_HOST, "--secret-file", "keys/researcher.key"]
+    daemons = ",".join(f"{DAEMON_HOST}:{port}" for port in daemon_ports(job)) if job.fails_over else DAEMON_HOST
+    daemon = ["--daemon", daemons, "--secret-file", "keys/researcher.key"]
     rest = job_words(job, programs)
     match job.mode:
         case Mode.SSH:

@@ -6,9 +6,9 @@ import shlex
 from soak.cluster import HOSTS, PATIENCE, Cluster
 from soak.daemon import Daemon
 from soak.faults import Faults
-from soak.modes import SHUTDOWN_TIMEOUT, Command, job_commands
+from soak.modes import SHUTDOWN_TIMEOUT, Command, daemon_ports, etcd_command, job_commands
 from soak.processes import Process
-from soak.record import AllJoined, Deed, Exit, LeftFile, LeftProcess, Output, Overdue, RankLine, Record
+from soak.record import AllJoined, DaemonDied, Deed, Exit, LeftFile, LeftProcess, Output, Overdue, RankLine, Record
 from soak.scenario import Action, Moment, Role, Scenario, Step
 from soak.watch import Watch
 
@@ -32,8 +32,8 @@ class Run:
         self._watch = watch
         self._record = watch.record
         self._job = job = watch.record.scenario.job
-        self._daemon = Daemon(watch)
-        self._faults = Faults(cluster, watch, self._daemon)
+        self._daemons = {port: Daemon(watch, port) for port in daemon_ports(job) if job.mode.has_daemon}
+        self._faults = Faults(cluster, watch, self._daemons)
         self._running_hosts: set[str] = set()
         # Once the faults are over, the job may lose a lease, wait for nodes, and do both once more.
         self._deadline = 2 * (job.lease + job.join_timeout + SHUTDOWN_TIMEOUT) + patience
@@ -52,9 +52,13 @@ class Run:
             self._look_for_orphans()
 
     def _launch(self) -> None:
-        if self._job.mode.has_daemon:
-            self._daemon.start()
-            self._watch.wait(PATIENCE, self._daemon.has_listened)
+        if self._job.fails_over:
+            self._watch.start(etcd_command(), lambda code: self._watch.note(DaemonDied(code)))
+        for daemon in self._daemons.values():
+            daemon.start()
+        if self._daemons:
+            sign = "info: leading" if self._job.fails_over else "listening on"
+            self._watch.wait(PATIENCE, lambda: any(sign in line.text for line in self._record.all(Output)))
         commands = {command.host: command for command in job_commands(self._job, self._cluster.programs)}
         if late := commands.pop(self._record.scenario.late_host, None):
             self._start_cut_off(late)
@@ -124,7 +128,7 @@ class Run:
                     self._watch.note(Output("soak", "not all hosts have joined"))
 
     def _job_processes(self) -> list[Process]:
-        return [each for each in self._cluster.processes() if each.name != "rendezvousd"]
+        return [each for each in self._cluster.processes() if each.name not in ("rendezvousd", "etcd")]
 
     def _give_up(self, awaited: str) -> None:
         self._watch.note(Overdue(awaited))

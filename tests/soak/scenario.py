@@ -10,6 +10,7 @@ NODES = ("node01", "node02", "node03", "node04")
 DAEMON_HOST = NODES[-1]
 # Nothing healthy is silent for this many seconds, even on a busy machine.
 LONG_LEASE = 15
+ETCD_LEASE = 3
 
 
 class Mode(enum.StrEnum):
@@ -85,6 +86,7 @@ class Job:
     preload: bool = False
     on_term: str = "die"  # What a rank does at TERM: die, exit (with 0) or ignore.
     children: int = 0  # The length of the chain of process groups below each rank.
+    fails_over: bool = False  # The standing daemon is two, which elect a leader in etcd.
 
     @property
     def spares(self) -> int:
@@ -127,6 +129,9 @@ def make_scenario(seed: int) -> Scenario:
     job = choose_job(dice)
     if seed % 12 == 0:
         return Scenario(seed, replace(job, restarts=3), suspensions(dice, job), survivable=True)
+    if job.mode.has_daemon and seed % 6 == 1:
+        job = replace(job, fails_over=True, restarts=3, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
+        return Scenario(seed, job, failovers(dice, job), survivable=True)
     if job.mode == Mode.DAEMON_PEERS and 2 * job.least <= len(job.hosts) and dice.random() < 0.25:
         return Scenario(seed, replace(job, join_timeout=15), call_after_the_end(dice), late_host=job.hosts[-1])
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
@@ -268,6 +273,22 @@ def suspensions(dice: random.Random, job: Job) -> tuple[Step, ...]:
         steps.append(Step(Action.FREEZE, Role.JOB, LOGIN, moment, round(dice.uniform(0, 0.2), 3), length))
         steps.append(Step(Action.FAIL, Role.RANK, job.hosts[0], delay=round(length + dice.uniform(0, job.lease), 3)))
     return (*steps[:-1], Step(Action.FINISH, delay=steps[-1].delay))
+
+
+def failovers(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """The leader goes as the job runs, and its successor around a restart or the job's end."""
+
+    def loss(moment: Moment, delay: float) -> Step:
+        action = dice.choice((Action.KILL, Action.FREEZE, Action.TERM))
+        duration = round(ETCD_LEASE * dice.uniform(0.5, 3), 3)
+        return Step(action, Role.DAEMON, DAEMON_HOST, moment, round(dice.uniform(0, delay), 3), duration)
+
+    first = loss(Moment.ALL_JOINED, 0.4)
+    later = round(ETCD_LEASE * dice.uniform(0.5, 2), 3)
+    if dice.random() < 0.5:
+        return first, Step(Action.FINISH, delay=later), loss(Moment.NOW, 0.02)
+    failure = Step(Action.FAIL, Role.RANK, job.hosts[0], delay=later)
+    return first, failure, loss(dice.choice((Moment.NOW, Moment.RANK_STOPS)), 0.05), Step(Action.FINISH, delay=later)
 
 
 def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:

@@ -8,8 +8,8 @@ from support.processes import PATIENCE
 TORCH_HANDSHAKE = bytes.fromhex("00cef7853c")
 
 
-def connect(port, host="127.0.0.1"):
-    connection = socket.create_connection((host, port), PATIENCE)
+def connect(port, host="127.0.0.1", timeout=PATIENCE):
+    connection = socket.create_connection((host, port), timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
 
@@ -99,8 +99,8 @@ class NativeClient:
     WAIT, CANCEL, BARRIER = 12, 13, 14
     OK, MISSING, TIMED_OUT, CANCELLED, REFUSED = range(5)
 
-    def __init__(self, port, service=0, job=b""):
-        self.connection = connect(port)
+    def __init__(self, port, service=0, job=b"", **where):
+        self.connection = connect(port, **where)
         self.connection.sendall(b"DLCH" + frame(0, 1, service, job))
         answer = Fields(self.connection)
         self.refusal = answer.text().decode() if answer.number() == 2 else None
