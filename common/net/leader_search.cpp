@@ -14,9 +14,8 @@ namespace {
 /// How long a daemon that does not answer has before the next in the list is called too.
 constexpr Duration daemon_head_start = 50ms;
 constexpr Duration first_call_pause = 100ms;
-constexpr Duration longest_call_pause = 500ms;
-/// A wait for a key is silent for as long as it lasts, and thousands may wait.
-constexpr Duration longest_pause_beside_leader = 1s;
+/// How much slower than a daemon's one address its other may be.
+constexpr Duration second_address_lag = 200ms;
 
 /// Of the errors at one daemon's addresses, the one that says the most.
 const DialError& most_telling(const std::vector<DialError>& errors) {
@@ -51,13 +50,22 @@ Async<> LeaderSearch::keep_calling(std::size_t index) {
     const Handlers handlers = handlers_;  // One of them may start the search again.
     const std::uint16_t port = daemon.port.value_or(default_daemon_port);
     const std::optional<SocketAddress> silent = plan_.silent_leader;
-    const Duration longest = silent ? longest_pause_beside_leader : longest_call_pause;
-    for (Duration pause = first_call_pause;; pause = std::min(pause * 2, longest)) {
+    for (Duration pause = first_call_pause;; pause = std::min(pause * 2, plan_.longest_pause)) {
         const Resolution found = co_await look_up(loop_, daemon.host);
         if (silent && silent->port == port && std::ranges::count(found.addresses, silent->address) > 0) co_return;
         DialPlan call{.hello = plan_.hello, .key = plan_.key};
         for (const Address& address : found.addresses) call.targets.push_back({address, port});
+        const TimePoint began = Clock::now();
         Dialed dialed = co_await dial(loop_, std::move(call));
+        if (dialed.link && silent) {
+            // Two never lead at once. If both addresses answer, they are those of one daemon that has nothing to say.
+            DialPlan check{.targets = {*silent},
+                           .hello = plan_.hello,
+                           .key = plan_.key,
+                           .timeout = time_until(Clock::now(), began) + second_address_lag};
+            const Dialed leader = co_await dial(loop_, std::move(check));
+            if (leader.link) co_return;
+        }
         if (dialed.link) {
             stop();
             handlers.found(std::move(dialed));

@@ -16,8 +16,10 @@ public:
         std::vector<Endpoint> daemons;
         Hello hello;
         std::optional<Key> key;
-        /// A leader that has fallen silent. The search is then for its successor, and does not call it.
+        /// A leader that has fallen silent. The search is then for its successor, and ends only with one.
         std::optional<SocketAddress> silent_leader;
+        /// Between two calls to one daemon, and up to half as much again.
+        Duration longest_pause = 500ms;
     };
 
     /// They may stop the search, or start it again.

@@ -11,6 +11,8 @@ namespace {
 
 /// How long a leader may say nothing before the other daemons are called.
 constexpr Duration unremarkable_silence = 2s;
+/// A wait for a key is silent for as long as it lasts, and thousands may wait.
+constexpr Duration pause_beside_leader = 1s;
 
 }  // namespace
 
@@ -86,7 +88,11 @@ bool DaemonAddress::wait_for_leader(const SocketAddress& leader, int socket, sho
         loop.stop();
     };
     LeaderSearch search{loop};
-    search.start({.daemons = daemons_, .hello = {.service = Service::store}, .key = key_, .silent_leader = leader},
+    search.start({.daemons = daemons_,
+                  .hello = {.service = Service::store},
+                  .key = key_,
+                  .silent_leader = leader,
+                  .longest_pause = pause_beside_leader},
                  {.found = found});
     loop.run();
     if (becomes_ready(socket, events, Clock::now())) return true;

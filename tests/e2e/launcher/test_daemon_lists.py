@@ -1,6 +1,6 @@
 """--daemon A,B,C: clients follow the leader.
 
-A stand-in takes the place of the election here: a daemon that does not lead is a socket that hangs up, and the next
+In most of these a stand-in takes the place of the election: a daemon that does not lead is a socket that hangs up, and the next
 leader is a real rendezvousd that starts from the last one's state. So a test decides when the lead passes.
 """
 
@@ -14,6 +14,8 @@ import threading
 import pytest
 
 from support.attempts import ATTEMPTS, await_round, let_finish, ranks_of
+from support.etcd import Etcd
+from support.failover import Daemon, leader_of
 from support.peers import LISTEN
 from support.processes import DLAUNCHCTL, await_condition, free_port, is_alive, is_stopped
 
@@ -108,6 +110,20 @@ def test_jobs_and_waits_follow_the_leader_twice(run, daemons, how):
     for process in (*peers, fan_out, *waits):
         process.finish()
     assert len(ranks_of(*peers, fan_out)) == 4
+
+
+def test_a_fan_out_and_a_wait_leave_a_frozen_leader_for_the_one_that_etcd_elects(run):
+    etcd = Etcd(run)
+    elected = [Daemon(run, etcd.urls) for _ in range(2)]
+    run.env["DLAUNCH_DAEMON"] = ", ".join(daemon.address for daemon in elected)
+    wait = run.spawn(DLAUNCHCTL, "kv", "wait", "go")
+    job = run.start("--launcher", "local", "--nnodes", 2, *LONG_LEASE, *ATTEMPTS)
+    ranks = await_round([job], 2)
+    leader_of(elected).process.signal(signal.SIGSTOP)
+    run.ctl("kv", "set", "go", "")
+    wait.finish()
+    let_finish(ranks)
+    assert len(ranks_of(job.finish())) == 2
 
 
 def test_a_slow_leader_is_kept_while_no_other_answers(run, daemons):
