@@ -51,7 +51,7 @@ SocketAddress DaemonAddress::find_leader(TimePoint deadline) const {
     EventLoop loop;
     LeaderSearch search{loop};
     std::optional<SocketAddress> leader;
-    const auto found = [&](Dialed dialed) {
+    const auto found = [&](const Dialed& dialed) {
         leader = dialed.route.peer;
         loop.stop();
     };
@@ -83,7 +83,7 @@ bool DaemonAddress::wait_for_leader(const SocketAddress& leader, int socket, sho
     Timer timeout{loop};
     timeout.at(deadline, stop);
     std::optional<SocketAddress> successor;
-    const auto found = [&](Dialed dialed) {
+    const auto found = [&](const Dialed& dialed) {
         successor = dialed.route.peer;
         loop.stop();
     };

@@ -35,7 +35,7 @@ private:
     /// Calls the daemons until one answers or each has failed.
     [[nodiscard]] SocketAddress find_leader(TimePoint deadline) const;
     /// Like `becomes_ready`, but calls the other daemons meanwhile, and throws a LinkError if one of them answers.
-    bool wait_for_leader(const SocketAddress& leader, int socket, short events, TimePoint deadline) const;
+    [[nodiscard]] bool wait_for_leader(const SocketAddress& leader, int socket, short events, TimePoint deadline) const;
 
     std::string user_;
     std::vector<Endpoint> daemons_;

@@ -1,7 +1,7 @@
 """--daemon A,B,C: clients follow the leader.
 
-In most of these a stand-in takes the place of the election: a daemon that does not lead is a socket that hangs up, and the next
-leader is a real rendezvousd that starts from the last one's state. So a test decides when the lead passes.
+In most of these a stand-in takes the place of the election: a daemon that does not lead is a socket that hangs up,
+and the next leader is a real rendezvousd that starts from the last one's state. So a test decides when the lead passes.
 """
 
 import contextlib
@@ -208,6 +208,7 @@ def test_lists_as_people_type_them(run):
     assert daemon("a,a") == daemon("a") == {"hosts": ["a"], "ports": [29400]}
     assert "meet at: the leader of a:29400,b:29400\n" in run.run("--dry-run", "--daemon", "a,b", "true").out
     assert "only the last --daemon counts" in run.run("--dry-run", "--daemon", "a", "--daemon", "b", "true").out
+    assert "warning" not in run.run("--dry-run", "--daemon", "a", "true", env={"DLAUNCH_DAEMON": "b,c"}).out
     assert "looks like a range" in run.run("--dry-run", "--daemon", "head[1-3]", "true").out
 
 
