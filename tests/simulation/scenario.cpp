@@ -36,8 +36,8 @@ Scenario::Scenario(Dice& dice)
 void Scenario::choose_failovers(Dice dice) {
     if (!standing_daemon || !dice.one_in(3)) return;
     for (int count = dice.between(1, 2); count > 0; --count) {
-        // The old leader was killed, or else it is frozen or cut off.
-        const Duration silence = dice.one_in(3) ? 0s : dice.up_to(60s);
+        // The old leader was killed, or else it is frozen or cut off, and agents leave it once they find its successor.
+        const Duration silence = dice.one_in(3) ? 0s : dice.up_to(terms.heartbeat_timeout / 3);
         const bool in_a_start = dice.one_in(2);
         mishaps.push_back({Mishap::Kind::daemon_fails_over, 0, dice.up_to(in_a_start ? 4 * longest_delay : work),
                            dice.between(0, 1), silence});

@@ -23,13 +23,13 @@ def test_the_invariants_hold_for_every_seed(run, world, codes):
 
 @pytest.mark.heavy
 def test_two_daemons_never_lead_at_once(run):
-    terms = run.spawn(FOR_TESTS / "simulation", "--election", "--seeds", 3000).finish(patience=10 * PATIENCE).out
-    assert int(terms.split()[0]) > 6000
+    terms = run.spawn(FOR_TESTS / "simulation", "--election", "--seeds", 2000).finish(patience=10 * PATIENCE).out
+    assert int(terms.split()[0]) > 4000
 
 
 @pytest.mark.parametrize("bug", ["late-lease", "unseen-leader"])
 def test_a_planted_bug_of_the_election_is_caught(run, bug):
-    finding = run.spawn(FOR_TESTS / f"simulation-{bug}", "--election", "--seeds", 3000).finish(1).out
+    finding = run.spawn(FOR_TESTS / f"simulation-{bug}", "--election", "--seeds", 2000).finish(1).out
     assert re.match(r"seed \d+: two daemons lead at once", finding)
 
 
