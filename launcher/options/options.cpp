@@ -7,6 +7,7 @@
 
 #include "agent/plan/store_keys.hpp"
 #include "common/failure.hpp"
+#include "common/net/daemon_list.hpp"
 #include "common/os/secret_file.hpp"
 #include "common/os/signals.hpp"
 #include "common/protocol/store_tls.hpp"
@@ -199,14 +200,16 @@ void read_way_to_start(const SettingReader& reader, const std::vector<std::strin
 
     options.node_rank = reader.number("node-rank", 0, most_members - 1);
     options.master_addr = reader.host("master-addr");
-    if (reader.unless_empty("rdzv-endpoint") != nullptr) options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
-    if (const std::string backend = reader.text("rdzv-backend"); backend.starts_with("etcd"))
-        reject_input(
-            "dlaunch has no {} back end; use --rdzv-backend c10d with one of the job's hosts as the endpoint, or "
-            "--daemon",
-            printable(backend));
-    options.c10d = reader.choice("rdzv-backend", {"static", "c10d"}) == 1;
-    options.daemon = reader.endpoint("daemon");
+    static_cast<void>(reader.text("rdzv-backend"));  // It has the better message for an empty one.
+    const std::size_t backend = reader.choice("rdzv-backend", {"static", "c10d", "etcd", "etcd-v2"}).value_or(0);
+    options.c10d = backend > 0;
+    if (backend > 1) {
+        options.etcd.emplace();  // The rest depends on --rdzv-conf.
+    } else if (reader.unless_empty("rdzv-endpoint") != nullptr) {
+        options.rdzv_endpoint = reader.endpoint("rdzv-endpoint");
+    }
+    if (const std::string daemons = reader.text("daemon"); !daemons.empty())
+        options.daemon = read_daemon_list(daemons, reader.last("daemon")->origin);
     options.secret_file = reader.text("secret-file");
     options.spec.job_id = reader.text("rdzv-id");
 }
@@ -244,15 +247,15 @@ bool is_standalone_pod(const Options& options, const Environment& environment) {
 
 /// Warns of what is valid, and has been since the first release, but is seldom meant.
 void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, Options& options) {
-    for (const char* name :
-         {"hosts", "hostfile", "include", "exclude", "rdzv-conf", "signals-to-handle", "wrap", "wrap-ranks"}) {
+    for (const char* name : {"hosts", "hostfile", "include", "exclude", "daemon", "rdzv-conf", "signals-to-handle",
+                             "wrap", "wrap-ranks"}) {
         const std::vector<Setting> all = reader.all(name);
         if (std::ranges::any_of(all, [&](const Setting& setting) { return setting.value != all.back().value; }))
             options.warnings.push_back(fmt::format("only the last --{} counts; put everything into one", name));
     }
-    for (const char* name : {"master-addr", "rdzv-endpoint", "daemon", "local-addr"}) {
+    for (const char* name : {"master-addr", "rdzv-endpoint", "local-addr"}) {
         const Setting* setting = reader.unless_empty(name);
-        if (setting == nullptr) continue;
+        if (setting == nullptr || (options.etcd && name == std::string_view{"rdzv-endpoint"})) continue;
         const std::string host = reader.endpoint(name).value_or(Endpoint{}).host;
         if (host.find_first_of(",[$<{\"'") == std::string::npos) continue;
         options.warnings.push_back(fmt::format("{} needs the name of one host, and {} looks like {}", setting->origin,
@@ -260,6 +263,13 @@ void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, 
                                                host.find_first_of(",[") != std::string::npos
                                                    ? "a list; give the first of them"
                                                    : "text that was never replaced; check the quotes around it"));
+    }
+    for (const Endpoint& daemon : options.daemon.value_or(std::vector<Endpoint>{})) {
+        if (daemon.host.find_first_of("[$<{\"'") == std::string::npos) continue;
+        options.warnings.push_back(fmt::format(
+            "{} needs the names of hosts, and {} looks like {}", reader.last("daemon")->origin, quote(daemon.host),
+            contains(daemon.host, "[") ? "a range; list its hosts with commas"
+                                       : "text that was never replaced; check the quotes around it"));
     }
     const RankCount& ranks = options.spec.ranks;
     if (runs_launcher(line.program) && (ranks.rule != RankCount::Rule::given || ranks.given > 1)) {
@@ -331,6 +341,7 @@ Options placement_only(const Options& options) {
             .master_addr = options.master_addr,
             .rdzv_endpoint = options.rdzv_endpoint,
             .c10d = options.c10d,
+            .etcd = options.etcd,
             .is_host = options.is_host,
             .daemon = options.daemon,
             .secret_file = options.secret_file};

@@ -190,7 +190,7 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
     apply_host(host, options.nproc_given, "--include", spec);
     plan.nodes = {{context.host, fixed_count(spec.ranks)}};
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
-    spec.master_name = options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
+    spec.master_name = named_first_node(options);
     if (!options.standalone) use_standing_daemon(options, spec);
     return plan;
 }
@@ -204,11 +204,17 @@ std::optional<int> fixed_count(const RankCount& count) {
     return count.rule == RankCount::Rule::given ? std::optional{count.given} : std::nullopt;
 }
 
+std::string named_first_node(const Options& options) {
+    if (options.etcd && options.rdzv_endpoint) return {};
+    return options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr;
+}
+
 bool use_standing_daemon(const Options& options, AgentSpec& spec) {
     if (!options.daemon) return false;
     spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
-    spec.rendezvous.hosts = {options.daemon->host};
-    spec.rendezvous.ports = {options.daemon->port.value_or(default_daemon_port)};
+    spec.rendezvous.hosts = {options.daemon->front().host};
+    spec.rendezvous.ports = {options.daemon->front().port.value_or(default_daemon_port)};
+    if (options.daemon->size() > 1) spec.rendezvous.daemons = *options.daemon;
     return true;
 }
 

@@ -131,6 +131,9 @@ bool World::cannot_be_fenced(const Mishap& mishap) {
 
 bool World::can_suspend_job() {
     const auto is_ready = [&](const Node& own) { return own.agent && own.has_keeper && now_ > own.frozen_until + 1ms; };
+    // A new leader keeps a silent job only if its nodes have called.
+    const auto has_called = [&](const Node& own) { return own.link && connections_.at(*own.link).open_at_daemon; };
+    if (has_failed_over_ && !std::ranges::all_of(nodes_, has_called)) return false;
     // A standing daemon cannot tell a suspended job from a deserted one before its first round.
     return std::ranges::all_of(nodes_, is_ready) && now_ > daemon_frozen_until_ + 1ms &&
            (!scenario_.standing_daemon || referee_.rounds() > 0);
@@ -156,7 +159,7 @@ void World::happen(const Mishap& mishap) {
                                "a stop signal",        "the keeper is killed",  "the node is torn down",
                                "the daemon freezes",   "the node is suspended", "the job is suspended",
                                "the daemon is killed", "the disk fills",        "a GPU fails",
-                               "dlaunchctl evict",     "dlaunchctl restart"};
+                               "dlaunchctl evict",     "dlaunchctl restart",    "the daemon fails over"};
     trace(fmt::format("*** n{}: {} ({})", number, names.at(static_cast<std::size_t>(mishap.kind)),
                       describe(mishap.length)));
     referee_.mishap(mishap.kind, number);
@@ -213,6 +216,11 @@ void World::happen(const Mishap& mishap) {
             break;
         case daemon_restarts:
             restart_daemon(mishap.length);
+            break;
+        case daemon_fails_over:
+            has_failed_over_ = true;
+            // The election's default lease is about that share of the agents'.
+            restart_daemon(dice_.up_to(scenario_.terms.heartbeat_timeout / 5), mishap.length);
             break;
         case disk_fills:
             fill_disk(mishap.length);

@@ -103,8 +103,9 @@ protected:
     void deliver(const Envelope& envelope);
     void close_at_daemon(LinkId link);
     void fill_disk(Duration length);
-    void kill_daemon();
-    void restart_daemon(Duration outage);
+    /// The agents hear that their connections have closed only after `silence`.
+    void kill_daemon(Duration silence = {});
+    void restart_daemon(Duration outage, Duration silence = {});
 
     // A node.
     [[nodiscard]] Join join_of(int number) const;
@@ -148,6 +149,7 @@ protected:
     /// What the referee is to hear of evictions by hand, once they are saved.
     std::vector<Event> unsaved_evictions_;
     bool daemon_down_ = false;
+    bool has_failed_over_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;
     SuspensionWatch daemon_watch_;
