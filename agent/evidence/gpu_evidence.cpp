@@ -29,6 +29,9 @@ constexpr auto slowdowns = std::to_array<std::pair<unsigned, std::string_view>>(
 /// GPU's own processor (119, 120). Most others, such as 13 and 31, are a program's doing.
 constexpr auto fatal_xids = std::to_array<std::string_view>({"48", "64", "74", "79", "95", "119", "120", "140"});
 
+/// A GPU that has fallen off the bus often gives this, and not "lost".
+constexpr int nvml_unknown_error = 999;
+
 // NVML's recovery actions.
 constexpr int gpu_reset = 1;
 constexpr int node_reboot = 2;
@@ -123,7 +126,7 @@ std::vector<NodeEvidence> describe_xids(const std::vector<std::string>& records,
 std::string find_fatal_gpu_fault(const GpuInventory& checked, const std::vector<std::string>& xid_records,
                                  const GpuNames& names, TimePoint since) {
     for (const Gpu& gpu : checked.gpus) {
-        if (gpu.lost || is_unusable_until(gpu.health.recovery_action))
+        if (gpu.lost || gpu.health.unreachable == nvml_unknown_error || is_unusable_until(gpu.health.recovery_action))
             return describe_gpu_health({.gpus = {gpu}}, names).front().text;
     }
     for (const auto& [bus_id, name] : names) {

@@ -140,7 +140,7 @@ Async<> DaemonFinder::search() {
 }
 
 Async<> DaemonFinder::search_through_etcd() {
-    using enum EtcdMeeting::Answer::Kind;
+    using Kind = EtcdMeeting::Answer::Kind;
     if (embedded_) {
         use_embedded();
         co_return;
@@ -160,11 +160,11 @@ Async<> DaemonFinder::search_through_etcd() {
     if (meeting == nullptr) co_return;
     for (Duration pause = 20ms;; pause = std::min(pause * 2, longest_pause)) {
         const EtcdMeeting::Answer answer = co_await meeting->ask();
-        if (answer.kind == own) break;
-        if (answer.kind == other) {
+        if (answer.kind == Kind::own) break;
+        if (answer.kind == Kind::other) {
             co_await call_first_peer(answer.first);
         } else {
-            handlers_.failed(answer.error, answer.kind == refused ? DialFailure::refused : DialFailure::passing);
+            handlers_.failed(answer.error, answer.kind == Kind::refused ? DialFailure::refused : DialFailure::passing);
         }
         if (found_elsewhere_) co_return;
         co_await sleep_until(loop_, end_of_pause(pause));

@@ -91,7 +91,7 @@ bool LeaderSearch::has_tried_all() const {
     return std::ranges::none_of(outcomes_, [](const Outcome& outcome) { return outcome.error.empty(); });
 }
 
-bool LeaderSearch::is_refused() const { return has_tried_all() && std::ranges::any_of(outcomes_, &Outcome::refused); }
+bool LeaderSearch::has_refusal() const { return std::ranges::any_of(outcomes_, &Outcome::refused); }
 
 std::string LeaderSearch::describe_failure() const {
     std::vector<std::string> lines;

@@ -37,8 +37,9 @@ public:
 
     /// Whether a call to each daemon has failed.
     [[nodiscard]] bool has_tried_all() const;
-    /// Whether that is so, and one of them said no.
-    [[nodiscard]] bool is_refused() const;
+    /// Whether one of them has said no.
+    [[nodiscard]] bool has_refusal() const;
+    [[nodiscard]] bool is_refused() const { return has_tried_all() && has_refusal(); }
     /// What each daemon did when it was last called, and what to check.
     [[nodiscard]] std::string describe_failure() const;
 

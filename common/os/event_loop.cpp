@@ -78,6 +78,11 @@ void EventLoop::run() {
 
 void EventLoop::stop() { context_->stop(); }
 
+void EventLoop::drain() {
+    while (context_->poll() > 0) context_->restart();
+    context_->restart();
+}
+
 Timer::Timer(EventLoop& loop) : loop_{loop} {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): Asio's cancel is declared to throw, but has no error to report.

@@ -27,6 +27,8 @@ public:
     /// Returns after `stop`.
     void run();
     void stop();
+    /// Lets cancelled coroutines unwind, which they must before a loop is destroyed. It waits for nothing.
+    void drain();
 
     [[nodiscard]] boost::asio::io_context& context() { return *context_; }
 

@@ -63,8 +63,10 @@ SocketAddress DaemonAddress::find_leader(TimePoint deadline) const {
     Timer timeout{loop};
     timeout.at(deadline, [&] { loop.stop(); });
     loop.run();
+    search.stop();
+    loop.drain();
     if (leader) return *leader;
-    throw LinkError{search.is_refused() ? LinkError::Kind::refused : LinkError::Kind::broken,
+    throw LinkError{search.has_refusal() ? LinkError::Kind::refused : LinkError::Kind::broken,
                     search.describe_failure()};
 }
 
@@ -95,6 +97,8 @@ bool DaemonAddress::wait_for_leader(const SocketAddress& leader, int socket, sho
                   .longest_pause = pause_beside_leader},
                  {.found = found});
     loop.run();
+    search.stop();
+    loop.drain();
     if (becomes_ready(socket, events, Clock::now())) return true;
     if (successor) throw LinkError{LinkError::Kind::broken, describe_succession(leader, *successor)};
     return false;

@@ -166,12 +166,12 @@ def test_stop_is_followed_to_its_end_at_the_next_leader(run, daemons, how):
 def test_while_none_leads_each_wait_says_what_each_address_did(run, daemons):
     daemons.lose_leader(signal.SIGKILL)
     dead, follower, _ = daemons.addresses
-    job, *commands = [run.start("--rdzv-id", "early", "echo", "ran")] + [
-        run.spawn(DLAUNCHCTL, *words) for words in (["jobs"], ["kv", "set", "a", "1"])
-    ]
+    job, commands = run.start("--rdzv-id", "early", "echo", "ran"), [run.spawn(DLAUNCHCTL, "kv", "set", "a", "1")]
     advice = f"none leads: {dead}: Connection refused; {follower}: it hangs up, .*; check .* etcd's members"
     for process in (job, *commands):
         process.wait_for(f"waiting for .*{advice}")
+    commands.append(run.spawn(DLAUNCHCTL, "jobs"))  # Last, since its wait is short.
+    commands[-1].wait_for(f"waiting for .*{advice}")
     daemons.elect(2)
     assert job.finish().out == "ran\n"
     for command in commands:

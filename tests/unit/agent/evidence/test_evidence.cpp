@@ -99,6 +99,7 @@ TEST_CASE("a GPU has failed for good only by what no program brings about") {
     CHECK(fault({}, "31").empty());
     CHECK(fault({.recovery_action = 4}, "13").empty());
     CHECK(fault({.uncorrectable_errors = 2}, "94").empty());
+    CHECK(fault({.unreachable = 999}, "31") == "GPU 1 (0000:3b:00.0) does not answer NVML (code 999)");
     CHECK(fault({}, "79") == "GPU 1 (0000:3b:00.0) has logged Xid 79");
     CHECK(fault({.recovery_action = 1}, "31") == "GPU 1 (0000:3b:00.0) needs a reset");
 }
