@@ -10,6 +10,7 @@
 #include "agent/plan/spec.hpp"
 #include "agent/process/keeper_messages.hpp"
 #include "agent/ssh/relocation.hpp"
+#include "agent/sweep/claim.hpp"
 #include "common/protocol/progress.hpp"
 
 namespace dlaunch {
@@ -54,7 +55,8 @@ struct Launch {
     std::vector<Phase> phases;
 };
 
-// From an agent, with Note, RollCall, InputWanted, Progress, RankStatus and AttachReply. Its last message is a Verdict.
+// From an agent, with Note, RollCall, InputWanted, Progress, RankStatus, AttachReply and GpuUse. Its last message is a
+// Verdict.
 
 struct AgentArrival {
     /// Its number, or the scheduler's name for it.
@@ -85,7 +87,7 @@ struct CallFrame {
 
 using LaunchMessage = std::variant<LaunchTicket, AgentArrival, Launch, StopRequest, SignalRanks, Output, Note, Verdict,
                                    Heartbeat, RollCall, Input, InputWanted, Progress, Query, RankStatus, RanksRun,
-                                   AttachRequest, AttachReply, CallFrame>;
+                                   AttachRequest, AttachReply, CallFrame, GpuUse>;
 
 [[nodiscard]] std::string encode_launch(const LaunchMessage& message);
 [[nodiscard]] std::optional<LaunchMessage> decode_launch(std::string_view body);

@@ -200,7 +200,8 @@ private:
                                                        .disk_timeout = launch.spec.heartbeat_timeout},
                              NodePreparation::Handlers{.surveyed = surveyed,
                                                        .timed_out = [this](const Verdict& verdict) { finish(verdict); },
-                                                       .say = [this](const std::string& line) { say(line); }});
+                                                       .say = [this](const std::string& line) { say(line); },
+                                                       .gpus_taken = [this](const GpuUse& use) { send(use); }});
     }
 
     void perform(const launcher_session::Abort& order) {
@@ -244,7 +245,8 @@ private:
     }
 
     void perform(const Query& query) {
-        if (!agent_ || !agent_->ask(query)) send(RankStatus{.id = query.id, .state = "cut off from its daemon"});
+        if (agent_ && agent_->ask(query)) return;
+        send(RankStatus{.id = query.id, .state = preparation_ && !agent_ ? "waiting" : "cut off from its daemon"});
     }
 
     void start_agent(Launch launch, Survey survey, TimePoint started) {

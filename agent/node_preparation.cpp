@@ -39,8 +39,11 @@ NodePreparation::NodePreparation(EventLoop& loop, Keeper& keeper, Settings setti
       settings_{std::move(settings)},
       handlers_{std::move(handlers)},
       surveying_{loop},
+      claim_watch_{loop},
       note_{loop},
       deadline_{loop} {
+    if (!settings_.spec.claim_id.empty())
+        claim_ = std::make_shared<GpuClaim>(settings_.spec, keeper.claim_slot(), settings_.environment);
     const auto begin = [given = settings_] { return begin_survey(given.spec, given.environment(), given.base); };
     if (settings_.spec.setup.empty()) {
         survey(begin);
@@ -52,18 +55,42 @@ NodePreparation::NodePreparation(EventLoop& loop, Keeper& keeper, Settings setti
 }
 
 void NodePreparation::survey(std::function<Survey()> begin) {
-    const auto work = [begin = std::move(begin), spec = settings_.spec, scratch = keeper_.scratch_folder()] {
-        Survey found = survey_node(spec, begin());
+    const auto begun = std::make_shared<Survey>();
+    const auto work = [begin = std::move(begin), begun, spec = settings_.spec, scratch = keeper_.scratch_folder(),
+                       claim = claim_] {
+        *begun = begin();
+        Survey found = survey_node(spec, *begun, claim ? std::bind_front(&GpuClaim::take, claim) : ClaimGpus{});
+        if (claim && claim->must_wait()) return found;
         if (!found.fault) found.fault = scratch.create();
         if (!found.fault && spec.watch) write_hook(scratch.path());
         return found;
     };
-    surveying_.start(work, [this](Survey found) {
+    surveying_.start(work, [this, begun](Survey found) {
         note_.cancel();
         deadline_.cancel();
+        if (claim_ && claim_->must_wait() && !found.fault) {
+            if (handlers_.waits_for_gpus) handlers_.waits_for_gpus();
+            if (settings_.spec.verbosity >= 0)
+                handlers_.say(fmt::format("waiting on {} for {}", this_host(), claim_->describe_lack()));
+            await_gpus(begun);
+            return;
+        }
+        if (const auto use = claim_ ? claim_->use() : std::nullopt; use && handlers_.gpus_taken)
+            handlers_.gpus_taken(*use);
         handlers_.surveyed(std::move(found));
     });
     wait_for_disk();
+}
+
+void NodePreparation::await_gpus(const std::shared_ptr<const Survey>& begun) {
+    if (!claim_->must_wait()) {
+        claim_watch_.finish();
+        survey([begun] { return *begun; });
+        return;
+    }
+    claim_watch_.wait(claim_->others(), ClaimWatch::usual_look, [this, begun] {
+        surveying_.start([claim = claim_] { claim->try_again(); }, [this, begun] { await_gpus(begun); });
+    });
 }
 
 void NodePreparation::run_setup(Survey begun, const std::filesystem::path& bash) {

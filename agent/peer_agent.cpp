@@ -24,6 +24,7 @@ public:
           started_{files.started},
           terminal_{find_terminal()},
           on_running_{files.observer.running},
+          on_gpus_taken_{files.observer.gpus_taken},
           console_{files.observer.open_console(loop_, [this](const StopRequest& request) { stop(request); })},
           signals_{loop_,
                    [this](StopRequest request) {
@@ -42,7 +43,9 @@ public:
                 .spec = spec, .environment = [environment] { return environment; }, .disk_timeout = spec.join_timeout},
             NodePreparation::Handlers{.surveyed = [this](Survey found) { start_agent(std::move(found)); },
                                       .timed_out = [this](const Verdict& verdict) { abandon_preparation(verdict); },
-                                      .say = [this](const std::string& line) { console_->say(line); }});
+                                      .say = [this](const std::string& line) { console_->say(line); },
+                                      .waits_for_gpus = [this] { open_control_port_for_wait(); },
+                                      .gpus_taken = on_gpus_taken_});
         if (limit != nullptr) time_limit_.emplace(loop_, *limit, time_limit_handlers());
     }
 
@@ -94,6 +97,11 @@ private:
                                                          .status = status}));
     }
 
+    void open_control_port_for_wait() {
+        control_.emplace(loop_, spec_, "agent", spec_.claim_id,
+                         ControlPort::while_waiting([this](const StopRequest& request) { stop(request); }));
+    }
+
     void open_control_port(Agent& agent) {
         const Rendezvous& rendezvous = spec_.rendezvous;
         control_.emplace(
@@ -134,6 +142,7 @@ private:
     Keeper keeper_;
     EventLoop loop_;
     Callback on_running_;
+    std::function<void(const GpuUse&)> on_gpus_taken_;
     std::unique_ptr<JobConsole> console_;
     JobSignals signals_;
     StdinReader stdin_reader_;

@@ -16,10 +16,12 @@
 #include "launcher/detach/detach_checks.hpp"
 #include "launcher/detach/kept_history.hpp"
 #include "launcher/fan_out/fan_out.hpp"
+#include "launcher/fan_out/node_claim.hpp"
 #include "launcher/options/completion.hpp"
 #include "launcher/plan/dry_run.hpp"
 #include "launcher/plan/requeue.hpp"
 #include "launcher/plan/store_secret.hpp"
+#include "launcher/plan/sweep_plan.hpp"
 #include "launcher/schedulers/task_exchange.hpp"
 
 namespace dlaunch {
@@ -64,6 +66,7 @@ int run(const std::vector<std::string>& arguments) {
     if (options.detach) refuse_futile_detach(context);
     TaskExchange exchange{context.environment, options.spec.join_timeout};
     Plan plan = make_plan(options, context, [&](TaskGroup& tasks) { exchange.consult(tasks); });
+    take_part_in_sweep(context.environment, plan);
     std::optional<FollowedLimit> followed = follow_time_limit(options.time_limit, context.environment, plan);
     for (const std::string& warning : plan.warnings) {
         if (plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
@@ -73,6 +76,7 @@ int run(const std::vector<std::string>& arguments) {
     if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {
         files.observer = std::move(observer);
+        const std::optional<ClaimSlot> nodes = claim_nodes(plan, options, context.environment, files);
         FollowedLimit* limit = followed ? &*followed : nullptr;
         const int code = plan.mode == Plan::Mode::fan_out
                              ? run_fan_out(plan, options, context.environment, std::move(files), limit)

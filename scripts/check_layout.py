@@ -13,7 +13,7 @@ from pathlib import Path
 FOLDERS = """
     launcher launcher/ctl launcher/detach launcher/fan_out launcher/ssh launcher/plan
     launcher/schedulers launcher/options launcher/hosts
-    agent agent/ssh agent/time_limit agent/rendezvous agent/report agent/process agent/io agent/diagnosis
+    agent agent/ssh agent/time_limit agent/rendezvous agent/report agent/process agent/sweep agent/io agent/diagnosis
     agent/watch agent/evidence agent/plan agent/node
     rendezvousd/service rendezvousd/server rendezvousd/store rendezvousd/job rendezvousd/diagnosis
     common/library common/include/dlaunch common/net common/protocol common/os common

@@ -90,6 +90,13 @@ int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environmen
     return std::max(spec.binding.gpus_per_rank, all_its_own ? static_cast<int>(grant.gpus.size()) : 1);
 }
 
+int count_needed_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks) {
+    const int count = static_cast<int>(grant.gpus.size());
+    if (spec.binding.gpus == Bind::whole_node) return count;
+    const int each = spec.binding.gpus_per_rank;
+    return std::max(ranks * each, std::min(spec.tasks_here * each, count));
+}
+
 std::vector<RankBinding> bind_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks) {
     std::vector<RankBinding> bindings(static_cast<std::size_t>(ranks));
     const BindingPolicy& policy = spec.binding;

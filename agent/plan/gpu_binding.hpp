@@ -23,6 +23,9 @@ struct RankBinding {
 /// More than --gpus-per-rank for a task that Slurm gave several GPUs of its own.
 [[nodiscard]] int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment);
 
+/// How many GPUs the agent's ranks need, with those of the node's other tasks if they have the same grant.
+[[nodiscard]] int count_needed_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks);
+
 /// One for each of the agent's ranks. With too few GPUs they are dealt round again.
 [[nodiscard]] std::vector<RankBinding> bind_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks);
 

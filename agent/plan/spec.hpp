@@ -181,6 +181,9 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     Wrapper wrapper;
     /// Python ranks get dlaunch's hook, and collectives are followed.
     bool watch = true;
+    /// What the job is called in its claims of nodes and GPUs. Empty if it claims none.
+    std::string claim_id;
+    bool waits_for_gpus = false;
 };
 
 }  // namespace dlaunch

@@ -64,7 +64,7 @@ void bind_cpus(BindingPolicy::Cpus mode, const GpuGrant& node_grant, Survey& sur
         binding.cpus = choose_cpus(mode, *topology, allowed, binding.gpus, node_grant.gpus);
 }
 
-void survey_gpus(const AgentSpec& spec, Survey& survey) {
+void survey_gpus(const AgentSpec& spec, const ClaimGpus& claim, Survey& survey) {
     const BindingPolicy& policy = spec.binding;
     const bool unwanted = policy.gpus == BindingPolicy::Gpus::none && spec.ranks.rule == RankCount::Rule::given;
     const GpuInventory inventory =
@@ -75,8 +75,14 @@ void survey_gpus(const AgentSpec& spec, Survey& survey) {
     count_ranks(spec.ranks, policy.gpus_per_rank, survey);
     AgentSpec as_granted = spec;
     as_granted.binding.gpus_per_rank = gpus_per_rank(survey.gpus, spec, survey.environment);
+    const int granted = static_cast<int>(survey.gpus.gpus.size());
+    if (claim && policy.gpus != BindingPolicy::Gpus::none) {
+        const int needed = count_needed_gpus(survey.gpus, as_granted, survey.ranks);
+        survey.gpus = claim({inventory, node_grant, survey.gpus, needed, survey.environment}, survey.report);
+    }
     survey.bindings = bind_gpus(survey.gpus, as_granted, survey.ranks);
     report_gpus(survey.gpus, inventory, survey.bindings, as_granted, survey.environment, survey.report);
+    if (survey.report.gpus) survey.report.gpus = granted;  // Nodes do not differ because other jobs are on some.
     if (policy.cpus && survey.report.gpus > 0 && policy.gpus != BindingPolicy::Gpus::whole_node)
         bind_cpus(*policy.cpus, node_grant, survey);
 }
@@ -169,7 +175,7 @@ Survey begin_survey(const AgentSpec& spec, const Environment& environment, const
     return survey;
 }
 
-Survey survey_node(const AgentSpec& spec, Survey survey) {
+Survey survey_node(const AgentSpec& spec, Survey survey, const ClaimGpus& claim) {
     survey.is_unprepared = survey.fault.has_value();
     if (survey.is_unprepared) return survey;
     try {
@@ -183,7 +189,7 @@ Survey survey_node(const AgentSpec& spec, Survey survey) {
         }
         survey.links_mpi = links_mpi(survey.command.path);
         survey_store(spec, survey);
-        survey_gpus(spec, survey);
+        survey_gpus(spec, claim, survey);
         check_exec_limits(spec, survey);
         require_descriptors({.own_ranks = survey.ranks});
         // One rank for each hardware thread is what was asked for.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "agent/plan/gpu_binding.hpp"
@@ -43,13 +44,27 @@ struct Survey {
     bool is_unprepared = false;
 };
 
+/// What a job needs of a node's GPUs.
+struct GpuDemand {
+    const GpuInventory& inventory;
+    const GpuGrant& node_grant;
+    /// The agent's share of that.
+    const GpuGrant& grant;
+    /// How many its ranks need, which may be more than there are.
+    int needed = 0;
+    const Environment& environment;
+};
+
+/// Gives the GPUs that the job is to use, beside the node's other jobs.
+using ClaimGpus = std::function<GpuGrant(const GpuDemand&, NodeReport&)>;
+
 /// Settles the ranks' variables, and moves this process to their directory. `base` is the launcher's, if there is one.
 /// It blocks.
 [[nodiscard]] Survey begin_survey(const AgentSpec& spec, const Environment& environment,
                                   const std::filesystem::path& base = {});
 
 /// Finds out the rest, unless there is a fault already. Blocks: it reads files, resolves a name and waits for NVML.
-[[nodiscard]] Survey survey_node(const AgentSpec& spec, Survey survey);
+[[nodiscard]] Survey survey_node(const AgentSpec& spec, Survey survey, const ClaimGpus& claim = nullptr);
 
 [[nodiscard]] Join make_join(const AgentSpec& spec, const Survey& survey);
 

@@ -33,6 +33,7 @@ struct Keeper::Process {
     /// Children that the process had before it became dlaunch, as after `tensorboard & exec dlaunch`.
     std::vector<pid_t> inherited_children = ChildList{}.read();
     ScratchFolder scratch_folder;
+    ClaimSlot claim_slot;
     pid_t pid = 0;
     UniqueFd commands;
     std::once_flag ended;
@@ -64,6 +65,7 @@ Keeper::Keeper() {
         ::_exit(code);
     }
     if (process_->pid < 0) throw_errno("start a process on {} (see `ulimit -u`)", this_host());
+    process_->claim_slot.share_with(process_->pid);
     process_->commands = std::move(commands);
     reports_ = std::move(reports);
 }
@@ -72,12 +74,17 @@ Keeper::~Keeper() { ender(Ending::orderly)(); }
 
 const ScratchFolder& Keeper::scratch_folder() const { return process_->scratch_folder; }
 
+const ClaimSlot& Keeper::claim_slot() const { return process_->claim_slot; }
+
 void Keeper::wake() const { ::kill(process_->pid, SIGCONT); }
 
 int Keeper::commands() const { return process_->commands.get(); }
 
 std::function<void()> Keeper::ender(Ending ending) const {
-    return [process = process_, ending] { std::call_once(process->ended, [&] { process->end(ending); }); };
+    return [process = process_, ending] {
+        std::call_once(process->ended, [&] { process->end(ending); });
+        process->claim_slot.withdraw();
+    };
 }
 
 void Keeper::Process::end(Ending ending) const {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "agent/node/scratch_folder.hpp"
+#include "agent/sweep/claim_board.hpp"
 #include "common/os/descriptor.hpp"
 
 namespace dlaunch {
@@ -21,6 +22,9 @@ public:
 
     /// For the ranks' error and heartbeat files. The agent creates it, as part of its survey.
     [[nodiscard]] const ScratchFolder& scratch_folder() const;
+
+    /// For the claim of the ranks' GPUs. It lasts until they are gone, whichever of the two is killed.
+    [[nodiscard]] const ClaimSlot& claim_slot() const;
 
     /// Continues it if somebody has stopped it. Not to be called once it is being ended.
     void wake() const;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <set>
 
 #include "common/failure.hpp"
 #include "common/net/user_socket.hpp"
@@ -45,6 +44,12 @@ ControlPort::ControlPort(EventLoop& loop, const AgentSpec& spec, std::string rol
     if (!socket) return;
     listener_.emplace(loop, std::move(socket),
                       Listener::Handlers{[this](UniqueFd client) { accept(std::move(client)); }});
+}
+
+ControlPort::Handlers ControlPort::while_waiting(std::function<void(const StopRequest&)> stop) {
+    return {.describe = [](JobSummary& summary) { summary.state = "waiting"; },
+            .ask = [](const Query&) { return false; },
+            .stop = std::move(stop)};
 }
 
 void ControlPort::accept(UniqueFd socket) {
@@ -149,12 +154,8 @@ bool ControlPort::pass_on(const RankStatus& status) {
 }
 
 std::vector<ControlConnection> connect_to_own_jobs() {
-    std::set<std::string> names;
-    for (const std::string& word : words(read_file("/proc/net/unix", 256U << 20U).value_or(""))) {
-        if (word.starts_with('@' + name_prefix())) names.insert(word.substr(1));
-    }
     std::vector<ControlConnection> connections;
-    for (const std::string& name : names) {
+    for (const std::string& name : list_abstract(name_prefix())) {
         UniqueFd socket = connect_abstract(name);
         const auto pid = socket ? pid_of_own_peer(socket.get()) : std::nullopt;
         if (!pid) continue;

@@ -30,6 +30,9 @@ public:
     bool pass_on(const RankStatus& status);
     void pass_on(const AttachReply& reply);
 
+    /// For a job that has no agent yet, because it waits for GPUs.
+    [[nodiscard]] static Handlers while_waiting(std::function<void(const StopRequest&)> stop);
+
 private:
     /// The client that has a rank's terminal.
     struct Attachment {

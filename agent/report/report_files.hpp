@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/io/job_console.hpp"
+#include "agent/sweep/claim.hpp"
 #include "common/protocol/job_messages.hpp"
 #include "common/protocol/progress.hpp"
 
@@ -21,6 +22,8 @@ struct JobObserver {
     std::function<void(const Verdict&, const Progress&, const JobHistory&)> ended;
     /// Never empty.
     ConsoleOpener open_console = open_standard_console;
+    /// An agent has taken its GPUs.
+    std::function<void(const GpuUse&)> gpus_taken;
 };
 
 /// The files in which dlaunch leaves a job's outcome. Any name may be empty.

@@ -19,6 +19,7 @@ Features own_features() {
         "--setup",
         "--wrap",
         "--python-call",
+        "--wait-for-gpus",
         // An agent has --store-tls, and a daemon admits only agents that agree on its key.
         std::string{store_tls::feature},
         std::string{hangs_up_on_dismissal},

@@ -48,6 +48,7 @@ Features needs_of_agents(const AgentSpec& spec) {
     if (spec.program.kind == Program::Kind::python_call) needs.emplace_back("--python-call");
     if (!spec.setup.empty()) needs.emplace_back("--setup");
     if (!spec.wrapper.words.empty()) needs.emplace_back("--wrap");
+    if (spec.waits_for_gpus) needs.emplace_back("--wait-for-gpus");
     return needs;
 }
 

@@ -38,6 +38,7 @@ public:
                       [this] { return starters_.latest_words(); }, started_, plan.starter->kills_job_after_loss},
                      Clock::now()},
           on_running_{files.observer.running},
+          on_gpus_taken_{files.observer.gpus_taken},
           console_{files.observer.open_console(loop_, [this](const StopRequest& request) { stop(request); })},
           exit_{loop_, *console_, plan.spec.shutdown_timeout, std::move(files)},
           signals_{loop_, [this](const StopRequest& request) { stop(request); },
@@ -213,6 +214,10 @@ private:
         if (on_running_) on_running_();
     }
 
+    void perform(const GpuUse& use) {
+        if (on_gpus_taken_) on_gpus_taken_(use);
+    }
+
     void perform(const launcher_lifecycle::Admit& order) {
         Launch launch = orders_.launch(order.node, order.join_timeout);
         launch.phases = {{"start_agent", (Clock::now() - started_) / 1us}};
@@ -250,6 +255,7 @@ private:
     DeadlineClock clock_{loop_, plan_.spec.heartbeat_timeout,
                          [this](Duration pause, TimePoint) { lifecycle_.postpone(pause); }};
     Callback on_running_;
+    std::function<void(const GpuUse&)> on_gpus_taken_;
     std::unique_ptr<JobConsole> console_;
     ExitSequence exit_;
     JobSignals signals_;

@@ -134,6 +134,10 @@ void LauncherLifecycle::received(AgentLinkId link, std::optional<LaunchMessage> 
             },
             [&](RankStatus& status) { actions_.emplace_back(std::move(status)); },
             [&](AttachReply& reply) { pass_on(link, std::move(reply)); }, [&](RanksRun& news) { count_running(news); },
+            [&](GpuUse& use) {
+                use.node = node;
+                actions_.emplace_back(std::move(use));
+            },
             [&](Progress& progress) { note_progress(node, std::move(progress), now); },
             [&](Verdict& verdict) {
                 close(link);

@@ -63,10 +63,11 @@ struct TerminateStarters {};
 struct Leave {};
 
 /// A line for the user is a Note, and the count of those who are awaited a RollCall. An agent's wish for input and its
-/// answers to `ask` and `attach` appear as themselves. So does RanksRun, once every node of a round has said it.
+/// answers to `ask` and `attach` appear as themselves. So does RanksRun, once every node of a round has said it, and
+/// GpuUse, with its node filled in.
 using Action =
     std::variant<Send, Broadcast, Admit, Close, Print, Relay, AgentCalled, RemoveTicket, CancelStarters, Announce,
-                 TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus, AttachReply, RanksRun>;
+                 TerminateStarters, Leave, Note, RollCall, InputWanted, RankStatus, AttachReply, RanksRun, GpuUse>;
 
 }  // namespace launcher_lifecycle
 

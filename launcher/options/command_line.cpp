@@ -83,6 +83,7 @@ void declare_options(CLI::App& app) {
     add_switch(app, "--virtual-local-rank", "the same as --gpu-bind single");
     add_value(app, "--gpus-per-rank", "N", "GPUs for each rank (1)");
     add_switch(app, "--oversubscribe", "let ranks share a GPU");
+    add_switch(app, "--wait-for-gpus", "start when other dlaunch jobs leave enough free");
     add_value(app, "--numa-binding", "MODE", "bind ranks near their GPUs: node, socket, exclusive or core-complex");
     add_switch(app, "--no-checks", "turn the errors of the checks before launch into warnings");
 

@@ -62,6 +62,7 @@ void read_binding(const SettingReader& reader, Options& options) {
     policy.oversubscribe = reader.is_on("oversubscribe");
     if (const auto mode = reader.choice("numa-binding", {"node", "socket", "exclusive", "core-complex"}))
         policy.cpus = static_cast<BindingPolicy::Cpus>(*mode);
+    options.spec.waits_for_gpus = reader.is_on("wait-for-gpus");
     options.spec.errors_are_fatal = !reader.is_on("no-checks");
 }
 

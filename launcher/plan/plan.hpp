@@ -37,7 +37,15 @@ struct Plan {
     /// Why ssh stands in for the scheduler's starter, if it does. It is said when ssh fails.
     std::string missing_starter;
     std::vector<Host> hosts;
+    /// The hosts, and after them the others that could take their place if they are busy.
+    std::vector<Host> candidates;
+    /// How many nodes the allocation has, if the hosts are among them.
+    std::size_t allocated_nodes = 0;
     bool whole_allocation = false;
+    /// This process has all that the job holds on `own_host`, so a job on that node alone needs no starter.
+    bool holds_own_node = false;
+    /// Another dlaunch runs on some of the hosts, and the agents are to run beside its own.
+    bool beside_other_jobs = false;
     /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.
     bool inside_task = false;
     /// The scheduler's name for this host.
@@ -67,6 +75,9 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
 [[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
 [[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
+
+/// Puts a plan of `plan_fan_out` on others of its candidates. An elastic job may get fewer than it had.
+void move_to_hosts(const Options& options, std::vector<Host> hosts, Plan& plan);
 
 /// Gives a spec the host's slots and GPUs. `source` says where those came from.
 void apply_host(const Host& host, bool nproc_given, std::string_view source, AgentSpec& spec);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "common/failure.hpp"
 #include "common/os/exec.hpp"
@@ -125,6 +126,49 @@ int keep_nnodes(const Options& options, Plan& plan) {
     return members;
 }
 
+/// Adds the hosts that the job has not needed. Of a list that is started through a scheduler, it adds those in the
+/// allocation, and by their names there.
+void add_candidates(std::vector<Host> others, const std::optional<Allocation>& allocation, Plan& plan) {
+    if (plan.starter == &local_starter) return;
+    const HostIndex granted{allocation ? allocation->hosts : std::vector<Host>{}};
+    const HostIndex planned{plan.hosts};
+    std::set<std::size_t> added;
+    for (Host& host : others) {
+        if (allocation) {
+            // Not find_places, whose look-ups would delay a job that is alone.
+            const std::optional<std::size_t> place = granted.find_same(host.name);
+            if (!place || !host.user.empty() || host.port || !added.insert(*place).second) continue;
+            host.name = allocation->hosts[*place].name;
+            host.scheduler_index = allocation->hosts[*place].scheduler_index;
+            if (planned.find(host.name)) continue;
+        }
+        plan.candidates.push_back(std::move(host));
+    }
+}
+
+/// Fills in what follows from the plan's hosts.
+void settle_on_hosts(const Options& options, Plan& plan) {
+    AgentSpec& spec = plan.spec;
+    plan.nodes.clear();
+    for (const Host& host : plan.hosts) {
+        AgentSpec counted{.ranks = spec.ranks};  // Not a copy of the whole spec, which can have megabytes.
+        apply_host(host, plan.nproc_given, "the host list", counted);
+        plan.nodes.push_back({host.name, fixed_count(counted.ranks)});
+    }
+    plan.whole_allocation = plan.allocated_nodes == plan.hosts.size();
+
+    // A script that already holds its one node's CPUs and GPUs has nothing to start.
+    if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host &&
+        plan.holds_own_node) {
+        spec = spec_for_node(plan, 0);
+        spec.rendezvous.hosting = Rendezvous::Hosting::alone;
+        spec.recovery.least_members = 0;
+        plan.mode = Plan::Mode::alone;
+        plan.why += "; its one node is this one";
+    }
+    use_standing_daemon(options, spec);
+}
+
 }  // namespace
 
 Plan plan_fan_out(const Options& options, const LaunchContext& context) {
@@ -151,31 +195,37 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
 
     AgentSpec& spec = plan.spec;
+    std::vector<Host> others = plan.hosts;
     spec.members = keep_nnodes(options, plan);
+    others.erase(others.begin(), others.begin() + std::ssize(plan.hosts));
     // Only now, since a site's list of all its hosts may have been narrowed to those of the job.
     if (lists_hosts(options)) allocation = choose_starter_for_list(options, context, plan);
     spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
-    for (const Host& host : plan.hosts) {
-        AgentSpec counted{.ranks = spec.ranks};  // Not a copy of the whole spec, which can have megabytes.
-        apply_host(host, plan.nproc_given, "the host list", counted);
-        plan.nodes.push_back({host.name, fixed_count(counted.ranks)});
+    if (allocation) {
+        plan.allocated_nodes = allocation->hosts.size();
+        plan.holds_own_node = allocation->holds_own_node;
+        if (allocation->own_node)
+            plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
     }
-    plan.whole_allocation = allocation && allocation->hosts.size() == plan.hosts.size();
-    if (allocation && allocation->own_node)
-        plan.own_host = allocation->hosts[static_cast<std::size_t>(*allocation->own_node)].name;
-
-    // A script that already holds its one node's CPUs and GPUs has nothing to start.
-    const bool holds_node = allocation && allocation->holds_own_node;
-    if (plan.hosts.size() == 1 && !options.launcher && plan.hosts.front().name == plan.own_host && holds_node) {
-        spec = spec_for_node(plan, 0);
-        spec.rendezvous.hosting = Rendezvous::Hosting::alone;
-        spec.recovery.least_members = 0;
-        plan.mode = Plan::Mode::alone;
-        plan.why += "; its one node is this one";
-    }
-    use_standing_daemon(options, spec);
+    plan.candidates = plan.hosts;
+    add_candidates(std::move(others), lists_hosts(options) ? allocation : std::nullopt, plan);
+    settle_on_hosts(options, plan);
     return plan;
+}
+
+void move_to_hosts(const Options& options, std::vector<Host> hosts, Plan& plan) {
+    AgentSpec& spec = plan.spec;
+    // A plan for this node alone has taken these from its host.
+    plan.mode = Plan::Mode::fan_out;
+    spec.node_rank = options.spec.node_rank;
+    spec.ranks = options.spec.ranks;
+    spec.gpu_share = options.spec.gpu_share;
+    spec.recovery = options.spec.recovery;
+
+    plan.hosts = std::move(hosts);
+    spec.members = static_cast<int>(plan.hosts.size()) - spec.recovery.spares;
+    settle_on_hosts(options, plan);
 }
 
 AgentSpec spec_for_node(const Plan& plan, int node) {
@@ -193,7 +243,8 @@ StarterInput starter_input(const Plan& plan, const Options& options, const Envir
                            const std::filesystem::path& executable) {
     std::vector<std::string> arguments = options.launcher_arguments;
     // A list of hosts starts at once, as it does over ssh, whatever other steps the job has.
-    if (plan.starter == &srun_starter && lists_hosts(options) && !options.launcher) arguments.emplace_back("--overlap");
+    const bool starts_at_once = (lists_hosts(options) && !options.launcher) || plan.beside_other_jobs;
+    if (plan.starter == &srun_starter && starts_at_once) arguments.emplace_back("--overlap");
     return {.hosts = plan.hosts,
             .whole_allocation = plan.whole_allocation,
             .inside_task = plan.inside_task,

@@ -183,11 +183,14 @@ std::optional<std::string> hosts_of_failed_task(const std::string& text) {
     return std::nullopt;
 }
 
-std::string ask_slurm_for_job(const Environment& environment) {
+/// `scontrol FORMAT show WHAT JOB`.
+std::string show_of_job(const char* format, const char* what, const Environment& environment) {
     const auto job = lookup(environment, "SLURM_JOB_ID");
     const auto scontrol = find_in_path("scontrol", environment);
-    return job && scontrol ? run_for_output({*scontrol, "-d", "show", "job", *job}, environment, 20s) : "";
+    return job && scontrol ? run_for_output({*scontrol, format, "show", what, *job}, environment, 20s) : "";
 }
+
+std::string ask_slurm_for_job(const Environment& environment) { return show_of_job("-d", "job", environment); }
 
 StarterCommand srun_command(const StarterInput& input, const AgentStep& step, bool has_its_whole_component) {
     StarterCommand command{.nodes = step.nodes};
@@ -245,6 +248,32 @@ std::vector<StarterCommand> srun_commands(const StarterInput& input, const std::
         commands.push_back(srun_command(input, step, input.whole_allocation && is_only_step));
     }
     return commands;
+}
+
+std::map<std::string, SlurmNode> read_slurm_nodes(const std::string& job_details, const std::string& steps,
+                                                  const Environment& environment) {
+    const std::string job = lookup(environment, "SLURM_JOB_ID").value_or("");
+    std::map<std::string, SlurmNode> nodes;
+    for (const auto& [host, resources] : resources_by_host(job_details, job)) nodes[host].gpus = resources.gpus;
+    for (const std::string& line : split(steps, '\n')) {
+        // As in "StepId=7.0 UserId=1000 ... NodeList=node[01-02] ...". The script's own steps have names, not numbers.
+        const std::vector<std::string> fields = words(line);
+        if (fields.empty() || !fields.front().starts_with("StepId=")) continue;
+        const std::string step = split(fields.front(), '.').back();
+        const auto list =
+            std::ranges::find_if(fields, [](const std::string& field) { return field.starts_with("NodeList="); });
+        if (!parse_integer(step) || step == lookup(environment, "SLURM_STEP_ID") || list == fields.end()) continue;
+        const std::string hosts = list->substr(list->find('=') + 1);
+        if (hosts.empty() || hosts == "(null)") continue;  // It waits for its nodes.
+        for (const std::string& host : expand_hosts(hosts, "scontrol")) {
+            if (const auto node = nodes.find(host); node != nodes.end()) node->second.has_step = true;
+        }
+    }
+    return nodes;
+}
+
+std::map<std::string, SlurmNode> ask_slurm_about_nodes(const Environment& environment) {
+    return read_slurm_nodes(ask_slurm_for_job(environment), show_of_job("-o", "step", environment), environment);
 }
 
 constexpr Starter srun_starter{

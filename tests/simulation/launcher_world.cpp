@@ -18,7 +18,7 @@ std::string name_of(const LaunchMessage& message) {
     constexpr std::array names{"LaunchTicket", "AgentArrival",  "Launch",      "StopRequest", "SignalRanks",
                                "Output",       "Note",          "Verdict",     "Heartbeat",   "RollCall",
                                "Input",        "InputWanted",   "Progress",    "Query",       "RankStatus",
-                               "RanksRun",     "AttachRequest", "AttachReply", "CallFrame"};
+                               "RanksRun",     "AttachRequest", "AttachReply", "CallFrame",   "GpuUse"};
     static_assert(names.size() == std::variant_size_v<LaunchMessage>);
     const auto* verdict = std::get_if<Verdict>(&message);
     return verdict != nullptr ? fmt::format("Verdict {}: {}", verdict->exit_code, verdict->reason)

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from support.peers import DESCRIBE, column, described
+from support.peers import DESCRIBE, column, described, stand_in_gpus
 from support.processes import agent_of
 
 
@@ -102,3 +102,21 @@ def test_python_m_becomes_the_executable(run, caller):
     job.finish(143)
     absent = run.spawn(sys.executable, "-m", "dlaunch", env={"PATH": "/absent"}).finish(1)
     assert "is not in PATH; install dlaunch's wheel" in absent.err
+
+
+def test_a_job_can_wait_for_gpus_and_be_looked_at_and_stopped_meanwhile(caller):
+    script = """
+first = dlaunch.start(["sleep", 600])
+while first.status()["state"] != "running":
+    time.sleep(0.05)
+second = dlaunch.start(["true"], wait_for_gpus=True)
+assert second.status()["state"] == "waiting"
+second.stop(kill=True)
+assert second.exit_code == 143
+third = dlaunch.start(["true"], wait_for_gpus=True)
+assert third.status()["state"] == "waiting"
+first.stop()
+third.wait()
+assert dlaunch.run(rank, wait_for_gpus=True) == [0]
+"""
+    assert caller(script, env=stand_in_gpus("ok")).finish().err.count("held by") == 2

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/sweep/claim.hpp"
+
+namespace dlaunch {
+
+/// A node that a job could run on, and what it would need there.
+struct NodeOption {
+    /// As claims name it.
+    std::string host;
+    /// How many GPUs. Empty for all.
+    std::optional<int> gpus;
+    /// The user's choice of GPUs, if any: as a variable lists them, or by their positions among the granted ones.
+    std::vector<std::string> entries;
+    std::vector<int> positions;
+
+    // From the scheduler, if it was asked.
+    std::optional<int> granted;
+    bool has_step = false;
+
+    [[nodiscard]] bool is_chosen() const { return !entries.empty() || !positions.empty(); }
+};
+
+/// What a launcher asks of its allocation or its list of hosts.
+struct NodeRequest {
+    std::vector<NodeOption> options;
+    /// How many of them, with the spares. They differ for an elastic job.
+    std::size_t least = 1;
+    std::size_t most = 1;
+    bool oversubscribe = false;
+};
+
+struct NodeChoice {
+    enum class Fit {
+        now,    ///< The nodes have room.
+        later,  ///< They will when other jobs end.
+        never,  ///< Too few nodes have so many GPUs.
+    };
+    Fit fit = Fit::now;
+    /// Positions among the options, in their order. Where too few have room, these are the least busy.
+    std::vector<std::size_t> nodes;
+    /// More may have room, which will be known when another job's agent has looked at its node.
+    bool is_provisional = false;
+    /// How many of the options have room.
+    std::size_t with_room = 0;
+    /// The job is known to use no GPU.
+    bool without_gpus = false;
+    /// It asks for fewer GPUs than one of its nodes has, or may have.
+    bool leaves_gpus = false;
+    /// Another dlaunch runs on one of the nodes.
+    bool has_company = false;
+    /// The jobs on the options that lack room.
+    std::vector<std::string> holders;
+};
+
+/// Prefers empty nodes, and then the least busy of those that have room. With no claims, it takes the first ones.
+[[nodiscard]] NodeChoice choose_nodes(const NodeRequest& request, const std::vector<Claim>& claims);
+
+}  // namespace dlaunch
