@@ -49,6 +49,7 @@ Features needs_of_agents(const AgentSpec& spec) {
     if (!spec.setup.empty()) needs.emplace_back("--setup");
     if (!spec.wrapper.words.empty()) needs.emplace_back("--wrap");
     if (!spec.rendezvous.daemons.empty()) needs.emplace_back("--daemon-list");
+    if (spec.waits_for_gpus) needs.emplace_back("--wait-for-gpus");
     return needs;
 }
 
