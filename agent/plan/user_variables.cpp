@@ -41,7 +41,8 @@ std::vector<std::string> find_overridden(const AgentSpec& spec, const Environmen
     const Environment of_rank = plan_ranks(spec, trial, Round{}, {}, {}).front().environment;
     std::vector<std::string> names;
     for (const auto& [name, value] : trial.environment) {
-        if (lookup(of_rank, name) != mark) names.push_back(printable(name));
+        // The hook's folder is only put in front of PYTHONPATH.
+        if (!lookup(of_rank, name).value_or("").ends_with(mark)) names.push_back(printable(name));
     }
     return names;
 }

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import json
 import os
+import re
 import signal
 import sys
 
@@ -18,7 +19,11 @@ fresh = ("MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE")
 with open("/proc/self/status") as status:
     state = [line for line in status if line.startswith(("SigBlk", "SigIgn", "Cpus_allowed_list", "Umask", "Threads"))]
 facts = {
-    "environment": {name: name in fresh or value for name, value in os.environ.items()},
+    # The hook's folder in PYTHONPATH has a new name in each job.
+    "environment": {
+        name: name in fresh or re.sub("dlaunch-[0-9a-f]{12}/", "dlaunch-JOB/", value)
+        for name, value in os.environ.items()
+    },
     "argv": sys.argv,
     "orig_argv": getattr(sys, "orig_argv", None),
     "path": sys.path,

@@ -33,7 +33,7 @@ def test_ranks_get_exactly_what_it_leaves(run, mode):
               echo once >> count; set -a; ALL=1"""
     plain = described(run.run(*flags, *DESCRIBE, env=env))
     job = run.run(*flags, "--setup", text, *DESCRIBE, env=env)
-    per_launch = {"MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE"}
+    per_launch = {"MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE", "PYTHONPATH"}
     for before, after in zip(plain, described(job), strict=True):
         names = {name for name, _ in before["env"].items() ^ after["env"].items()} - per_launch
         changes = {name: after["env"].get(name) for name in names}

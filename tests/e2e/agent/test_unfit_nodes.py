@@ -31,7 +31,7 @@ def test_a_job_that_is_watched_for_hangs_gets_its_temporary_folder_back_while_it
     job = run.start("--hang-timeout", 4 * SHORT_TIMEOUT, "sh", "-c", "while echo alive; do sleep 0.2; done")
     job.wait_for("alive")
     (folder,) = run.scratch.iterdir()
-    folder.rmdir()
+    folder.rename(run.folder / "removed")  # In one step, since dlaunch may put files back.
     await_condition(folder.exists, "the folder")
     job.signal(signal.SIGTERM)
     job.finish(143)
@@ -40,7 +40,7 @@ def test_a_job_that_is_watched_for_hangs_gets_its_temporary_folder_back_while_it
 
 def test_a_link_in_the_place_of_the_temporary_folder_is_not_followed(run):
     kept = run.script("other/kept", "")
-    script = f"echo ran; rmdir {SCRATCH} && ln -s {kept.parent} {SCRATCH}; exit 1"
+    script = f"echo ran; rm -r {SCRATCH} && ln -s {kept.parent} {SCRATCH}; exit 1"
     job = run.run("--max-restarts", 3, "sh", "-c", script, code=125)
     assert job.out == "ran\n" and "was removed, and something else has its name" in job.err
     assert kept.exists() and kept.parent.stat().st_mode & 0o777 == 0o755
