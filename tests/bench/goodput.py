@@ -18,6 +18,8 @@ HOSTS = node_names(2)
 RANKS_PER_HOST = 2
 KILL_PERIOD = 20
 PATIENCE = 120
+# An undisturbed job's pace is steady, so it runs for this part of the time.
+UNDISTURBED_SHARE = 0.2
 # An optimizer imports torch._dynamo when it is made, which takes as long as torch itself.
 PRELOAD = "--preload=torch,torch._dynamo"
 
@@ -116,8 +118,9 @@ def run(hosts: Cluster, launcher: list[str], seconds: float, kills: bool) -> Out
 def compare(seconds: float) -> str:
     with cluster(str(len(HOSTS))) as hosts:
         report = hosts.folder / "report.json"
+        sample = run(hosts, [DLAUNCH, PRELOAD], seconds * UNDISTURBED_SHARE, kills=False)
         outcomes = {
-            "dlaunch, undisturbed": run(hosts, [DLAUNCH, PRELOAD], seconds, kills=False),
+            "dlaunch, undisturbed": Outcome(round(sample.steps / UNDISTURBED_SHARE), 0),
             "dlaunch": run(hosts, [DLAUNCH, PRELOAD, f"--report={report}"], seconds, kills=True),
             "torchrun": run(hosts, [TORCHRUN], seconds, kills=True),
         }
