@@ -76,11 +76,17 @@ int run(const std::vector<std::string>& arguments) {
     if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {
         files.observer = std::move(observer);
-        const std::optional<ClaimSlot> nodes = claim_nodes(plan, options, context.environment, files);
+        const ClaimedNodes nodes = claim_nodes(plan, options, context.environment, files);
         FollowedLimit* limit = followed ? &*followed : nullptr;
-        const int code = plan.mode == Plan::Mode::fan_out
-                             ? run_fan_out(plan, options, context.environment, std::move(files), limit)
-                             : run_peer_agent(plan.spec, context.environment, std::move(files), limit);
+        int code = 0;
+        if (nodes.stopped) {
+            code = nodes.stopped->exit_code;
+            if (limit != nullptr) limit->verdict = nodes.stopped;
+        } else if (plan.mode == Plan::Mode::fan_out) {
+            code = run_fan_out(plan, options, context.environment, std::move(files), limit);
+        } else {
+            code = run_peer_agent(plan.spec, context.environment, std::move(files), limit);
+        }
         return limit != nullptr ? requeue_if_cut_short(*limit, plan, context.environment, code) : code;
     };
     return options.detach ? detach(options, plan.spec, context.environment, run_job) : run_job({});

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -46,16 +47,14 @@ std::optional<Claim> parse_claim(std::string_view bytes) {
     return claim;
 }
 
-/// Anybody can make up a socket's name, so only a file of this user's that repeats the name counts.
-std::optional<Claim> read_claim(const std::string& socket, std::int64_t pid, std::int64_t fd) {
-    const std::string path = fmt::format("/proc/{}/fd/{}", pid, fd);
+std::optional<Claim> read_claim(const std::string& path) {
+    if (!links_to_unnamed_file(path)) return std::nullopt;
     struct stat status{};
     if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink != 0 ||
         status.st_uid != ::geteuid())
         return std::nullopt;
     const UniqueFd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
-    const auto claim = file ? parse_claim(read_all(file.get(), most_claim_bytes).value_or("")) : std::nullopt;
-    return claim && claim->socket == socket ? claim : std::nullopt;
+    return file ? parse_claim(read_all(file.get(), most_claim_bytes).value_or("")) : std::nullopt;
 }
 
 }  // namespace
@@ -129,6 +128,8 @@ std::vector<Claim> ClaimBoard::read() const {
     const std::vector<pid_t> ancestors = list_ancestors();
     std::vector<Claim> claims;
     std::set<std::string> outer_jobs;
+    // Anybody can make up names, so only a file of this user's that repeats the name counts, and each is read once.
+    std::map<std::string, std::optional<Claim>> files;
     for (const std::string& socket : sockets) {
         // A random word, the descriptor, and each process that has it.
         const std::vector<std::string> parts = split(socket.substr(name_.size() + 1), '-');
@@ -136,8 +137,13 @@ std::vector<Claim> ClaimBoard::read() const {
         bool is_outer = false;
         for (std::size_t index = 2; index < parts.size(); ++index) {
             const std::int64_t pid = parse_integer(parts[index]).value_or(0);
-            if (!claim) claim = read_claim(socket, pid, parse_integer(parts[1]).value_or(-1));
             is_outer |= std::ranges::count(ancestors, pid) > 0;
+            if (claim) continue;
+            const auto [file, is_new] =
+                files.try_emplace(fmt::format("/proc/{}/fd/{}", pid, parse_integer(parts[1]).value_or(-1)));
+            std::optional<Claim>& found = file->second;
+            if (is_new) found = read_claim(file->first);
+            if (found && found->socket == socket) claim = found;
         }
         if (claim && is_outer) outer_jobs.insert(claim->job);
         if (claim) claims.push_back(std::move(*claim));

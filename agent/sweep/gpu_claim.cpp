@@ -31,7 +31,7 @@ GpuClaim::GpuClaim(const AgentSpec& spec, ClaimSlot slot, std::function<Environm
       scheduler_job_{spec.scheduler_job},
       holder_{describe_holder(spec)},
       may_wait_{spec.waits_for_gpus},
-      oversubscribe_{spec.binding.oversubscribe},
+      oversubscribe_{spec.binding.oversubscribe || !spec.errors_are_fatal},
       has_slots_{!spec.gpu_share.positions.empty()},
       request_{.job = spec.claim_id, .is_task = spec.task.has_value()} {}
 

@@ -25,4 +25,12 @@ UniqueFd make_unnamed_file() {
     return file;
 }
 
+bool links_to_unnamed_file(const std::filesystem::path& link) {
+    std::error_code error;
+    const std::string target = std::filesystem::read_symlink(link, error).native();
+    return target == "/memfd:dlaunch (deleted)" ||
+           (target.starts_with("/tmp/dlaunch-") && target.ends_with(" (deleted)") &&
+            target.size() == std::string_view{"/tmp/dlaunch-XXXXXX (deleted)"}.size());
+}
+
 }  // namespace dlaunch

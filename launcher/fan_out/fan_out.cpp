@@ -216,6 +216,11 @@ private:
 
     void perform(const GpuUse& use) {
         if (on_gpus_taken_) on_gpus_taken_(use);
+        if (!use.granted.empty() || plan_.left_gpu_host.empty() || plan_.spec.verbosity < 0) return;
+        console_->say(
+            fmt::format("warning: this job has left {0} to another, and {1} has no GPU for it; if it needs one, add "
+                        "--exclude {1}",
+                        plan_.left_gpu_host, plan_.hosts.at(static_cast<std::size_t>(use.node)).name));
     }
 
     void perform(const launcher_lifecycle::Admit& order) {

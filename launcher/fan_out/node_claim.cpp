@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <map>
 #include <utility>
 
@@ -11,9 +12,9 @@
 #include "agent/sweep/ancestors.hpp"
 #include "agent/sweep/claim_watch.hpp"
 #include "agent/sweep/slurm_steps.hpp"
-#include "common/failure.hpp"
 #include "common/log.hpp"
 #include "common/os/readiness.hpp"
+#include "common/os/signals.hpp"
 #include "common/os/thread.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "launcher/plan/sweep_plan.hpp"
@@ -132,33 +133,34 @@ private:
     bool has_yet_to_say_ = plan_.spec.verbosity >= 0;
 };
 
-[[noreturn]] void give_up_waiting(const StopRequest& request, const Plan& plan, const ReportFiles& files) {
-    const Verdict verdict = stop_verdict(request);
+Verdict give_up_waiting(const StopRequest& request, const Plan& plan, const ReportFiles& files) {
+    Verdict verdict = stop_verdict(request);
     run_within(stopped_report_timeout, [files, verdict, job = plan.spec.job_id] {
         for (const std::string& complaint : files.write(job, verdict, {}, known_history(std::nullopt, verdict, {})))
             Log{"dlaunch"}.say(complaint);
     });
-    throw Failure{verdict.exit_code, verdict.reason};
+    Log{"dlaunch"}.say(verdict.reason);
+    return verdict;
 }
 
 }  // namespace
 
-std::optional<ClaimSlot> claim_nodes(Plan& plan, const Options& options, const Environment& environment,
-                                     ReportFiles& files) {
-    if (plan.spec.claim_id.empty() || plan.candidates.empty()) return std::nullopt;
+ClaimedNodes claim_nodes(Plan& plan, const Options& options, const Environment& environment, ReportFiles& files) {
+    if (plan.spec.claim_id.empty() || plan.candidates.empty()) return {};
     const auto request =
         request_nodes(plan, options, environment, [&] { return variables_from_scheduler(plan.spec.scheduler_job); });
-    if (!request) return std::nullopt;
+    if (!request) return {};
 
+    ignore_signal(SIGXFSZ);  // `ulimit -f` also holds for a claim's file.
     NodeSearch search{plan, environment, *request};
     if (!search.try_to_claim()) {
-        if (const auto stopped = search.wait()) give_up_waiting(*stopped, plan, files);
+        if (const auto stopped = search.wait()) return {.stopped = give_up_waiting(*stopped, plan, files)};
         files.started = Clock::now();
     }
     const std::string warning = follow_choice(search.request(), search.choice(), options, plan);
     if (!warning.empty() && plan.spec.verbosity >= 0) Log{"dlaunch"}.warn(warning);
     files.observer.gpus_taken = [slot = search.slot()](const GpuUse& use) { slot.amend(use); };
-    return search.slot();
+    return {.slot = search.slot()};
 }
 
 }  // namespace dlaunch

@@ -4,13 +4,14 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <tuple>
 
 namespace dlaunch {
 namespace {
 
 /// The best first. In a node that only has a step of the user's, the scheduler finds the room or waits for it.
-enum class Room { empty, enough, beside_step, unknown, full, too_small };
+enum class Room { empty, enough, uncounted, beside_step, unknown, full, too_small };
 
 struct Tenant {
     const Claim* claim = nullptr;
@@ -44,14 +45,15 @@ std::map<std::string, std::vector<Tenant>> tenants_by_host(const std::vector<Cla
 
 NodeLoad measure_load(const NodeOption& option, std::vector<Tenant> tenants) {
     NodeLoad load{.tenants = std::move(tenants), .granted = option.granted};
+    // A job from which the GPUs are hidden has seen none.
+    const auto has_looked = [](const Tenant& tenant) { return tenant.part->use && tenant.part->gpus != 0; };
     for (const Tenant& tenant : load.tenants) {
         const std::optional<GpuUse>& use = tenant.part->use;
-        if (!use || use->granted.size() < load.granted_entries.size()) continue;
+        if (!use || !has_looked(tenant) || use->granted.size() < load.granted_entries.size()) continue;
         load.granted_entries = use->granted;
         load.granted = std::max(option.granted.value_or(0), static_cast<int>(use->granted.size()));
     }
     // A site may have GPUs that its scheduler does not count.
-    const auto has_looked = [](const Tenant& tenant) { return tenant.part->use.has_value(); };
     if (load.granted == 0 && std::ranges::none_of(load.tenants, has_looked)) load.granted.reset();
 
     constexpr int all_of_unknown = 4096;
@@ -99,6 +101,25 @@ Room find_room(const NodeOption& option, const NodeLoad& load, bool oversubscrib
     return load.taken + std::min(option.gpus.value_or(granted), granted) <= granted ? Room::enough : Room::full;
 }
 
+bool lacks_gpus(const NodeOption& option, const NodeLoad& load) {
+    return (load.granted ? load.granted : option.granted) == 0;
+}
+
+/// Demotes the nodes that may serve the job worse than the first ones, which it would have had alone.
+void weigh_moves(const NodeRequest& request, std::vector<NodeLoad>& loads) {
+    const bool has_gpus = std::ranges::any_of(std::span{loads}.first(request.most),
+                                              [](const NodeLoad& load) { return load.granted > 0; });
+    for (std::size_t node = request.most; node < loads.size(); ++node) {
+        const NodeOption& option = request.options[node];
+        if (option.gpus == 0) continue;
+        if (has_gpus && lacks_gpus(option, loads[node])) {
+            loads[node].room = Room::too_small;
+        } else if (request.only_agents_count && loads[node].room <= Room::enough && !loads[node].granted) {
+            loads[node].room = Room::uncounted;
+        }
+    }
+}
+
 std::vector<std::string> list_holders(const std::vector<NodeLoad>& loads) {
     std::set<std::string> jobs;
     std::vector<std::string> holders;
@@ -122,6 +143,7 @@ NodeChoice choose_nodes(const NodeRequest& request, const std::vector<Claim>& cl
         load.room = find_room(option, load, request.oversubscribe);
         choice.nodes.push_back(choice.nodes.size());
     }
+    weigh_moves(request, loads);
     const auto count_up_to = [&](Room worst) {
         return static_cast<std::size_t>(
             std::ranges::count_if(loads, [&](const NodeLoad& load) { return load.room <= worst; }));
@@ -143,8 +165,15 @@ NodeChoice choose_nodes(const NodeRequest& request, const std::vector<Claim>& cl
         const NodeLoad& load = loads[node];
         const std::optional<int>& gpus = request.options[node].gpus;
         choice.has_company |= !load.tenants.empty();
+        choice.beside_step |= load.room == Room::beside_step;
         choice.without_gpus |= gpus == 0 || load.granted == 0;
         choice.leaves_gpus |= gpus && load.granted != 0 && (!load.granted || gpus < load.granted);
+    }
+    for (std::size_t node = 0; node < request.most; ++node) {
+        const NodeOption& option = request.options[node];
+        if (option.gpus == 0 || std::ranges::binary_search(choice.nodes, node)) continue;
+        if (!lacks_gpus(option, loads[node])) choice.left_gpu_node = node;
+        choice.is_provisional |= request.only_agents_count && loads[node].room == Room::unknown;
     }
     return choice;
 }

@@ -32,6 +32,8 @@ struct NodeRequest {
     std::size_t least = 1;
     std::size_t most = 1;
     bool oversubscribe = false;
+    /// No scheduler tells the nodes' GPUs, so one that nobody has looked at may have too few.
+    bool only_agents_count = false;
 };
 
 struct NodeChoice {
@@ -53,11 +55,16 @@ struct NodeChoice {
     bool leaves_gpus = false;
     /// Another dlaunch runs on one of the nodes.
     bool has_company = false;
+    /// One of the nodes has a step of the user's, and no dlaunch.
+    bool beside_step = false;
+    /// An option that the job would have had alone and does not get, unless that is known to have no GPU.
+    std::optional<std::size_t> left_gpu_node;
     /// The jobs on the options that lack room.
     std::vector<std::string> holders;
 };
 
 /// Prefers empty nodes, and then the least busy of those that have room. With no claims, it takes the first ones.
+/// It does not leave those for nodes without GPUs, nor while they have room for nodes that may have too few.
 [[nodiscard]] NodeChoice choose_nodes(const NodeRequest& request, const std::vector<Claim>& claims);
 
 }  // namespace dlaunch

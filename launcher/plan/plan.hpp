@@ -46,6 +46,10 @@ struct Plan {
     bool holds_own_node = false;
     /// Another dlaunch runs on some of the hosts, and the agents are to run beside its own.
     bool beside_other_jobs = false;
+    /// It would have run in this process, had this node been free.
+    bool was_alone = false;
+    /// A host that the job has left to others, and that is not known to lack GPUs.
+    std::string left_gpu_host;
     /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.
     bool inside_task = false;
     /// The scheduler's name for this host.

@@ -216,6 +216,7 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
 
 void move_to_hosts(const Options& options, std::vector<Host> hosts, Plan& plan) {
     AgentSpec& spec = plan.spec;
+    plan.was_alone = plan.mode == Plan::Mode::alone;
     // A plan for this node alone has taken these from its host.
     plan.mode = Plan::Mode::fan_out;
     spec.node_rank = options.spec.node_rank;

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 
-from support.processes import FOR_TESTS, PROGRAMS, signal_all
+from support.processes import FOR_TESTS, PROGRAMS, free_port, signal_all
 from support.slurm import Batch
 from support.sweeps import HOLD, SHARES, SHOW, Rank, end, gpus_of, holding, kill_launcher, ranks_of
 
@@ -118,6 +118,22 @@ def test_gpus_that_a_script_has_chosen_stay_on_its_node(script):
     assert sorted(gpu for job in others for gpu in gpus_of(job, 2)) == every_gpu(["node02"], 4)
 
 
+def test_a_job_that_has_moved_leaves_the_port_after_its_own_to_the_next(script):
+    batch = script("-w node[01-02] --gres=gpu:4")
+    port = free_port()
+    holding(batch.start(SMALL), 2)
+    assert hosts_of(batch.start(f"{SMALL} --master-port {port}"), 2) == ["node02"]
+    assert hosts_of(batch.start(f"{SMALL} --master-port {port + 1}"), 2) == ["node01"]
+
+
+def test_a_job_whose_gpus_a_script_has_hidden_stays_without_any(script):
+    batch = script("-w node[01-02] --gres=gpu:2")
+    holding(batch.start(SMALL), 2)
+    for hidden in ("", "-1"):
+        (rank,) = ranks_of(batch.start(f"CUDA_VISIBLE_DEVICES={hidden} dlaunch --nnodes 1"), 1)
+        assert (rank.host, rank.device) == ("node01", "none")
+
+
 def test_steps_that_each_number_their_gpus_from_0_are_not_confused(script):
     # This Slurm confines nothing, so the renumbering that a device cgroup would do is done by hand.
     batch = script("-w node01 -n2 --gres=gpu:2")
@@ -179,6 +195,13 @@ def test_a_sweep_over_ssh_uses_every_gpu_once_and_a_killed_launcher_frees_its_ow
     assert gpus_of(waiting, 2) == gpus_of(jobs[1], 2)
     assert all("warning" not in job.err for job in end(jobs[0], jobs[2], waiting))
     run.await_nothing_left()
+
+
+def test_a_sweep_over_ssh_fills_its_first_host_and_tells_of_a_move_to_one_without_gpus(with_gpus, over_ssh):
+    with_gpus(4, 0)
+    flags = "--nnodes 1 --nproc-per-node 2"
+    assert [gpu for _ in range(2) for gpu in gpus_of(over_ssh(2, flags), 2)] == every_gpu(["node01"], 4)
+    assert "has left node01 to another, and node02 has no GPU" in over_ssh(2, flags, SHOW).finish().err
 
 
 def test_jobs_that_have_chosen_the_same_gpus_of_several_hosts_take_turns(with_gpus, over_ssh):

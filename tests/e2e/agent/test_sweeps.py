@@ -124,6 +124,32 @@ def test_what_could_never_run_is_an_error_at_once(run, flags):
     assert "5 ranks, but only 4 GPUs" in error and "held by" not in error
 
 
+def test_a_job_with_too_many_ranks_and_no_checks_still_warns_of_sharing(run):
+    holding(run.start(*HOLD), 4)
+    assert re.search(SHARES, run.run("--no-checks", "--nproc-per-node", 5, *SHOW).err)
+
+
+def test_a_launcher_runs_although_it_may_not_write_its_claim(run):
+    assert (
+        run.spawn("sh", "-c", f"(ulimit -f 0; {DLAUNCH} --launcher local true; echo code $?) 2>&1 | cat")
+        .finish()
+        .lines[-1]
+        == "code 0"
+    )
+
+
+def test_a_launcher_that_is_preempted_while_it_waits_requeues(run):
+    answer = "JobState=RUNNING StartTime=1 PreemptTime=2 TimeLimit=UNLIMITED"
+    run.script("stand-in/scontrol", f'#!/bin/sh\necho "$1" >>asked; echo {answer}\n')
+    env = {"SLURM_JOB_ID": 7, "PATH": f"{run.folder}/stand-in:{run.env['PATH']}"}
+    holding(run.start("--launcher", "local", *HOLD, env=env), 4)
+    job = run.start(WAIT, "--requeue", 1, "--launcher", "local", *SHOW, env=env)
+    job.wait_for("waiting for .* held by")
+    job.signal(signal.SIGTERM)
+    job.finish(75)
+    assert (run.folder / "asked").read_text().split()[-1] == "requeue"
+
+
 def test_a_missing_program_is_not_waited_for(run):
     holding(run.start(*HOLD), 4)
     assert "held by" not in run.run(WAIT, "./no-such-program", code=127).err
@@ -267,6 +293,21 @@ def test_peers_of_several_nodes_say_that_they_cannot_wait(run):
     port = free_port()
     peers = [run.peers(2, WAIT, *SHOW, port=port, ranks=[rank], env=listed(rank))[0] for rank in (0, 1)]
     assert all(f"{WAIT} has no effect on peers" in peer.finish().err for peer in peers)
+
+
+@pytest.mark.parametrize(("kind", "counts"), [("dlaunch", True), ("other", False)])
+def test_only_dlaunchs_own_kind_of_file_is_read_as_a_claim(run, kind, counts):
+    first = holding(run.start(*HOLD), 4)
+    (real,) = claim_sockets(first.pid)
+    parts = real.split("-")
+    claim = Path(f"/proc/{first.pid}/fd/{parts[5]}").read_bytes()
+    end(first)
+    with open(os.memfd_create(kind), "wb", buffering=0) as file, socket.socket(socket.AF_UNIX) as copy:
+        place = f"-{file.fileno()}-{os.getpid()}"
+        name = ("-".join(parts[:4]) + "-").ljust(len(real) - len(place), "0") + place
+        file.write(claim.replace(real.encode(), name.encode()))
+        copy.bind(f"\0{name}")
+        assert ("held by" in run.run(*SHOW).err) == counts
 
 
 def test_a_name_that_only_looks_like_a_claim_is_ignored(run):

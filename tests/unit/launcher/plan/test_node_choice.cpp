@@ -142,6 +142,76 @@ TEST_CASE("a plan with GPUs that the user has listed stays on its nodes") {
     CHECK(Command{"--nnodes 2 -x CUDA_VISIBLE_DEVICES=1"}.request.value().options.size() == 2);
 }
 
+TEST_CASE("a plan from which the user has hidden the GPUs stays, and asks for none") {
+    const auto stays = [](Command command) {
+        command.choose({starts("x", "", 2)});
+        return command.plan.mode == Plan::Mode::alone && command.request.value().options.at(0).gpus == 0;
+    };
+    CHECK(stays(Command{"--nnodes 1", "CUDA_VISIBLE_DEVICES="}));
+    CHECK(stays(Command{"--nnodes 1", "CUDA_VISIBLE_DEVICES=-1"}));
+    CHECK(stays(Command{"--nnodes 1 -x CUDA_VISIBLE_DEVICES="}));
+
+    const Command plain{"--nnodes 1", "CUDA_VISIBLE_DEVICES=NoDevFiles"};
+    const Environment& from_slurm = plain.context.environment;
+    CHECK(request_nodes(plain.plan, plain.options, from_slurm, [&] { return from_slurm; }).value().options.size() == 3);
+}
+
+TEST_CASE("a plan overlaps no step if one of its nodes has the user's") {
+    for (const bool has_step : {false, true}) {
+        Command command{"--nproc-per-node 1"};
+        for (NodeOption& option : command.request.value().options) option.granted = 4;
+        command.request.value().options[1].has_step = has_step;
+        command.choose({runs("x", "", "0")});
+        CHECK(command.plan.beside_other_jobs == !has_step);
+    }
+}
+
+TEST_CASE("a job does not leave GPUs for a node that is known to have none") {
+    NodeRequest request = wants(1, std::nullopt, "a b");
+    request.options[1].granted = 0;
+    const NodeChoice choice = choose_nodes(request, {runs("x", "a", "0 1 2 3")});
+    CHECK((choice.fit == Fit::later && choice.nodes == Nodes{0}));
+    request.options[0].granted = 0;
+    const NodeChoice without_gpus = choose_nodes(request, {starts("x", "a", 1)});
+    CHECK((without_gpus.nodes == Nodes{1} && !without_gpus.left_gpu_node));
+}
+
+TEST_CASE("a job fills its first node before one whose GPUs nobody has counted") {
+    NodeRequest request = wants(1, 2, "a b");
+    request.only_agents_count = true;
+    CHECK(choose_nodes(request, {starts("x", "a", 2)}).is_provisional);
+    CHECK(choose_nodes(request, {runs("x", "a", "0 1")}).nodes == Nodes{0});
+    const NodeChoice choice = choose_nodes(request, {runs("x", "a", "0 1 2")});
+    CHECK((choice.nodes == Nodes{1} && choice.left_gpu_node == 0U && !choice.is_provisional));
+}
+
+TEST_CASE("peers without an id that meet at different hosts are different jobs") {
+    const auto claim_id = [](const std::string& arguments) {
+        const Options options =
+            interpret(read_command_line(words("--nnodes 2 " + arguments + " true"), {}), {}, starter_names());
+        Plan plan = make_plan(options, {{}, "n1"}, nullptr);
+        take_part_in_sweep({}, plan);
+        return plan.spec.claim_id;
+    };
+    CHECK(claim_id("--node-rank 1 --master-addr n2") != claim_id("--node-rank 1 --master-addr n3"));
+    CHECK(claim_id("--node-rank 1 --master-addr n1") == claim_id("--node-rank 0 --master-addr n1"));
+}
+
+TEST_CASE("tasks of one node wait only if they see the same GPUs") {
+    const auto waits = [](const std::string& variables) {
+        Plan plan{.mode = Plan::Mode::peer};
+        plan.spec.members = plan.spec.tasks_here = 2;
+        plan.spec.waits_for_gpus = true;
+        take_part_in_sweep(from_assignments(words(variables)), plan);
+        CHECK(plan.warnings.empty() == plan.spec.waits_for_gpus);
+        return plan.spec.waits_for_gpus;
+    };
+    CHECK(waits(""));
+    CHECK(waits("CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_ON_NODE=2"));
+    CHECK(!waits("CUDA_VISIBLE_DEVICES=1"));
+    CHECK(!waits("CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_PER_TASK=2"));
+}
+
 TEST_CASE("an elastic plan shrinks to the free nodes, by its multiple and with its spares") {
     const std::vector<Claim> claims{runs("x", "n2", "", "")};
     Command elastic{"--nnodes 1:3"};
