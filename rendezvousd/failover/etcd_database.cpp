@@ -35,7 +35,7 @@ struct EtcdDatabase::Session {
     }
 };
 
-EtcdDatabase::EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t term, Handlers handlers)
+EtcdDatabase::EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t term, LogCopy copy, Handlers handlers)
     : handlers_{std::move(handlers)},
       session_{std::make_shared<Session>(Session{settings, term})},
       journal_{loop, [this](std::vector<JournalEntry> batch) { save(std::move(batch)); }},
@@ -43,7 +43,7 @@ EtcdDatabase::EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t 
       retry_{loop} {
     if (settings.compacts) compactor_.emplace(loop, std::move(settings), handlers_.warn);
     const auto entries = std::make_shared<std::vector<JournalEntry>>();
-    persist([entries](EtcdState& state) { *entries = state.load(); },
+    persist([entries, known = std::move(copy)](EtcdState& state) { *entries = state.load(known); },
             [this, entries] {
                 loaded_ = true;
                 handlers_.loaded(std::move(*entries));

@@ -21,7 +21,7 @@ public:
     };
 
     /// Begins to load. If the state cannot be used, a Failure is thrown on the loop.
-    EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t term, Handlers handlers);
+    EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t term, LogCopy copy, Handlers handlers);
 
     [[nodiscard]] Journal& journal() { return journal_; }
 

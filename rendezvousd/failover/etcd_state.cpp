@@ -90,7 +90,23 @@ std::vector<LogRecord> EtcdState::fetch(LogSpan span) {
     return records;
 }
 
-std::vector<JournalEntry> EtcdState::load() try {
+bool EtcdState::extend(LogCopy& copy) {
+    const std::optional<EtcdEntry> head = read_head();
+    const LogSpan span = head ? decode_head(*head) : LogSpan{};
+    const std::int64_t origin = head ? head->create_revision : 0;
+    if (copy.origin != origin || copy.end > span.end || copy.end < span.first) copy = {origin, span.first};
+    copy.records.erase(copy.records.begin(), copy.records.lower_bound(span.first));
+    const std::int64_t from = copy.end;
+    if (from == span.end) return false;
+    for (LogRecord& record : fetch({from, std::min(span.end, from + StateLog::page_bytes)})) {
+        if (record.offset != copy.end) break;  // The leader has just dropped that part.
+        copy.end += std::ssize(record.bytes);
+        copy.records.emplace(record.offset, std::make_shared<const std::string>(std::move(record.bytes)));
+    }
+    return copy.end > from && copy.end < span.end;
+}
+
+std::vector<JournalEntry> EtcdState::load(const LogCopy& copy) try {
     const std::optional<EtcdEntry> head = read_head();
     if (!head) {
         if (!keys_.client().range({record_key(0), record_key(INT64_MAX), 1}, never).entries.empty())
@@ -100,7 +116,12 @@ std::vector<JournalEntry> EtcdState::load() try {
     }
     head_revision_ = head->mod_revision;
     committed_ = decode_head(*head);
-    std::vector<JournalEntry> entries = log_.load(committed_, [this](LogSpan span) { return fetch(span); });
+    const bool copy_fits = copy.origin == head->create_revision && copy.end <= committed_.end;
+    std::vector<JournalEntry> entries = log_.load(committed_, [&](LogSpan span) {
+        const auto copied = copy.records.find(span.first);
+        if (!copy_fits || copied == copy.records.end()) return fetch(span);
+        return std::vector<LogRecord>{{span.first, *copied->second}};
+    });
     keys_.client().set_member_timeout(timeout_ = usual_timeout_);
     return entries;
 } catch (const StateLog::Damage& damage) {

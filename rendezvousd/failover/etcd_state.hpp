@@ -5,6 +5,14 @@
 
 namespace dlaunch {
 
+/// Committed records, which never change.
+struct LogCopy {
+    /// The revision at which the head was made. A state that is deleted and begun anew has another.
+    std::int64_t origin = 0;
+    std::int64_t end = 0;
+    std::map<std::int64_t, std::shared_ptr<const std::string>> records;
+};
+
 /// A StateLog in etcd, for the leader of one term. Every write holds only while that term does.
 ///
 /// Every call blocks. It throws an EtcdError if it may be called again, a Failure if the state cannot be used, and
@@ -18,8 +26,11 @@ public:
     /// Throws a Failure if a file for TLS cannot be used.
     EtcdState(const EtcdSettings& settings, std::int64_t term);
 
-    /// Comes first.
-    [[nodiscard]] std::vector<JournalEntry> load();
+    /// For a standby, which has no term: brings the copy nearer to the log. Returns whether it is still behind.
+    [[nodiscard]] bool extend(LogCopy& copy);
+
+    /// Comes before `save`. It fetches only what the copy lacks.
+    [[nodiscard]] std::vector<JournalEntry> load(const LogCopy& copy = {});
     /// Saves all of a batch or nothing. After an EtcdError, the next call must have the same batch. Returns
     /// about how much etcd's history has grown.
     std::size_t save(const std::vector<JournalEntry>& batch);

@@ -20,6 +20,7 @@ void Failover::stand_by() {
     term_ = 0;
     database_.reset();
     write_trouble_.clear();
+    follower_.emplace(loop_, elector_.settings());
     if (!turning_away_) turning_away_.emplace(loop_, duplicate(listening_.get()), Listener::Handlers{[](UniqueFd) {}});
 }
 
@@ -40,9 +41,10 @@ void Failover::follow_election() {
             write_trouble_ = why;
             tell_of_change();
         };
-        database_.emplace(loop_, elector_.settings(), term,
+        database_.emplace(loop_, elector_.settings(), term, follower_ ? follower_->copy() : LogCopy{},
                           EtcdDatabase::Handlers{[this](std::vector<JournalEntry> saved) { lead(std::move(saved)); },
                                                  troubled, throttled(handlers_.warn)});
+        follower_.reset();
     }
     tell_of_change();
 }

@@ -3,6 +3,7 @@
 #include "common/net/listener.hpp"
 #include "rendezvousd/failover/elector.hpp"
 #include "rendezvousd/failover/etcd_database.hpp"
+#include "rendezvousd/failover/log_follower.hpp"
 
 namespace dlaunch {
 
@@ -49,6 +50,7 @@ private:
     State state_ = State::standing_by;
     std::int64_t term_ = 0;
     std::optional<Listener> turning_away_;
+    std::optional<LogFollower> follower_;
     std::optional<EtcdDatabase> database_;
     std::string write_trouble_;
     std::string told_;

@@ -21,7 +21,6 @@ using AnyLogged = std::variant<LoggedEntry>;
 constexpr std::int64_t record_cost = 2048;
 constexpr std::int64_t slack_bytes = 1 << 20;
 constexpr std::int64_t least_cleaned_bytes = 64 << 10;
-constexpr std::int64_t page_bytes = 2 << 20;
 
 std::string identity_of(const JournalEntry& entry) {
     return fmt::format("{} {} {}{}", static_cast<int>(entry.kind), entry.user.size(), entry.user, entry.name);

@@ -32,6 +32,8 @@ struct LogChange {
 class StateLog {
 public:
     static constexpr std::size_t most_record_bytes = 512U << 10U;
+    /// The longest span that is fetched at once.
+    static constexpr std::int64_t page_bytes = 2 << 20;
 
     /// Gives the records that begin within a span, in order, or the first of them. It may throw.
     using Fetch = std::function<std::vector<LogRecord>(LogSpan)>;

@@ -1,11 +1,13 @@
 """rendezvousd's state in real etcd: its settings, its limits, and moving it there."""
 
+import base64
 import contextlib
 import http.client
 import http.server
 import itertools
 import json
 import random
+import signal
 import threading
 
 import pytest
@@ -93,6 +95,36 @@ def test_a_write_whose_answer_is_lost_is_made_once(run):
         assert [client.ask(Native.ADD, [b"counter"], number=1)["number"] for _ in range(3)] == [1, 2, 3]
         daemon.process.wait_for("cannot save its state: .*it has closed the connection")
         assert restart(daemon).ask(Native.GET, [b"counter"])["values"] == [b"3"]
+
+
+@pytest.mark.parametrize("is_wiped", [False, True])
+def test_a_standby_keeps_a_copy_of_the_state_while_that_is_the_same(run, is_wiped):
+    etcd, requests = Etcd(run), []
+
+    def note(body):
+        requests.append(body)
+        return True, True
+
+    def reads_of(key):
+        return [index for index, body in enumerate(requests) if body.startswith(b'{"key":"%s"' % base64.b64encode(key))]
+
+    first, record = Daemon(run, etcd.urls, etcd_lease="10m"), b"/dlaunch/log/" + b"0" * 19
+    RoamingClient(first).ask(Native.SET, [b"key"], [b"old"])
+    with relay_to(etcd, note) as url:
+        second = Daemon(run, url, etcd_lease="10m")
+        await_condition(lambda: reads_of(record) and reads_of(b"/dlaunch/head")[-1] > reads_of(record)[0], "the copy")
+        second.process.signal(signal.SIGSTOP)
+        if is_wiped:
+            first.stop()
+            etcd.ctl("del", "--prefix", "/dlaunch/")
+            first.start()
+            RoamingClient(first).ask(Native.SET, [b"key"], [b"new"])
+        RoamingClient(first).ask(Native.SET, [b"later"], [b""])
+        first.stop()
+        second.process.signal(signal.SIGCONT)
+        values = RoamingClient(second).ask(Native.GET, [b"key", b"later"])["values"]
+        assert values == [b"new" if is_wiped else b"old", b""]
+        assert is_wiped or len(reads_of(record)) == 1
 
 
 def test_a_full_etcd_is_named_and_jobs_go_on(run):
