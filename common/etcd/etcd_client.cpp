@@ -139,13 +139,6 @@ Json open_reply(const HttpReply& reply, const EtcdUrl& url) {
 
 }  // namespace
 
-std::string end_of_prefix(std::string prefix) {
-    while (prefix.ends_with('\xff')) prefix.pop_back();
-    if (prefix.empty()) return {'\0'};  // etcd's word for "no end".
-    prefix.back() = static_cast<char>(static_cast<unsigned char>(prefix.back()) + 1);
-    return prefix;
-}
-
 EtcdClient::EtcdClient(const EtcdAccess& access)
     : member_timeout_{access.member_timeout}, most_reply_bytes_{access.most_reply_bytes} {
     for (const EtcdUrl& url : access.members) members_.emplace_back(url, access.tls);
@@ -179,10 +172,6 @@ auto EtcdClient::call(std::string_view path, const Request& request, TimePoint d
 
 EtcdReply EtcdClient::range(const EtcdRange& range, TimePoint deadline) {
     return call("/v3/kv/range", range_json(range), deadline, read_reply);
-}
-
-EtcdReply EtcdClient::put(const EtcdPut& put, TimePoint deadline) {
-    return call("/v3/kv/put", put_json(put), deadline, read_reply);
 }
 
 EtcdReply EtcdClient::erase(const EtcdDelete& keys, TimePoint deadline) {

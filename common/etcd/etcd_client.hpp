@@ -88,9 +88,6 @@ struct EtcdLease {
     std::chrono::seconds time_to_live{};
 };
 
-/// The `end` of the range of all keys that begin with this prefix.
-[[nodiscard]] std::string end_of_prefix(std::string prefix);
-
 struct EtcdAccess {
     std::vector<EtcdUrl> members;
     TlsFiles tls;
@@ -110,7 +107,6 @@ public:
     explicit EtcdClient(const EtcdAccess& access);
 
     [[nodiscard]] EtcdReply range(const EtcdRange& range, TimePoint deadline);
-    EtcdReply put(const EtcdPut& put, TimePoint deadline);
     EtcdReply erase(const EtcdDelete& keys, TimePoint deadline);
     [[nodiscard]] EtcdReply transact(const EtcdTransaction& transaction, TimePoint deadline);
     /// Drops the history before that revision, for all of etcd's clients.

@@ -19,12 +19,13 @@ Election::Request Election::ask(TimePoint now) {
 
 void Election::answered(const Answer& answer, TimePoint now) {
     using enum Request::Kind;
+    const TimePoint lease_end = asked_at_ + lease_;
     if (asked_ == claim && answer.succeeded) {
         term_ = answer.record.term;
         serves_from_ = now + owed_wait_;
-        held_until_ = asked_at_ + lease_;
+        held_until_ = lease_end;
     } else if (asked_ == renew && answer.succeeded && holds(now)) {
-        held_until_ = asked_at_ + lease_;
+        held_until_ = std::max(held_until_, lease_end);
     } else {
         term_ = 0;
     }

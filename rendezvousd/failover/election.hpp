@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -61,6 +62,8 @@ public:
     [[nodiscard]] Request ask(TimePoint now);
     void answered(const Answer& answer, TimePoint now);
     [[nodiscard]] TimePoint next_request() const;
+    /// Counts a renewal that was made beside these requests. It was sent in the present term.
+    void renewed_aside(TimePoint sent) { held_until_ = std::max(held_until_, sent + lease_); }
 
     /// The term in which this daemon may serve now, or 0. A term that has ended never comes back.
     [[nodiscard]] std::int64_t term(TimePoint now) const;

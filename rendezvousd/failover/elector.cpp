@@ -1,9 +1,11 @@
 #include "rendezvousd/failover/elector.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <ctime>
 
 #include "common/os/random.hpp"
+#include "common/os/thread.hpp"
 
 namespace dlaunch {
 namespace {
@@ -39,6 +41,26 @@ EtcdSettings Elector::settings() const {
     EtcdSettings settings = settings_;
     std::ranges::rotate(settings.members, settings.members.begin() + static_cast<std::ptrdiff_t>(member_));
     return settings;
+}
+
+void Elector::keep_term_during(std::int64_t term, const Callback& work) {
+    const auto latest = std::make_shared<std::atomic<TimePoint>>(TimePoint::min());
+    start_thread("renew the lead", [own = settings(), term, wanted = std::weak_ptr{latest}] {
+        std::optional<LeaderKeys> keys;
+        for (std::this_thread::sleep_for(own.lease / 10); !wanted.expired();
+             std::this_thread::sleep_for(own.lease / 10)) {
+            const TimePoint sent = time_since_boot();
+            try {
+                if (!keys) keys.emplace(own, LeaderRecord{});
+                if (!keys->carry_out({Election::Request::Kind::renew, {term}}, never).succeeded) return;
+            } catch (const std::runtime_error&) {
+                continue;
+            }
+            if (const auto shared = wanted.lock()) *shared = sent;
+        }
+    }).detach();
+    work();
+    election_.renewed_aside(*latest);
 }
 
 void Elector::ask() {

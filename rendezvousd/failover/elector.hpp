@@ -19,6 +19,9 @@ public:
     /// With the member that answered last in front.
     [[nodiscard]] EtcdSettings settings() const;
 
+    /// Runs work that may hold up the loop for longer than the lease, while a thread renews that term.
+    void keep_term_during(std::int64_t term, const Callback& work);
+
 private:
     struct Outcome {
         std::optional<Election::Answer> answer;

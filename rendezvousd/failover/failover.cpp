@@ -53,11 +53,13 @@ void Failover::lead(std::vector<JournalEntry> saved) {
     UniqueFd port = duplicate(listening_.get());
     turning_away_.reset();
     state_ = State::leading;
-    try {
-        handlers_.serve(std::move(port), std::move(saved));
-    } catch (const Failure& failure) {
-        refuse_etcd_state(elector_.settings().prefix, fmt::format("it is damaged ({})", failure.what()));
-    }
+    elector_.keep_term_during(term_, [&] {
+        try {
+            handlers_.serve(std::move(port), std::move(saved));
+        } catch (const Failure& failure) {
+            refuse_etcd_state(elector_.settings().prefix, fmt::format("it is damaged ({})", failure.what()));
+        }
+    });
     tell_of_change();
 }
 

@@ -10,12 +10,13 @@ LogFollower::LogFollower(EventLoop& loop, EtcdSettings settings)
 void LogFollower::follow() {
     call_.start(
         [settings = settings_, state = state_, copy = copy_]() mutable {
+            std::optional<EtcdState>& own = *state;
             bool is_behind = false;
             try {
-                is_behind = (*state ? **state : state->emplace(settings, 0)).extend(copy);
+                is_behind = (own ? *own : own.emplace(settings, 0)).extend(copy);
             } catch (const std::runtime_error&) {
                 // The election reports an outage, and a take-over reports damage.
-                if (*state) (*state)->be_more_patient();
+                if (own) own->be_more_patient();
             }
             return std::pair{std::move(copy), is_behind};
         },

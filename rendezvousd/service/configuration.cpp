@@ -296,7 +296,7 @@ void refuse_to_drop_state(const std::filesystem::path& folder) {
 Configuration load_configuration(const Flags& flags) {
     Settings settings = gather_settings(flags);
     Configuration configuration{.etcd = take_etcd(settings)};
-    // All users share etcd's quota, and a take-over lasts as long as loading the state does.
+    // All users share etcd's quota, and a larger state makes a take-over longer.
     if (configuration.etcd) configuration.rules.bytes = 64U << 20U;
     for (const auto& [name, value] : settings) {
         if (name == "listen") {

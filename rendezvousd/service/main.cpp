@@ -144,8 +144,9 @@ private:
             serve(std::move(own_port), std::move(saved));
             service_->configure(rules_);
         };
-        failover_.emplace(loop_, std::move(port), etcd,
-                          Failover::Handlers{lead, [this] { service_.reset(); }, [this] { note_part(); }, log_warning});
+        failover_ = std::make_unique<Failover>(
+            loop_, std::move(port), etcd,
+            Failover::Handlers{lead, [this] { service_.reset(); }, [this] { note_part(); }, log_warning});
     }
 
     void note_part() {
@@ -227,7 +228,7 @@ private:
     SignalWatch signals_{loop_, {SIGHUP}, [this](ReceivedSignal) { reload(); }};
     Supervisor supervisor_{loop_};
     std::optional<Database> database_;
-    std::optional<Failover> failover_;
+    std::unique_ptr<Failover> failover_;
     /// Null while the daemon stands by.
     std::unique_ptr<StandingService> service_;
     std::optional<HttpServer> http_;
@@ -240,10 +241,8 @@ void import_state(const std::filesystem::path& folder, const EtcdSettings& etcd)
     Database database{unused, folder, {}, Database::Use::only_read};
     const std::vector<JournalEntry> entries = database.load();
     import_into_etcd(etcd, entries);
-    write_all(STDOUT_FILENO,
-              fmt::format("copied the state to {} in etcd; take state_dir out of the settings, and start "
-                          "the daemons\n",
-                          quote(etcd.prefix)));
+    write_all(STDOUT_FILENO, fmt::format("copied the state to {} in etcd; now take state_dir out of the settings\n",
+                                         quote(etcd.prefix)));
 }
 
 int run(int argc, char** argv) {

@@ -58,6 +58,19 @@ def test_changes_past_etcds_limits_on_a_request_are_stored(run):
     assert restart(daemon).ask(Native.GET, [b"large", *keys])["values"] == [large, *keys]
 
 
+@pytest.mark.full
+@pytest.mark.heavy
+def test_a_state_that_takes_longer_than_the_lease_to_unpack_is_served(run):
+    etcd, limits = Etcd(run), {"bytes": 1 << 30}
+    first = Daemon(run, etcd.urls, etcd_lease="10m", limits=limits)
+    for part in range(10):
+        keys = [b"%d-%d" % (part, number) for number in range(100_000)]
+        assert RoamingClient(first, timeout=PATIENCE).ask(Native.SET, keys, [b""] * len(keys))["status"] == Native.OK
+    first.stop()
+    second = Daemon(run, etcd.urls, etcd_lease="2s", limits=limits)
+    assert RoamingClient(second).ask(Native.GET, [b"9-99999"])["status"] == Native.OK
+
+
 def test_a_change_that_is_cut_short_leaves_nothing_of_itself(run):
     etcd, large_requests, cut = Etcd(run), itertools.count(), threading.Event()
 

@@ -1,4 +1,4 @@
-#include "common/etcd/etcd_client.hpp"
+#include "common/etcd/etcd_url.hpp"
 #include "tests/unit/catch.hpp"
 
 using namespace dlaunch;
@@ -15,10 +15,4 @@ TEST_CASE("a bad URL of etcd is refused, and a password in it is not repeated") 
         CHECK(failure_of([&] { return parse_etcd_urls(text, "--etcd"); }).starts_with("--etcd: "));
     const std::string refusal = failure_of([] { return parse_etcd_urls("http://me:hush@a", "--etcd"); });
     CHECK((mentions(refusal, "no user or password") && !mentions(refusal, "hush")));
-}
-
-TEST_CASE("the range of a prefix ends after its last key") {
-    CHECK(end_of_prefix("a/") == "a0");
-    CHECK(end_of_prefix("a\xff") == "b");
-    CHECK(end_of_prefix("") == std::string(1, '\0'));
 }

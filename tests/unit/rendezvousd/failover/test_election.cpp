@@ -51,6 +51,16 @@ TEST_CASE("a lease counts from when its renewal was sent, and a late answer does
     CHECK(election.term(start + 7s) == 0);
 }
 
+TEST_CASE("a renewal that was made aside counts, also past the answer to an older one") {
+    Election election{"me", 5s};
+    exchange(election, start, {});
+    exchange(election, start, {.succeeded = true, .record = held_by("me", 2, 2)});
+    CHECK(election.ask(start + 1s).kind == Kind::renew);
+    election.renewed_aside(start + 8s);
+    election.answered({.succeeded = true, .record = held_by("me", 2, 3)}, start + 9s);
+    CHECK(election.next_change(start + 9s) == start + 13s);
+}
+
 TEST_CASE("after a leader whose renewals could not be seen, the wait follows the claim") {
     Election election{"me", 20s};
     exchange(election, start, {.record = held_by("other", 4, 0)});
