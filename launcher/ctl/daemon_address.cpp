@@ -11,6 +11,8 @@ namespace {
 
 /// How long a leader may say nothing before the other daemons are called.
 constexpr Duration unremarkable_silence = 2s;
+/// A wait for a key is silent for as long as it lasts, and thousands may wait.
+constexpr Duration pause_beside_leader = 1s;
 
 }  // namespace
 
@@ -49,7 +51,7 @@ SocketAddress DaemonAddress::find_leader(TimePoint deadline) const {
     EventLoop loop;
     LeaderSearch search{loop};
     std::optional<SocketAddress> leader;
-    const auto found = [&](Dialed dialed) {
+    const auto found = [&](const Dialed& dialed) {
         leader = dialed.route.peer;
         loop.stop();
     };
@@ -81,12 +83,16 @@ bool DaemonAddress::wait_for_leader(const SocketAddress& leader, int socket, sho
     Timer timeout{loop};
     timeout.at(deadline, stop);
     std::optional<SocketAddress> successor;
-    const auto found = [&](Dialed dialed) {
+    const auto found = [&](const Dialed& dialed) {
         successor = dialed.route.peer;
         loop.stop();
     };
     LeaderSearch search{loop};
-    search.start({.daemons = daemons_, .hello = {.service = Service::store}, .key = key_, .silent_leader = leader},
+    search.start({.daemons = daemons_,
+                  .hello = {.service = Service::store},
+                  .key = key_,
+                  .silent_leader = leader,
+                  .longest_pause = pause_beside_leader},
                  {.found = found});
     loop.run();
     if (becomes_ready(socket, events, Clock::now())) return true;
