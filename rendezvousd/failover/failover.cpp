@@ -20,6 +20,7 @@ void Failover::stand_by() {
     term_ = 0;
     database_.reset();
     write_trouble_.clear();
+    follower_.emplace(loop_, elector_.settings());
     if (!turning_away_) turning_away_.emplace(loop_, duplicate(listening_.get()), Listener::Handlers{[](UniqueFd) {}});
 }
 
@@ -40,9 +41,10 @@ void Failover::follow_election() {
             write_trouble_ = why;
             tell_of_change();
         };
-        database_.emplace(loop_, elector_.settings(), term,
+        database_.emplace(loop_, elector_.settings(), term, follower_ ? follower_->copy() : LogCopy{},
                           EtcdDatabase::Handlers{[this](std::vector<JournalEntry> saved) { lead(std::move(saved)); },
                                                  troubled, throttled(handlers_.warn)});
+        follower_.reset();
     }
     tell_of_change();
 }
@@ -51,11 +53,13 @@ void Failover::lead(std::vector<JournalEntry> saved) {
     UniqueFd port = duplicate(listening_.get());
     turning_away_.reset();
     state_ = State::leading;
-    try {
-        handlers_.serve(std::move(port), std::move(saved));
-    } catch (const Failure& failure) {
-        refuse_etcd_state(elector_.settings().prefix, fmt::format("it is damaged ({})", failure.what()));
-    }
+    elector_.keep_term_during(term_, [&] {
+        try {
+            handlers_.serve(std::move(port), std::move(saved));
+        } catch (const Failure& failure) {
+            refuse_etcd_state(elector_.settings().prefix, fmt::format("it is damaged ({})", failure.what()));
+        }
+    });
     tell_of_change();
 }
 
