@@ -29,6 +29,15 @@ std::thread start_thread(std::string_view purpose, std::function<void()> body) {
     }
 }
 
+void start_detached(std::string_view purpose, std::function<void()> body) {
+    std::thread thread = start_thread(purpose, [body = std::move(body)] {
+        body();
+        --detached_work_count();
+    });
+    ++detached_work_count();
+    thread.detach();
+}
+
 void run_detached(std::function<void()> work, std::function<void()> then) {
     const auto call = std::make_shared<std::function<void()>>([work = std::move(work), then = std::move(then)] {
         work();

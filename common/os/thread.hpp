@@ -13,6 +13,9 @@ namespace dlaunch {
 /// A thread that a job cannot do without must start before the ranks, which may use that limit up.
 [[nodiscard]] std::thread start_thread(std::string_view purpose, std::function<void()> body);
 
+/// As `start_thread`, for a thread that nobody joins. Its body must own all that it touches.
+void start_detached(std::string_view purpose, std::function<void()> body);
+
 /// Runs work that can block, and then `then`, on a thread that nobody joins; or in this thread if no other can be had.
 /// Both must own all that they touch.
 void run_detached(std::function<void()> work, std::function<void()> then);

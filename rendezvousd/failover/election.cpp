@@ -22,6 +22,9 @@ void Election::answered(const Answer& answer, TimePoint now) {
     const TimePoint lease_end = asked_at_ + lease_;
     if (asked_ == claim && answer.succeeded) {
         term_ = answer.record.term;
+        // Nothing is owed to a leader whose renewals have come into view since.
+        const LeaderRecord before = seen_.value_or(LeaderRecord{});
+        if (before.renewal != 0 && before.holder != id_) owed_wait_ = {};
         serves_from_ = now + owed_wait_;
         held_until_ = lease_end;
     } else if (asked_ == renew && answer.succeeded && holds(now)) {

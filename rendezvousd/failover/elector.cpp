@@ -45,7 +45,7 @@ EtcdSettings Elector::settings() const {
 
 void Elector::keep_term_during(std::int64_t term, const Callback& work) {
     const auto latest = std::make_shared<std::atomic<TimePoint>>(TimePoint::min());
-    start_thread("renew the lead", [own = settings(), term, wanted = std::weak_ptr{latest}] {
+    start_detached("renew the lead", [own = settings(), term, wanted = std::weak_ptr{latest}] {
         std::optional<LeaderKeys> keys;
         for (std::this_thread::sleep_for(own.lease / 10); !wanted.expired();
              std::this_thread::sleep_for(own.lease / 10)) {
@@ -58,7 +58,7 @@ void Elector::keep_term_during(std::int64_t term, const Callback& work) {
             }
             if (const auto shared = wanted.lock()) *shared = sent;
         }
-    }).detach();
+    });
     work();
     election_.renewed_aside(*latest);
 }

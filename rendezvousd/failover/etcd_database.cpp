@@ -56,7 +56,6 @@ void EtcdDatabase::save(std::vector<JournalEntry> batch) {
     persist([shared, written](EtcdState& state) { *written = state.save(*shared); },
             [this, written] {
                 if (compactor_) compactor_->count_written(*written);
-                if (!journal_.trouble().empty()) handlers_.troubled("");
                 journal_.committed();
             });
 }
@@ -67,17 +66,21 @@ void EtcdDatabase::persist(std::function<void(EtcdState&)> work, Callback done) 
         using Kind = Outcome::Kind;
         if (outcome.kind == Kind::deposed) return;  // The election finds that out too.
         if (outcome.kind == Kind::done) {
+            failing_since_ = never;
+            if (!std::exchange(trouble_, {}).empty()) handlers_.troubled("");
             done();
             return;
         }
         if (!loaded_ && outcome.kind == Kind::unusable) throw Failure{exit_code::cannot_run, outcome.why};
         const std::string why = fmt::format("rendezvousd on {} cannot {} its state: {}", this_host(),
                                             loaded_ ? "save" : "load", outcome.why);
-        // An outage passes within the lease, or ends the term. Clients are to wait for that, and not be refused.
-        if (!loaded_ || outcome.kind == Kind::unavailable) {
+        failing_since_ = std::min(failing_since_, Clock::now());
+        // Clients are to wait for an outage, which passes within the lease or ends the term. If it does neither, then
+        // etcd takes renewals but not the state.
+        if (outcome.kind == Kind::unavailable && Clock::now() < failing_since_ + 2 * session_->settings.lease) {
             handlers_.warn(why);
-        } else if (why != journal_.trouble()) {
-            journal_.failed(why);
+        } else if (std::exchange(trouble_, why) != why) {
+            if (loaded_) journal_.failed(why);
             handlers_.troubled(why);
         }
         retry_.after(outcome.kind == Kind::unavailable ? 100ms : 500ms, [this, work, done] { persist(work, done); });

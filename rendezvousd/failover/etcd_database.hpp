@@ -15,7 +15,7 @@ class EtcdDatabase {
 public:
     struct Handlers {
         std::function<void(std::vector<JournalEntry>)> loaded;
-        /// Why writing fails, and the empty string when it works again.
+        /// Why loading or writing fails, and the empty string when it works again.
         std::function<void(const std::string&)> troubled;
         Warn warn;
     };
@@ -36,6 +36,9 @@ private:
     Handlers handlers_;
     std::shared_ptr<Session> session_;
     bool loaded_ = false;
+    /// When the present work first failed, and what `troubled` was last told.
+    TimePoint failing_since_ = never;
+    std::string trouble_;
     Journal journal_;
     std::optional<Compactor> compactor_;
     BlockingCall call_;

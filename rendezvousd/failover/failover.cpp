@@ -88,14 +88,14 @@ void Failover::tell_of_change() {
 
 void Failover::resign() {
     const std::int64_t term = elector_.term();
-    if (state_ == State::leading) handlers_.stop_serving();
-    state_ = State::standing_by;
-    if (term == 0) return;
+    const bool was_leading = std::exchange(state_, State::standing_by) == State::leading;
+    // The service answers nothing from here on. Freeing a large state takes a while, so the successor goes first.
     try {
-        LeaderKeys{elector_.settings(), {}}.resign(term, Clock::now() + 2s);
+        if (term != 0) LeaderKeys{elector_.settings(), {}}.resign(term, Clock::now() + 2s);
     } catch (const std::runtime_error& error) {
         handlers_.warn(fmt::format("cannot give up the lead, so a standby waits for its lease: {}", error.what()));
     }
+    if (was_leading) handlers_.stop_serving();
 }
 
 }  // namespace dlaunch

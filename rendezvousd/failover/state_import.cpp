@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "common/failure.hpp"
+#include "common/log.hpp"
 #include "rendezvousd/failover/etcd_database.hpp"
 
 namespace dlaunch {
@@ -17,7 +18,13 @@ namespace {
 std::int64_t claim_for_import(const EtcdSettings& settings) {
     LeaderKeys keys{settings, {.lease = settings.lease}};
     const LeaderRecord found = keys.look(never);
-    if (!found.holder.empty()) std::this_thread::sleep_for(found.lease + found.lease / 10);
+    if (!found.holder.empty()) {
+        const Duration patience = found.lease + found.lease / 10;
+        Log{"rendezvousd"}.say(fmt::format("waiting up to {} to see whether rendezvousd at {} still leads",
+                                           describe(patience), found.address));
+        const TimePoint end = Clock::now() + patience;
+        while (Clock::now() < end && keys.look(never) == found) std::this_thread::sleep_for(250ms);
+    }
     const Election::Answer answer = keys.carry_out({Election::Request::Kind::claim, found}, never);
     if (answer.full) refuse_import(settings, etcd_is_full);
     if (!answer.succeeded)

@@ -297,7 +297,10 @@ Configuration load_configuration(const Flags& flags) {
     Settings settings = gather_settings(flags);
     Configuration configuration{.etcd = take_etcd(settings)};
     // All users share etcd's quota, and a larger state makes a take-over longer.
-    if (configuration.etcd) configuration.rules.bytes = 64U << 20U;
+    if (configuration.etcd) {
+        configuration.rules.bytes = 64U << 20U;
+        configuration.rules.job_bytes = 128U << 20U;
+    }
     for (const auto& [name, value] : settings) {
         if (name == "listen") {
             configuration.listen = value.endpoint();

@@ -62,7 +62,7 @@ def test_changes_past_etcds_limits_on_a_request_are_stored(run):
 @pytest.mark.heavy
 def test_a_state_that_takes_longer_than_the_lease_to_unpack_is_served(run):
     etcd, limits = Etcd(run), {"bytes": 1 << 30}
-    first = Daemon(run, etcd.urls, etcd_lease="10m", limits=limits)
+    first = Daemon(run, etcd.urls, etcd_lease="1m", limits=limits)
     for part in range(10):
         keys = [b"%d-%d" % (part, number) for number in range(100_000)]
         assert RoamingClient(first, timeout=PATIENCE).ask(Native.SET, keys, [b""] * len(keys))["status"] == Native.OK
@@ -121,10 +121,10 @@ def test_a_standby_keeps_a_copy_of_the_state_while_that_is_the_same(run, is_wipe
     def reads_of(key):
         return [index for index, body in enumerate(requests) if body.startswith(b'{"key":"%s"' % base64.b64encode(key))]
 
-    first, record = Daemon(run, etcd.urls, etcd_lease="10m"), b"/dlaunch/log/" + b"0" * 19
+    first, record = Daemon(run, etcd.urls, etcd_lease="1m"), b"/dlaunch/log/" + b"0" * 19
     RoamingClient(first).ask(Native.SET, [b"key"], [b"old"])
     with relay_to(etcd, note) as url:
-        second = Daemon(run, url, etcd_lease="10m")
+        second = Daemon(run, url, etcd_lease="1m")
         await_condition(lambda: reads_of(record) and reads_of(b"/dlaunch/head")[-1] > reads_of(record)[0], "the copy")
         second.process.signal(signal.SIGSTOP)
         if is_wiped:
@@ -140,9 +140,23 @@ def test_a_standby_keeps_a_copy_of_the_state_while_that_is_the_same(run, is_wipe
         assert is_wiped or len(reads_of(record)) == 1
 
 
+def test_a_daemon_that_holds_the_lead_without_the_state_says_so(run):
+    etcd, is_mended = Etcd(run), threading.Event()
+
+    def all_but_the_state(body):
+        return (is_mended.is_set() or base64.b64encode(b"/dlaunch/head") not in body,) * 2
+
+    with relay_to(etcd, all_but_the_state) as url:
+        daemon = Daemon(run, url, etcd_lease="2s")
+        daemon.process.wait_for("error: taking the lead, .*, but rendezvousd on .* cannot load its state")
+        is_mended.set()
+        assert RoamingClient(daemon).ask(Native.LIST, [b""])["values"] == []
+
+
+@pytest.mark.long
 def test_a_full_etcd_is_named_and_jobs_go_on(run):
     etcd = Etcd(run, options=["--quota-backend-bytes", MIB])
-    daemon = Daemon(run, etcd.urls, etcd_lease="10s").await_lead()
+    daemon = Daemon(run, etcd.urls, etcd_lease="20s").await_lead()
     flags = ["--daemon", daemon.address]
     run.ctl("kv", "set", "key", "kept", *flags)
     job = run.start(*flags, "--rdzv-id", "job", "--max-restarts", 1, "sh", "-c", "echo ready 0 $$; exec sleep 600")
@@ -155,7 +169,7 @@ def test_a_full_etcd_is_named_and_jobs_go_on(run):
     daemon.process.wait_for("cannot save its state")
     assert "etcd is at its quota of space" in run.ctl("kv", "set", "refused", "", *flags, code=125).err
     assert "etcdctl alarm disarm" in run.run(*flags, "--rdzv-id", "new", "true", code=125).err
-    run.outlast(10)
+    run.outlast(20)
     assert "lost the lead" not in daemon.process.err
 
     revision = json.loads(etcd.ctl("del", "ballast", "-w", "json").out)["header"]["revision"]
@@ -180,7 +194,7 @@ def test_etcds_history_is_compacted_unless_that_is_turned_off(run, compacts):
 
 def test_a_user_has_a_smaller_store_and_each_prefix_its_own(run):
     etcd = Etcd(run)
-    one, other = (Daemon(run, [etcd.urls], etcd_prefix=prefix) for prefix in ("/a", "/ab/"))
+    one, other = (Daemon(run, [etcd.urls], etcd_prefix=prefix, etcd_lease="1m") for prefix in ("/a", "/ab/"))
     RoamingClient(one).ask(Native.SET, [b"key"], [b""])
     client = RoamingClient(other, timeout=PATIENCE)
     assert client.ask(Native.LIST, [b""])["values"] == []
@@ -238,7 +252,7 @@ def test_an_import_is_refused_beside_a_running_daemon_or_without_a_state(run):
     old.popen.terminate()
     old.finish()
 
-    new = Daemon(run, etcd.urls).await_lead()
+    new = Daemon(run, etcd.urls, etcd_lease="30s").await_lead()
     assert "stop every daemon first" in run.spawn(*words).finish(125).err
     new.stop()
     run.spawn(*words).finish()

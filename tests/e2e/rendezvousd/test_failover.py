@@ -16,7 +16,7 @@ from support.wire import NativeClient as Native
 from support.wire import is_closed, read_exactly, torch_client, torch_string
 
 # No busy machine ends this lease, so the lead moves only where a test makes it.
-LONG_LEASE = "10m"
+LONG_LEASE = "1m"
 
 
 def page(daemon, path):
@@ -62,10 +62,11 @@ def test_leaders_and_members_are_killed_and_frozen_under_load(run):
     assert sorted(ranks_of(*peers)) == sorted(ranks)
 
 
+@pytest.mark.long
 def test_a_leader_that_wakes_after_its_lease_answers_nothing(run):
     etcd = Etcd(run)
-    old = Daemon(run, etcd.urls, torch_clients=["127.0.0.1"]).await_lead()
-    client, torch = RoamingClient(old), torch_client(old.port)
+    old = Daemon(run, etcd.urls, etcd_lease="15s", torch_clients=["127.0.0.1"]).await_lead()
+    client, torch = RoamingClient(old, timeout=PATIENCE), torch_client(old.port)
     client.ask(Native.SET, [b"key"], [b"old"])
     reader, writer = client.client, Native(old.port)
     torch.sendall(b"\x01" + torch_string(b"k") + torch_string(b"v") + b"\x03" + torch_string(b"k"))
@@ -102,7 +103,7 @@ def test_a_standby_serves_nothing_and_takes_over_from_a_leader_that_stops(run):
     settings = {"etcd_lease": LONG_LEASE, "metrics_listen": "127.0.0.1:0"}
     first = Daemon(run, etcd.urls, **settings).await_lead()
     second = Daemon(run, etcd.urls, **settings)
-    second.process.wait_for(f"standing by, to take over if .*:{first.port} does not renew its lead for 10 min")
+    second.process.wait_for(f"standing by, to take over if .*:{first.port} does not renew its lead for 60 s")
     with pytest.raises(ConnectionError):
         Native(second.port)
     for daemon, leads in ((first, 1), (second, 0)):
@@ -123,7 +124,7 @@ def test_a_standby_serves_nothing_and_takes_over_from_a_leader_that_stops(run):
 def test_without_etcd_a_daemon_says_so_and_serves_again_once_etcd_does(run):
     etcd = Etcd(run)
     daemon = Daemon(run, etcd.urls, etcd_lease="2s", metrics_listen="127.0.0.1:0")
-    client = RoamingClient(daemon)
+    client = RoamingClient(daemon, timeout=PATIENCE)
     client.ask(Native.SET, [b"key"], [b"kept"])
     (member,) = etcd.members
     member.kill()

@@ -79,3 +79,12 @@ TEST_CASE("keys that somebody has deleted do not free the lead at once") {
     CHECK(election.ask(start + 11s).kind == Kind::look);
     CHECK(election.ask(start + 12s).kind == Kind::claim);
 }
+
+TEST_CASE("no wait follows the claim once etcd has had room again, and renewals were seen") {
+    Election election{"me", 5s};
+    exchange(election, start, {.record = held_by("other", 4, 0)});
+    CHECK(exchange(election, start + 11s, {.full = true, .record = held_by("other", 4, 0)}) == Kind::claim);
+    exchange(election, start + 12s, {.record = held_by("other", 4, 8)});
+    CHECK(exchange(election, start + 23s, {.succeeded = true, .record = held_by("me", 9, 9)}) == Kind::claim);
+    CHECK(election.term(start + 23s) == 9);
+}
