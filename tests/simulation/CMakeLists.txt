@@ -1,7 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/for-tests")
 
-add_library(simulated_world OBJECT election_world.cpp launcher_referee.cpp launcher_world.cpp main.cpp referee.cpp
-            scenario.cpp world.cpp world_daemon.cpp world_node.cpp)
+add_library(simulated_world OBJECT election_world.cpp launcher_referee.cpp launcher_world.cpp
+            launcher_world_limit.cpp main.cpp referee.cpp scenario.cpp world.cpp world_daemon.cpp world_node.cpp)
 target_link_libraries(simulated_world PUBLIC dlaunch_launcher dlaunch_failover)
 add_executable(simulation)
 target_link_libraries(simulation PRIVATE simulated_world)
@@ -45,3 +45,4 @@ plant_bug(early-release agent/process/rank_lease.cpp "hold_end_ = now + length_;
 plant_bug(no-hold agent/process/rank_lease.cpp "hold_end_ = now + length_;" "hold_end_ = now;" ALONE)
 plant_bug(late-lease rendezvousd/failover/election.cpp "asked_at_ + lease_;" "now + lease_;" ALONE)
 plant_bug(unseen-leader rendezvousd/failover/election.cpp "now + owed_wait_" "now" ALONE)
+plant_bug(unwarned-attempt agent/time_limit/time_limit.cpp " && warned_attempt_ == attempt" " && attempt >= 0" ALONE)

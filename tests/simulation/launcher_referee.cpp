@@ -1,5 +1,6 @@
 #include "tests/simulation/launcher_referee.hpp"
 
+#include "agent/time_limit/time_limit.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch::simulation {
@@ -23,7 +24,8 @@ void LauncherReferee::link_closed(AgentLinkId link) {
 }
 
 void LauncherReferee::told_to_stop(const StopRequest& request, TimePoint now) {
-    if (!stop_ && !announced_) stop_ = Stop{exit_code::of_signal(request.signal), now};
+    if (stop_ || announced_) return;
+    stop_ = Stop{exit_code::of_signal(request.signal), now, request.host == TimeLimit::stop_request().host};
 }
 
 void LauncherReferee::began_to_end(const std::vector<int>& awaited) {
@@ -53,6 +55,20 @@ void LauncherReferee::announced(const Verdict& verdict) {
     require(code != 0 || job_.has_succeeded(), "the launcher exits 0, but the job has not succeeded");
     require(code == 0 || !job_.should_succeed(), "the job could have succeeded, but the launcher says: {}",
             verdict.reason);
+}
+
+void LauncherReferee::warned() { require(!std::exchange(warned_, true), "the ranks are warned twice of one limit"); }
+
+void LauncherReferee::requeue_decided(bool requeues, bool saved) const {
+    const bool has_succeeded = announced_ && announced_->exit_code == 0;
+    const bool was_stopped_for_it = stop_ && stop_->for_time_limit;
+    require(requeues || !(was_stopped_for_it || (has_succeeded && saved)), "a job with work left is not requeued");
+    require(!requeues || was_stopped_for_it || (has_succeeded && warned_),
+            "a job is requeued that has failed, was stopped, or had finished before the warning");
+}
+
+void LauncherReferee::limit_reached() const {
+    require(gone_at_ || !job_.has_only_restarted(), "the job runs into its time limit");
 }
 
 void LauncherReferee::launcher_exited(TimePoint now, TimePoint thawed) {

@@ -21,6 +21,10 @@ public:
     /// The daemon in the launcher's own process has.
     void daemon_decided(const Verdict& verdict);
     void announced(const Verdict& verdict);
+    void warned();
+    /// It follows `announced`. `saved`: some ranks have stopped at the warning, with work left.
+    void requeue_decided(bool requeues, bool saved) const;
+    void limit_reached() const;
     /// `thawed`: when the launcher was last frozen until.
     void launcher_exited(TimePoint now, TimePoint thawed);
     void launcher_killed(TimePoint now) { gone_at_ = now; }
@@ -35,6 +39,7 @@ private:
     struct Stop {
         int exit_code = 0;
         TimePoint at;
+        bool for_time_limit = false;
     };
 
     Referee& job_;
@@ -43,6 +48,7 @@ private:
     std::optional<Stop> stop_;
     /// The launcher ended the job for a reason of its own, before every agent had called.
     bool cancelled_ = false;
+    bool warned_ = false;
     std::optional<int> daemons_code_;
     std::optional<Verdict> announced_;
     std::optional<TimePoint> gone_at_;

@@ -46,6 +46,7 @@ void LauncherWorld::begin() {
     }
     launcher_.emplace(LauncherLifecycle::Settings{spec_, hosts, "login", "ssh", [] { return ""; }, now_}, now_);
     in_launcher([](LauncherLifecycle&) {});
+    if (launch_.until_warning) follow_time_limit(*launch_.until_warning);
     for (const LauncherMishap& mishap : launch_.mishaps) at(now_ + mishap.delay, [this, mishap] { befall(mishap); });
 }
 
@@ -56,7 +57,7 @@ std::optional<Verdict> LauncherWorld::finish() {
         if (process(number).session) left.push_back(number);
     }
     referee_.world_ended(left);
-    return launcher_referee_.verdict();
+    return is_requeued_ ? Verdict{exit_code::unfinished} : launcher_referee_.verdict();
 }
 
 // Mishaps.
@@ -256,6 +257,8 @@ void LauncherWorld::perform_in_launcher(const launcher_lifecycle::Action& action
                    [&](const Announce& order) {
                        trace(fmt::format("the launcher exits {}: {}", order.verdict.exit_code, order.verdict.reason));
                        launcher_referee_.announced(order.verdict);
+                       is_requeued_ = limit_ && limit_->has_cut_short(order.verdict);
+                       launcher_referee_.requeue_decided(is_requeued_, !saving_attempts_.empty());
                    },
                    [&](const TerminateStarters&) { end_starters(false); },
                    [&](const Leave&) {
@@ -379,6 +382,7 @@ void LauncherWorld::perform_in_session(int number, const launcher_session::Actio
                               in_agent(number,
                                        [this, request](Lifecycle& agent) { agent.stop_requested(request, now_); });
                           },
+                          [&](const SignalRanks&) { warn_ranks(number); },
                           [&](const Exit& exit) { end_session(number, exit); }, [](const auto&) {}},
                action);
 }
@@ -402,6 +406,7 @@ void LauncherWorld::prepare(int number, const AgentSpec& spec) {
 void LauncherWorld::round_started(int number, const Round& round) {
     send_to_launcher(number,
                      Progress{round.attempt, round.restarts, round.placement.world_size, round.placement.nodes});
+    save_if_warned(number);
 }
 
 void LauncherWorld::agent_exited(int number, const Verdict& verdict) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/launcher_session.hpp"
+#include "agent/time_limit/time_limit.hpp"
 #include "launcher/fan_out/launcher_lifecycle.hpp"
 #include "tests/simulation/launcher_referee.hpp"
 #include "tests/simulation/world.hpp"
@@ -72,6 +73,12 @@ private:
     [[nodiscard]] std::vector<int> awaited_nodes() const;
     [[nodiscard]] TimePoint launcher_frozen_until() const;
 
+    // The time limit.
+    void follow_time_limit(Duration until_warning);
+    void take_limits_step();
+    void warn_ranks(int number);
+    void save_if_warned(int number);
+
     // A node.
     void run_starter(int number);
     void end_starter(int number);
@@ -90,6 +97,10 @@ private:
     TimePoint launcher_suspended_until_;
     SuspensionWatch launcher_watch_;
     TimePoint launcher_alarm_ = never;
+    std::optional<TimeLimit> limit_;
+    /// Those whose ranks have had the warning.
+    std::set<int> saving_attempts_;
+    bool is_requeued_ = false;
     std::vector<Process> processes_;
     std::map<AgentLinkId, Wire> wires_;
 };

@@ -160,6 +160,11 @@ bool Referee::should_succeed() const {
     return disturbed_.empty() || (terms.recovery.elastic() && size_of(terms).usable(sound) > 0);
 }
 
+bool Referee::has_only_restarted() const {
+    return std::ranges::all_of(
+        mishaps_, [](const auto& entry) { return entry.first == rank_fails || entry.first == restarted_by_hand; });
+}
+
 void Referee::world_ended(const std::vector<int>& agents_left) const {
     require(agents_left.empty() && running_.empty(),
             "long after the last mishap, the job neither runs nor ends on nodes {}", number_ranges(agents_left));

@@ -52,6 +52,8 @@ public:
 
     /// No mishap so far is one that the job's options do not let it survive.
     [[nodiscard]] bool should_succeed() const;
+    /// Nothing but failed ranks and `dlaunchctl restart` has befallen the job.
+    [[nodiscard]] bool has_only_restarted() const;
     /// The daemon has said so, or the only node of the job has seen it.
     [[nodiscard]] bool has_succeeded() const;
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }

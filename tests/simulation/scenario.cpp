@@ -103,6 +103,8 @@ LauncherScenario::LauncherScenario(Dice& dice, Scenario& scenario) {
         mishaps.push_back({static_cast<LauncherMishap::Kind>(dice.between(0, 5)), dice.between(0, nodes - 1),
                            dice.up_to(dice.one_in(2) ? 100s : 5s)});
     }
+    // A copy, so that the other worlds are the same with and without it.
+    if (Dice own = dice; own.one_in(4)) until_warning = own.up_to(2 * scenario.work);
 }
 
 }  // namespace dlaunch::simulation

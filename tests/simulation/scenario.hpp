@@ -100,6 +100,8 @@ struct LauncherScenario {
     /// One for each node.
     std::vector<Starter> starters;
     std::vector<LauncherMishap> mishaps;
+    /// When --warn-before is due, in a job that has it and --requeue.
+    std::optional<Duration> until_warning;
 };
 
 }  // namespace dlaunch::simulation

@@ -10,6 +10,7 @@ from soak.record import (
     AllJoined,
     DaemonDied,
     Deed,
+    Evicted,
     Exit,
     Fault,
     LeftFile,
@@ -43,6 +44,7 @@ def check(record: Record, strict: bool = False) -> list[str]:
         "orphan": orphans(record),
         "overlap": overlaps(record),
         "second run": itertools.chain(second_runs(record), second_verdicts(record)),
+        "evicted node": evicted_nodes(record),
         "hang": (f"still waiting for {overdue.awaited}" for overdue in record.all(Overdue)),
         "crash": crashes(record),
         "silent failure": silent_failures(record),
@@ -132,6 +134,19 @@ def second_verdicts(record: Record) -> Iterator[str]:
             if has_ended:
                 yield f"the daemon has ended the job twice: {line.text}"
             has_ended = True
+
+
+def evicted_nodes(record: Record) -> Iterator[str]:
+    """The daemon may have begun one attempt more than the ranks' journal shows when it agrees to an eviction."""
+    latest = 0
+    last_allowed: dict[str, int] = {}
+    for event in record.events:
+        if isinstance(event, Evicted):
+            last_allowed[event.host] = latest + 1
+        elif isinstance(event, RankLine):
+            latest = max(latest, event.attempt)
+            if event.attempt > last_allowed.get(event.host, event.attempt):
+                yield f"{event.host} is back: {event}"
 
 
 def crashes(record: Record) -> Iterator[str]:

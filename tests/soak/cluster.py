@@ -110,6 +110,14 @@ class Cluster:
     def set_down(self, host: str) -> None:
         self.call(Command(LOGIN, ["scontrol", "update", f"nodename={host}", "state=down", "reason=soak"]))
 
+    def slurm_job(self, field: str) -> str:
+        """A field of squeue's, for the one job that Slurm has; or nothing."""
+        return self.call(Command(LOGIN, ["squeue", "--noheader", f"--format=%{field}"])).strip()
+
+    def update_slurm_job(self, *settings: str) -> None:
+        if job := self.slurm_job("i"):
+            self.call(Command(LOGIN, ["scontrol", "update", f"JobId={job}", *settings]))
+
     def await_idle_slurm(self) -> None:
         deadline = time.monotonic() + PATIENCE
         while True:
@@ -138,7 +146,8 @@ class Cluster:
 def copy_programs(binaries: Path, folder: Path) -> None:
     """The checkout may be closed to the ordinary user, and may be built again during a long soak."""
     folder.mkdir()
-    for path in (*(binaries / name for name in ("dlaunch", "dlaunchctl", "rendezvousd")), *HERE.glob("*rank.p[ly]")):
+    programs = [binaries / name for name in ("dlaunch", "dlaunchctl", "rendezvousd")]
+    for path in (*programs, *HERE.glob("*rank.p[ly]"), HERE / "batch.sh"):
         shutil.copy(path, folder)
 
 

@@ -4,12 +4,12 @@ import functools
 import signal
 from collections.abc import Callable
 
-from soak.cluster import Cluster
+from soak.cluster import PATIENCE, Cluster
 from soak.daemon import Daemon
-from soak.modes import ETCD_URL, Command
+from soak.modes import ETCD_URL, WARNING, Command
 from soak.processes import Process, with_role
-from soak.record import Deed, Fault, RankLine, Repair
-from soak.scenario import DAEMON_HOST, Action, Role, Step
+from soak.record import Deed, Evicted, Fault, RankLine, Repair
+from soak.scenario import DAEMON_HOST, LOGIN, Action, Role, Step
 from soak.watch import Watch
 
 SIGNALS = {
@@ -40,7 +40,7 @@ class Faults:
             self._hit_host(step)
             return True
         if step.role == Role.JOB:
-            self._suspend_job(step)
+            self._hit_job(step)
             return True
         processes = self._cluster.processes()
         targets = with_role(step.role, [each for each in processes if each.host == step.host])
@@ -78,6 +78,29 @@ class Faults:
             daemon.expect_exit()
             self._end_later(fault, step, daemon.start)
 
+    def _hit_job(self, step: Step) -> None:
+        self._watch.note(Fault(step.action, step.role, step.host))
+        match step.action:
+            case Action.FREEZE:
+                self._suspend_job(step)
+            case Action.SHORTEN:
+                self._cluster.update_slurm_job(f"EndTime=now+{WARNING + 2}seconds")
+            case Action.RESUME:
+                self._cluster.update_slurm_job("TimeLimit=60", "StartTime=now")
+            case Action.RESTART:
+                self._ask_job("restart")  # Between two attempts it is refused.
+            case Action.EVICT:
+                if self._ask_job("evict", step.host):
+                    self._watch.note(Evicted(step.host))
+
+    def _ask_job(self, *words: str) -> bool:
+        job, codes = self._watch.record.scenario.job, list[int]()
+        self._watch.start(
+            Command(LOGIN if job.mode.has_launcher else job.hosts[0], ["dlaunchctl", *words]), codes.append
+        )
+        self._watch.wait(PATIENCE, lambda: codes)
+        return codes == [0]
+
     def _suspend_job(self, step: Step) -> None:
         def signal_job(number: signal.Signals) -> None:
             # The second pass is for processes that were forked during the first.
@@ -86,10 +109,8 @@ class Faults:
                 for process in set(processes) - set(with_role(Role.DAEMON, processes)):
                     process.send(number)
 
-        fault = Fault(step.action, step.role, step.host)
-        self._watch.note(fault)
         signal_job(signal.SIGSTOP)
-        self._end_later(fault, step, lambda: signal_job(signal.SIGCONT))
+        self._end_later(Fault(step.action, step.role, step.host), step, lambda: signal_job(signal.SIGCONT))
 
     def _hit_host(self, step: Step) -> None:
         fault = Fault(step.action, Role.HOST, step.host)

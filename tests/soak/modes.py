@@ -1,11 +1,13 @@
 """The commands that start a job in each mode."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from soak.scenario import DAEMON_HOST, LOGIN, Job, Mode
 
 SHUTDOWN_TIMEOUT = 1
+WARNING = 40
 ETCD_URL = "http://127.0.0.1:2379"
 
 
@@ -37,6 +39,11 @@ def job_commands(job: Job, programs: Path) -> list[Command]:
     daemons = ",".join(f"{DAEMON_HOST}:{port}" for port in daemon_ports(job)) if job.fails_over else DAEMON_HOST
     daemon = ["--daemon", daemons, "--secret-file", "keys/researcher.key"]
     rest = job_words(job, programs)
+    if job.requeues:
+        tasks = job.ranks_per_node if job.mode == Mode.SRUN_RANKS else 1
+        words = [*srun * job.mode.is_srun, "dlaunch", f"--warn-before={WARNING}:USR2", "--requeue=1", *rest]
+        options = [*allocation, f"--ntasks-per-node={tasks}", "--time=60", "--requeue"]
+        return [Command(LOGIN, ["batch.sh", *options, "--wrap", shlex.join(words)])]
     match job.mode:
         case Mode.SSH:
             return [Command(LOGIN, ["dlaunch", "--hosts", hosts, *rest])]

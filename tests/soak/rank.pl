@@ -5,7 +5,7 @@
 # The files are named pipes that nobody drains, so that one byte wakes all who wait: `finish` tells ranks to succeed,
 # and `superseded.N` tells what is left of attempt N that a later one has begun, which makes it write at once.
 my ($on_term, $children) = @ARGV;
-my $attempt = $ENV{DLAUNCH_ATTEMPT};
+my $attempt = $ENV{DLAUNCH_ATTEMPT} + 100 * $ENV{SLURM_RESTART_COUNT};    # Each run of a requeued job counts from 0.
 
 sub open_pipe { open(my $pipe, '+<', "pipes/$_[0]") or die "pipes/$_[0]: $!"; $pipe }
 my ($journal, $finish, $superseded) = map { open_pipe($_) } 'journal', 'finish', "superseded.$attempt";
@@ -35,6 +35,7 @@ if ($children < 0) {
 }
 
 $SIG{USR1} = sub { note('fail'); exit 42 };
+$SIG{USR2} = sub { note('save'); select undef, undef, undef, 0.3; exit 0 };
 $SIG{TERM} = sub {
     note('stop');
     exit 0 if $on_term eq 'exit';

@@ -11,6 +11,7 @@ class Deed(enum.StrEnum):
     START = "start"
     WRITE = "write"  # It has found that a later attempt has begun.
     STOP = "stop"
+    SAVE = "save"
     FAIL = "fail"
     DONE = "done"
 
@@ -81,6 +82,13 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class Evicted:
+    """`dlaunchctl evict` has exited 0."""
+
+    host: str
+
+
+@dataclass(frozen=True)
 class AllJoined:
     """Every host has run ranks, waits as a spare, or was calling the daemon before the others were started."""
 
@@ -116,7 +124,20 @@ class LeftFile:
     name: str
 
 
-Event = RankLine | Output | Exit | Fault | Repair | AllJoined | Finish | DaemonDied | Overdue | LeftProcess | LeftFile
+Event = (
+    RankLine
+    | Output
+    | Exit
+    | Fault
+    | Repair
+    | Evicted
+    | AllJoined
+    | Finish
+    | DaemonDied
+    | Overdue
+    | LeftProcess
+    | LeftFile
+)
 Kind = TypeVar("Kind", bound=Event)
 
 

@@ -110,17 +110,23 @@ class Run:
         """A moment may never come, and then the run goes on without it."""
         events, before = self._record.events, len(self._record.events)
 
-        def await_deed(deed: Deed) -> None:
+        def await_deed(deed: Deed, seconds: float = min(self._job.lease, 2) + 4) -> None:
             def has_come() -> bool:
                 return any(isinstance(event, RankLine) and event.deed == deed for event in events[before:])
 
-            self._watch.wait(min(self._job.lease, 2) + 4, lambda: has_come() or not self._running_hosts)
+            self._watch.wait(seconds, lambda: has_come() or not self._running_hosts)
 
         match moment:
             case Moment.RANK_STARTS:
                 await_deed(Deed.START)
             case Moment.RANK_STOPS:
                 await_deed(Deed.STOP)
+            case Moment.RANK_SAVES:
+                await_deed(Deed.SAVE, self._deadline)
+            case Moment.REQUEUED:
+                deadline = self._watch.now() + self._deadline
+                while self._cluster.slurm_job("T") not in ("PENDING", "") and self._watch.now() < deadline:
+                    self._watch.wait(0.2)
             case Moment.COMMAND_EXITS:
                 self._watch.wait(self._deadline, lambda: self._record.all(Exit))
             case Moment.ALL_JOINED:

@@ -59,6 +59,10 @@ class Action(enum.StrEnum):
     CRASH = "crash"  # The host loses its processes and temporary files, without a packet to say so.
     DOWN = "down"  # `scontrol update state=down`.
     FAIL = "fail"  # The rank exits with a code of its own.
+    EVICT = "evict"  # `dlaunchctl evict` of the host.
+    RESTART = "restart"  # `dlaunchctl restart`.
+    SHORTEN = "shorten"  # The time limit comes so near that --warn-before is due.
+    RESUME = "resume"  # The requeued job may run at once.
     FINISH = "finish"  # From now on, every rank succeeds.
     REPAIR = "repair"  # The oldest fault that lasts is ended early.
 
@@ -69,6 +73,8 @@ class Moment(enum.StrEnum):
     NOW = "now"
     RANK_STARTS = "a rank starts"
     RANK_STOPS = "a rank is stopped"
+    RANK_SAVES = "a rank is warned"
+    REQUEUED = "the job is back in the queue"
     ALL_JOINED = "all have joined"
     COMMAND_EXITS = "a command has exited"
 
@@ -87,6 +93,7 @@ class Job:
     on_term: str = "die"  # What a rank does at TERM: die, exit (with 0) or ignore.
     children: int = 0  # The length of the chain of process groups below each rank.
     fails_over: bool = False  # The standing daemon is two, which elect a leader in etcd.
+    requeues: bool = False  # It is a script of sbatch, with --warn-before and --requeue.
 
     @property
     def spares(self) -> int:
@@ -132,6 +139,12 @@ def make_scenario(seed: int) -> Scenario:
     if job.mode.has_daemon and seed % 6 == 1:
         job = replace(job, fails_over=True, restarts=3, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
         return Scenario(seed, job, failovers(dice, job), survivable=True)
+    if job.mode.has_slurm and seed % 12 == 3:
+        job = replace(job, requeues=True, least=job.most, restarts=3, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
+        return Scenario(seed, job, requeue(dice, job), survivable=True)
+    if job.least < len(job.hosts) and seed % 12 == 5:
+        job = replace(job, restarts=1, lease=LONG_LEASE, join_timeout=4 * LONG_LEASE)
+        return Scenario(seed, job, interventions(dice, job), survivable=True)
     if job.mode == Mode.DAEMON_PEERS and 2 * job.least <= len(job.hosts) and dice.random() < 0.25:
         return Scenario(seed, replace(job, join_timeout=15), call_after_the_end(dice), late_host=job.hosts[-1])
     if job.least < len(job.hosts) and dice.random() < (0.4 if job.mode.has_daemon else 0.15):
@@ -289,6 +302,32 @@ def failovers(dice: random.Random, job: Job) -> tuple[Step, ...]:
         return first, Step(Action.FINISH, delay=later), loss(Moment.NOW, 0.02)
     failure = Step(Action.FAIL, Role.RANK, job.hosts[0], delay=later)
     return first, failure, loss(dice.choice((Moment.NOW, Moment.RANK_STOPS)), 0.05), Step(Action.FINISH, delay=later)
+
+
+def requeue(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """The job is warned of its limit, may lose a rank or a node while it saves, and finishes in its second run."""
+    faults = [(Action.FAIL, Role.RANK, job.hosts[0]), (Action.KILL, Role.RANK, job.hosts[-1])]
+    if job.spares and job.most > 1:
+        faults += [(Action.KILL, Role.KEEPER, job.hosts[1])]
+    fault = Step(*dice.choice(faults), Moment.RANK_SAVES, round(dice.uniform(0, 0.4), 3))
+    return (
+        Step(Action.SHORTEN, Role.JOB, LOGIN, Moment.ALL_JOINED),
+        *[fault] * (dice.random() < 0.7),
+        Step(Action.RESUME, Role.JOB, LOGIN, Moment.REQUEUED),
+        Step(Action.FINISH),
+    )
+
+
+def interventions(dice: random.Random, job: Job) -> tuple[Step, ...]:
+    """A node is evicted by hand. Restarts follow that it must stay out of, and only one of them is a rank's failure."""
+    later = [(Action.RESTART, Role.JOB, LOGIN)] * 2 + [(Action.FAIL, Role.RANK, job.hosts[0])]
+    dice.shuffle(later)
+    moments = (Moment.NOW, Moment.RANK_STOPS, Moment.RANK_STARTS, Moment.RANK_STARTS)
+    return (
+        Step(Action.EVICT, Role.JOB, dice.choice(job.hosts), Moment.ALL_JOINED, round(dice.uniform(0, 0.4), 3)),
+        *(Step(*step, dice.choice(moments), round(dice.uniform(0, 0.2), 3)) for step in later),
+        Step(Action.FINISH, delay=round(dice.uniform(0, 0.4), 3)),
+    )
 
 
 def call_after_the_end(dice: random.Random) -> tuple[Step, ...]:

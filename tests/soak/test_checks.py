@@ -9,6 +9,7 @@ from soak.record import (
     AllJoined,
     DaemonDied,
     Deed,
+    Evicted,
     Exit,
     Fault,
     LeftFile,
@@ -161,3 +162,9 @@ def test_a_node_that_was_lost_need_not_hear_of_the_success():
     options = {"survivable": True, "strict": True, "mode": Mode.PEERS}
     assert broken(*events, Exit("node01", 125), **options) == []
     assert broken(*events, Exit("node02", 125), **options) == ["needless failure"]
+
+
+def test_an_evicted_node_gets_no_ranks_after_the_attempt_that_may_be_under_way():
+    before = [rank("start"), Evicted("node01"), rank("start", 1)]
+    assert broken(*before, rank("start", 2, number=1)) == []
+    assert broken(*before, rank("start", 2)) == ["evicted node"]

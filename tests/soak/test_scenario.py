@@ -10,7 +10,9 @@ def test_a_seed_replays_and_the_seeds_cover_every_mode_and_fault():
     assert {each.job.mode for each in SCENARIOS if each.job.preload} == set(Mode)
     assert {step.action for each in SCENARIOS for step in each.steps} == set(Action)
     assert any(each.late_host for each in SCENARIOS)
-    assert any(each.job.fails_over for each in SCENARIOS[:70])  # Those that CI plays.
+    played_in_ci = SCENARIOS[1:70]
+    assert any(each.job.fails_over for each in played_in_ci)
+    assert {Action.EVICT, Action.RESUME} <= {step.action for each in played_in_ci for step in each.steps}
     assert {step.role for each in SCENARIOS for step in each.steps} == set(Role)
 
 

@@ -10,7 +10,7 @@ from support.processes import FOR_TESTS, PATIENCE
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     ("world", "codes"),
-    [([], (0, 1, 2, 124, 125, 143)), (["--launcher"], (0, 1, 2, 124, 125, 129, 130, 143))],
+    [([], (0, 1, 2, 124, 125, 143)), (["--launcher"], (0, 1, 2, 75, 124, 125, 129, 130, 143))],
     ids=["peers", "launcher"],
 )
 def test_the_invariants_hold_for_every_seed(run, world, codes):
@@ -46,6 +46,7 @@ def test_a_planted_bug_of_the_election_is_caught(run, bug):
         ("endless-wait", [], "long after the last mishap, the job neither runs nor ends"),
         ("hasty-blame", [], "a restart was spent on a node|the job could have succeeded"),
         ("early-release", [], "two rounds run at once"),
+        ("unwarned-attempt", ["--launcher"], "the job runs into its time limit"),
         ("no-hold", [], "the job could have succeeded|a restart was"),
     ],
 )
