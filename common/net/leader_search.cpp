@@ -45,6 +45,10 @@ void LeaderSearch::begin_with_next_daemon() {
     next_daemon_.after(daemon_head_start, [this] { begin_with_next_daemon(); });
 }
 
+// GCC 12 inlines Asio's `new` for this frame but not the `delete` that belongs to it, and then takes them for a
+// mismatch.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmismatched-new-delete"
 Async<> LeaderSearch::keep_calling(std::size_t index) {
     const Endpoint daemon = plan_.daemons[index];
     const Handlers handlers = handlers_;  // One of them may start the search again.
@@ -86,6 +90,7 @@ Async<> LeaderSearch::keep_calling(std::size_t index) {
         co_await sleep_until(loop_, Clock::now() + pause + jitter);
     }
 }
+#pragma GCC diagnostic pop
 
 bool LeaderSearch::has_tried_all() const {
     return std::ranges::none_of(outcomes_, [](const Outcome& outcome) { return outcome.error.empty(); });

@@ -150,7 +150,7 @@ NodeChoice choose_nodes(const NodeRequest& request, const std::vector<Claim>& cl
     };
     choice.with_room = count_up_to(Room::beside_step);
     if (choice.with_room < request.least) {
-        choice.fit = count_up_to(Room::full) < request.least ? NodeChoice::Fit::never : NodeChoice::Fit::later;
+        choice.fit = count_up_to(Room::full) < request.least ? NodeChoice::Fit::impossible : NodeChoice::Fit::later;
         choice.holders = list_holders(loads);
     }
     choice.is_provisional = choice.with_room < request.most && count_up_to(Room::unknown) > choice.with_room;

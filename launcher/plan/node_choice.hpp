@@ -38,9 +38,9 @@ struct NodeRequest {
 
 struct NodeChoice {
     enum class Fit {
-        now,    ///< The nodes have room.
-        later,  ///< They will when other jobs end.
-        never,  ///< Too few nodes have so many GPUs.
+        now,         ///< The nodes have room.
+        later,       ///< They will when other jobs end.
+        impossible,  ///< Too few nodes have so many GPUs.
     };
     Fit fit = Fit::now;
     /// Positions among the options, in their order. Where too few have room, these are the least busy.

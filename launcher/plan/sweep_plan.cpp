@@ -139,7 +139,7 @@ std::string follow_choice(const NodeRequest& request, const NodeChoice& choice, 
         move_to_hosts(options, std::move(hosts), plan);
     }
     // A step of srun holds all of its nodes. One that needs the whole allocation takes its turn in Slurm.
-    const bool needs_all = plan.whole_allocation && !choice.leaves_gpus && choice.fit != NodeChoice::Fit::never;
+    const bool needs_all = plan.whole_allocation && !choice.leaves_gpus && choice.fit != NodeChoice::Fit::impossible;
     // A step overlaps on all of its nodes or on none, and only Slurm keeps it off the GPUs of the user's steps.
     plan.beside_other_jobs = choice.has_company && !needs_all && !choice.beside_step;
     if (choice.fit != NodeChoice::Fit::later) return {};

@@ -75,7 +75,7 @@ TEST_CASE("a job that does not fit gets the least busy nodes, and one that never
     CHECK((choice.fit == Fit::later && choice.nodes == Nodes{1} && choice.holders == Strings{"x", "y"}));
     CHECK(choose_nodes(wants(1, std::nullopt, "b"), claims).fit == Fit::later);
     NodeRequest large = wants(1, 5, "a b");
-    CHECK(choose_nodes(large, claims).fit == Fit::never);
+    CHECK(choose_nodes(large, claims).fit == Fit::impossible);
     large.oversubscribe = true;
     CHECK(choose_nodes(large, claims).fit == Fit::later);
 }
