@@ -131,9 +131,9 @@ bool World::cannot_be_fenced(const Mishap& mishap) {
 
 bool World::can_suspend_job() {
     const auto is_ready = [&](const Node& own) { return own.agent && own.has_keeper && now_ > own.frozen_until + 1ms; };
-    // A new leader keeps a silent job only if its nodes have called.
+    // A new leader, or a daemon that has restarted, keeps a silent job only if its nodes have called.
     const auto has_called = [&](const Node& own) { return own.link && connections_.at(*own.link).open_at_daemon; };
-    if (has_failed_over_ && !std::ranges::all_of(nodes_, has_called)) return false;
+    if (daemon_was_away_ && !std::ranges::all_of(nodes_, has_called)) return false;
     // A standing daemon cannot tell a suspended job from a deserted one before its first round.
     return std::ranges::all_of(nodes_, is_ready) && now_ > daemon_frozen_until_ + 1ms &&
            (!scenario_.standing_daemon || referee_.rounds() > 0);
@@ -218,7 +218,6 @@ void World::happen(const Mishap& mishap) {
             restart_daemon(mishap.length);
             break;
         case daemon_fails_over:
-            has_failed_over_ = true;
             // The election's default lease is about that share of the agents'.
             restart_daemon(dice_.up_to(scenario_.terms.heartbeat_timeout / 5), mishap.length);
             break;

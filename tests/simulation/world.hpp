@@ -149,7 +149,7 @@ protected:
     /// What the referee is to hear of evictions by hand, once they are saved.
     std::vector<Event> unsaved_evictions_;
     bool daemon_down_ = false;
-    bool has_failed_over_ = false;
+    bool daemon_was_away_ = false;
     bool decided_ = false;
     TimePoint daemon_frozen_until_;
     SuspensionWatch daemon_watch_;

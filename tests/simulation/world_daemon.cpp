@@ -53,6 +53,7 @@ void World::close_at_daemon(LinkId link) {
 
 void World::restart_daemon(Duration outage, Duration silence) {
     if (daemon_down_) return;
+    daemon_was_away_ = true;
     kill_daemon(silence);
     at(now_ + outage, [this] {
         trace("the daemon is back");
