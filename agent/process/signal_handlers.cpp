@@ -30,10 +30,28 @@ std::string without_comment(const std::string& line) {
     return line.substr(0, line.find(" #", last_quote == std::string::npos ? 0 : last_quote));
 }
 
+/// Their scripts set variables, and no traps.
+bool names_environment_tool(const std::string& word) {
+    constexpr auto tools = std::to_array<std::string_view>(
+        {"activate", "conda", "conda.sh", "mamba", "mamba.sh", "micromamba", "modules.sh", "lmod.sh", "setup-env.sh"});
+    return std::ranges::count(tools, std::filesystem::path{word}.filename().native()) > 0;
+}
+
+bool runs_text_that_may_trap(std::string line, const FileQuestion& file_may_trap) {
+    std::ranges::replace_if(line, [](char byte) { return byte == '&' || byte == '|'; }, ';');
+    return std::ranges::any_of(split(line, ';'), [&](const std::string& command) {
+        const std::vector<std::string> all = words_between(command, "(){}`'\"\\=,:");
+        const auto verb = std::ranges::find_if(all, [&](const std::string& word) {
+            return word == "source" || word == "eval" || (word == "." && &word != &all.back());
+        });
+        if (verb == all.end() || std::any_of(verb, all.end(), names_environment_tool)) return false;
+        return *verb == "eval" || std::next(verb) == all.end() || file_may_trap(*std::next(verb));
+    });
+}
+
 bool line_may_trap(const std::string& line, int signal) {
     const std::vector<std::string> all = words_between(line, ";&|(){}`'\"\\=,:");
     for (const std::string& word : all) {
-        if (word == "source" || word == "eval" || (word == "." && &word != &all.back())) return true;
         if (!parse_integer(word) && signal_number(word.substr(word.starts_with('-') ? 1 : 0)) == signal) return true;
     }
     // A number means a signal only behind a trap's command, which may have begun on an earlier line.
@@ -59,12 +77,24 @@ std::optional<std::string> read_script_of(pid_t shell) {
     return script ? std::optional{*script + '\n' + command} : std::nullopt;
 }
 
+/// For a file that the shell has sourced. One whose name has a variable, or that is not found, may.
+bool sourced_file_may_trap(pid_t shell, const std::string& name, int signal, int depth) {
+    constexpr int deepest = 4;
+    const std::filesystem::path path = std::filesystem::path{fmt::format("/proc/{}/cwd", shell)} / name;
+    const auto text = depth < deepest && is_file(path) ? read_file(path) : std::nullopt;
+    return !text || may_trap(*text, signal, [&](const std::string& inner) {
+        return sourced_file_may_trap(shell, inner, signal, depth + 1);
+    });
+}
+
 /// With a trap on EXIT, bash catches every fatal signal, only to run that trap and die. /proc does not tell such a
 /// handler from a trap on the signal, so the script has to.
 bool catches_only_to_exit(pid_t shell, int signal, ScriptReader& reader) {
     return process_catches(shell, SIGVTALRM) && reader.confirms([=] {
         const auto script = read_script_of(shell);
-        return script && !may_trap(*script, signal);
+        return script && !may_trap(*script, signal, [=](const std::string& name) {
+                   return sourced_file_may_trap(shell, name, signal, 0);
+               });
     });
 }
 
@@ -107,9 +137,11 @@ bool is_shell_script(const std::string& path, ScriptReader& reader) {
     });
 }
 
-bool may_trap(const std::string& script, int signal) {
-    return std::ranges::any_of(split(script, '\n'),
-                               [&](const std::string& line) { return line_may_trap(without_comment(line), signal); });
+bool may_trap(const std::string& script, int signal, const FileQuestion& file_may_trap) {
+    return std::ranges::any_of(split(script, '\n'), [&](const std::string& whole) {
+        const std::string line = without_comment(whole);
+        return line_may_trap(line, signal) || runs_text_that_may_trap(line, file_may_trap);
+    });
 }
 
 bool handles_signal(pid_t pid, int signal, ScriptReader& reader) {

@@ -32,8 +32,9 @@ private:
 [[nodiscard]] bool is_shell(pid_t pid);
 /// Whether the file's first line names a shell as its interpreter.
 [[nodiscard]] bool is_shell_script(const std::string& path, ScriptReader& reader);
-/// False only if the text shows that it sets no trap for the signal.
-[[nodiscard]] bool may_trap(const std::string& script, int signal);
+using FileQuestion = std::function<bool(const std::string& name)>;
+/// False only if the text shows that it sets no trap for the signal. `file_may_trap` answers for the files it sources.
+[[nodiscard]] bool may_trap(const std::string& script, int signal, const FileQuestion& file_may_trap);
 
 /// For a shell, whether it has a trap for the signal. For any other program, whether it catches or awaits it.
 [[nodiscard]] bool handles_signal(pid_t pid, int signal, ScriptReader& reader);

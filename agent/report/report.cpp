@@ -91,7 +91,9 @@ std::string report_as_text(const Verdict& verdict, const Progress& progress) {
         if (const std::string_view hint = hint_for(evidence.excerpt); !hint.empty())
             lines.push_back(fmt::format("hint: {}", hint));
         if (culprit->signal == SIGUSR1 || culprit->signal == SIGUSR2)
-            lines.emplace_back("hint: that signal asks for a checkpoint, and ends a rank that has no handler for it");
+            lines.emplace_back(
+                "hint: that signal asks for a checkpoint, and ends a rank that has no handler for it; in a "
+                "script, start the program with `exec`");
         if (!evidence.logs.empty()) logs = fmt::format("{}:{}", culprit->host, evidence.logs);
     }
     if (details.finding && !details.finding->details.empty()) {

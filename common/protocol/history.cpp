@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/protocol/job_messages.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -72,7 +73,7 @@ Unlisted JobHistory::unlisted() const {
 
 void set_outcome(AttemptEntry& attempt, const Verdict& verdict) {
     attempt.exit_code = verdict.exit_code;
-    attempt.reason = truncated(verdict.reason.substr(0, verdict.reason.find('\n')), 500);
+    attempt.reason = truncated(verdict.reason.substr(0, verdict.reason.find('\n')) + early_exit_remark(verdict), 500);
     if (const auto& culprit = verdict.details.culprit) {
         attempt.rank = culprit->rank;
         attempt.host = truncated(culprit->host, 255);

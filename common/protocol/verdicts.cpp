@@ -22,6 +22,11 @@ Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, i
                                        signal, failure.evidence}}});
 }
 
+std::string early_exit_remark(const Verdict& verdict) {
+    const std::optional<int>& rank = verdict.details.left_early;
+    return rank ? fmt::format(" after rank {} had exited 0", *rank) : "";
+}
+
 Verdict loss_verdict(std::string_view node, std::string_view how) {
     return {
         exit_code::cannot_run,

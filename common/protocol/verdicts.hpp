@@ -9,6 +9,8 @@ namespace dlaunch {
 /// "failed with exit code 1", "was killed by SIGSEGV".
 [[nodiscard]] std::string describe_end(int exit_code, int signal);
 [[nodiscard]] Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank);
+/// To follow a reason where the report's further lines are not shown. Empty unless a rank left early.
+[[nodiscard]] std::string early_exit_remark(const Verdict& verdict);
 [[nodiscard]] Verdict loss_verdict(std::string_view node, std::string_view how);
 [[nodiscard]] Verdict stop_verdict(const StopRequest& request);
 

@@ -85,8 +85,8 @@ std::string describe_delay(const StragglerEntry& slow) {
 
 std::string describe_gaps(const JobHistory& history) {
     if (!history.is_timed)
-        return "No times or earlier attempts are known: the job's daemon is out of reach, or the job has run under an "
-               "older release.";
+        return "No times or earlier attempts are known: the job has yet to begin, its daemon is out of reach, or it "
+               "has run under an older release.";
     const Unlisted unlisted = history.unlisted();
     std::vector<std::string> counts;
     if (unlisted.attempts > 0) counts.push_back(count_of(unlisted.attempts, "earlier attempt"));

@@ -76,6 +76,37 @@ RankStatus without_late_arrivals(RankStatus status) {
     return status;
 }
 
+/// Gloo aborts a rank that is sent more than its tensor holds, so that it leaves no trace. If all other members wait in
+/// one collective, this gives such ranks the trace that they must have had.
+void infer_aborted_traces(const std::vector<int>& aborted, RankStatus& status) {
+    std::vector<Participant> waiters = list_participants(status);
+    std::erase_if(waiters, [](const Participant& each) { return each.awaited() == nullptr; });
+    if (aborted.empty() || waiters.empty()) return;
+    const auto [smallest, largest] =
+        std::ranges::minmax_element(waiters, {}, [](const Participant& each) { return each.awaited()->elements; });
+    Collective part = *smallest->awaited();
+    const auto is_in_it = [&](const Participant& each) {
+        const Collective& own = *each.awaited();
+        return !own.is_message && own.group == part.group && own.number == part.number &&
+               each.state.rank == each.launched_rank;
+    };
+    const auto group = std::ranges::find(smallest->trace->groups, part.group, &ProcessGroup::name);
+    if (!std::ranges::all_of(waiters, is_in_it) || group == smallest->trace->groups.end() ||
+        group->size != std::ssize(waiters) + std::ssize(aborted))
+        return;
+    // Where the others have two sizes, the smaller is the likeliest.
+    if (part.elements == largest->awaited()->elements) {
+        part.elements = -1;
+        part.tensors = "a smaller tensor";
+        part.place.clear();
+    }
+    RankTrace trace{.answered = true, .waiting = true, .groups = {*group}, .collectives = {std::move(part)}};
+    for (const int rank : aborted) {
+        trace.rank = trace.number = rank;
+        status.traces.push_back(trace);
+    }
+}
+
 }  // namespace
 
 std::optional<Holdup> compare_collectives(const RankStatus& status, Duration patience) {
@@ -103,6 +134,7 @@ void add_victims(const std::vector<RankFailed>& victims, RankStatus& status) {
     std::set<int> ended;
     for (const RankFailed& victim : victims) ended.insert(victim.rank);
     std::erase_if(status.traces, [&](const RankTrace& trace) { return ended.contains(trace.rank); });
+    std::vector<int> aborted;
     for (const RankFailed& victim : victims) {
         const auto rank = std::ranges::lower_bound(status.ranks, victim.rank, {}, &RankState::rank);
         if (rank == status.ranks.end() || rank->rank != victim.rank) continue;
@@ -111,7 +143,9 @@ void add_victims(const std::vector<RankFailed>& victims, RankStatus& status) {
         rank->exit_code = victim.exit_code;
         rank->signal = victim.signal;
         if (victim.last_trace) status.traces.emplace_back(*victim.last_trace).rank = victim.rank;
+        if (!victim.last_trace && victim.sizes_differ) aborted.push_back(victim.rank);
     }
+    infer_aborted_traces(aborted, status);
 }
 
 std::optional<Holdup> explain_timeout(const RankStatus& status) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/failure.hpp"
+#include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {
@@ -36,7 +37,8 @@ RestartPolicy::Restart RestartPolicy::restart(const Attempt& ended, const JobSet
     const Verdict verdict = blame.verdict();
     const RankEvidence evidence = verdict.details.culprit.value_or(Culprit{}).evidence;
     const std::string cause = evidence.out_of_memory ? "out of memory" : printable(evidence.exception);
-    const std::string failure = fmt::format("{}{}", verdict.reason, cause.empty() ? "" : ": " + cause);
+    const std::string failure =
+        fmt::format("{}{}{}", verdict.reason, early_exit_remark(verdict), cause.empty() ? "" : ": " + cause);
     if (ended_by_change(ended, verdict)) {
         if (!is_programs_failure(verdict) || !blame.knows_cause()) return {};
         return {.note = failure + "; no restart is spent, since a node went in the same attempt"};

@@ -68,6 +68,10 @@ def reduce_more():
     dist.all_reduce(torch.ones(1600))
 
 
+def reduce_less():
+    dist.all_reduce(torch.ones(1))
+
+
 def step():
     dist.all_reduce(gradient)
 
@@ -80,6 +84,7 @@ TROUBLES = {
     "operation": share_loss,
     "group": use_other_group,
     "size": reduce_more,
+    "smaller": reduce_less,
     "chain": read_batch,
     "message": read_batch,
 }

@@ -72,6 +72,16 @@ def test_a_script_that_traps_it_is_the_only_one_to_get_it(run, traps):
     assert job.finish().out.splitlines()[1:] == ["trapped", "got TERM 0"]
 
 
+@pytest.mark.parametrize("line", ["source ./settings", 'source "$PWD/venv/bin/activate"'])
+def test_a_script_that_sources_its_environment_and_traps_exit_lives(run, line):
+    for name in ("settings", "venv/bin/activate"):
+        run.script(name, "export A=1\n")
+    job = run.start(run.script("run.sh", f"#!/bin/bash\n{line}\ntrap 'echo cleanup' EXIT\n{LISTENER} USR1=0\n"))
+    job.ready(1)
+    job.signal(signal.SIGUSR1)
+    assert job.finish().out.splitlines()[1:] == ["got USR1 0", "cleanup"]
+
+
 def test_ranks_without_a_handler_are_named(run):
     rank = f"if [ $RANK = 0 ]; then {LISTENER} TERM=0; else echo ready $RANK $$; sleep 600; fi; true"
     job = run.start("--nproc-per-node", 3, "sh", "-c", rank)

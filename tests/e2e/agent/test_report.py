@@ -140,8 +140,10 @@ os._exit(7)
 def test_a_rank_that_left_early_is_named_beside_its_victim(run, torch):
     program = "import os, torch, torch.distributed as d; d.init_process_group('gloo'); d.barrier()\n"
     program += "os._exit(0) if d.get_rank() else d.all_reduce(torch.ones(1))"
-    job = run.report(*LOCAL, run.script("early.py", program), code=1)
-    assert job.json["left_early"] == 1 and "rank 1 had exited 0" in job.err
+    job = run.report(*LOCAL, "--max-restarts", 1, run.script("early.py", program), code=1)
+    assert job.json["left_early"] == 1 and "rank 1 had exited 0, and may be" in job.err
+    assert re.search("after rank 1 had exited 0.*; restart 1 of 1", job.err)
+    assert all(attempt["reason"].endswith("after rank 1 had exited 0") for attempt in job.json["history"])
 
 
 def test_a_stop_during_the_grace_period_keeps_the_report(run):

@@ -93,6 +93,12 @@ def test_the_cause_of_a_failed_collective_is_the_rank_that_held_the_others_up(
     assert run.survivors() == []
 
 
+@pytest.mark.parametrize("trouble", ["size", "smaller"])
+def test_one_tensor_of_three_with_another_size_is_astray_whoever_dies_of_it(run, new_torch, trouble):
+    report = run.report("--nproc-per-node", 3, "--preload", "torch", HELD_UP, trouble, code=128 + signal.SIGABRT).json
+    assert (report["cause"]["rank"], report["finding"]["verdict"], report["finding"]["ranks"]) == (2, "astray", [2])
+
+
 def test_the_cause_of_a_hang_is_the_rank_that_held_the_others_up(run, new_torch):
     report = run.report(*FOUR, "--hang-timeout", 2 * SHORT_TIMEOUT, HELD_UP, "chain", code=124).json
     cause = report["cause"]

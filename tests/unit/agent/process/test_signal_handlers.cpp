@@ -8,16 +8,19 @@
 using namespace dlaunch;
 
 TEST_CASE("a script may trap a signal that it names, or if it runs text from elsewhere") {
-    for (const char* script :
-         {"trap '\n  save\n' USR1", "trap '\n  save\n' 15 10", "trap save 10", "SIGNAL=sigusr1",
-          "trap 'echo # saved' USR1", "source traps.sh", "true && . traps.sh", "eval \"$TRAPS\""}) {
+    const auto file_may_trap = [](const std::string& name) { return name != "plain.sh"; };
+    for (const char* script : {"trap '\n  save\n' USR1", "trap '\n  save\n' 15 10", "trap save 10", "SIGNAL=sigusr1",
+                               "trap 'echo # saved' USR1", "source traps.sh", "true && . traps.sh", "eval \"$TRAPS\"",
+                               ". traps.sh && conda activate x", ". plain.sh; . traps.sh"}) {
         CAPTURE(script);
-        CHECK(may_trap(script, SIGUSR1));
+        CHECK(may_trap(script, SIGUSR1, file_may_trap));
     }
-    for (const char* script : {"# trap save USR1", "train # source of USR1", "trap save USR2", "trap 'sleep 10' EXIT",
-                               "train --name \"a\" --epochs 10", "cd ."}) {
+    for (const char* script :
+         {"# trap save USR1", "train # source of USR1", "trap save USR2", "trap 'sleep 10' EXIT",
+          "train --name \"a\" --epochs 10", "cd .", "source plain.sh", "source \"$VENV/bin/activate\"",
+          "eval \"$(conda shell.bash hook)\"", ". $(conda info --base)/etc/profile.d/conda.sh"}) {
         CAPTURE(script);
-        CHECK_FALSE(may_trap(script, SIGUSR1));
+        CHECK_FALSE(may_trap(script, SIGUSR1, file_may_trap));
     }
 }
 

@@ -259,3 +259,22 @@ TEST_CASE("without traces, a timeout blames who still runs, and a hang the rank 
     add_victims({{.rank = 0, .exit_code = 1}, {.rank = 1, .exit_code = 1}, {.rank = 3, .signal = 6}}, job.status);
     CHECK(culprit_of(explain_timeout(job.status)) == 2);
 }
+
+TEST_CASE("ranks that Gloo has aborted count for the smaller tensor") {
+    const auto verdict = [](const std::vector<int>& sizes) {
+        TracedJob job{static_cast<int>(sizes.size())};
+        std::vector<RankFailed> aborted;
+        for (int rank = 0; const int size : sizes) {
+            if (size > 0) job.wait_in({rank}, collective("0", 5, "all_reduce", size));
+            if (size == 0) aborted.push_back({.rank = rank, .signal = 6, .sizes_differ = true});
+            ++rank;
+        }
+        add_victims(aborted, job.status);
+        return verdict_of(explain_timeout(job.status));
+    };
+    CHECK(verdict({0, 900, 16}) == "astray 1");
+    CHECK(verdict({16, 0, 16}) == "astray 1");
+    CHECK(verdict({0, 900, 0}) == "astray 1");
+    CHECK(verdict({0, 900}) == "astray 0-1");
+    CHECK(verdict({0, 16, -1}) == "missing 2");
+}
