@@ -213,6 +213,8 @@ def test_paths_and_variables_follow_the_code_or_give_way_to_the_nodes_own(rented
     directory, argv, variables = json.loads(job.out)
     assert directory == variables["PWD"] == f"{there}/src"
     assert argv == [f"{there}/show.py", f"--out={there}/runs", f"{here}/data", f"{here}2"]
+    hook, variables["PYTHONPATH"] = variables["PYTHONPATH"].split(":", 1)
+    assert hook.endswith("/dlaunch-python-hook")
     assert {name: variables.get(name) for name in [*env, "MINE"]} == {
         **dict.fromkeys(env),
         "PATH": f"{there}/bin:/usr/sbin:/usr/bin:/bin",

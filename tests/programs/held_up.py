@@ -14,7 +14,9 @@ import time
 import torch
 import torch.distributed as dist
 
-dist.init_process_group("gloo")
+# In PyTorch 2.8 Gloo keeps the timeout that it began with, which must then also do for a start on a busy machine.
+is_fixed = len(sys.argv) > 2 and torch.__version__.startswith("2.8.")
+dist.init_process_group("gloo", **{"timeout": datetime.timedelta(seconds=4 * float(sys.argv[2]))} if is_fixed else {})
 rank, size = dist.get_rank(), dist.get_world_size()
 odd = min(2, size - 1)
 trouble = sys.argv[1]

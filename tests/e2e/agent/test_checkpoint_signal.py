@@ -76,10 +76,12 @@ def test_a_script_that_traps_it_is_the_only_one_to_get_it(run, traps):
 def test_a_script_that_sources_its_environment_and_traps_exit_lives(run, line):
     for name in ("settings", "venv/bin/activate"):
         run.script(name, "export A=1\n")
-    job = run.start(run.script("run.sh", f"#!/bin/bash\n{line}\ntrap 'echo cleanup' EXIT\n{LISTENER} USR1=0\n"))
-    job.ready(1)
+    job = run.start(run.script("run.sh", f"#!/bin/bash\n{line}\ntrap 'echo cleanup' EXIT\n{LISTENER} USR2=0\n"))
+    (program,) = job.ready(1).values()
     job.signal(signal.SIGUSR1)
-    assert job.finish().out.splitlines()[1:] == ["got USR1 0", "cleanup"]
+    job.wait_for("got USR1")
+    os.kill(program, signal.SIGUSR2)
+    assert job.finish().out.splitlines()[1:] == ["got USR1 0", "got USR2 0", "cleanup"]
 
 
 def test_ranks_without_a_handler_are_named(run):

@@ -130,12 +130,8 @@ def test_a_job_with_too_many_ranks_and_no_checks_still_warns_of_sharing(run):
 
 
 def test_a_launcher_runs_although_it_may_not_write_its_claim(run):
-    assert (
-        run.spawn("sh", "-c", f"(ulimit -f 0; {DLAUNCH} --launcher local true; echo code $?) 2>&1 | cat")
-        .finish()
-        .lines[-1]
-        == "code 0"
-    )
+    job = run.spawn("sh", "-c", f"(ulimit -f 0; {DLAUNCH} --launcher local true; echo code $?) 2>&1 | cat")
+    assert job.finish().out.endswith("code 0\n")
 
 
 def test_a_launcher_that_is_preempted_while_it_waits_requeues(run):
@@ -303,7 +299,8 @@ def test_only_dlaunchs_own_kind_of_file_is_read_as_a_claim(run, kind, counts):
     claim = Path(f"/proc/{first.pid}/fd/{parts[5]}").read_bytes()
     end(first)
     with open(os.memfd_create(kind), "wb", buffering=0) as file, socket.socket(socket.AF_UNIX) as copy:
-        place = f"-{file.fileno()}-{os.getpid()}"
+        # The claim of an ancestor, such as this process, would be that of an outer job.
+        place = f"-0-{run.spawn('sleep', 600, stdin=file).pid}"
         name = ("-".join(parts[:4]) + "-").ljust(len(real) - len(place), "0") + place
         file.write(claim.replace(real.encode(), name.encode()))
         copy.bind(f"\0{name}")
