@@ -313,7 +313,8 @@ def requeue(dice: random.Random, job: Job) -> tuple[Step, ...]:
     return (
         Step(Action.SHORTEN, Role.JOB, LOGIN, Moment.ALL_JOINED),
         *[fault] * (dice.random() < 0.7),
-        Step(Action.RESUME, Role.JOB, LOGIN, Moment.REQUEUED),
+        # Slurm refuses a run that starts within the second in which it revoked the last one's credential.
+        Step(Action.RESUME, Role.JOB, LOGIN, Moment.REQUEUED, 2),
         Step(Action.FINISH),
     )
 

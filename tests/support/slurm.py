@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 from pathlib import Path
 
 from support.peers import DESCRIBE, provided
@@ -46,6 +47,9 @@ class Batch:
     def run_again(self):
         """Waits until it is back in the queue, and ends the pause that Slurm makes then."""
         self.await_requeue()
+        # Slurm refuses a run that starts within the second in which it revoked the last one's credential.
+        second = int(time.time())
+        await_condition(lambda: int(time.time()) > second, "the next second")
         self.update("TimeLimit=60 StartTime=now")
 
     def finish(self, code=0):
