@@ -36,6 +36,21 @@ void stop_with_parent(pid_t parent) {
         reject_input("--stop-with-parent {} is not dlaunch's parent on {}; has it ended already?", parent, this_host());
 }
 
+int run_planned_job(Plan& plan, const Options& options, const Environment& environment, ReportFiles files,
+                    FollowedLimit* limit) {
+    const ClaimedNodes nodes = claim_nodes(plan, options, environment, files);
+    int code = 0;
+    if (nodes.stopped) {
+        code = nodes.stopped->exit_code;
+        if (limit != nullptr) limit->verdict = nodes.stopped;
+    } else if (plan.mode == Plan::Mode::fan_out) {
+        code = run_fan_out(plan, options, environment, std::move(files), limit);
+    } else {
+        code = run_peer_agent(plan.spec, environment, std::move(files), limit);
+    }
+    return limit != nullptr ? requeue_if_cut_short(*limit, plan, environment, code) : code;
+}
+
 int run(const std::vector<std::string>& arguments) {
     ensure_standard_streams();
     if (!arguments.empty() && (arguments.front() == agent_flag || arguments.front() == syncing_agent_flag)) {
@@ -76,18 +91,7 @@ int run(const std::vector<std::string>& arguments) {
     if (plan.spec.store_tls) choose_store_secret(options, context.environment, plan);
     const auto run_job = [&](JobObserver observer) {
         files.observer = std::move(observer);
-        const ClaimedNodes nodes = claim_nodes(plan, options, context.environment, files);
-        FollowedLimit* limit = followed ? &*followed : nullptr;
-        int code = 0;
-        if (nodes.stopped) {
-            code = nodes.stopped->exit_code;
-            if (limit != nullptr) limit->verdict = nodes.stopped;
-        } else if (plan.mode == Plan::Mode::fan_out) {
-            code = run_fan_out(plan, options, context.environment, std::move(files), limit);
-        } else {
-            code = run_peer_agent(plan.spec, context.environment, std::move(files), limit);
-        }
-        return limit != nullptr ? requeue_if_cut_short(*limit, plan, context.environment, code) : code;
+        return run_planned_job(plan, options, context.environment, std::move(files), followed ? &*followed : nullptr);
     };
     return options.detach ? detach(options, plan.spec, context.environment, run_job) : run_job({});
 }

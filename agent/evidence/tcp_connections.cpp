@@ -129,7 +129,7 @@ Connections listeners_on(std::uint16_t port) {
                                .sdiag_protocol = IPPROTO_TCP,
                                .idiag_states = 1U << TCP_LISTEN,
                                .id = {.idiag_sport = htons(port)}}};
-        if (::send(netlink.get(), &request, sizeof request, 0) < 0) return {};
+        if (!netlink || ::send(netlink.get(), &request, sizeof request, 0) < 0) return {};
         for (const inet_diag_msg& socket : read_socket_dump(netlink.get())) {
             const SocketAddress address{address_of(family, &socket.id.idiag_src), ntohs(socket.id.idiag_sport)};
             if (address.port == port) listeners[socket_name(socket.idiag_inode)] = address.text();

@@ -99,6 +99,7 @@ StallEntry read_stall(const ReadJson& json) {
     const auto* const known =
         std::ranges::find(stall_kinds, verdict, [](const StallKind& each) { return name_of(each.kind); });
     // A later release may have more verdicts. Any number past this one's is called "unknown".
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
     StallEntry stall{.kind = known == stall_kinds.end() ? static_cast<WatchFinding::Kind>(INT_MAX) : known->kind,
                      .headline = read_text(json.at("headline")),
                      .start = read_time(json.at("start_ms")),

@@ -20,9 +20,9 @@ public:
     [[nodiscard]] static std::optional<HookedProcess> find(pid_t pid);
 
     /// Drops earlier answers, and has the thread answer this. False if it cannot.
-    bool ask(std::string_view question) const;
+    [[nodiscard]] bool ask(std::string_view question) const;
     /// Drops earlier answers, and has faulthandler write the stack. False if it cannot, or might disturb the program.
-    bool interrupt() const;
+    [[nodiscard]] bool interrupt() const;
     /// What has been written since.
     [[nodiscard]] std::string read() const;
 

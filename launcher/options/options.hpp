@@ -21,6 +21,7 @@ struct Options {
     std::optional<int> nnodes;
     bool nproc_given = false;
     bool per_node = false;
+    bool standalone = false;
     std::filesystem::path hostfile;
     std::string hosts;
     std::string include;
@@ -28,7 +29,6 @@ struct Options {
     /// The name of the starter that --launcher asks for, unless that is "auto".
     std::optional<std::string> launcher;
     std::vector<std::string> launcher_arguments;
-    bool standalone = false;
     /// The absolute names of the folder of --sync: as the user knows it and, if that differs, without its links.
     std::vector<std::string> sync;
     /// The dlaunch that a fan-out starts on each node. Empty for this program.
@@ -37,10 +37,10 @@ struct Options {
     std::optional<int> node_rank;
     std::string master_addr;
     std::optional<Endpoint> rdzv_endpoint;
+    /// With a back end of etcd, `rdzv_endpoint` is a member of etcd, and none of the job's nodes.
+    std::optional<EtcdPlace> etcd;
     /// Any back end but `static`.
     bool c10d = false;
-    /// With such a back end, `rdzv_endpoint` is a member of etcd, and none of the job's nodes.
-    std::optional<EtcdPlace> etcd;
     /// Whether this peer holds the endpoint, if --rdzv-conf says.
     std::optional<bool> is_host;
     /// One standing daemon, or several that take over from each other. Each has its port.

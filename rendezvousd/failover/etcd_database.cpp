@@ -50,6 +50,7 @@ EtcdDatabase::EtcdDatabase(EventLoop& loop, EtcdSettings settings, std::int64_t 
             });
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of what a copied std::function owns.
 void EtcdDatabase::save(std::vector<JournalEntry> batch) {
     const auto shared = std::make_shared<const std::vector<JournalEntry>>(std::move(batch));
     const auto written = std::make_shared<std::size_t>();
@@ -86,5 +87,6 @@ void EtcdDatabase::persist(std::function<void(EtcdState&)> work, Callback done) 
         retry_.after(outcome.kind == Kind::unavailable ? 100ms : 500ms, [this, work, done] { persist(work, done); });
     });
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 }  // namespace dlaunch

@@ -152,7 +152,7 @@ void Attempt::note_collectives(const CollectiveWatch& watch, TimePoint now) {
 }
 
 Verdict Attempt::outcome() const {
-    Verdict verdict = blame_.verdict();
+    const Verdict verdict = blame_.verdict();
     return verdict.exit_code == 0 && state_ == State::stopping ? Verdict{exit_code::cannot_run, change_} : verdict;
 }
 

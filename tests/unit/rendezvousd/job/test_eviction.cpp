@@ -5,7 +5,7 @@ using namespace dlaunch;
 
 namespace {
 
-const std::string ecc_error = "RuntimeError: CUDA error: uncorrectable ECC error encountered";
+constexpr const char* ecc_error = "RuntimeError: CUDA error: uncorrectable ECC error encountered";
 
 }  // namespace
 
