@@ -8,6 +8,15 @@ import re
 import signal
 import sys
 
+
+def stays_open(descriptor):
+    """The hook's thread may just be writing its name, and the listing had a descriptor of its own."""
+    try:
+        return not os.readlink(f"/proc/self/fd/{descriptor}").endswith("/comm")
+    except FileNotFoundError:
+        return False
+
+
 main = sys.modules["__main__"]
 environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
 in_c = []
@@ -40,7 +49,7 @@ facts = {
         for file in (sys.stdin, sys.stdout, sys.stderr)
     ],
     "input": sys.stdin.read(),
-    "descriptors": sorted(os.listdir("/proc/self/fd")),
+    "descriptors": sorted(filter(stays_open, os.listdir("/proc/self/fd"))),
     "state": state,
     "handlers": [repr(signal.getsignal(number)) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)],
     "leads_group": os.getpgrp() == os.getpid(),

@@ -61,7 +61,7 @@ def test_the_rank_that_failed_is_blamed_and_not_the_peer_that_noticed_first(run,
     run.script(
         "dies.py",
         """
-import ctypes, os, select, torch, torch.distributed as dist
+import contextlib, ctypes, os, select, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 pids = [None, None]
 dist.all_gather_object(pids, os.getpid())
@@ -69,8 +69,9 @@ dist.barrier()
 if dist.get_rank() == 1:
     victim = ctypes.CDLL(None).syscall(434, pids[0], 0)  # pidfd_open, which conda's Python lacks
     for fd in map(int, os.listdir("/proc/self/fd")):
-        if os.path.exists(f"/proc/self/fd/{fd}") and os.readlink(f"/proc/self/fd/{fd}").startswith("socket"):
-            os.close(fd)
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(f"/proc/self/fd/{fd}").startswith("socket"):
+                os.close(fd)
     select.select([victim], [], [])
     os._exit(42)
 dist.all_reduce(torch.ones(1))
