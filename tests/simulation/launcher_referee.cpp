@@ -62,7 +62,9 @@ void LauncherReferee::warned() { require(!std::exchange(warned_, true), "the ran
 void LauncherReferee::requeue_decided(bool requeues, bool saved) const {
     const bool has_succeeded = announced_ && announced_->exit_code == 0;
     const bool was_stopped_for_it = stop_ && stop_->for_time_limit;
-    require(requeues || !(was_stopped_for_it || (has_succeeded && saved)), "a job with work left is not requeued");
+    // Somebody's stop on a node may reach the daemon first, and then it counts.
+    const bool has_work_left = (was_stopped_for_it && !node_stopped_) || (has_succeeded && saved);
+    require(requeues || !has_work_left, "a job with work left is not requeued");
     require(!requeues || was_stopped_for_it || (has_succeeded && warned_),
             "a job is requeued that has failed, was stopped, or had finished before the warning");
 }

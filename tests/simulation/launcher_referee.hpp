@@ -21,6 +21,7 @@ public:
     /// The daemon in the launcher's own process has.
     void daemon_decided(const Verdict& verdict);
     void announced(const Verdict& verdict);
+    void node_told_to_stop() { node_stopped_ = true; }
     void warned();
     /// It follows `announced`. `saved`: some ranks have stopped at the warning, with work left.
     void requeue_decided(bool requeues, bool saved) const;
@@ -49,6 +50,7 @@ private:
     /// The launcher ended the job for a reason of its own, before every agent had called.
     bool cancelled_ = false;
     bool warned_ = false;
+    bool node_stopped_ = false;
     std::optional<int> daemons_code_;
     std::optional<Verdict> announced_;
     std::optional<TimePoint> gone_at_;

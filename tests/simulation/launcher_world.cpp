@@ -70,6 +70,7 @@ void LauncherWorld::happen(const Mishap& mishap) {
     if (mishap.kind == stop_signal) {
         trace(fmt::format("*** n{}: a stop signal", number));
         referee_.mishap(stop_signal, number);
+        launcher_referee_.node_told_to_stop();
         in_session(number,
                    [](LauncherSession& session) { session.stop_requested({.signal = SIGTERM, .may_leave = true}); });
         return;
