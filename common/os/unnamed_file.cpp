@@ -10,6 +10,7 @@
 #include <string>
 
 #include "common/failure.hpp"
+#include "common/os/folder.hpp"
 
 namespace dlaunch {
 
@@ -26,8 +27,7 @@ UniqueFd make_unnamed_file() {
 }
 
 bool links_to_unnamed_file(const std::filesystem::path& link) {
-    std::error_code error;
-    const std::string target = std::filesystem::read_symlink(link, error).native();
+    const std::string target = read_link(link).native();
     return target == "/memfd:dlaunch (deleted)" ||
            (target.starts_with("/tmp/dlaunch-") && target.ends_with(" (deleted)") &&
             target.size() == std::string_view{"/tmp/dlaunch-XXXXXX (deleted)"}.size());

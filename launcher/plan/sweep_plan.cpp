@@ -86,8 +86,7 @@ void take_part_in_sweep(const Environment& environment, Plan& plan) {
     if (!std::exchange(spec.waits_for_gpus, false) || !speaks_for_tasks(spec)) return;
     plan.warnings.push_back(
         fmt::format("--wait-for-gpus has no effect on {}, since two jobs could each hold a {} that the other waits "
-                    "for; run dlaunch "
-                    "once for each job, or leave the waiting to the scheduler",
+                    "for; run dlaunch once for each job, or leave the waiting to the scheduler",
                     is_on_one_node ? "tasks that each see their own GPUs" : "peers of several nodes",
                     is_on_one_node ? "GPU" : "node"));
 }

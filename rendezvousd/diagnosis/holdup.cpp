@@ -79,9 +79,10 @@ RankStatus without_late_arrivals(RankStatus status) {
 /// Gloo aborts a rank that is sent more than its tensor holds, so that it leaves no trace. If all other members wait in
 /// one collective, this gives such ranks the trace that they must have had.
 void infer_aborted_traces(const std::vector<int>& aborted, RankStatus& status) {
+    if (aborted.empty()) return;
     std::vector<Participant> waiters = list_participants(status);
     std::erase_if(waiters, [](const Participant& each) { return each.awaited() == nullptr; });
-    if (aborted.empty() || waiters.empty()) return;
+    if (waiters.empty()) return;
     const auto [smallest, largest] =
         std::ranges::minmax_element(waiters, {}, [](const Participant& each) { return each.awaited()->elements; });
     Collective part = *smallest->awaited();

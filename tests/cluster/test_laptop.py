@@ -109,7 +109,7 @@ def test_input_and_much_output_pass_and_a_stalled_reader_costs_no_heartbeat(run,
 def test_a_restart_and_a_node_that_is_cut_off_and_returns(laptop, launch):
     job = launch(*BOTH, "--nnodes", "1:2", "--max-restarts", 1, "--heartbeat-timeout", SHORT_TIMEOUT, *ATTEMPTS)
     ranks = await_round([job], 2)
-    os.kill(ranks[0].pid, signal.SIGALRM)  # Not on node02, which would be evicted for the two together.
+    os.kill(ranks[0].pid, signal.SIGALRM)  # Not on node02, which this and its loss would evict.
     before = await_round([job], 2, ranks)
     with laptop.cut_off("node02"):
         ranks = await_round([job], 1, before)
