@@ -117,5 +117,7 @@ else:
         if odd <= rank < size - 1:
             dist.send(gradient, rank + 1)
     step()
+while os.path.exists("stay"):
+    time.sleep(0.05)
 print("finished", rank)
 dist.destroy_process_group()

@@ -30,7 +30,10 @@ def test_a_missing_rank_is_named_once_and_then_the_stall_passes(run, each_record
     stalled.wait_for(r"^dlaunch: ranks 0-1,3 wait at step \(held_up.py:\d+\)\ndlaunch: that is no fault if")
     assert findings(run, stalled) == [("missing", [2])]
     assert re.search(MISSING, run.ctl("status", stalled.pid).out)
+    stay = run.script("stay", "")  # A note can be lost if the job ends at that moment.
     run.script("go", "")
+    stalled.wait_for("the stall has passed")
+    stay.unlink()
     stalled.finish()
     assert (
         stalled.err.count("in read_batch") == 1 and "the stall has passed" in stalled.err.partition("in read_batch")[2]
