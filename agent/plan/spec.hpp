@@ -124,6 +124,11 @@ struct Wrapper {
     [[nodiscard]] bool wraps_all() const { return !words.empty() && ranks.empty(); }
 };
 
+/// The protocols in which dlaunch answers MPI_Init.
+enum class MpiChoice : int { automatic, pmix, pmi1, none };
+
+enum class Framework : int { none, jax, tensorflow };
+
 struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
 
     std::string job_id;
@@ -200,6 +205,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     /// What the job is called in its claims of nodes and GPUs. Empty if it claims none.
     std::string claim_id;
     bool waits_for_gpus = false;
+    MpiChoice mpi = MpiChoice::automatic;
+    Framework framework = Framework::none;
 };
 
 }  // namespace dlaunch

@@ -10,6 +10,7 @@
 
 #include "common/protocol/eviction.hpp"
 #include "common/protocol/failure_evidence.hpp"
+#include "common/protocol/fence.hpp"
 #include "common/protocol/node_report.hpp"
 #include "common/protocol/rank_status.hpp"
 #include "common/time.hpp"

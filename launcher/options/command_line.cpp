@@ -58,6 +58,7 @@ void declare_options(CLI::App& app) {
     add_switch(app, "--dry-run", "print the plan and why; =json for scripts");
 
     app.option_defaults()->group("Hosts");
+    add_value(app, "-n,--total-ranks", "N", "ranks in the whole job, as for mpirun");
     add_value(app, "--include", "LIST", "use only these hosts and GPUs: a@b:0,2");
     add_value(app, "--exclude", "LIST", "leave these hosts and GPUs out");
     add_value(app, "--launcher", "HOW", "auto, local, ssh, srun, flux, pbsdsh, blaunch or qrsh");
@@ -77,6 +78,9 @@ void declare_options(CLI::App& app) {
     add_switch(app, "--per-node", "one process per node, which starts its own workers");
     add_switch(app, "--pass-local-rank", "add --local_rank=N to the arguments");
     add_value(app, "--role", "NAME", "the ranks' ROLE_NAME (default)");
+    add_value(app, "--mpi", "HOW", "serve MPI_Init: auto, pmix, pmi1 or none");
+    add_value(app, "--framework", "NAME", "also set the variables of jax or tensorflow");
+    add_value(app, "--job", "FILE", "options, and roles with commands, in TOML");
 
     app.option_defaults()->group("GPUs and checks");
     add_value(app, "--gpu-bind", "all|single|none", "the GPUs that a rank sees: the node's (all), or its own; none for CPU jobs");

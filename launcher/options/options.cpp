@@ -93,6 +93,13 @@ void read_python_call(const SettingReader& reader, AgentSpec& spec) {
     spec.program.kind = Program::Kind::python_call;
 }
 
+void read_libraries(const SettingReader& reader, AgentSpec& spec) {
+    spec.mpi = static_cast<MpiChoice>(reader.choice("mpi", {"auto", "pmix", "pmi1", "none"}).value_or(0));
+    spec.framework = static_cast<Framework>(reader.choice("framework", {"none", "jax", "tensorflow"}).value_or(0));
+    if (spec.mpi == MpiChoice::pmix || spec.mpi == MpiChoice::pmi1 || spec.framework != Framework::none)
+        spec.needs.emplace_back(fence_feature);
+}
+
 void read_network(const SettingReader& reader, AgentSpec& spec) {
     if (const auto port = reader.number("master-port", 0, UINT16_MAX - 1); port.value_or(0) != 0) {
         spec.master_port = static_cast<std::uint16_t>(*port);
@@ -299,6 +306,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     read_streams(reader, options);
     read_program(reader, line, spec.program);
     read_python_call(reader, spec);
+    read_libraries(reader, spec);
     options.parent = reader.number("stop-with-parent", 1, INT_MAX);
     if (options.parent && reader.is_on("detach")) reject_input("--detach and --stop-with-parent exclude each other");
     spec.extra_environment = read_extra_variables(reader, environment, options.warnings);
