@@ -5,7 +5,6 @@
 
 #include "agent/node/descriptor_needs.hpp"
 #include "agent/node/library_network.hpp"
-#include "agent/plan/mpi_programs.hpp"
 #include "agent/rendezvous/wait_advice.hpp"
 #include "agent/report/report.hpp"
 #include "common/failure.hpp"
@@ -48,9 +47,16 @@ Agent::Agent(EventLoop& loop, Keeper& keeper, OutputSink& sink, AgentSpec spec, 
                },
            .warn = [this](const std::string& line) { sink_.say(line); },
            .superseded = [this](const std::string& why) { disconnected(why); }}},
-      ranks_{loop,       keeper,  sink,
-             spec_,      survey_, context_,
-             lifecycle_, clock_,  {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); }}},
+      ranks_{loop,
+             keeper,
+             sink,
+             spec_,
+             survey_,
+             context_,
+             lifecycle_,
+             clock_,
+             {[this] { act(); }, [this] { logs_ready(); }, [this] { ranks_started(); },
+              std::bind_front(&Agent::send_to_daemon, this)}},
       progress_{.phases = context_.phases},
       phase_began_{context_.started} {
     end_phase("survey");
@@ -150,7 +156,18 @@ void Agent::act() {
 
 void Agent::perform(const action::Send& send) {
     JobMessage message = send.message;
-    if (auto* join = std::get_if<Join>(&message)) join->report.clock_ms = wall_clock_ms();
+    auto* join = std::get_if<Join>(&message);
+    if (join != nullptr) join->report.clock_ms = wall_clock_ms();
+    send_to_daemon(message);
+    // Before the news that the ranks have ended, or the daemon would take them to have left the others waiting.
+    if (join != nullptr && ranks_.fences() != nullptr) ranks_.fences()->repeat();
+}
+
+void Agent::perform(const FenceResult& piece) {
+    if (ranks_.fences() != nullptr) ranks_.fences()->receive(piece);
+}
+
+void Agent::send_to_daemon(const JobMessage& message) {
     if (daemon_link_) daemon_link_->send(encode_job(message));
 }
 
@@ -266,12 +283,13 @@ void Agent::perform(const Round& round) {
     const Placement& placement = round.placement;
     is_spare_ = false;
     is_first_node_ = placement.first_rank == 0;
-    if (round.attempt == 0 && is_first_node_) introduce(placement);
+    AttemptStart attempt = prepare_attempt(round);
+    if (round.attempt == 0 && is_first_node_) introduce(attempt);
     if (round.fenced) let_keeper_hold_link();
 
     watch_.reset();
     if (!is_first_node_) store_.reset();
-    ranks_.start(round, network_variables(round));
+    ranks_.start(std::move(attempt));
     const auto send = [this](const JobMessage& message) {
         if (const auto* symptoms = std::get_if<Symptoms>(&message)) {
             lifecycle_.observe(*symptoms);
@@ -302,7 +320,8 @@ void Agent::perform(const Inquire& question) {
     }
 }
 
-void Agent::introduce(const Placement& placement) {
+void Agent::introduce(const AttemptStart& attempt) {
+    const Placement& placement = attempt.round.placement;
     const bool surprising = survey_.ranks > 1 && !survey_.ranks_source.empty();
     if (spec_.verbosity + (surprising ? 1 : 0) > 0) {
         sink_.say(fmt::format("{} on {}; {} runs {}{}", count_of(placement.world_size, "rank"),
@@ -315,26 +334,30 @@ void Agent::introduce(const Placement& placement) {
                               spec_.stdin_rank.value_or(0)));
     if (const std::string warning = warn_of_absent_ranks(spec_.wrapper, placement.world_size); !warning.empty())
         sink_.say(warning);
-    const bool one_rank_per_task = !context_.under_launcher && has_mpi_identity(survey_.environment);
-    if (placement.world_size > 1 && !one_rank_per_task && survey_.links_mpi) {
+    const bool is_served = attempt.mpi.any() || spec_.mpi == MpiChoice::none ||
+                           outer_launcher_serves_mpi(spec_, survey_, placement, context_.under_launcher);
+    if (placement.world_size > 1 && !is_served && survey_.links_mpi) {
         sink_.say(
-            fmt::format("{} links MPI, and its MPI_Init will find each rank alone. To give it one world, start one "
-                        "task per rank: mpirun -n {} dlaunch {}",
-                        quote(spec_.program.name), placement.world_size, printable(spec_.program.name)));
+            fmt::format("warning: {} links MPI, and its MPI_Init will find each rank alone, since {} is of an older "
+                        "release; upgrade it",
+                        quote(spec_.program.name), describe_daemon(spec_.rendezvous)));
     }
 }
 
-Environment Agent::network_variables(const Round& round) {
+AttemptStart Agent::prepare_attempt(const Round& round) {
     auto source = prober_ ? prober_->source_towards(round.master_address) : std::nullopt;
     if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
+    const Address own_address = source.value_or(
+        Address::parse(is_on_one_host(round) ? round.master_address : "").value_or(Address::loopback()));
+    const MpiOffer mpi = choose_mpi_offer(spec_, survey_, round, context_.under_launcher);
     Environment variables =
-        source ? steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, *source)
-               : Environment{};
+        steer_libraries(round.stranded_libraries, survey_.interfaces, survey_.library_addresses, own_address);
     if (spec_.verbosity > 0 && !variables.empty()) {
         sink_.say(fmt::format("{} sets {}, since the default would not reach the other nodes", this_host(),
                               join(to_assignments(variables), " ")));
     }
-    return variables;
+    variables.merge(choose_mpi_network(mpi, spec_, survey_, round, own_address));
+    return {round, std::move(variables), own_address, mpi};
 }
 
 }  // namespace dlaunch

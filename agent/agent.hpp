@@ -71,14 +71,16 @@ private:
     void perform(const Standby& standby);
     void perform(const Lease& lease) { ranks_.keeper().send(lease); }
     void perform(const Inquire& question);
+    void perform(const FenceResult& piece);
     void perform(const RankStatus& status) const { handlers_.status(status); }
 
     /// Says what the user may not expect of the job.
     /// The likely cause of the wait for the first round, if one is known.
     [[nodiscard]] std::string wait_advice() const;
     void advise_once();
-    void introduce(const Placement& placement);
-    [[nodiscard]] Environment network_variables(const Round& round);
+    void introduce(const AttemptStart& attempt);
+    [[nodiscard]] AttemptStart prepare_attempt(const Round& round);
+    void send_to_daemon(const JobMessage& message);
 
     EventLoop& loop_;
     OutputSink& sink_;

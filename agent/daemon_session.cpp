@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/protocol/dismissal.hpp"
+#include "common/protocol/greeting.hpp"
 #include "common/text.hpp"
 
 namespace dlaunch {

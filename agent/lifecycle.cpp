@@ -126,6 +126,7 @@ void Lifecycle::on(const RollCall& roll_call, TimePoint /*now*/) { actions_.empl
 void Lifecycle::on(const Note& note, TimePoint /*now*/) { actions_.emplace_back(note); }
 void Lifecycle::on(const Inquire& question, TimePoint /*now*/) { actions_.emplace_back(question); }
 void Lifecycle::on(const RankStatus& status, TimePoint /*now*/) { actions_.emplace_back(status); }
+void Lifecycle::on(const FenceResult& piece, TimePoint /*now*/) { actions_.emplace_back(piece); }
 
 void Lifecycle::on(const OpenStore& order, TimePoint /*now*/) {
     if (reach_step({order.attempt, StepKind::open_store}, Event::step_ordered)) actions_.emplace_back(order);

@@ -40,7 +40,7 @@ struct Exit {
 
 /// What a Lifecycle asks its agent to do. The daemon's orders and news appear as themselves, once each.
 using Action = std::variant<action::Send, action::Dial, action::Say, action::Exit, RollCall, Note, OpenStore, Probe,
-                            FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankStatus>;
+                            FreePort, Round, action::StopRanks, Lease, Standby, Inquire, RankStatus, FenceResult>;
 
 /// An agent's decisions, from its first call to the daemon to its exit code.
 /// Events and time go in and actions come out; it has no sockets, no processes and no clock.
@@ -119,6 +119,7 @@ private:
     void on(const Delayed& delay, TimePoint now);
     void on(const Inquire& question, TimePoint now);
     void on(const RankStatus& status, TimePoint now);
+    void on(const FenceResult& piece, TimePoint now);
 
     /// Goes on to a step that the daemon has ordered. False for an order that has been seen before, or comes too late.
     bool reach_step(AttemptStep step, Event event);

@@ -35,7 +35,7 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
                        const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers)
     : loop_{loop},
       sink_{sink},
-      quiet_{spec.verbosity < 0},
+      spec_{spec},
       survey_{survey},
       lifecycle_{lifecycle},
       clock_{clock},
@@ -76,23 +76,61 @@ LocalRanks::LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const 
       error_files_{loop},
       removing_files_{loop} {}
 
-void LocalRanks::start(const Round& round, const Environment& network_variables) {
+void LocalRanks::start(AttemptStart attempt) {
     remove_scratch_files();
     ranks_.clear();
     dying_.clear();
     started_ = 0;
     start_failed_ = false;
-    ended_unaided_ = 0;
+    ended_unaided_.clear();
     stopping_ = false;
     output_.forget_attempt();
     memory_kills_.emplace();
     gpu_check_ = std::make_unique<GpuFaultCheck>(loop_, survey_);
+    mpi_.reset();
+    const bool has_all_ranks = survey_.ranks == attempt.round.placement.world_size;
+    fences_ = std::make_unique<FenceClient>(attempt.round.attempt, has_all_ranks ? nullptr : handlers_.to_daemon);
     if (keeper_lost_) {
         end();
-    } else {
-        keeper_.wake();
-        starter_.start(round, network_variables);
+        return;
     }
+    try {
+        if (attempt.mpi.any()) serve_mpi(attempt);
+    } catch (const Failure& failure) {
+        lifecycle_.fault({failure.code(), failure.what()}, clock_.now());
+        end();
+        return;
+    }
+    keeper_.wake();
+    starter_.start(std::move(attempt), *fences_, mpi_.get());
+}
+
+void LocalRanks::serve_mpi(const AttemptStart& attempt) {
+    const auto failed = [this](const std::string& why) {
+        lifecycle_.fault({exit_code::cannot_run, why}, clock_.now());
+        act_soon_.soon(handlers_.act);
+    };
+    const auto note = [this](const std::string& line) {
+        if (spec_.verbosity >= 0) sink_.say(line);
+    };
+    mpi_ = std::make_unique<MpiService>(
+        loop_, attempt.mpi, describe_mpi_world(spec_, survey_, attempt.round, keeper_.scratch_folder().path()),
+        survey_.environment, spec_.stall_warning, *fences_,
+        MpiService::Handlers{std::bind_front(&LocalRanks::report_mpi_failure, this), failed, note});
+}
+
+void LocalRanks::report_mpi_failure(int rank, int exit_code, std::string how) {
+    ended_unaided_.insert(rank);
+    output_.read_ahead(rank);
+    // After the deaths that are being looked into, one of which may be why it has aborted.
+    error_files_.then({}, [this, rank, exit_code, how = std::move(how)](const Tracebacks&) {
+        RankFailed failure = examine(rank, Ending::not_yet, {});
+        failure.exit_code = exit_code;
+        failure.how = how;
+        failure.doubtful = false;
+        lifecycle_.rank_failed(std::move(failure), clock_.now());
+        act_soon_.soon(handlers_.act);
+    });
 }
 
 /// Hundreds of attempts would otherwise leave their files in what may be memory.
@@ -113,6 +151,7 @@ void LocalRanks::remove_scratch_files() {
 
 void LocalRanks::stop(const action::StopRanks& order) {
     starter_.cancel();
+    if (mpi_) mpi_->stop();
     if (order.after_failure || order.after_hang) check_gpus();
     std::vector<int> suspects;
     ErrorFileReader::Files files;
@@ -197,7 +236,7 @@ void LocalRanks::check_gpus() {
 }
 
 void LocalRanks::warn(const std::string& line) {
-    if (!quiet_) sink_.say("warning: " + line);
+    if (spec_.verbosity >= 0) sink_.say("warning: " + line);
 }
 
 RankFailed LocalRanks::examine(int number, Ending ending, const Tracebacks& tracebacks) {
@@ -230,12 +269,14 @@ void LocalRanks::rank_exited(const RankExited& exit, const Tracebacks& traceback
         failure.exit_code = 1;
         failure.lingered = true;
         failure.dying_for += time_until(Clock::now(), noticed);
-        ++ended_unaided_;
+        ended_unaided_.insert(exit.rank);
         lifecycle_.rank_failed(std::move(failure), clock_.now());
     }
     if (exit.provoked) return;
-    ++ended_unaided_;
-    if (exit.exit_code == 0 && exit.signal == 0) {
+    ended_unaided_.insert(exit.rank);
+    const bool succeeded = exit.exit_code == 0 && exit.signal == 0;
+    if (mpi_ && mpi_->rank_exited(exit.rank, succeeded)) return;
+    if (succeeded) {
         lifecycle_.rank_finished(exit.rank);
         return;
     }
@@ -267,6 +308,14 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
         sink_.say(stuck.reason);
         lifecycle_.fault(stuck, clock_.now());
     }
+    const auto go_on = [this] {
+        end_when_checked();
+        handlers_.act();
+    };
+    if (!mpi_ || !mpi_->end(go_on)) end_when_checked();
+}
+
+void LocalRanks::end_when_checked() {
     const auto finish = [this] {
         end();
         if (keeper_closed_) lose_keeper("was killed");  // The step that would have said so has just been dropped.
@@ -295,13 +344,14 @@ void LocalRanks::lose_keeper(const std::string& how) {
 void LocalRanks::end() {
     starter_.cancel();
     starter_.close_input();
+    if (mpi_) mpi_->stop();
     if (terminals_) terminals_->close_all();
     error_files_.clear();
     keeper_deadline_.cancel();
     output_.close_all();
     std::string gpu_fault = gpu_check_ ? gpu_check_->fault() : "";
     gpu_check_.reset();
-    lifecycle_.ranks_ended(survey_.ranks - ended_unaided_, clock_.now(), std::move(gpu_fault));
+    lifecycle_.ranks_ended(survey_.ranks - static_cast<int>(ended_unaided_.size()), clock_.now(), std::move(gpu_fault));
 }
 
 void LocalRanks::dismiss(Callback done) {

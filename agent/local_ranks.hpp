@@ -20,12 +20,14 @@ public:
         /// The attempt has its log folder, if it is to have one.
         Callback logs_ready;
         Callback all_started;
+        /// For fences. A message is dropped while there is no link.
+        FenceClient::Send to_daemon;
     };
 
     LocalRanks(EventLoop& loop, Keeper& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                const AgentContext& context, Lifecycle& lifecycle, DeadlineClock& clock, Handlers handlers);
 
-    void start(const Round& round, const Environment& network_variables);
+    void start(AttemptStart attempt);
     void stop(const action::StopRanks& order);
     void take_input(const Input& input) { starter_.take_input(input); }
     /// False if the rank has no terminal on this node.
@@ -38,6 +40,8 @@ public:
     /// Whether the program of some rank could not be run.
     [[nodiscard]] bool start_failed() const { return start_failed_; }
     [[nodiscard]] RankOutput& output() { return output_; }
+    /// Null before the first attempt.
+    [[nodiscard]] FenceClient* fences() { return fences_.get(); }
     [[nodiscard]] KeeperLink& keeper() { return keeper_; }
 
 private:
@@ -50,6 +54,9 @@ private:
     };
 
     void remove_scratch_files();
+    /// Throws a Failure.
+    void serve_mpi(const AttemptStart& attempt);
+    void report_mpi_failure(int rank, int exit_code, std::string how);
     /// `suspects` may be dying of errors of their own.
     void send_stop(const action::StopRanks& order, const std::vector<int>& suspects, const Tracebacks& tracebacks);
     void hear_keeper(const KeeperMessage& message);
@@ -61,12 +68,13 @@ private:
     void check_gpus();
     void warn(const std::string& line);
     void cleared(const std::vector<int>& unkillable);
+    void end_when_checked();
     void lose_keeper(const std::string& how);
     void end();
 
     EventLoop& loop_;
     OutputSink& sink_;
-    bool quiet_;
+    const AgentSpec& spec_;
     const Survey& survey_;
     Lifecycle& lifecycle_;
     DeadlineClock& clock_;
@@ -81,6 +89,9 @@ private:
     LocalRankMap ranks_;
     /// Only in a detached job.
     std::unique_ptr<RankTerminals> terminals_;
+    std::unique_ptr<FenceClient> fences_;
+    /// Null unless dlaunch serves MPI in this attempt.
+    std::unique_ptr<MpiService> mpi_;
     RankStarter starter_;
     Timer act_soon_;
     /// The keeper's reports pass through it, and so keep their order.
@@ -91,7 +102,8 @@ private:
     std::size_t started_ = 0;
     bool start_failed_ = false;
     bool script_killed_ = false;
-    int ended_unaided_ = 0;
+    /// The ranks that do not count as stopped by dlaunch.
+    std::set<int> ended_unaided_;
     bool stopping_ = false;
     std::optional<MemoryKills> memory_kills_;
     /// Only while the ranks run and end.

@@ -1,4 +1,5 @@
 #include "agent/launch_messages.hpp"
+#include "agent/mpi/pmix_messages.hpp"
 #include "agent/node/gpu_inventory.hpp"
 #include "agent/process/keeper_messages.hpp"
 #include "common/protocol/codec.hpp"
@@ -7,6 +8,9 @@ namespace dlaunch {
 
 std::string encode_keeper(const KeeperMessage& message) { return codec::encode(message); }
 std::optional<KeeperMessage> decode_keeper(std::string_view body) { return codec::decode<KeeperMessage>(body); }
+
+std::string encode_pmix(const PmixMessage& message) { return codec::encode(message); }
+std::optional<PmixMessage> decode_pmix(std::string_view body) { return codec::decode<PmixMessage>(body); }
 
 std::string encode_launch(const LaunchMessage& message) { return codec::encode(message); }
 std::optional<LaunchMessage> decode_launch(std::string_view body) { return codec::decode<LaunchMessage>(body); }

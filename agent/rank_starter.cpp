@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "agent/plan/framework_variables.hpp"
 #include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
@@ -73,27 +74,30 @@ SpawnRank RankStarter::spawn_order(RankPlan plan) const {
             .wrapped = plan.wrapped};
 }
 
-void RankStarter::start(const Round& round, const Environment& network_variables) {
+void RankStarter::start(AttemptStart attempt, FenceClient& fences, MpiService* mpi) {
     state_ = State::checking_node;
-    const bool needs_wrapper = wraps_any_of(spec_.wrapper, round.placement.first_rank, survey_.ranks);
+    attempt_ = std::move(attempt);
+    fences_ = &fences;
+    mpi_ = mpi;
+    const bool needs_wrapper = wraps_any_of(spec_.wrapper, attempt_.round.placement.first_rank, survey_.ranks);
     if (needs_wrapper && survey_.wrapped.fault) {
         fail(*survey_.wrapped.fault);
         return;
     }
     if (Clock::now() < std::exchange(survey_holds_until_, {})) {
-        make_logs(round, network_variables);
+        make_logs();
         return;
     }
     const auto check = [scratch = keeper_.scratch_folder(), watch = spec_.watch, directory = survey_.directory,
                         command = survey_.command, wrapper = needs_wrapper ? survey_.wrapped.path : ""] {
         return check_node(scratch, watch, directory, command, wrapper);
     };
-    checking_.start(check, [this, round, network_variables](const std::optional<Verdict>& fault) {
+    checking_.start(check, [this](const std::optional<Verdict>& fault) {
         check_deadline_.cancel();
         if (fault) {
             fail(*fault);
         } else {
-            make_logs(round, network_variables);
+            make_logs();
         }
     });
     check_deadline_.after(node_check_timeout, [this] {
@@ -105,16 +109,44 @@ void RankStarter::start(const Round& round, const Environment& network_variables
     });
 }
 
-void RankStarter::make_logs(const Round& round, const Environment& network_variables) {
+void RankStarter::make_logs() {
     state_ = State::making_logs;
+    const Round& round = attempt_.round;
     output_.logs().begin_attempt(round.attempt, round.placement.first_local_rank, survey_.ranks, survey_.environment,
-                                 [this, round, network_variables] { plan(round, network_variables); });
+                                 [this] { spec_.framework == Framework::none ? plan({}) : exchange_ports(); });
 }
 
-void RankStarter::plan(const Round& round, const Environment& network_variables) {
+void RankStarter::exchange_ports() {
+    state_ = State::exchanging_ports;
+    ports_.clear();
+    std::string own;
+    while (std::ssize(ports_) <
+           count_listening_ranks(spec_.framework, attempt_.round.placement.first_rank, survey_.ranks)) {
+        std::optional<QuietPort> port = claim_quiet_port();
+        if (!port) {
+            fail(Verdict{exit_code::cannot_run,
+                         fmt::format("{} has no free port for --framework; see `ss -ltn` there", this_host())});
+            return;
+        }
+        own += SocketAddress{attempt_.own_address, port->number}.text() + '\n';
+        ports_.push_back(std::move(*port));
+    }
+    fences_->enter(std::string{name_of(spec_.framework)}, std::move(own), [this](const std::string& all) {
+        try {
+            if (state_ == State::exchanging_ports) plan(words(all));
+        } catch (const Failure& failure) {
+            fail(Verdict{failure.code(), failure.what()});
+        }
+    });
+}
+
+void RankStarter::plan(const std::vector<std::string>& listeners) {
+    const Round& round = attempt_.round;
     const RankFolders folders{keeper_.scratch_folder().path(), output_.logs().attempt_folder()};
     LocalRankMap ranks;
-    for (RankPlan& plan : plan_ranks(spec_, survey_, round, network_variables, folders)) {
+    for (RankPlan& plan : plan_ranks(spec_, survey_, round, attempt_.network_variables, folders)) {
+        if (mpi_ != nullptr) mpi_->introduce(plan.rank, plan.environment);
+        add_framework_variables(spec_.framework, listeners, survey_.bindings.at(ranks.size()), plan.environment);
         ranks[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
                             plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
         if (wraps_any_of(spec_.wrapper, plan.rank, 1)) wrap_rank(spec_.wrapper, survey_.wrapped, folders.scratch, plan);
@@ -193,6 +225,7 @@ void RankStarter::fail(const Verdict& verdict) {
 PreparedRank RankStarter::prepare(RankPlan plan) {
     const RankName name{plan.rank, plan.local_rank, spec_.role, this_host()};
     PreparedRank rank{std::move(plan)};
+    if (mpi_ != nullptr) rank.pmi_socket = mpi_->open_socket(name.rank);
     const UniqueFd pty = connect_input(rank);
 
     bool errors_on_pty = false;
@@ -248,8 +281,11 @@ UniqueFd RankStarter::connect_input(PreparedRank& rank) {
 }
 
 void RankStarter::spawn(PreparedRank rank) {
-    keeper_.send(spawn_order(std::move(rank.plan)),
-                 {rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get()});
+    SpawnRank order = spawn_order(std::move(rank.plan));
+    std::vector descriptors{rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get()};
+    order.has_pmi_socket = static_cast<bool>(rank.pmi_socket);
+    if (rank.pmi_socket) descriptors.push_back(rank.pmi_socket.get());
+    keeper_.send(order, descriptors);
 }
 
 void RankStarter::take_input(const Input& input) {

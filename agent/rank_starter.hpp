@@ -7,10 +7,21 @@
 #include "agent/io/rank_input.hpp"
 #include "agent/io/rank_output.hpp"
 #include "agent/io/rank_terminals.hpp"
+#include "agent/mpi/mpi_service.hpp"
+#include "agent/node/quiet_port.hpp"
 #include "agent/process/preloader.hpp"
 #include "common/failure.hpp"
 
 namespace dlaunch {
+
+/// What the ranks of one attempt start with.
+struct AttemptStart {
+    Round round;
+    Environment network_variables;
+    /// Where the other nodes reach this one.
+    Address own_address;
+    MpiOffer mpi;
+};
 
 /// Starts this node's ranks for each attempt: it plans them, connects their streams, and hands them to the keeper or to
 /// the preload template.
@@ -27,7 +38,8 @@ public:
     RankStarter(EventLoop& loop, KeeperLink& keeper, OutputSink& sink, const AgentSpec& spec, const Survey& survey,
                 const AgentContext& context, RankOutput& output, RankTerminals* terminals, Handlers handlers);
 
-    void start(const Round& round, const Environment& network_variables);
+    /// `fences`, and `mpi` unless that is null, must last until the next start.
+    void start(AttemptStart attempt, FenceClient& fences, MpiService* mpi);
     /// Hands over more ranks, for as long as the keeper takes them.
     void proceed();
     /// The ranks that the keeper does not have yet never start.
@@ -38,10 +50,12 @@ public:
     void end_template() { preloader_.reset(); }
 
 private:
-    enum class State { idle, checking_node, making_logs, spawning, forking };
+    enum class State { idle, checking_node, making_logs, exchanging_ports, spawning, forking };
 
-    void make_logs(const Round& round, const Environment& network_variables);
-    void plan(const Round& round, const Environment& network_variables);
+    void make_logs();
+    /// Tells all nodes the ports of the ranks that --framework has listen.
+    void exchange_ports();
+    void plan(const std::vector<std::string>& listeners);
     void fork_from(Preloader& preloader);
     /// Tells the keeper that it has all the ranks that it will get.
     void finish();
@@ -65,6 +79,10 @@ private:
     Handlers handlers_;
 
     State state_ = State::idle;
+    AttemptStart attempt_;
+    FenceClient* fences_ = nullptr;
+    MpiService* mpi_ = nullptr;
+    std::vector<QuietPort> ports_;
     TimePoint survey_holds_until_;
     BlockingCall checking_;
     Timer check_deadline_;

@@ -5,6 +5,7 @@
 
 #include "agent/launch_messages.hpp"
 #include "agent/launched_agent.hpp"
+#include "agent/mpi/pmix_server.hpp"
 #include "agent/peer_agent.hpp"
 #include "agent/ssh/sync_receiver.hpp"
 #include "common/failure.hpp"
@@ -53,6 +54,7 @@ int run_planned_job(Plan& plan, const Options& options, const Environment& envir
 
 int run(const std::vector<std::string>& arguments) {
     ensure_standard_streams();
+    if (!arguments.empty() && arguments.front() == pmix_server_flag) return run_pmix_server();
     if (!arguments.empty() && (arguments.front() == agent_flag || arguments.front() == syncing_agent_flag)) {
         if (arguments.front() == syncing_agent_flag) receive_code();
         return run_launched_agent({arguments.begin() + 1, arguments.end()});

@@ -1,5 +1,5 @@
 add_library(dlaunch_daemon STATIC)
-dlaunch_add_folders(dlaunch_daemon server store job diagnosis)
+dlaunch_add_folders(dlaunch_daemon server store job fence diagnosis)
 target_link_libraries(dlaunch_daemon PUBLIC dlaunch_common)
 
 add_library(dlaunch_failover STATIC EXCLUDE_FROM_ALL)

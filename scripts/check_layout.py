@@ -13,10 +13,10 @@ from pathlib import Path
 FOLDERS = """
     launcher launcher/ctl launcher/detach launcher/fan_out launcher/ssh launcher/plan
     launcher/schedulers launcher/options launcher/hosts
-    agent agent/ssh agent/time_limit agent/rendezvous agent/report agent/process agent/sweep agent/io agent/diagnosis
-    agent/watch agent/evidence agent/plan agent/node
+    agent agent/ssh agent/time_limit agent/mpi agent/rendezvous agent/report agent/process agent/sweep agent/io
+    agent/diagnosis agent/watch agent/evidence agent/plan agent/node
     rendezvousd/service rendezvousd/failover rendezvousd/server rendezvousd/store
-    rendezvousd/job rendezvousd/diagnosis
+    rendezvousd/job rendezvousd/fence rendezvousd/diagnosis
     common/etcd common/library common/include/dlaunch common/net common/protocol common/os common
 """.split()  # noqa: SIM905
 UNORDERED = ("tests", "examples")

@@ -92,6 +92,27 @@ Environment steer_libraries(const std::vector<int>& stranded, const std::vector<
     return variables;
 }
 
+Environment steer_open_mpi(const std::string& interface, const Environment& environment) {
+    // It refuses to have both.
+    if (lookup(environment, "OMPI_MCA_btl_tcp_if_include") || lookup(environment, "OMPI_MCA_btl_tcp_if_exclude"))
+        return {};
+    return {{"OMPI_MCA_btl_tcp_if_include", interface}};
+}
+
+Environment steer_mpi(const std::string& interface, const Environment& environment, bool has_infiniband) {
+    Environment variables{{"FI_TCP_IFACE", interface}, {"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", interface}};
+    // UCX would use nothing else.
+    if (!has_infiniband) variables["UCX_NET_DEVICES"] = interface;
+    std::erase_if(variables, [&](const auto& variable) { return lookup(environment, variable.first).has_value(); });
+    variables.merge(steer_open_mpi(interface, environment));
+    return variables;
+}
+
+bool is_on_one_host(const Round& round) {
+    return round.master_address == address_as_given ? round.master_seen_at.empty()
+                                                    : names_loopback(round.master_address);
+}
+
 std::vector<Interface> select_network(const std::vector<Interface>& interfaces, const std::string& network) {
     const auto range = Cidr::parse(network);
     std::vector<Interface> chosen;

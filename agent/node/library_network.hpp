@@ -30,6 +30,14 @@ void name_interface(Library library, const std::string& interface, Environment& 
 [[nodiscard]] Environment steer_libraries(const std::vector<int>& stranded, const std::vector<Interface>& interfaces,
                                           const std::vector<std::string>& library_addresses, const Address& source);
 
+/// The variables that keep Open MPI's TCP, or the transports of every MPI, to one interface, unless the user has
+/// chosen.
+[[nodiscard]] Environment steer_open_mpi(const std::string& interface, const Environment& environment);
+[[nodiscard]] Environment steer_mpi(const std::string& interface, const Environment& environment, bool has_infiniband);
+
+/// Whether the ranks reach their first node by loopback.
+[[nodiscard]] bool is_on_one_host(const Round& round);
+
 /// The addresses that --network names on this node. Throws a Failure if there are none.
 [[nodiscard]] std::vector<Interface> select_network(const std::vector<Interface>& interfaces,
                                                     const std::string& network);

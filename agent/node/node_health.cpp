@@ -69,10 +69,11 @@ void check_interface_choices(const Environment& environment, NodeReport& report)
     }
 }
 
+bool has_infiniband(const std::filesystem::path& root) { return !list_folder(root / "sys/class/infiniband").empty(); }
+
 void check_limits(const std::filesystem::path& root, NodeReport& report) {
     rlimit locked{};
-    if (!list_folder(root / "sys/class/infiniband").empty() && ::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
-        locked.rlim_cur < gibibyte) {
+    if (has_infiniband(root) && ::getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur < gibibyte) {
         report.findings.push_back(
             {Severity::warning,
              fmt::format("InfiniBand needs locked memory, and the limit is {} KiB", locked.rlim_cur >> 10U),

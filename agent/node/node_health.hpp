@@ -13,6 +13,8 @@ namespace dlaunch {
 /// NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that matches nothing.
 void check_interface_choices(const Environment& environment, NodeReport& report);
 
+[[nodiscard]] bool has_infiniband(const std::filesystem::path& root);
+
 /// Locked memory where there is InfiniBand, and the size of /dev/shm. `root` is where /sys and /dev are found.
 void check_limits(const std::filesystem::path& root, NodeReport& report);
 

@@ -80,14 +80,16 @@ void report_hardware(const GpuGrant& grant, const GpuInventory& inventory, NodeR
 
 }  // namespace
 
-int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment) {
+int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, int ranks, const Environment& environment) {
     // As in "gpu:per_task:2". SLURM_GPUS_PER_TASK is there only if the allocation itself asked for it.
     std::string request = lookup(environment, "SLURMD_TRES_BIND").value_or("");
     if (request.find("per_task:") == std::string::npos)
         request = lookup(environment, "SLURM_GPUS_PER_TASK").value_or("");
     const auto per_task = parse_integer(split(request, ':').back());
     const bool all_its_own = spec.task && per_task == std::ssize(grant.gpus);
-    return std::max(spec.binding.gpus_per_rank, all_its_own ? static_cast<int>(grant.gpus.size()) : 1);
+    const int sharers = all_its_own ? 1 : std::max(ranks, spec.tasks_here);
+    const int part = static_cast<int>(grant.gpus.size()) / sharers;
+    return std::max(spec.binding.gpus_per_rank, all_its_own || spec.binding.deals_all_gpus ? part : 1);
 }
 
 int count_needed_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks) {

@@ -20,8 +20,9 @@ struct RankBinding {
     std::vector<int> cpus;
 };
 
-/// More than --gpus-per-rank for a task that Slurm gave several GPUs of its own.
-[[nodiscard]] int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, const Environment& environment);
+/// More than --gpus-per-rank for a task that Slurm gave several GPUs of its own, and for the ranks of a --framework.
+[[nodiscard]] int gpus_per_rank(const GpuGrant& grant, const AgentSpec& spec, int ranks,
+                                const Environment& environment);
 
 /// How many GPUs the agent's ranks need, with those of the node's other tasks if they have the same grant.
 [[nodiscard]] int count_needed_gpus(const GpuGrant& grant, const AgentSpec& spec, int ranks);

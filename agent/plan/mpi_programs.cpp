@@ -34,11 +34,24 @@ bool has_mpi_identity(const Environment& environment) {
 
 void forget_mpi_identity(Environment& environment) {
     if (!has_mpi_identity(environment)) return;
-    constexpr std::array prefixes{"PMI_",           "PMIX_",         "MPI_LOCAL", "OMPI_COMM_WORLD_", "OMPI_MCA_ess",
-                                  "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PALS_",     "MV2_COMM_WORLD_",  "JSM_NAMESPACE_"};
+    constexpr std::array prefixes{
+        "PMI_",          "PMIX_", "MPI_LOCAL",       "OMPI_COMM_WORLD_", "OMPI_MCA_ess",    "OMPI_MCA_orte_",
+        "OMPI_MCA_pmix", "PALS_", "MV2_COMM_WORLD_", "JSM_NAMESPACE_",   "OMPI_MCA_schizo", "MPIR_CVAR_PMI_VERSION"};
     std::erase_if(environment, [&](const auto& variable) {
         return std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.first.starts_with(prefix); });
     });
+}
+
+void add_mpirun_numbers(Environment& environment) {
+    constexpr std::array<std::pair<const char*, const char*>, 6> names{{
+        {"OMPI_COMM_WORLD_RANK", "RANK"},
+        {"OMPI_COMM_WORLD_SIZE", "WORLD_SIZE"},
+        {"OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK"},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE"},
+        {"MPI_LOCALRANKID", "DLAUNCH_LOCAL_RANK"},  // MPICH itself reads these two.
+        {"MPI_LOCALNRANKS", "LOCAL_WORLD_SIZE"},
+    }};
+    for (const auto& [theirs, ours] : names) environment[theirs] = environment.at(ours);
 }
 
 bool links_mpi(const std::filesystem::path& path) {

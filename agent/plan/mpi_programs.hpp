@@ -1,6 +1,6 @@
 #pragma once
 
-// An MPI program finds its peers through mpirun's variables, which describe one process per task.
+// How to tell an MPI program, and the variables through which a launcher tells one who it is.
 
 #include <filesystem>
 #include <string>
@@ -14,6 +14,9 @@ namespace dlaunch {
 
 /// For an agent with several ranks, which would otherwise all claim to be the same task.
 void forget_mpi_identity(Environment& environment);
+
+/// Gives a rank's RANK, LOCAL_RANK and their sizes the names that mpirun and mpiexec have for them.
+void add_mpirun_numbers(Environment& environment);
 
 /// Whether an ELF file names an MPI library among those that it needs.
 [[nodiscard]] bool links_mpi(const std::filesystem::path& path);

@@ -75,6 +75,8 @@ struct BindingPolicy {
     int gpus_per_rank = 1;
     bool oversubscribe = false;
     std::optional<Cpus> cpus;
+    /// Where a node has more GPUs than ranks, each gets an equal part of them.
+    bool deals_all_gpus = false;
 };
 
 /// torchrun's choice of streams for each local rank: 1 is standard output, 2 standard error and 3 both.
@@ -207,6 +209,7 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool waits_for_gpus = false;
     MpiChoice mpi = MpiChoice::automatic;
     Framework framework = Framework::none;
+    bool per_node = false;
 };
 
 }  // namespace dlaunch

@@ -74,7 +74,7 @@ void survey_gpus(const AgentSpec& spec, const ClaimGpus& claim, Survey& survey) 
     survey.gpus = take_share(node_grant, spec.gpu_share);
     count_ranks(spec.ranks, policy.gpus_per_rank, survey);
     AgentSpec as_granted = spec;
-    as_granted.binding.gpus_per_rank = gpus_per_rank(survey.gpus, spec, survey.environment);
+    as_granted.binding.gpus_per_rank = gpus_per_rank(survey.gpus, spec, survey.ranks, survey.environment);
     const int granted = static_cast<int>(survey.gpus.gpus.size());
     if (claim && policy.gpus != BindingPolicy::Gpus::none) {
         const int needed = count_needed_gpus(survey.gpus, as_granted, survey.ranks);

@@ -9,7 +9,7 @@
 
 namespace dlaunch {
 
-inline constexpr std::size_t most_passed_descriptors = 4;
+inline constexpr std::size_t most_passed_descriptors = 5;
 
 /// Sends messages, some with descriptors, to a Unix socket. It never blocks: what the socket will not take now waits,
 /// in order. If the reader has gone, messages are dropped; its other link tells of that.

@@ -108,9 +108,9 @@ private:
         if (got <= 0) return got < 0 && errno == EINTR;
 
         if (const cmsghdr* passed = CMSG_FIRSTHDR(&header)) {
-            std::array<int, most_passed_descriptors> fds{-1, -1, -1, -1};
+            std::array<int, most_passed_descriptors> fds{-1, -1, -1, -1, -1};
             std::memcpy(fds.data(), CMSG_DATA(passed), passed->cmsg_len - CMSG_LEN(0));
-            passed_.push_back({UniqueFd{fds[0]}, UniqueFd{fds[1]}, UniqueFd{fds[2]}});
+            passed_.push_back({UniqueFd{fds[0]}, UniqueFd{fds[1]}, UniqueFd{fds[2]}, UniqueFd{fds[3]}});
         }
         unread_.append(chunk_.data(), static_cast<std::size_t>(got));
         std::string_view rest = unread_;

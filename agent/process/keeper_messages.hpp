@@ -18,7 +18,7 @@ inline constexpr int template_rank = -1;
 /// started.
 inline constexpr int setup_rank = -2;
 
-/// Comes with three descriptors: the rank's standard streams.
+/// Comes with the rank's three standard streams, and then its socket for PMI-1 if it has one.
 struct SpawnRank {
     int rank = 0;
     std::string path;
@@ -30,6 +30,7 @@ struct SpawnRank {
     std::vector<int> cpus;
     /// The path is that of --wrap's program.
     bool wrapped = false;
+    bool has_pmi_socket = false;
 };
 
 /// A rank that the template has forked and orphaned. Comes with a pipe, on which it waits for a byte.

@@ -168,8 +168,9 @@ void Preloader::send_orders() {
         for (const PreparedRank& rank : waiting_) {
             Pipe gate = make_pipe();
             gates_.push_back(std::move(gate.write));
-            const std::vector descriptors{rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get(),
-                                          gate.read.get()};
+            std::vector descriptors{rank.streams[0].get(), rank.streams[1].get(), rank.streams[2].get(),
+                                    gate.read.get()};
+            if (rank.pmi_socket) descriptors.push_back(rank.pmi_socket.get());
             orders_->send(encode_order(rank.plan, environment_), descriptors);
         }
         orders_->send(as_frame({}));

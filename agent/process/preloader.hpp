@@ -13,6 +13,8 @@ namespace dlaunch {
 struct PreparedRank {
     RankPlan plan;
     std::array<UniqueFd, 3> streams;
+    /// Its end of the socket for PMI-1, if it has one.
+    UniqueFd pmi_socket;
 };
 
 /// The agent's side of --preload. The template, python/dlaunch/preload.py, is a child of the keeper that has imported

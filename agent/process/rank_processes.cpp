@@ -42,10 +42,14 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
     const bool is_rank = order.rank >= 0;
     active_ |= is_rank;
     if (!leased || (is_rank && killing())) return;
-    if (!streams.back()) {
+    // A shell script may use any number below 10 for a file of its own, and the shell takes the next few.
+    constexpr int lowest_pmi_descriptor = 16;
+    const UniqueFd pmi{streams[3] ? ::fcntl(streams[3].get(), F_DUPFD_CLOEXEC, lowest_pmi_descriptor) : -1};
+    if (!streams[2] || (order.has_pmi_socket && !pmi)) {
         reports_.emplace_back(SpawnFailed{EMFILE});
         return;
     }
+    if (pmi) order.environment.push_back("PMI_FD=" + std::to_string(pmi.get()));
     bool failed = false;
     std::string wrapper = order.wrapped ? std::filesystem::path{order.path}.filename() : "";
     const pid_t pid = dlaunch::spawn({.path = order.path,
@@ -60,7 +64,8 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
                                       .orphan_signal = SIGKILL,
                                       .inspector = agent_,
                                       .failed = &failed,
-                                      .subreaper = order.rank == setup_rank});
+                                      .subreaper = order.rank == setup_rank,
+                                      .inherited = pmi.get()});
     if (pid < 0) {
         reports_.emplace_back(SpawnFailed{errno});
         return;

@@ -22,7 +22,7 @@ public:
     RankProcesses(const ChildList& children, pid_t agent, std::uint64_t descriptor_limit)
         : children_{&children}, agent_{agent}, descriptor_limit_{descriptor_limit} {}
 
-    using Streams = std::array<UniqueFd, 3>;
+    using Streams = std::array<UniqueFd, 4>;
 
     /// `leased`: the lease still runs. If it does not, no rank begins.
     void spawn(SpawnRank& order, const Streams& streams, bool leased);

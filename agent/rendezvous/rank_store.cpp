@@ -1,37 +1,15 @@
 #include "agent/rendezvous/rank_store.hpp"
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
-#include <algorithm>
-
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/store_tls.hpp"
 
 namespace dlaunch {
-namespace {
-
-/// Below the range from which the kernel gives ports to outgoing connections, which could take one that is
-/// being left for the program.
-constexpr std::uint32_t first_quiet_port = 15000;
-constexpr std::uint32_t quiet_ports = 5000;
-
-/// An abstract socket is a lock on a name that needs no file and dies with its holder.
-UniqueFd claim_port(std::uint16_t port) {
-    UniqueFd claim{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    sockaddr_un name{.sun_family = AF_UNIX};
-    std::ranges::copy(fmt::format("dlaunch-port-{}", port), &name.sun_path[1]);
-    if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) claim.reset();
-    return claim;
-}
-
-}  // namespace
 
 RankStore::RankStore(EventLoop& loop, const AgentSpec& spec, const std::optional<StoreKeys>& keys,
                      const OpenStore& order, Server* daemon_server, const Warn& warn)
     : warn_{throttled(warn)},
-      opened_{.attempt = order.attempt, .token = random_hex(16)},
+      opened_{.attempt = order.attempt, .token = random_hex(16), .world_id = random_hex(12)},
       store_{loop, warn_},
       keyless_clients_{loop, warn_} {
     if (daemon_server != nullptr && spec.hosted_store && spec.master_port == daemon_server->address().port) {
@@ -112,14 +90,8 @@ UniqueFd RankStore::listen_where_needed(const AgentSpec& spec, bool loopback_onl
 
 UniqueFd RankStore::listen(const AgentSpec& spec, const Address& address) {
     if (spec.master_port || spec.hosted_store) return listen_on({address, spec.master_port.value_or(0)});
-
-    for (int tries = 0; tries < 200; ++tries) {
-        const auto port = static_cast<std::uint16_t>(first_quiet_port + random_below(quiet_ports));
-        port_claim_ = claim_port(port);
-        // The program will probably listen on every address, so the port must be free on all.
-        if (port_claim_ && listen_on({Address{}, port})) return listen_on({address, port});
-    }
-    return {};
+    port_claim_ = claim_quiet_port();
+    return port_claim_ ? listen_on({address, port_claim_->number}) : UniqueFd{};
 }
 
 void RankStore::answer_probe(Client client) {

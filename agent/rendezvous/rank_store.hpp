@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "agent/node/quiet_port.hpp"
 #include "agent/plan/spec.hpp"
 #include "agent/plan/store_keys.hpp"
 #include "agent/rendezvous/keyless_clients.hpp"
@@ -38,7 +39,7 @@ private:
 
     Warn warn_;
     StoreOpened opened_;
-    UniqueFd port_claim_;
+    std::optional<QuietPort> port_claim_;
     std::optional<StoreGate> gate_;
     StoreService store_;
     KeylessClients keyless_clients_;

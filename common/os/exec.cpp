@@ -65,6 +65,7 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
     if (::getppid() != parent) ::_exit(exit_code::cannot_run);
 
     for (int stream = 0; stream < 3; ++stream) ::dup2(order.streams[static_cast<std::size_t>(stream)], stream);
+    if (order.inherited >= 0) ::fcntl(order.inherited, F_SETFD, 0);
     if (order.inspector != 0) ::prctl(PR_SET_PTRACER, order.inspector);
     if (order.subreaper) ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (order.umask) ::umask(*order.umask);

@@ -43,6 +43,8 @@ struct Spawn {
     bool* failed = nullptr;
     /// It adopts the orphans among its descendants.
     bool subreaper = false;
+    /// A descriptor that it keeps under its number, or -1.
+    int inherited = -1;
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard

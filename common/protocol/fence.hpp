@@ -14,7 +14,7 @@ inline constexpr std::size_t fence_piece_bytes = 60'000;
 /// Of all agents together.
 inline constexpr std::size_t most_fence_bytes = 64U << 20U;
 
-/// A piece of what an agent brings. An empty one that is not the last says that the node is on its way.
+/// A piece of what an agent brings. An empty one that is not the last says that a rank there has called MPI_Init.
 struct FenceEntry {
     int attempt = 0;
     /// Agents count an attempt's fences alike, from 0.
@@ -22,6 +22,12 @@ struct FenceEntry {
     std::int64_t offset = 0;
     std::string bytes;
     bool last = true;
+    /// What the bytes are in, such as "PMIx". All agents must say the same.
+    std::string protocol;
+    /// Not if the agent has had the result, and repeats its entry only in case another has not.
+    bool awaited = true;
+
+    [[nodiscard]] bool is_announcement() const { return bytes.empty() && !last; }
 };
 
 /// A piece of all entries, joined in the order of the ranks. The first comes unasked, once every agent has entered.

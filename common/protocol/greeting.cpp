@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/protocol/dismissal.hpp"
 #include "common/protocol/eviction.hpp"
+#include "common/protocol/fence.hpp"
 #include "common/protocol/store_tls.hpp"
 #include "common/text.hpp"
 
@@ -25,6 +25,7 @@ Features own_features() {
         std::string{store_tls::feature},
         std::string{hangs_up_on_dismissal},
         std::string{eviction_feature},
+        std::string{fence_feature},
     };
 }
 

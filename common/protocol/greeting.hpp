@@ -24,6 +24,8 @@ enum class Service : int { store = 0, membership = 1, launcher = 2, probe = 3, c
 
 /// The names of abilities that were added after release 0.1.0, which lists none. See docs/protocol.md.
 using Features = std::vector<std::string>;
+/// A daemon with this feature closes its side of a link right after Dismissed.
+inline constexpr std::string_view hangs_up_on_dismissal = "hangs-up-on-dismissal";
 
 struct Hello {
     int version = protocol_version;

@@ -122,6 +122,8 @@ struct StoreOpened {
     std::string token;
     /// Where it listens, if that is on loopback only.
     std::string loopback;
+    /// For the Round.
+    std::string world_id;
 };
 
 struct Probed {
@@ -158,6 +160,8 @@ struct RankFailed {
     bool sizes_differ = false;
     /// What it was waiting in, if it died of that.
     std::optional<RankTrace> last_trace;
+    /// How it failed, where its exit code does not tell, as in "called MPI_Abort with code 7".
+    std::string how;
 };
 
 /// The first rank of the node to exit 0 by itself.
@@ -283,6 +287,15 @@ struct Placement {
     int role_world_size = 1;
 };
 
+/// Consecutive ranks that lie on consecutive nodes, the same number on each.
+struct RankRun {
+    int first_node = 0;
+    int nodes = 1;
+    int ranks_each = 1;
+
+    bool operator==(const RankRun&) const = default;
+};
+
 struct Round {
     int attempt = 0;
     int restarts = 0;
@@ -303,6 +316,11 @@ struct Round {
     bool resilient = false;
     /// Under --store-tls: the store's token, from which each agent derives the attempt's keys.
     std::string store_token;
+    /// Random, and known only to the attempt's agents and ranks. Empty where the daemon or the first agent has no
+    /// fences.
+    std::string world_id;
+    /// Every rank's node. Empty if that would be too long.
+    std::vector<RankRun> rank_runs;
 };
 
 struct Stop {
@@ -351,7 +369,7 @@ struct Delayed {
 using JobMessage =
     std::variant<Join, Heartbeat, StoreOpened, Probed, PortFreed, RankFailed, Ended, StopRequest, Fault, HeartbeatAck,
                  RollCall, Note, OpenStore, Probe, FreePort, Round, Stop, Verdict, Forgotten, Symptoms, Inquire,
-                 RankStatus, Query, Standby, Dismissed, RankFinished, Delayed>;
+                 RankStatus, Query, Standby, Dismissed, RankFinished, Delayed, FenceEntry, FenceResult, FenceRead>;
 
 /// About how many bytes it takes to keep this message, which can be many times its size on the wire.
 [[nodiscard]] std::size_t memory_of(const JobMessage& message);

@@ -10,16 +10,21 @@ std::string describe_end(int exit_code, int signal) {
                       : fmt::format("failed with exit code {}", exit_code);
 }
 
+std::string describe_end(const RankFailed& failure) {
+    if (!failure.how.empty()) return printable(failure.how, 400);
+    return describe_end(failure.exit_code, failure.signal > 0 && failure.signal < NSIG ? failure.signal : 0);
+}
+
 Verdict rank_failure_verdict(const RankFailed& failure, std::string_view host, int node_rank) {
     const int signal = failure.signal > 0 && failure.signal < NSIG ? failure.signal : 0;
     const std::string& gpus = failure.evidence.gpus;
-    return sanitized_failure({signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
-                              fmt::format("rank {} on {} (node {}{}{}, pid {}) {}", failure.rank, host, node_rank,
-                                          gpus.empty() ? "" : ", GPU ", printable(gpus), failure.pid,
-                                          failure.lingered ? "printed a traceback, and had to be stopped"
-                                                           : describe_end(failure.exit_code, signal)),
-                              {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code,
-                                       signal, failure.evidence}}});
+    return sanitized_failure(
+        {signal > 0 ? exit_code::of_signal(signal) : failure.exit_code,
+         fmt::format("rank {} on {} (node {}{}{}, pid {}) {}", failure.rank, host, node_rank,
+                     gpus.empty() ? "" : ", GPU ", printable(gpus), failure.pid,
+                     failure.lingered ? "printed a traceback, and had to be stopped" : describe_end(failure)),
+         {Culprit{failure.rank, std::string{host}, node_rank, failure.pid, failure.exit_code, signal,
+                  failure.evidence}}});
 }
 
 std::string early_exit_remark(const Verdict& verdict) {
@@ -48,6 +53,14 @@ Verdict stop_verdict(const StopRequest& request) {
 std::string slow_stop_note(std::string_view cause, std::string_view hosts) {
     return fmt::format("{}\nwaiting for the ranks on {} to end; they are killed after --shutdown-timeout", cause,
                        hosts);
+}
+
+std::string late_for_mpi_init(std::string_view ranks, Duration waited) {
+    return fmt::format(
+        "MPI_Init has waited {} for {} to call it too; `dlaunchctl stacks` shows why. If each rank is meant to be "
+        "alone, "
+        "add --mpi none",
+        describe(waited), ranks);
 }
 
 int signal_for_ranks(const StopRequest& request) {

@@ -98,6 +98,13 @@ void read_libraries(const SettingReader& reader, AgentSpec& spec) {
     spec.framework = static_cast<Framework>(reader.choice("framework", {"none", "jax", "tensorflow"}).value_or(0));
     if (spec.mpi == MpiChoice::pmix || spec.mpi == MpiChoice::pmi1 || spec.framework != Framework::none)
         spec.needs.emplace_back(fence_feature);
+    spec.per_node = reader.is_on("per-node");
+    BindingPolicy& binding = spec.binding;
+    binding.deals_all_gpus = spec.framework != Framework::none && reader.last("gpus-per-rank") == nullptr;
+    // TensorFlow takes every GPU that it sees.
+    if (spec.framework == Framework::tensorflow && binding.gpus == BindingPolicy::Gpus::all &&
+        reader.last("gpu-bind") == nullptr)
+        binding.gpus = BindingPolicy::Gpus::single;
 }
 
 void read_network(const SettingReader& reader, AgentSpec& spec) {

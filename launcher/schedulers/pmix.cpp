@@ -1,7 +1,6 @@
-#include <array>
 #include <cstdint>
-#include <cstring>
 
+#include "agent/mpi/pmix_abi.hpp"
 #include "common/failure.hpp"
 #include "common/os/shared_library.hpp"
 #include "common/protocol/job_messages.hpp"
@@ -10,22 +9,6 @@
 namespace dlaunch {
 namespace {
 
-// The few parts of the PMIx standard's ABI that are needed, so that building dlaunch takes no MPI.
-
-struct PmixProcess {
-    std::array<char, 256> space{};
-    std::uint32_t rank = 0;
-};
-
-struct PmixValue {
-    std::uint16_t type = 0;
-    const char* text = nullptr;
-    std::array<char, 56> rest_of_union{};
-};
-
-constexpr std::uint16_t pmix_string = 3;
-constexpr std::uint16_t pmix_uint32 = 14;
-constexpr std::uint32_t pmix_any_rank = UINT32_MAX - 1;
 constexpr std::uint8_t pmix_global = 3;
 
 class Pmix final : public ProcessManager {
@@ -38,7 +21,7 @@ public:
     ~Pmix() override { static_cast<void>(library_.call("PMIx_Finalize", no_info, none)); }
 
     void put(const std::string& key, const std::string& value) override {
-        PmixValue wrapped{pmix_string, value.c_str()};
+        pmix::Value wrapped = pmix::text_value(value.c_str());
         call("PMIx_Put", pmix_global, key.c_str(), &wrapped);
     }
 
@@ -48,24 +31,21 @@ public:
     }
 
     std::string get(int rank, const std::string& key) override {
-        const PmixValue* value = get_value(static_cast<std::uint32_t>(rank), key.c_str(), pmix_string);
-        return value != nullptr && value->text != nullptr ? value->text : "";
+        return pmix::text_of(get_value(static_cast<std::uint32_t>(rank), key.c_str()));
     }
 
     int count_tasks() override {
-        std::uint32_t count = 0;
-        if (const PmixValue* value = get_value(pmix_any_rank, "pmix.job.size", pmix_uint32))
-            std::memcpy(&count, static_cast<const void*>(&value->text), sizeof count);  // Where the union begins.
+        const std::uint32_t count = pmix::number_of(get_value(pmix::any_rank, "pmix.job.size"));
         return count <= most_members ? static_cast<int>(count) : 0;
     }
 
 private:
-    /// Null if it has another type. It is never freed: the helper process asks only during start-up.
-    const PmixValue* get_value(std::uint32_t rank, const char* key, std::uint16_t type) const {
-        const PmixProcess owner{self_.space, rank};
-        PmixValue* value = nullptr;
+    /// It is never freed: the helper process asks only during start-up.
+    [[nodiscard]] pmix::Value get_value(std::uint32_t rank, const char* key) const {
+        const pmix::Process owner{self_.space, rank};
+        pmix::Value* value = nullptr;
         call("PMIx_Get", &owner, key, no_info, none, &value);
-        return value != nullptr && value->type == type ? value : nullptr;
+        return value != nullptr ? *value : pmix::Value{};
     }
 
     static constexpr const void* no_info = nullptr;
@@ -79,18 +59,13 @@ private:
     }
 
     SharedLibrary library_;
-    PmixProcess self_;
+    pmix::Process self_;
 };
 
 }  // namespace
 
 std::unique_ptr<ProcessManager> connect_pmix(const Environment& environment) {
-    std::vector<std::string> names{"libpmix.so.2"};
-    // An Open MPI outside the loader's path keeps the library beside its bin folder.
-    for (const std::string& folder : split(lookup(environment, "PATH").value_or(""), ':')) {
-        if (folder.starts_with('/')) names.push_back(folder + "/../lib/libpmix.so.2");
-    }
-    for (const std::string& name : names) {
+    for (const std::string& name : pmix::usual_library_names(environment)) {
         if (SharedLibrary library{name, RTLD_GLOBAL | RTLD_NODELETE}) return std::make_unique<Pmix>(std::move(library));
     }
     return nullptr;

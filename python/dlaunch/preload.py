@@ -6,7 +6,8 @@ dlaunch carries this file inside its executable, and it must run on Python 3.8.
 
 All three standard streams start as one socket to the agent. The template answers in lines that begin with "dlaunch":
 "ready" and each NAME=MODULE that was read, "declined" and why, or "forked" and the pids. An order is a 32-bit
-length and NUL-separated fields, with a rank's three streams and its gate attached; an empty one forks those so far.
+length and NUL-separated fields, with a rank's three streams, its gate and perhaps its socket for PMI-1 attached; an
+empty one forks those so far.
 """
 
 from __future__ import annotations
@@ -177,6 +178,8 @@ def import_all(modules: list[str]) -> dict[str, str]:
                 raise Declined(f"importing {module} failed: {type(error).__name__}: {error}") from error
     if cuda_is_initialised():
         raise Declined("the imports initialised CUDA, which does not survive a fork")
+    if "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].Is_initialized():
+        raise Declined("the imports called MPI_Init, which each rank must do for itself")
     check_threads()
     return readers
 
@@ -184,7 +187,7 @@ def import_all(modules: list[str]) -> dict[str, str]:
 def receive(agent: _socket.socket, size: int, descriptors: list[int]) -> bytes:
     data = b""
     while len(data) < size:
-        chunk, attachments, _, _ = agent.recvmsg(size - len(data), _socket.CMSG_SPACE(16))
+        chunk, attachments, _, _ = agent.recvmsg(size - len(data), _socket.CMSG_SPACE(20))
         if not chunk:
             os._exit(0)
         data += chunk
@@ -238,13 +241,13 @@ def close_all(*lists: list[int]) -> None:
 
 
 def become_rank(order: Order, set_by_imports: set[str], import_output: list[bytes]) -> None:
-    *streams, gate = order.descriptors
+    *streams, gate = order.descriptors[:4]
     # The keeper opens the gate once it knows this process for a rank.
     if not os.read(gate, 1):
         os._exit(0)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-    close_all(order.descriptors)
+    close_all(streams, [gate])
     if ctypes is not None:
         libc = ctypes.CDLL(None)
         libc.prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
@@ -260,6 +263,8 @@ def become_rank(order: Order, set_by_imports: set[str], import_output: list[byte
             os.environ[name] = value
         else:
             os.environ.pop(name, None)
+    for pmi_socket in order.descriptors[4:]:
+        os.environ["PMI_FD"] = str(pmi_socket)
     # Without this, nothing that a module holds would be finalised, and files left open would lose their ends.
     atexit.register(gc.unfreeze)
 

@@ -16,7 +16,7 @@ constexpr std::size_t most_groups_shown = 16;
 std::string signature_of(const RankFailed& failure) {
     std::string exception = failure.evidence.exception.substr(0, 200);
     std::erase_if(exception, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return fmt::format("{} {} {}", failure.exit_code, failure.signal, exception);
+    return fmt::format("{} {} {}{}", failure.exit_code, failure.signal, truncated(failure.how, 200), exception);
 }
 
 RankGroup rank_group(const std::vector<int>& ascending, std::string how, bool like_culprit) {
@@ -38,8 +38,8 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
     } else {
         cause.signature = signature_of(failure);
         const std::string& exception = failure.evidence.exception;
-        const std::string how = fmt::format("{}{}{}", describe_end(failure.exit_code, failure.signal),
-                                            exception.empty() ? "" : ": ", printable(exception));
+        const std::string how =
+            fmt::format("{}{}{}", describe_end(failure), exception.empty() ? "" : ": ", printable(exception));
         groups_.try_emplace(cause.signature, Group{how}).first->second.ranks.push_back(failure.rank);
     }
     consider(std::move(cause));

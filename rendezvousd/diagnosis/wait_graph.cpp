@@ -16,6 +16,8 @@ using Kind = WatchFinding::Kind;
 using Sequence = std::pair<std::string_view, std::string_view>;
 
 constexpr std::int64_t most_meetings_per_rank = 32;
+/// Each hook notes the start of a wait at its own next sample, so waits that began together can differ by this much.
+constexpr Duration sampling_spread = 2s;
 
 Sequence sequence_of(const Collective& collective) { return {collective.group, collective.backend}; }
 
@@ -91,8 +93,13 @@ public:
     WaitGraph(const std::vector<Participant>& participants, Duration patience)
         : participants_{participants}, patience_{patience} {
         for (const Participant& each : participants) index(each);
+        const auto has_waited = [](Duration time) {
+            return [time](const Participant& each) { return each.waits() && each.trace->quiet_for >= time; };
+        };
+        if (std::ranges::none_of(participants, has_waited(patience))) return;
+        const auto began_with_it = has_waited(patience - std::min(sampling_spread, patience / 2));
         for (const Participant& each : participants) {
-            if (each.waits() && each.trace->quiet_for >= patience) reach(each);
+            if (began_with_it(each)) reach(each);
         }
         // The list grows while it is walked.
         for (std::size_t next = 0; next < reached_.size() && work_left_ > 0; ++next) follow(*reached_[next]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <numeric>
 
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
@@ -13,6 +14,13 @@ namespace {
 /// How long to wait for the rank that its peers have lost. They can notice that it is dying, and exit, before it has,
 /// and stopping it then would hide its exit code.
 constexpr Duration culprit_grace = 3s;
+
+/// "ranks 8-15 on node02".
+std::string describe_ranks(MemberId id, const Membership& members) {
+    std::vector<int> ranks(static_cast<std::size_t>(members.at(id).ranks));
+    std::iota(ranks.begin(), ranks.end(), members.placement(id).first_rank);
+    return fmt::format("{} on {}", name_ranks(ranks), members.at(id).host);
+}
 
 }  // namespace
 
@@ -86,6 +94,7 @@ bool Attempt::ranks_ended(MemberId id, const Ended& ended, const Membership& mem
     }
     blame_.ranks_stopped(ended.stopped);
     if (!ended.gpu_fault.empty()) gpu_faults_[id] = printable(ended.gpu_fault, 300);
+    check_fence_can_complete(members, outbox, now);
     return true;
 }
 
@@ -99,6 +108,68 @@ void Attempt::member_lost(MemberId id, const Verdict& loss, TimePoint now) {
 }
 
 void Attempt::note_fenced(MemberId id) { unfenced_.erase(id); }
+
+void Attempt::enter_fence(MemberId id, const FenceEntry& piece, const Membership& members, Outbox& outbox,
+                          TimePoint now) {
+    if (state_ != State::running || piece.attempt != number_ || members.is_spare(id)) return;
+    const Duration patience = members.settings().stall_warning;
+    if (piece.is_announcement() && !fences_.is_awaited() && patience > 0s) name_late_members_at_ = now + patience;
+    const auto give_up = [&](const std::string& why) {
+        fail_for_good({exit_code::cannot_run, why}, now);
+        terminate(members, outbox, now);
+    };
+    switch (fences_.enter(members.placement(id).first_rank, members.round().size(), piece)) {
+        case FenceBoard::Outcome::pending:
+            check_fence_can_complete(members, outbox, now);
+            break;
+        case FenceBoard::Outcome::completed:
+            name_late_members_at_ = never;
+            for (const MemberId member : members.round()) read_fence(member, {number_, piece.number}, outbox);
+            break;
+        case FenceBoard::Outcome::repeated:
+            read_fence(id, {number_, piece.number}, outbox);
+            break;
+        case FenceBoard::Outcome::too_large:
+            give_up(
+                fmt::format("the ranks' addresses take more than the daemon has room for ({} MiB, or a standing one's "
+                            "job_bytes); start this job with its own mpirun and one dlaunch per rank",
+                            most_fence_bytes >> 20U));
+            break;
+        case FenceBoard::Outcome::other_protocol:
+            give_up(
+                fmt::format("{} starts its ranks through {}, and another node through {}; give every node the same MPI "
+                            "and the same "
+                            "--framework",
+                            members.at(id).host, printable(piece.protocol, 32), printable(fences_.protocol())));
+            break;
+    }
+}
+
+void Attempt::read_fence(MemberId id, const FenceRead& request, Outbox& outbox) const {
+    if (const auto piece = request.attempt == number_ ? fences_.read(request) : std::nullopt) outbox.tell(id, *piece);
+}
+
+void Attempt::check_fence_can_complete(const Membership& members, Outbox& outbox, TimePoint now) {
+    if (state_ != State::running || !fences_.is_awaited() || with_ranks_.size() == members.round().size() ||
+        blame_.anything_amiss())
+        return;
+    for (const MemberId id : members.round()) {
+        const Placement& placement = members.placement(id);
+        if (has_ranks(id) || fences_.has_entered(placement.first_rank)) continue;
+        const Culprit culprit{placement.first_rank, members.at(id).host, placement.node_rank};
+        fail({1, fmt::format("{} {}", describe_ranks(id, members), left_before_mpi_init), {culprit}}, now);
+        terminate(members, outbox, now);
+        return;
+    }
+}
+
+void Attempt::name_late_members(const Membership& members, Outbox& outbox) const {
+    std::vector<std::string> late;
+    for (const MemberId id : members.round()) {
+        if (!fences_.has_announced(members.placement(id).first_rank)) late.push_back(describe_ranks(id, members));
+    }
+    if (!late.empty()) outbox.announce(members, late_for_mpi_init(list_some(late), members.settings().stall_warning));
+}
 
 void Attempt::fail_for_good(const Verdict& cause, TimePoint now) {
     fail(cause, now);
@@ -158,7 +229,10 @@ Verdict Attempt::outcome() const {
 
 void Attempt::advance_to(const Membership& members, Outbox& outbox, TimePoint now) {
     if (now < next_deadline()) return;
-    if (state_ == State::running) {
+    if (state_ == State::running && now < stop_at_) {
+        name_late_members_at_ = never;
+        if (fences_.is_awaited()) name_late_members(members, outbox);
+    } else if (state_ == State::running) {
         terminate(members, outbox, now);
     } else {
         outbox.announce(members, describe_slow_stop(members));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -8,6 +9,7 @@
 
 #include "rendezvousd/diagnosis/attempt_timeline.hpp"
 #include "rendezvousd/diagnosis/blame.hpp"
+#include "rendezvousd/fence/fence_board.hpp"
 #include "rendezvousd/job/outbox.hpp"
 
 namespace dlaunch {
@@ -39,6 +41,10 @@ public:
     /// Notes that a member's ranks die when its lease ends, although the Round did not ask for that.
     void note_fenced(MemberId id);
 
+    /// Both answer the agents. An entry may end the attempt.
+    void enter_fence(MemberId id, const FenceEntry& piece, const Membership& members, Outbox& outbox, TimePoint now);
+    void read_fence(MemberId id, const FenceRead& request, Outbox& outbox) const;
+
     /// Notes a cause of failure that is not a rank's, such as a lost node.
     void fail(const Verdict& cause, TimePoint now) { blame_.other_cause(cause, now); }
     void hung(const Verdict& cause, bool culprit_runs, TimePoint now) { blame_.hung(cause, culprit_runs, now); }
@@ -63,7 +69,10 @@ public:
     void advance_to(const Membership& members, Outbox& outbox, TimePoint now);
 
     [[nodiscard]] State state() const { return state_; }
-    [[nodiscard]] TimePoint next_deadline() const { return state_ == State::running ? stop_at_ : report_slow_stop_at_; }
+    [[nodiscard]] TimePoint next_deadline() const {
+        return state_ == State::running ? std::min(stop_at_, name_late_members_at_) : report_slow_stop_at_;
+    }
+    [[nodiscard]] std::size_t fence_bytes() const { return fences_.bytes(); }
     [[nodiscard]] TimePoint started_at() const { return started_at_; }
     [[nodiscard]] int number() const { return number_; }
     [[nodiscard]] bool has_ranks(MemberId id) const { return with_ranks_.contains(id); }
@@ -88,6 +97,9 @@ public:
 
 private:
     [[nodiscard]] std::string describe_slow_stop(const Membership& members) const;
+    /// Ends the attempt if a fence waits for a member whose ranks have all exited 0.
+    void check_fence_can_complete(const Membership& members, Outbox& outbox, TimePoint now);
+    void name_late_members(const Membership& members, Outbox& outbox) const;
 
     State state_ = State::unstarted;
     int number_ = -1;
@@ -108,6 +120,9 @@ private:
     /// When to stop waiting for the rank whose peers have lost it.
     TimePoint stop_at_ = never;
     TimePoint report_slow_stop_at_ = never;
+    FenceBoard fences_;
+    /// When to say who has not called MPI_Init.
+    TimePoint name_late_members_at_ = never;
     bool changed_ = false;
 };
 

@@ -86,7 +86,9 @@ Round AttemptSetup::round(const Membership& members, int restarts, bool fenced) 
             .ranks_per_node = describe_node_sizes(placements),
             .master_seen_at = search_.seen_at(),
             .resilient = members.resilient(),
-            .store_token = members.settings().store_key_id.empty() ? "" : store_.token};
+            .store_token = members.settings().store_key_id.empty() ? "" : store_.token,
+            .world_id = truncated(store_.world_id, 64),
+            .rank_runs = list_rank_runs(placements)};
 }
 
 Verdict AttemptSetup::failure() const { return {exit_code::cannot_run, search_.explain_failure(store_.port)}; }

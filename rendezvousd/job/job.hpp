@@ -55,6 +55,7 @@ public:
     [[nodiscard]] const std::optional<Verdict>& verdict() const { return cycle_.verdict(); }
     [[nodiscard]] bool knows(const std::string& agent) const { return members_.knows(agent); }
     [[nodiscard]] bool has_member(const std::string& agent) const { return members_.roster().find(agent).has_value(); }
+    [[nodiscard]] std::size_t fence_bytes() const { return cycle_.attempt().fence_bytes(); }
     [[nodiscard]] bool has_open_inquiries() const { return cycle_.has_open_inquiries(); }
     /// The id of the launch that started its agents. Empty for a job of peers.
     [[nodiscard]] const std::string& launch() const { return launch_; }

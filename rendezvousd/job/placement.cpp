@@ -8,6 +8,9 @@
 namespace dlaunch {
 namespace {
 
+/// A Round goes to every agent, so it must not grow with their number.
+constexpr std::size_t most_runs = 256;
+
 /// An agent is a node of its own, whatever its host. Tasks share a node with the others of their host.
 std::vector<int> node_ranks(const std::vector<const Member*>& members) {
     std::map<std::pair<std::optional<int>, std::string>, int> task_nodes;
@@ -62,8 +65,28 @@ std::string describe_node_sizes(const std::vector<Placement>& placements) {
         runs.push_back(end - first == 1 ? std::to_string(*first) : fmt::format("{}(x{})", *first, end - first));
         first = end;
     }
-    constexpr std::size_t most_runs = 256;
     return runs.size() <= most_runs ? join(runs, ",") : "";
+}
+
+std::vector<RankRun> list_rank_runs(const std::vector<Placement>& placements) {
+    std::vector<RankRun> by_node;
+    for (std::size_t index = 0; index < placements.size(); ++index) {
+        const Placement& placement = placements[index];
+        const int end = index + 1 < placements.size() ? placements[index + 1].first_rank : placement.world_size;
+        if (by_node.empty() || by_node.back().first_node != placement.node_rank)
+            by_node.push_back({placement.node_rank, 1, 0});
+        by_node.back().ranks_each += end - placement.first_rank;
+    }
+    std::vector<RankRun> runs;
+    for (const RankRun& node : by_node) {
+        if (!runs.empty() && runs.back().ranks_each == node.ranks_each &&
+            runs.back().first_node + runs.back().nodes == node.first_node) {
+            ++runs.back().nodes;
+        } else {
+            runs.push_back(node);
+        }
+    }
+    return runs.size() <= most_runs ? runs : std::vector<RankRun>{};
 }
 
 }  // namespace dlaunch

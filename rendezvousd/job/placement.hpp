@@ -11,5 +11,7 @@ namespace dlaunch {
 
 /// "8(x3),4", or nothing if that would not fit a message.
 [[nodiscard]] std::string describe_node_sizes(const std::vector<Placement>& placements);
+/// For a Round's `rank_runs`.
+[[nodiscard]] std::vector<RankRun> list_rank_runs(const std::vector<Placement>& placements);
 
 }  // namespace dlaunch

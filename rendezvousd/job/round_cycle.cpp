@@ -103,6 +103,10 @@ void RoundCycle::receive(MemberId id, const JobMessage& message, Membership& mem
         look_for_trouble();
     } else if (const auto* status = std::get_if<RankStatus>(&message)) {
         if (inquiries_.note_answer(id, *status, members, now)) conclude_inquiries(members, outbox, now);
+    } else if (const auto* piece = std::get_if<FenceEntry>(&message)) {
+        attempt_.enter_fence(id, *piece, members, outbox, now);
+    } else if (const auto* request = std::get_if<FenceRead>(&message)) {
+        attempt_.read_fence(id, *request, outbox);
     } else {
         continue_setup(id, message, members, outbox, now);
     }

@@ -19,7 +19,8 @@ bool ends_ranks(const JobMessage& order) {
 
 bool needs_no_save(const JobMessage& message) {
     if (const auto* status = std::get_if<RankStatus>(&message)) return !status->intervention;
-    return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message);
+    return std::holds_alternative<HeartbeatAck>(message) || std::holds_alternative<Inquire>(message) ||
+           std::holds_alternative<FenceResult>(message);
 }
 
 void HeldMessages::hold(const JobMessage& message, TimePoint now) {

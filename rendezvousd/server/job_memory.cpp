@@ -51,6 +51,7 @@ void JobMemory::add(const JobMessage& message) {
 
 void JobMemory::review(const Job& job) {
     for_history_ = job.recorder().bytes();
+    for_fences_ = job.fence_bytes();
     if (!job.has_open_inquiries()) for_inquiries_ = 0;
     if (std::exchange(attempt_, job.progress().attempt) != job.progress().attempt) for_attempt_ = 0;
 }
@@ -60,10 +61,15 @@ bool cut_to_essentials(JobMessage& message) {
     if (auto* failure = std::get_if<RankFailed>(&message)) {
         failure->evidence = {};
         failure->last_trace.reset();
+        failure->how = truncated(failure->how, longest_text);
     } else if (auto* fault = std::get_if<Fault>(&message)) {
         fault->verdict = {fault->verdict.exit_code, truncated(fault->verdict.reason, longest_text)};
     } else if (auto* request = std::get_if<StopRequest>(&message)) {
         request->host = truncated(request->host, longest_text);
+    } else if (auto* piece = std::get_if<FenceEntry>(&message); piece != nullptr && !piece->bytes.empty()) {
+        // The job then ends as it would if the fence had outgrown its own limit.
+        piece->bytes.clear();
+        piece->offset = most_fence_bytes;
     }
     return !std::holds_alternative<RankStatus>(message);
 }

@@ -19,13 +19,16 @@ public:
     /// Takes off what the job has dropped since.
     void review(const Job& job);
 
-    [[nodiscard]] std::size_t bytes() const { return for_life_ + for_attempt_ + for_inquiries_ + for_history_; }
+    [[nodiscard]] std::size_t bytes() const {
+        return for_life_ + for_attempt_ + for_inquiries_ + for_history_ + for_fences_;
+    }
 
 private:
     std::size_t for_life_ = 0;
     std::size_t for_attempt_ = 0;
     std::size_t for_inquiries_ = 0;
     std::size_t for_history_ = 0;
+    std::size_t for_fences_ = 0;
     int attempt_ = -1;
 };
 

@@ -7,6 +7,7 @@ import ctypes
 import datetime
 import itertools
 import os
+import pathlib
 import signal
 import sys
 import time
@@ -107,6 +108,11 @@ if trouble in ("slow", "uneven"):
         read_batch("resume")
         step()
 else:
+    if trouble in ("size", "smaller"):
+        # Gloo aborts a rank at once. One that was still in the barrier would die of that, and be no witness.
+        pathlib.Path(f"ready-{rank}").touch()
+        for other in range(size):
+            read_batch(f"ready-{other}")
     if rank == odd:
         TROUBLES[trouble]()
     if trouble == "chain" and rank in (odd - 1, odd):

@@ -12,11 +12,11 @@ namespace {
 constexpr LinkId control_link = 0;
 
 std::string describe_message(const JobMessage& message) {
-    constexpr std::array names{"Join",      "Heartbeat",    "StoreOpened", "Probed",       "PortFreed", "RankFailed",
-                               "Ended",     "StopRequest",  "Fault",       "HeartbeatAck", "RollCall",  "Note",
-                               "OpenStore", "Probe",        "FreePort",    "Round",        "Stop",      "Verdict",
-                               "Forgotten", "Symptoms",     "Inquire",     "RankStatus",   "Query",     "Standby",
-                               "Dismissed", "RankFinished", "Delayed"};
+    constexpr std::array names{"Join",      "Heartbeat",    "StoreOpened", "Probed",       "PortFreed",   "RankFailed",
+                               "Ended",     "StopRequest",  "Fault",       "HeartbeatAck", "RollCall",    "Note",
+                               "OpenStore", "Probe",        "FreePort",    "Round",        "Stop",        "Verdict",
+                               "Forgotten", "Symptoms",     "Inquire",     "RankStatus",   "Query",       "Standby",
+                               "Dismissed", "RankFinished", "Delayed",     "FenceEntry",   "FenceResult", "FenceRead"};
     static_assert(names.size() == std::variant_size_v<JobMessage>);
     std::string name = names.at(message.index());
     std::visit(

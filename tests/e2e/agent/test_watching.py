@@ -99,6 +99,7 @@ def test_the_cause_of_a_failed_collective_is_the_rank_that_held_the_others_up(
 @pytest.mark.parametrize("trouble", ["size", "smaller"])
 def test_one_tensor_of_three_with_another_size_is_astray_whoever_dies_of_it(run, new_torch, trouble):
     report = run.report("--nproc-per-node", 3, "--preload", "torch", HELD_UP, trouble, code=128 + signal.SIGABRT).json
+    assert report["finding"], report
     assert (report["cause"]["rank"], report["finding"]["verdict"], report["finding"]["ranks"]) == (2, "astray", [2])
 
 
