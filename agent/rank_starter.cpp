@@ -131,7 +131,9 @@ void RankStarter::exchange_ports() {
         own += SocketAddress{attempt_.own_address, port->number}.text() + '\n';
         ports_.push_back(std::move(*port));
     }
-    fences_->enter(std::string{name_of(spec_.framework)}, std::move(own), [this](const std::string& all) {
+    const std::string protocol = fmt::format("{}{}", framework_protocol, name_of(spec_.framework));
+    fences_->announce(protocol);
+    fences_->enter(protocol, std::move(own), [this](const std::string& all) {
         try {
             if (state_ == State::exchanging_ports) plan(words(all));
         } catch (const Failure& failure) {

@@ -19,6 +19,22 @@ need_intel_mpi() {
     export DLAUNCH_TEST_INTEL_MPI=$cache/intel-mpi
 }
 
+# Debian has Open MPI 4 and MPICH 4.
+need_newest_mpis() {
+    local name
+    for name in openmpi mpich; do
+        [[ -x $cache/$name-5/bin/mpicc ]] ||
+            micromamba create --yes --quiet --prefix "$cache/$name-5" --channel conda-forge "$name=5" >&2
+    done
+    export DLAUNCH_TEST_OPENMPI_5=$cache/openmpi-5 DLAUNCH_TEST_MPICH_5=$cache/mpich-5
+}
+
+need_frameworks() {
+    need_venv jax 'jax==0.10.*'
+    need_venv tensorflow 'tensorflow-cpu==2.22.*'
+    export DLAUNCH_TEST_JAX=$cache/jax/bin/python DLAUNCH_TEST_TENSORFLOW=$cache/tensorflow/bin/python
+}
+
 debian_mirror() {
     apt-get update -qq >&2
     # shellcheck disable=SC2016  # apt expands it.
@@ -99,6 +115,8 @@ need_torch_2_8() {
 
 need_heavy_peers() {
     need_intel_mpi
+    need_newest_mpis
+    need_frameworks
     need_apptainer
     need_conda
     need_release

@@ -74,6 +74,17 @@ need_python_peers() {
     export DLAUNCH_TEST_PYTHON=$cache/torch/bin/python DLAUNCH_TEST_OLDEST_PYTHON=$cache/python3.8/bin/python
     export DLAUNCH_TEST_NOTEBOOK_PYTHON=$cache/notebook/bin/python
     need_wheelhouse
+    need_venv mpi4py 'mpi4py==4.1.*'
+    export DLAUNCH_TEST_MPI4PY=$cache/mpi4py/bin/python
+}
+
+# need_venv NAME PACKAGE: a virtual environment in the cache, with that package from PyPI.
+need_venv() {
+    [[ ! -f $cache/$1/installed ]] || return 0
+    need python3-venv
+    /usr/bin/python3 -m venv --clear "$cache/$1"
+    "$cache/$1/bin/pip" install --quiet --no-compile --only-binary :all: "$2" >&2
+    touch "$cache/$1/installed"
 }
 
 # Hugging Face's Trainer, on top of the PyTorch and Accelerate of DLAUNCH_TEST_PYTHON.

@@ -4,10 +4,13 @@ import signal
 
 import pytest
 
+from support.mpi import ALL_MPIS, find_mpi
 from support.peers import find_torch, require_beside
 from support.processes import PATIENCE, Runner, release_ports
 
-TORCH_FIXTURES = {
+# PyTorch takes long to import, and MPI spins while it waits.
+BUSY_FIXTURES = {
+    "mpi",
     "torch",
     "new_torch",
     "old_torch",
@@ -43,7 +46,7 @@ def share_out(items, workers):
     """
     queues = itertools.cycle(range(max(1, workers * 3 // 8)))
     for item in items:
-        is_heavy = item.get_closest_marker("heavy") or TORCH_FIXTURES & set(item.fixturenames)
+        is_heavy = item.get_closest_marker("heavy") or BUSY_FIXTURES & set(item.fixturenames)
         if is_heavy and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"heavy-{next(queues)}"))
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("xdist_group", "long")])
@@ -106,3 +109,16 @@ def each_recording_torch(run, request):
 def py_spy(run, new_torch):
     """The real py-spy, in the ranks' PATH."""
     run.env["PATH"] += f":{require_beside(new_torch, 'py-spy').parent}"
+
+
+@pytest.fixture(params=ALL_MPIS)
+def mpi(run, request):
+    found = find_mpi(request.param)
+    run.env.update(found.variables)
+    return found
+
+
+@pytest.fixture
+def mpi_program(run, mpi):
+    """tests/programs/mpi_all_reduce.c, built with each MPI."""
+    return mpi.all_reduce(run.folder)

@@ -9,12 +9,14 @@
 namespace dlaunch {
 
 inline constexpr std::string_view fence_feature = "fences";
+/// With the framework's name after it, the `protocol` of the fence in which agents share their ranks' ports.
+inline constexpr std::string_view framework_protocol = "--framework ";
 /// What one message carries. A link has at most one such piece from the daemon on its way, so no heartbeat waits long.
 inline constexpr std::size_t fence_piece_bytes = 60'000;
 /// Of all agents together.
 inline constexpr std::size_t most_fence_bytes = 64U << 20U;
 
-/// A piece of what an agent brings. An empty one that is not the last says that a rank there has called MPI_Init.
+/// A piece of what an agent brings. An empty one that is not the last says that the agent is on its way.
 struct FenceEntry {
     int attempt = 0;
     /// Agents count an attempt's fences alike, from 0.

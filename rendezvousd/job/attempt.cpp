@@ -7,6 +7,7 @@
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
 #include "common/text.hpp"
+#include "rendezvousd/fence/fence_words.hpp"
 
 namespace dlaunch {
 namespace {
@@ -114,8 +115,8 @@ void Attempt::enter_fence(MemberId id, const FenceEntry& piece, const Membership
     if (state_ != State::running || piece.attempt != number_ || members.is_spare(id)) return;
     const Duration patience = members.settings().stall_warning;
     if (piece.is_announcement() && !fences_.is_awaited() && patience > 0s) name_late_members_at_ = now + patience;
-    const auto give_up = [&](const std::string& why) {
-        fail_for_good({exit_code::cannot_run, why}, now);
+    const auto give_up = [&](const Verdict& why) {
+        fail_for_good(why, now);
         terminate(members, outbox, now);
     };
     switch (fences_.enter(members.placement(id).first_rank, members.round().size(), piece)) {
@@ -130,17 +131,10 @@ void Attempt::enter_fence(MemberId id, const FenceEntry& piece, const Membership
             read_fence(id, {number_, piece.number}, outbox);
             break;
         case FenceBoard::Outcome::too_large:
-            give_up(
-                fmt::format("the ranks' addresses take more than the daemon has room for ({} MiB, or a standing one's "
-                            "job_bytes); start this job with its own mpirun and one dlaunch per rank",
-                            most_fence_bytes >> 20U));
+            give_up(fence_too_large_verdict());
             break;
         case FenceBoard::Outcome::other_protocol:
-            give_up(
-                fmt::format("{} starts its ranks through {}, and another node through {}; give every node the same MPI "
-                            "and the same "
-                            "--framework",
-                            members.at(id).host, printable(piece.protocol, 32), printable(fences_.protocol())));
+            give_up(other_protocol_verdict(members.at(id).host, piece.protocol, fences_.protocol()));
             break;
     }
 }
@@ -157,7 +151,7 @@ void Attempt::check_fence_can_complete(const Membership& members, Outbox& outbox
         const Placement& placement = members.placement(id);
         if (has_ranks(id) || fences_.has_entered(placement.first_rank)) continue;
         const Culprit culprit{placement.first_rank, members.at(id).host, placement.node_rank};
-        fail({1, fmt::format("{} {}", describe_ranks(id, members), left_before_mpi_init), {culprit}}, now);
+        fail(left_before_fence_verdict(describe_ranks(id, members), culprit, fences_.protocol()), now);
         terminate(members, outbox, now);
         return;
     }
@@ -168,7 +162,9 @@ void Attempt::name_late_members(const Membership& members, Outbox& outbox) const
     for (const MemberId id : members.round()) {
         if (!fences_.has_announced(members.placement(id).first_rank)) late.push_back(describe_ranks(id, members));
     }
-    if (!late.empty()) outbox.announce(members, late_for_mpi_init(list_some(late), members.settings().stall_warning));
+    if (!late.empty())
+        outbox.announce(members,
+                        late_for_fence_note(list_some(late), members.settings().stall_warning, fences_.protocol()));
 }
 
 void Attempt::fail_for_good(const Verdict& cause, TimePoint now) {

@@ -121,7 +121,7 @@ private:
     TimePoint stop_at_ = never;
     TimePoint report_slow_stop_at_ = never;
     FenceBoard fences_;
-    /// When to say who has not called MPI_Init.
+    /// When to say who is not on the way to a fence that others have announced.
     TimePoint name_late_members_at_ = never;
     bool changed_ = false;
 };

@@ -8,6 +8,7 @@ import failover
 import goodput
 import idle
 import install
+import mpi
 import output
 import recovery
 import rendezvous
@@ -19,7 +20,7 @@ from results import Comparison, as_table
 
 BENCHMARKS = {
     module.__name__: module.measure
-    for module in (startup, recovery, failover, store, rendezvous, output, idle, install, watching)
+    for module in (startup, mpi, recovery, failover, store, rendezvous, output, idle, install, watching)
 }
 NAMES = [*BENCHMARKS, "diagnosis", "goodput"]
 CHART = ROOT / "docs/benchmarks.svg"

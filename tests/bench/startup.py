@@ -15,9 +15,11 @@ from results import Comparison
 TURNS = 10
 
 
-def compare(title: str, commands: dict[str, str], runs: int, prefix: list[str]) -> Comparison:
+def compare(
+    title: str, commands: dict[str, str], runs: int, prefix: list[str], with_release: bool = True
+) -> Comparison:
     """The second command is the peer that the others are measured against."""
-    if RELEASE:
+    if RELEASE and with_release:
         commands = {**commands, "the release": commands["dlaunch"].replace(DLAUNCH, f"{RELEASE}/dlaunch")}
     comparison = Comparison(title, "ms", list(commands)[1])
     with tempfile.NamedTemporaryFile() as export:

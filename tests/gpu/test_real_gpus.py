@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.mpi import DEBIANS
 from support.peers import DESCRIBE, assert_all_reduced, column, described
 from support.processes import BIN, DLAUNCHCTL
 
@@ -42,6 +43,11 @@ def test_nvml_finds_the_gpus_that_nvidia_smi_does(run):
         # Only NVML can tell dlaunch that these two names are one GPU.
         job = run.run("true", env={"CUDA_VISIBLE_DEVICES": f"{index},{uuid}"}, code=125)
         assert f"GPU {uuid} is given to 2 ranks" in job.err
+
+
+@pytest.mark.parametrize("mpi", DEBIANS, indirect=True)
+def test_nccl_starts_through_mpi_bcast(run, mpi):
+    assert_all_reduced(2, run.run("--nproc-per-node", 2, *SHARING, mpi.nccl_example(run.folder)))
 
 
 @pytest.mark.parametrize("flags", [[], ["--gpu-bind", "single"]])

@@ -54,6 +54,17 @@ def fatal_backend_error() -> "BaseException | None":
     return error if names_backend else None
 
 
+def abort_mpi_after_exception() -> None:
+    """mpi4py would call MPI_Finalize on the way out, and wait there for ranks that wait for this one."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    traceback = getattr(sys, "last_traceback", None)
+    # pytest and debuggers set that too, for exceptions that have not reached the outermost frame.
+    if mpi is None or traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
+        return
+    if mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+        mpi._set_abort_status(1)  # As `python -m mpi4py` does.
+
+
 class Hook:
     def __init__(self) -> None:
         self.uses_torch = False
@@ -142,6 +153,7 @@ class Hook:
             # A thread that Python's end catches inside PyTorch would abort the process.
             if self.busy.acquire(timeout=10) and self.has_thread and not self.is_worker:
                 self.leave_last_trace()
+            abort_mpi_after_exception()
         except Exception:
             pass
 

@@ -75,6 +75,15 @@ TEST_CASE("a short wait in a group that nobody has waited long for names nobody"
     CHECK(verdict_of(job) == "missing 1");
 }
 
+TEST_CASE("waits that began together are told together, whichever hook has sampled first") {
+    TracedJob job{4};
+    job.wait({3}, "receive (train.py:9)");
+    job.wait_in({0, 1}, collective("0", 5));
+    for (const int rank : {0, 1}) job.trace(rank).quiet_for = 59s;
+    CHECK(finding_of(job).headline ==
+          "rank 2 (n1, pid 102) is missing from collective 5 (all_reduce of Float[16]): it is in load (data.py:1)");
+}
+
 TEST_CASE("the minority with another operation, size or type is astray, and both lines are given") {
     TracedJob job{4};
     Collective other =

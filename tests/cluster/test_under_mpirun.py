@@ -111,9 +111,8 @@ def test_ranks_that_inherit_open_mpis_one_core_get_a_warning(run, hosts, binding
     assert ("2 ranks share the 1 core" in job.err and "--bind-to none" in job.err) == (not binding), job.err
 
 
-def test_an_mpi_program_started_any_other_way_gets_a_warning(run, hosts, mpi_program):
-    job = run.spawn(*hosts.on("node01"), hosts.dlaunch, "--nproc-per-node", 2, mpi_program).finish(None)
-    assert job.err.count("mpirun -n 2 dlaunch") == 1
+def test_dlaunch_serves_mpi_itself_where_a_task_has_several_ranks(mpirun, mpi_program):
+    assert_all_reduced(4, mpirun({"node01": 1, "node02": 1}, "--nproc-per-node", 2, mpi_program).finish())
 
 
 def test_a_failure_comes_through(mpirun):
