@@ -17,10 +17,9 @@ std::string_view take_until(char separator, std::string_view& text) {
 }
 
 /// The requests whose answer is always the same.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6> fixed_replies{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> fixed_replies{{
     {"get_maxes", "maxes kvsname_max=256 keylen_max=64 vallen_max=1024"},
     {"get_appnum", "appnum appnum=0"},
-    {"get_my_kvsname", "my_kvsname kvsname=dlaunch"},
     {"publish_name", "publish_result rc=-1 msg=dlaunch_has_no_name_service"},
     {"unpublish_name", "unpublish_result rc=-1 msg=dlaunch_has_no_name_service"},
     {"lookup_name", "lookup_result rc=-1 msg=dlaunch_has_no_name_service"},
@@ -37,7 +36,11 @@ std::string describe_process_mapping(const std::vector<RankRun>& runs) {
 }
 
 Pmi1Server::Pmi1Server(const MpiWorld& world, Reply reply, MpiEvents events)
-    : world_size_{world.size}, own_ranks_{world.own_ranks}, reply_{std::move(reply)}, events_{std::move(events)} {
+    : store_name_{fmt::format("dlaunch-{:08x}", stable_hash(world.name))},
+      world_size_{world.size},
+      own_ranks_{world.own_ranks},
+      reply_{std::move(reply)},
+      events_{std::move(events)} {
     // Without it, the ranks compare their hosts' names.
     if (std::string mapping = describe_process_mapping(world.runs); !mapping.empty())
         values_["PMI_process_mapping"] = std::move(mapping);
@@ -84,6 +87,8 @@ bool Pmi1Server::handle(int rank, std::string_view line) {
         const bool is_known = request["pmi_version"] == "1";
         if (is_known) events_.initialized(rank);
         answer(fmt::format("response_to_init pmi_version=1 pmi_subversion=1 rc={}", is_known ? 0 : -1));
+    } else if (command == "get_my_kvsname") {
+        answer("my_kvsname kvsname=" + store_name_);
     } else if (command == "get_universe_size") {
         answer(fmt::format("universe_size size={}", world_size_));
     } else if (command == "get") {

@@ -37,6 +37,8 @@ private:
     void enter_barrier(int rank);
     void leave_barrier(std::string_view pairs);
 
+    /// MPICH 5 names its shared memory after it, so each world needs its own. Other users can see that name.
+    std::string store_name_;
     int world_size_;
     int own_ranks_;
     Reply reply_;

@@ -25,7 +25,7 @@ def test_c_over_ssh_on_uneven_nodes(run, hosts, mpi, mpi_program):
 
 
 def test_mpi4py_over_ssh_on_uneven_nodes(run, hosts, mpi):
-    variables = passed({**mpi.variables, **mpi.for_mpi4py()})
+    variables = passed({**mpi.variables, **mpi.for_mpi4py(run.folder)})
     job = run.spawn(*hosts.on("login"), hosts.dlaunch, *UNEVEN, *variables, PROGRAMS / "with_mpi4py.py")
     assert_all_reduced(3, job.finish())
 
@@ -74,7 +74,7 @@ def test_under_stand_ins_for_pbs_and_lsf(run, hosts, mpi, mpi_program, scheduler
 def test_open_mpi_keeps_off_a_bridge_that_every_host_has(run, fresh, mpi):
     for host in ("node01", "node02"):
         fresh.add_dead_end(host, "docker0", "172.17.0.1/16")
-    launch = [*fresh.on("login"), fresh.dlaunch, *UNEVEN, *passed(mpi.for_mpi4py())]
+    launch = [*fresh.on("login"), fresh.dlaunch, *UNEVEN, *passed(mpi.for_mpi4py(run.folder))]
     assert_all_reduced(3, run.spawn(*launch, PROGRAMS / "with_mpi4py.py").finish())
     assert set(column(described(run.spawn(*launch, *DESCRIBE).finish()), "OMPI_MCA_btl_tcp_if_include")) == {"eth0"}
 

@@ -47,8 +47,13 @@ class Mpi:
         flags = [*(f"-I{each}" for each in headers), *libraries, *(f"-Wl,-rpath,{each.parent}" for each in libraries)]
         return self.compile(ROOT / "examples/nccl_with_mpi.c", folder, "-Wall", "-Wextra", "-Werror", *flags)
 
-    def for_mpi4py(self):
-        return {"PYTHON_EXEC": provided("DLAUNCH_TEST_MPI4PY"), "MPI4PY_LIBMPI": self.library}
+    def for_mpi4py(self, folder):
+        variables = {"PYTHON_EXEC": provided("DLAUNCH_TEST_MPI4PY"), "MPI4PY_LIBMPI": self.library}
+        if self.name == "mpich-4":
+            # Debian has renamed the library that mpi4py's wheel asks for.
+            (folder / "libmpi.so.12").symlink_to(self.library)
+            variables["LD_LIBRARY_PATH"] = folder
+        return variables
 
 
 @functools.cache
@@ -66,8 +71,8 @@ def find_mpi(name):
     if name == "openmpi-5":
         return Mpi(name, [root / "bin/mpicc"], [root / "bin/mpirun", *as_root], root / "lib/libmpi.so.40")
     if name == "mpich-5":
-        # The transport that its package chooses when it is activated.
-        variables = {"FI_PROVIDER": "tcp", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+        # What its package sets when it is activated.
+        variables = {"FI_PROVIDER": "tcp"}
         return Mpi(name, [root / "bin/mpicc"], [root / "bin/mpiexec"], root / "lib/libmpi.so.12", variables)
     if name == "intel-mpi":
         # Its package has no headers, and its interface is MPICH's.

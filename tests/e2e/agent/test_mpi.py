@@ -41,21 +41,21 @@ def test_the_ranks_are_one_world_and_know_their_nodes(run, mpi_program, shape):
 
 @pytest.mark.parametrize("preload", [[], ["--preload", "json"]], ids=["started", "forked"])
 def test_mpi4py(run, mpi, preload):
-    job = run.run(*ONE_NODE, *preload, MPI4PY, env=mpi.for_mpi4py())
+    job = run.run(*ONE_NODE, *preload, MPI4PY, env=mpi.for_mpi4py(run.folder))
     assert_all_reduced(3, job)
     assert "dlaunch" not in job.messages
 
 
 @in_debians
 def test_a_preloaded_mpi_init_is_not_shared(run, mpi):
-    job = run.run(*ONE_NODE, "--preload", "mpi4py.MPI", MPI4PY, env=mpi.for_mpi4py())
+    job = run.run(*ONE_NODE, "--preload", "mpi4py.MPI", MPI4PY, env=mpi.for_mpi4py(run.folder))
     assert_all_reduced(3, job)
     assert "--preload is off" in job.err and "the imports called MPI_Init" in job.err
 
 
 @pytest.mark.parametrize("preload", [[], ["--preload", "json"]], ids=["started", "forked"])
 def test_an_exception_in_one_rank_of_mpi4py_ends_the_job(run, mpi, preload):
-    cause = run.report(*ONE_NODE, *preload, MPI4PY, "raise", env=mpi.for_mpi4py(), code=1).json["cause"]
+    cause = run.report(*ONE_NODE, *preload, MPI4PY, "raise", env=mpi.for_mpi4py(run.folder), code=1).json["cause"]
     assert (cause["rank"], cause["exception"]) == (2, "ValueError: boom")
 
 
@@ -102,10 +102,15 @@ def test_a_restart_is_a_new_world(run, mpi_program, shape):
     run.await_nothing_left()
 
 
-@in_debians
+@in_open_mpi
 def test_a_script_may_run_one_mpi_program_after_another(run, mpi_program):
     job = run.run(*THREE_NODES, "sh", "-ec", f"exec 3>/dev/null 9>&3; {mpi_program} >/dev/null; {mpi_program}")
     assert_all_reduced(3, job)
+
+
+def test_jobs_that_start_together_keep_apart(run, mpi_program):
+    for job in [run.start("--nproc-per-node", 2, mpi_program) for _ in range(3)]:
+        assert_all_reduced(2, job.finish())
 
 
 @in_debians
@@ -116,22 +121,20 @@ def test_stacks_show_where_a_rank_is(run, mpi_program):
     await_condition(lambda: re.search(r"rank 2\b.*\n.*pause", run.ctl("stacks", job.pid).out), "rank 2 to pause")
 
 
-@in_open_mpi
 @pytest.mark.parametrize("victim", ["rank", "dlaunch"])
-def test_no_shared_memory_outlives_killed_ranks(run, mpi_program, victim):
+def test_no_shared_memory_outlives_killed_ranks(run, mpi, mpi_program, victim):
     job = run.start(*ONE_NODE, mpi_program, "pause")
     ranks = job.ready(3)
     segments = shared_memory_of(ranks.values())
-    assert segments
+    assert segments or not mpi.name.startswith("openmpi")
     os.kill(ranks[0] if victim == "rank" else agent_of(ranks[0]), signal.SIGKILL)
     job.finish(None)
     run.await_nothing_left()
     assert not any(path.exists() for path in segments)
 
 
-@in_open_mpi
 def test_open_mpi_without_a_libpmix_gets_told_what_to_install(run):
-    require("bwrap")
+    require("bwrap", "mpirun.openmpi")
     # A stand-in for an Open MPI with its PMIx inside: it names its world to the server, and waits.
     client = """
 import os, socket

@@ -70,6 +70,17 @@ TEST_CASE("PMI-1 refuses keys and values past its limits") {
     CHECK(taken == Pmi1Server::most_put_bytes / (64 + 1024 + 2));
 }
 
+TEST_CASE("each world's store has a name of its own, which does not give the world's away") {
+    const auto store_of = [](const std::string& world) {
+        std::string reply;
+        Pmi1Server server{{.name = world}, [&](int /*rank*/, const std::string& line) { reply = line; }, {}};
+        CHECK(server.receive(0, "cmd=get_my_kvsname\n"));
+        return reply;
+    };
+    CHECK(store_of("first") != store_of("second"));
+    CHECK(!contains(store_of("first"), "first"));
+}
+
 TEST_CASE("a process mapping that would not fit a line is left out") {
     CHECK(describe_process_mapping(std::vector(200, RankRun{0, 2, 1})).empty());
     CHECK(describe_process_mapping({{0, 12288, 8}}) == "(vector,(0,12288,8))");
