@@ -50,6 +50,7 @@ Options nccl_job(const Options& user, const std::filesystem::path& program) {
     if (user.per_node) {
         job.spec.binding.gpus = BindingPolicy::Gpus::all;  // The check starts no workers, so it needs a rank per GPU.
     } else {
+        job.total_ranks = user.total_ranks;
         job.nproc_given = user.nproc_given;
         job.spec.ranks = user.spec.ranks;
     }

@@ -26,7 +26,7 @@ constexpr auto never_forwarded = std::to_array<std::string_view>({
     "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND*", "SLURM_TOPOLOGY_*", "SLURM_PTY_*",
     "PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_JOBCOOKIE", "PMI_*", "PMIX_*", "OMPI_COMM_WORLD_*",
     "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PALS_*", "FLUX_URI", "FLUX_TASK_*", "FLUX_JOB_TMPDIR", "FLUX_PROXY_REMOTE",
-    "LSF_PM_*", "LSB_BIND_*", "JSM_NAMESPACE_*", "MV2_COMM_WORLD_*", "SGE_BINDING",
+    "LSF_PM_*", "LSB_BIND_*", "JSM_NAMESPACE_*", "MV2_COMM_WORLD_*", "SGE_BINDING", "K_MPI_JOB_ROLE",
 });
 
 constexpr auto node_first = std::to_array<std::string_view>({

@@ -161,13 +161,14 @@ void StarterPool::exited_early(Running& starter, int exit_code) {
 }
 
 void StarterPool::retry_or_report(Running& starter, const std::string& why) {
-    if (cancelled_ || !starter.command.was_dropped(starter.tail)) {
+    const bool too_early = starter.command.came_too_early(starter.tail);  // --join-timeout ends those tries.
+    if (cancelled_ || !(too_early || starter.command.was_dropped(starter.tail))) {
         report(starter, why);
         return;
     }
     const TimePoint now = Clock::now();
-    dropping_since_ = std::min(dropping_since_, now);
-    if (now - dropping_since_ >= retry_timeout) {
+    if (!too_early) dropping_since_ = std::min(dropping_since_, now);
+    if (!too_early && now - dropping_since_ >= retry_timeout) {
         starter.command.advice = "the server may be past its MaxStartups, or may bar this host; ask its administrator";
         report(starter, fmt::format("{} was dropped before it could log in, at every try for {}",
                                     name_of(starter.command), describe(retry_timeout)));

@@ -189,6 +189,12 @@ std::vector<std::string> read_extra_variables(const SettingReader& reader, const
     ExtraVariables extra{environment};
     for (const Setting& file : reader.all("env-file")) read_env_file(file.value, extra, warnings);
     for (const Setting& setting : reader.all("env")) {
+        // mpirun goes on too, and the lines in READMEs name variables that many users lack.
+        if (reader.last("total-ranks") != nullptr && !contains(setting.value, "=") && !setting.value.empty() &&
+            !environment.contains(setting.value)) {
+            warnings.push_back(fmt::format("{} names {}, which is not set", setting.origin, quote(setting.value)));
+            continue;
+        }
         extra.add(setting);
         if (appends(setting.value))
             warnings.push_back(fmt::format("{} {} {}", setting.origin, name_in(setting.value), appending));

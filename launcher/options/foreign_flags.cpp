@@ -17,23 +17,27 @@ struct ForeignFlags {
 };
 
 // clang-format off
+/// Those of mpirun's that work are in mpirun_flags.cpp, and come here only in a form such as -np4.
 constexpr auto foreign_flags = std::to_array<ForeignFlags>({
     // Size.
-    {"n np c ntasks num-proc num-processes world-size", "mpirun, srun, Horovod or Accelerate", "dlaunch counts ranks for each node, so write --nproc-per-node N, and --nnodes N for several nodes"},
-    {"N", "srun or mpirun", "write --nnodes N for srun's number of nodes, or --nproc-per-node N for mpirun's ranks on each"},
+    {"np c ntasks num-proc num-processes world-size", "mpirun, srun, Horovod or Accelerate", "write -n N for the ranks of the whole job, or --nproc-per-node N for those of each node"},
+    {"N", "srun or mpirun", "write --nnodes N for srun's number of nodes, or -N N, with a blank, for mpirun's ranks on each"},
     {"num-gpus num-accelerators", "DeepSpeed", "write --nproc-per-node N, and add --pass-local-rank if the program reads --local_rank"},
-    {"npernode ppn perhost ntasks-per-node gpus-per-node slots-per-host", "mpirun, srun or Horovod", "write --nproc-per-node N"},
-    {"pernode", "mpirun", "write --nproc-per-node 1, or --per-node if the program starts its own workers"},
-    {"map-by", "mpirun", "ranks fill one node after another; for ppr:N:node write --nproc-per-node N"},
+    {"ppn npersocket ppr ntasks-per-node gpus-per-node slots-per-host", "mpirun, srun or Horovod", "write --nproc-per-node N"},
+    {"bynode rr", "mpirun", "dlaunch gives a node consecutive ranks; for the same number on each, write --nnodes N or -N N"},
+    {"rankfile rf", "mpirun", "write --hostfile FILE with each host's slots, and --numa-binding MODE to bind ranks"},
+    {"app configfile", "mpirun", "write --job FILE, with the options in TOML"},
     {"nodes num-nodes num-machines", "DeepSpeed, srun or Accelerate", "write --nnodes N"},
     {"min-np max-np min-num-proc max-num-proc elastic-training min-elastic-nodes max-elastic-nodes host-discovery-script", "Horovod or DeepSpeed", "for an elastic job write --nnodes MIN:MAX"},
     {"reset-limit", "Horovod", "write --max-restarts N"},
     {"gpus-per-task", "srun", "write --gpus-per-rank N"},
     {"gpu-ids", "Accelerate", "set CUDA_VISIBLE_DEVICES, or write --include localhost:0,1"},
     // Hosts.
-    {"H", "mpirun, Horovod or DeepSpeed", "write --hosts a:8,b:8 for a list, or --hostfile FILE for a file"},
-    {"host w nodelist", "mpirun or srun", "write --hosts a:8,b:8, or --hostfile FILE"},
-    {"f machinefile default-hostfile nodefile", "mpirun or srun", "write --hostfile FILE"},
+    {"w nodelist", "srun", "write --hosts a:8,b:8, or --hostfile FILE"},
+    {"nodefile", "srun", "write --hostfile FILE"},
+    {"nolocal skip-launch-node", "mpirun", "write --exclude HOST with this host's name"},
+    {"bootstrap rmk", "mpirun", "write --launcher HOW, or leave it out, since dlaunch finds the scheduler"},
+    {"bootstrap-exec bootstrap-exec-args launcher-exec", "mpirun", "dlaunch runs the ssh in PATH; write --launcher-arg=ARG for each of its arguments"},
     {"i", "DeepSpeed or Horovod", "write --include LIST for hosts and GPUs, or --launcher-arg=-iFILE for ssh's key"},
     {"e", "DeepSpeed", "write --exclude LIST"},
     {"p ssh-port", "DeepSpeed or Horovod", "for ssh's port write --launcher-arg=-pPORT, or port=PORT in the hostfile"},
@@ -43,31 +47,35 @@ constexpr auto foreign_flags = std::to_array<ForeignFlags>({
     {"rank machine-rank", "Accelerate or a training script", "for this node's place write --node-rank N"},
     {"main-process-ip", "Accelerate", "write --master-addr HOST"},
     {"main-process-port", "Accelerate", "write --master-port PORT"},
-    {"network-interface network-interfaces iface", "Horovod or mpirun", "write --network IFACE"},
+    {"network-interface network-interfaces", "Horovod", "write --network IFACE"},
     {"start-timeout elastic-timeout", "Horovod", "write --join-timeout TIME"},
     // The ranks.
     {"use-env", "torch.distributed.launch", "leave it out, since ranks always get LOCAL_RANK"},
     {"no-local-rank", "DeepSpeed", "leave it out, since only --pass-local-rank adds that argument"},
-    {"genv genvlist envlist export", "mpirun or srun", "write -x NAME=VALUE or -x NAME for each variable"},
-    {"genvall envall", "mpirun", "leave it out, since ranks get your variables by default"},
+    {"export", "srun", "write -x NAME=VALUE or -x NAME for each variable"},
+    {"pmixmca", "mpirun", "write -x PMIX_MCA_NAME=VALUE"},
+    {"am tune", "mpirun", "write --mca NAME VALUE for each parameter, or --env-file FILE with lines of OMPI_MCA_NAME=VALUE"},
+    {"genvnone envnone", "mpirun", "ranks get your variables; start dlaunch under `env -u NAME` to keep one from them"},
+    {"prefix path", "mpirun", "put those folders in PATH and LD_LIBRARY_PATH, which the ranks get"},
+    {"timeout", "mpirun", "put `timeout SECONDS` before dlaunch, or write --hang-timeout TIME for a job that falls silent"},
     {"venv-script", "DeepSpeed", "write --setup '. FILE'"},
     {"num-cpu-threads-per-process", "Accelerate", "write -x OMP_NUM_THREADS=N"},
     {"cpu use-cpu", "Accelerate", "write --gpu-bind none, with --nproc-per-node N"},
-    {"wd wdir", "mpirun", "write --chdir DIR"},
-    {"bind-to cpu-bind bind-cores-to-rank bind-core-list", "mpirun, srun or DeepSpeed", "ranks are not bound by default, and --numa-binding MODE binds them"},
-    {"mca gmca", "mpirun", "leave it out with its two values; --network IFACE chooses a network, and --launcher-arg=ARG reaches ssh"},
+    {"binding bind-to-core bind-to-socket cpu-set cpu-list cpus-per-proc cpus-per-rank membind cpu-bind bind-cores-to-rank bind-core-list", "mpirun, srun or DeepSpeed", "ranks are not bound by default, and --numa-binding MODE binds them"},
+    {"gpus-per-proc", "mpirun", "write --gpus-per-rank N"},
     {"deepspeed deepspeed-config", "DeepSpeed's training scripts", "put it after the program's name"},
     {"config-file mixed-precision dynamo-backend use-deepspeed use-fsdp", "Accelerate or Horovod", "set that in the program, or in its variables with -x NAME=VALUE"},
     // Output.
-    {"tag-output prepend-rank", "mpirun", "write --label"},
-    {"output output-filename outfile-pattern enable-each-rank-log", "mpirun, srun, Horovod or DeepSpeed", "for a log of each rank write --log-dir DIR --tee 3"},
-    {"display-map display-allocation report-bindings", "mpirun", "--dry-run prints the plan, and --verbose the layout"},
-    {"allow-run-as-root force-multi no-ssh-check multi-gpu same-network save-pid gloo mpi kill-on-bad-exit unbuffered", "another launcher", "leave it out, since it is not needed"},
+    {"timestamp-output prepend-pattern", "mpirun", "write --label, or --tee 3 with --log-line-prefix-template TEXT"},
+    {"merge-stderr-to-stdout", "mpirun", "write 2>&1 at the end of the command"},
+    {"output output-filename outfile-pattern errfile-pattern enable-each-rank-log", "mpirun, srun, Horovod or DeepSpeed", "for a log of each rank write --log-dir DIR --tee 3"},
+    {"display do-not-launch", "mpirun", "--dry-run prints the plan, and --verbose the layout"},
+    {"force-multi no-ssh-check multi-gpu same-network save-pid gloo mpi kill-on-bad-exit unbuffered", "another launcher", "leave it out, since it is not needed"},
 });
 
 /// Release 0.1.0 took these as abbreviations, so they cannot be refused.
 constexpr auto misleading_abbreviations = std::to_array<ForeignFlags>({
-    {"np", "--nproc-per-node", "it counts the ranks of each node, and not those of the job"},
+    {"np", "--nproc-per-node", "it counts the ranks of each node, and -np those of the job"},
     {"gpus", "--gpus-per-rank", "for one rank on each of N GPUs write --nproc-per-node N"},
     {"local-rank", "--local-ranks-filter", "it hides the other ranks' output, and --pass-local-rank gives the program its --local_rank"},
 });

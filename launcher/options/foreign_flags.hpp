@@ -8,7 +8,7 @@
 
 namespace dlaunch {
 
-/// If another launcher has this flag, such as -np or --num_gpus: a sentence that says whose it is, and gives ours.
+/// If another launcher has this flag, such as --num_gpus: a sentence that says whose it is, and gives ours.
 [[nodiscard]] std::optional<std::string> explain_foreign_flag(std::string_view flag);
 
 /// A warning, if the flag abbreviates an option of ours but means something else to another launcher.

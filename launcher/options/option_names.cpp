@@ -59,6 +59,28 @@ const DeclaredOption* choose_among(std::vector<const DeclaredOption*> matches, s
     return unique ? matches.front() : nullptr;
 }
 
+struct OptionSearch {
+    /// The options that begin with the flag, and the one of them that it stands for, if any.
+    std::vector<const DeclaredOption*> matches;
+    const DeclaredOption* chosen = nullptr;
+};
+
+OptionSearch search_options(const std::string& flag, std::span<const DeclaredOption> options) {
+    std::string prefix = flag.substr(2);
+    std::ranges::replace(prefix, '_', '-');
+
+    // The oldest release in which the prefix had a meaning decides.
+    OptionSearch search;
+    for (std::size_t release = 0; release <= names_by_release.size() && !prefix.empty(); ++release) {
+        for (const DeclaredOption& option : options) {
+            if (option.name.starts_with(prefix) && release_of(option) == release) search.matches.push_back(&option);
+        }
+        search.chosen = choose_among(search.matches, prefix);
+        if (search.chosen != nullptr) break;
+    }
+    return search;
+}
+
 std::size_t edit_distance(std::string_view one, std::string_view other) {
     std::vector<std::size_t> row(other.size() + 1);
     std::iota(row.begin(), row.end(), 0);
@@ -76,18 +98,13 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
 
 bool is_torchrun_option(std::string_view name) { return std::ranges::count(torchrun_names, name) > 0; }
 
-const DeclaredOption& find_long_option(const std::string& flag, std::span<const DeclaredOption> options) {
-    std::string prefix = flag.substr(2);
-    std::ranges::replace(prefix, '_', '-');
+const DeclaredOption* match_long_option(const std::string& flag, std::span<const DeclaredOption> options) {
+    return search_options(flag, options).chosen;
+}
 
-    // The oldest release in which the prefix had a meaning decides.
-    std::vector<const DeclaredOption*> matches;
-    for (std::size_t release = 0; release <= names_by_release.size() && !prefix.empty(); ++release) {
-        for (const DeclaredOption& option : options) {
-            if (option.name.starts_with(prefix) && release_of(option) == release) matches.push_back(&option);
-        }
-        if (const DeclaredOption* chosen = choose_among(matches, prefix)) return *chosen;
-    }
+const DeclaredOption& find_long_option(const std::string& flag, std::span<const DeclaredOption> options) {
+    const auto [matches, chosen] = search_options(flag, options);
+    if (chosen != nullptr) return *chosen;
     if (matches.empty() || explain_foreign_flag(flag)) reject_unknown_option(flag, options);
 
     std::vector<std::string> flags;

@@ -17,6 +17,9 @@ namespace dlaunch {
 /// took keeps its meaning, whatever options have been added since. Throws a Failure.
 [[nodiscard]] const DeclaredOption& find_long_option(const std::string& flag, std::span<const DeclaredOption> options);
 
+/// The same, but null where that would throw.
+[[nodiscard]] const DeclaredOption* match_long_option(const std::string& flag, std::span<const DeclaredOption> options);
+
 /// Throws a Failure that gives our option for another launcher's, or else suggests the nearest, if one is near.
 [[noreturn]] void reject_unknown_option(const std::string& flag, std::span<const DeclaredOption> options);
 

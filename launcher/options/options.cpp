@@ -12,6 +12,7 @@
 #include "common/os/signals.hpp"
 #include "common/protocol/store_tls.hpp"
 #include "launcher/options/extra_variables.hpp"
+#include "launcher/options/mpirun_values.hpp"
 #include "launcher/options/program_words.hpp"
 #include "launcher/options/setting_reader.hpp"
 #include "launcher/options/sync_option.hpp"
@@ -51,6 +52,27 @@ void read_size(const SettingReader& reader, Options& options) {
         reject_input("--per-node starts one process on each node; leave out --nproc-per-node");
     options.spec.ranks = {RankCount::Rule::given, 1};
     options.nproc_given = true;
+}
+
+/// Needs the other counts to have been read. Checks what holds wherever the job runs.
+void read_total_ranks(const SettingReader& reader, Options& options) {
+    options.total_ranks = reader.number("total-ranks", 1, most_total_ranks);
+    if (!options.total_ranks) return;
+    const int total = *options.total_ranks;
+    const RankCount& ranks = options.spec.ranks;
+    if (options.spec.recovery.elastic())
+        reject_input("-n fixes the job's size, and --nnodes MIN:MAX lets it change; write --nproc-per-node for -n");
+    if (options.nproc_given && ranks.rule != RankCount::Rule::given) {
+        const Setting& nproc = *reader.last("nproc-per-node");
+        reject_input("-n fixes the job's size, and {} {} leaves it to the nodes; give a number, or leave one out",
+                     nproc.origin, printable(nproc.value));
+    }
+    if (options.nnodes > total)
+        reject_input("-n {} is too few for --nnodes {}, since each node runs a rank", total, *options.nnodes);
+    if (const auto needed = options.nodes_for_total(); needed && options.nnodes && needed != options.nnodes) {
+        reject_input("-n {} with {} on each node needs {}, but --nnodes is {}; leave one of the three out", total,
+                     count_of(ranks.given, "rank"), count_of(*needed, "node"), *options.nnodes);
+    }
 }
 
 void read_binding(const SettingReader& reader, Options& options) {
@@ -294,6 +316,7 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     Options options{.warnings = line.warnings};
     AgentSpec& spec = options.spec;
     read_size(reader, options);
+    read_total_ranks(reader, options);
     read_binding(reader, options);
     read_way_to_start(reader, starters, options);
     read_network(reader, spec);
@@ -321,6 +344,11 @@ Options interpret(const CommandLine& line, const Environment& environment, const
     warn_of_likely_slips(reader, line, options);
     options.dry_run = read_dry_run(reader);
     return options;
+}
+
+std::optional<int> Options::nodes_for_total() const {
+    if (!total_ranks || !nproc_given) return std::nullopt;
+    return (*total_ranks - 1) / spec.ranks.given + 1;
 }
 
 Options placement_only(const Options& options) {

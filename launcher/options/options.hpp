@@ -19,6 +19,8 @@ struct Options {
 
     /// The number of nodes. For an elastic job it is the largest.
     std::optional<int> nnodes;
+    /// From -n: the ranks of the whole job.
+    std::optional<int> total_ranks;
     bool nproc_given = false;
     bool per_node = false;
     bool standalone = false;
@@ -58,6 +60,9 @@ struct Options {
     std::vector<std::string> warnings;
 
     enum class DryRun { no, text, json } dry_run = DryRun::no;
+
+    /// The nodes that -n and --nproc-per-node need together. Empty unless both are given.
+    [[nodiscard]] std::optional<int> nodes_for_total() const;
 };
 
 /// Checks each setting and gives it its type. `starters` are the names that --launcher may have.

@@ -24,7 +24,7 @@ struct SpelledOut {
 };
 
 /// The pass in front of CLI11: options end at PROGRAM, underscores stand for dashes, and a unique prefix will do.
-/// Throws a Failure.
+/// mpirun's flags become ours. Throws a Failure.
 [[nodiscard]] SpelledOut spell_out(std::span<const std::string> arguments, std::span<const DeclaredOption> options);
 
 /// Gives each option that has no setting the value of its DLAUNCH_* variable, or else of torchrun's PET_* one.

@@ -4,12 +4,15 @@
 
 #include "agent/node/gpus.hpp"
 #include "common/failure.hpp"
+#include "common/os/exec.hpp"
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/hosts/hostfile.hpp"
 #include "launcher/plan/listed_hosts.hpp"
 #include "launcher/plan/message_limits.hpp"
+#include "launcher/plan/mpirun_variables.hpp"
+#include "launcher/plan/total_ranks.hpp"
 #include "rendezvousd/job/job_settings.hpp"
 
 namespace dlaunch {
@@ -52,6 +55,7 @@ bool counts_own_ranks(std::int64_t world_size, const Options& options, const Env
     }
     const AgentSpec& spec = options.spec;
     if (options.node_rank && !options.nnodes) return false;
+    if (options.total_ranks) return options.total_ranks == world_size;
     if (const auto ranks = fixed_count(spec.ranks)) return *ranks == world_size;
     return spec.ranks.rule != RankCount::Rule::cpus &&
            std::ssize(find_grant(environment, {}).gpus) / spec.binding.gpus_per_rank == world_size;
@@ -63,7 +67,8 @@ std::string_view fan_out_option(const Options& options) {
 }
 
 /// A fan-out by each of several tasks would run the whole job once for each.
-Plan plan_fan_out_once(const Options& options, const LaunchContext& context) {
+Plan plan_fan_out_once(const Options& options, const LaunchContext& context,
+                       std::optional<int> default_slots = std::nullopt) {
     if (options.launcher == local_starter.name) return plan_fan_out(options, context);
     const bool nested = is_nested(context.environment);
     const auto tasks = nested ? std::nullopt : find_tasks(context);
@@ -75,7 +80,7 @@ Plan plan_fan_out_once(const Options& options, const LaunchContext& context) {
             "job",
             fan_out_option(options), tasks->scheduler->task_command, tasks->evidence);
     }
-    Plan plan = plan_fan_out(options, context);
+    Plan plan = plan_fan_out(options, context, default_slots);
     plan.inside_task = nested || tasks;
     const bool may_repeat = plan.mode == Plan::Mode::fan_out && !plan.inside_task;
     if (const auto task = may_repeat ? find_later_task(plan.starter, context.environment) : std::nullopt) {
@@ -83,6 +88,33 @@ Plan plan_fan_out_once(const Options& options, const LaunchContext& context) {
             "each of the tasks that {0} started ({1}) would start the whole job, so only the first does; leave {0} "
             "out, or give each task --nnodes, --node-rank and --master-addr",
             task->command, task->evidence);
+    }
+    return plan;
+}
+
+/// A fan-out to hosts that no flag names: those of mpirun's default hostfile, or else those of the allocation.
+Plan plan_unlisted_fan_out(const Options& options, const LaunchContext& context) {
+    const Environment& environment = context.environment;
+    const auto file = stands_in_for_mpirun(options, environment) ? find_default_hostfile(environment) : std::nullopt;
+    if (!file) return plan_fan_out_once(options, context);
+    if (!is_file(file->value)) {
+        reject_input("{} names {}, which is not a file; unset it, or choose the hosts with -H or --standalone",
+                     file->origin, quote(file->value));
+    }
+    Options with_file = options;
+    with_file.hostfile = file->value;
+    Plan plan = plan_fan_out_once(with_file, context, find_default_slots(environment));
+    plan.why = fmt::format("{} names mpirun's hostfile", file->origin);
+    return plan;
+}
+
+/// What is left when nothing else says where to run.
+Plan plan_without_hosts(const Options& options, const LaunchContext& context) {
+    refuse_to_train_alone(options, context.environment);
+    Plan plan = plan_alone(options, context, "there is no host list, no peer option and no scheduler");
+    if (const auto variable = find_hostfile_variable(context.environment)) {
+        plan.warnings.push_back(fmt::format(
+            "{} counts only with -n, so this node runs alone; add -n, --hostfile or --standalone", *variable));
     }
     return plan;
 }
@@ -97,13 +129,15 @@ Plan follow_rules(const Options& options, const LaunchContext& context, const Co
         names_loopback(options.rdzv_endpoint ? options.rdzv_endpoint->host : options.master_addr)) {
         return plan_alone(options, context, "the endpoint is a loopback address, and --nnodes was not given");
     }
-    if (asks_for_fan_out(options)) return plan_fan_out_once(options, context);
+    if (lists_hosts(options) || options.launcher == local_starter.name) return plan_fan_out_once(options, context);
+    if (options.launcher) return plan_unlisted_fan_out(options, context);
     if (asks_to_be_peer(options)) return plan_peer(options, context, consult);
     if (is_nested(context.environment)) return plan_alone(options, context, "this is inside a rank of another dlaunch");
     if (find_tasks(context)) return plan_peer(options, context, consult);
-    if (find_allocation(context)) return plan_fan_out_once(options, context);
-    refuse_to_train_alone(options, context.environment);
-    return plan_alone(options, context, "there is no host list, no peer option and no scheduler");
+    const bool has_default_hostfile =
+        stands_in_for_mpirun(options, context.environment) && find_hostfile_variable(context.environment);
+    if (has_default_hostfile || find_allocation(context)) return plan_unlisted_fan_out(options, context);
+    return plan_without_hosts(options, context);
 }
 
 void add_warnings(const Options& options, const LaunchContext& context, Plan& plan) {
@@ -112,7 +146,9 @@ void add_warnings(const Options& options, const LaunchContext& context, Plan& pl
         plan.warnings.emplace_back(
             "dlaunch starts the other nodes itself, so it ignores --node-rank, --master-addr and --rdzv-endpoint");
     }
-    const auto has_port_for_slots = [&](const Host& host) { return host.slots > 1024 && !options.nproc_given; };
+    const auto has_port_for_slots = [&](const Host& host) {
+        return host.slots > 1024 && !options.nproc_given && !options.total_ranks;
+    };
     if (const auto host = std::ranges::find_if(plan.hosts, has_port_for_slots); host != plan.hosts.end())
         plan.warnings.push_back(fmt::format("{} gets {} ranks; {}", host->name, host->slots.value_or(0), port_advice));
     const auto passes_gpus = [](const std::string& assignment) {
@@ -187,7 +223,13 @@ Plan plan_alone(const Options& options, const LaunchContext& context, std::strin
         // DeepSpeed's way to choose GPUs on one machine: --include localhost:0,2.
         host = filter_hosts({host}, options.include, options.exclude).front();
     }
-    apply_host(host, options.nproc_given, "--include", spec);
+    if (options.total_ranks) {
+        std::vector hosts{host};
+        spec.members = deal_to_hosts(options, hosts, plan.warnings);
+        apply_host(hosts.front(), false, "-n", spec);
+    } else {
+        apply_host(host, options.nproc_given, "--include", spec);
+    }
     plan.nodes = {{context.host, fixed_count(spec.ranks)}};
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     spec.master_name = named_first_node(options);

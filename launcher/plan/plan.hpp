@@ -32,7 +32,14 @@ struct Plan {
     AgentSpec spec;
 
     // For a fan-out.
+    /// --nproc-per-node beats the hosts' slots.
     bool nproc_given = false;
+    /// The hosts come from a list or a hostfile, and not from a scheduler.
+    bool listed = false;
+    /// What gave the hosts their slots.
+    std::string_view slots_source = "the host list";
+    /// What mpirun would have given to ssh.
+    std::vector<std::string> ssh_arguments;
     const Starter* starter = &local_starter;
     /// Why ssh stands in for the scheduler's starter, if it does. It is said when ssh fails.
     std::string missing_starter;
@@ -77,7 +84,9 @@ using ConsultTasks = std::function<void(TaskGroup&)>;
 
 // The planner for each way to start.
 [[nodiscard]] Plan plan_alone(const Options& options, const LaunchContext& context, std::string why);
-[[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context);
+/// `default_slots` are for the listed hosts that have none.
+[[nodiscard]] Plan plan_fan_out(const Options& options, const LaunchContext& context,
+                                std::optional<int> default_slots = std::nullopt);
 [[nodiscard]] Plan plan_peer(const Options& options, const LaunchContext& context, const ConsultTasks& consult);
 
 /// Puts a plan of `plan_fan_out` on others of its candidates. An elastic job may get fewer than it had.

@@ -6,7 +6,9 @@
 #include "common/os/random.hpp"
 #include "launcher/hosts/host_filter.hpp"
 #include "launcher/plan/listed_hosts.hpp"
+#include "launcher/plan/mpirun_variables.hpp"
 #include "launcher/plan/plan.hpp"
+#include "launcher/plan/total_ranks.hpp"
 #include "launcher/schedulers/slurm.hpp"
 
 namespace dlaunch {
@@ -109,8 +111,8 @@ void choose_allocated_hosts(const Options& options, const LaunchContext& context
     plan.spec.slurm_variables = allocation.scheduler->sets_slurm_variables;
 }
 
-/// Keeps the hosts that the job and its spares need, and returns how many of them are not spares.
-int keep_nnodes(const Options& options, Plan& plan) {
+/// How many of the hosts the job gets, without its spares. Throws if they are too few.
+int count_members(const Options& options, const Plan& plan) {
     const Recovery& recovery = options.spec.recovery;
     const int available = static_cast<int>(plan.hosts.size()) - recovery.spares;
     const int least = recovery.elastic() ? recovery.least_members : options.nnodes.value_or(1);
@@ -121,9 +123,22 @@ int keep_nnodes(const Options& options, Plan& plan) {
                      plan.hosts.size() == 1 ? "is only " : "are only ", count_of(std::ssize(plan.hosts), "host"),
                      list_some(names_of(plan.hosts)));
     }
-    const int members = std::min(options.nnodes.value_or(available), available);
-    plan.hosts.resize(static_cast<std::size_t>(members) + static_cast<std::size_t>(recovery.spares));
-    return members;
+    return std::min(options.nnodes.value_or(available), available);
+}
+
+/// Keeps the hosts that the job and its spares need, and returns the others that could take their place.
+std::vector<Host> keep_needed_hosts(const Options& options, Plan& plan) {
+    AgentSpec& spec = plan.spec;
+    spec.members = count_members(options, plan);
+    if (options.total_ranks) {
+        spec.members = deal_to_hosts(options, plan.hosts, plan.warnings);
+        plan.nproc_given = false;
+        plan.slots_source = "-n";
+    }
+    const auto end = plan.hosts.begin() + spec.members + spec.recovery.spares;
+    std::vector<Host> others{end, plan.hosts.end()};
+    plan.hosts.erase(end, plan.hosts.end());
+    return others;
 }
 
 /// Adds the hosts that the job has not needed. Of a list that is started through a scheduler, it adds those in the
@@ -152,7 +167,7 @@ void settle_on_hosts(const Options& options, Plan& plan) {
     plan.nodes.clear();
     for (const Host& host : plan.hosts) {
         AgentSpec counted{.ranks = spec.ranks};  // Not a copy of the whole spec, which can have megabytes.
-        apply_host(host, plan.nproc_given, "the host list", counted);
+        apply_host(host, plan.nproc_given, plan.slots_source, counted);
         plan.nodes.push_back({host.name, fixed_count(counted.ranks)});
     }
     plan.whole_allocation = plan.allocated_nodes == plan.hosts.size();
@@ -171,18 +186,20 @@ void settle_on_hosts(const Options& options, Plan& plan) {
 
 }  // namespace
 
-Plan plan_fan_out(const Options& options, const LaunchContext& context) {
+Plan plan_fan_out(const Options& options, const LaunchContext& context, std::optional<int> default_slots) {
     Plan plan{.mode = Plan::Mode::fan_out, .spec = options.spec, .nproc_given = options.nproc_given};
     std::optional<Allocation> allocation;
     if (lists_hosts(options)) {
         plan.source = options.hostfile.empty() ? "hosts" : "hostfile";
         plan.why = fmt::format("--{} was given", plan.source);
+        plan.listed = true;
         plan.hosts = read_listed_hosts(options);
+        for (Host& host : plan.hosts) host.slots = host.slots ? host.slots : default_slots;
     } else if (options.launcher == local_starter.name) {
         plan.source = "local";
         plan.why = "--launcher local was given";
-        plan.hosts.resize(static_cast<std::size_t>(options.nnodes.value_or(1)) +
-                              static_cast<std::size_t>(options.spec.recovery.spares),
+        const int nodes = options.nnodes.value_or(std::min(options.nodes_for_total().value_or(1), most_members));
+        plan.hosts.resize(static_cast<std::size_t>(nodes) + static_cast<std::size_t>(options.spec.recovery.spares),
                           {.name = context.host});
     } else {
         allocation = find_allocation(context);
@@ -195,11 +212,10 @@ Plan plan_fan_out(const Options& options, const LaunchContext& context) {
     plan.hosts = filter_hosts(plan.hosts, options.include, options.exclude);
 
     AgentSpec& spec = plan.spec;
-    std::vector<Host> others = plan.hosts;
-    spec.members = keep_nnodes(options, plan);
-    others.erase(others.begin(), others.begin() + std::ssize(plan.hosts));
+    std::vector<Host> others = keep_needed_hosts(options, plan);
     // Only now, since a site's list of all its hosts may have been narrowed to those of the job.
     if (lists_hosts(options)) allocation = choose_starter_for_list(options, context, plan);
+    if (plan.starter == &ssh_starter) plan.ssh_arguments = find_ssh_arguments(options, context.environment);
     spec.shares_output = true;
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     if (allocation) {
@@ -233,7 +249,7 @@ AgentSpec spec_for_node(const Plan& plan, int node) {
     AgentSpec spec = plan.spec;
     if (node < spec.members) spec.node_rank = node;
     spec.rendezvous.hosting = Rendezvous::Hosting::elsewhere;
-    apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, "the host list", spec);
+    apply_host(plan.hosts.at(static_cast<std::size_t>(node)), plan.nproc_given, plan.slots_source, spec);
     if (plan.starter == &local_starter && plan.mode == Plan::Mode::fan_out && spec.gpu_share.positions.empty()) {
         spec.gpu_share = {node, static_cast<int>(plan.hosts.size())};
     }
@@ -243,12 +259,14 @@ AgentSpec spec_for_node(const Plan& plan, int node) {
 StarterInput starter_input(const Plan& plan, const Options& options, const Environment& environment,
                            const std::filesystem::path& executable) {
     std::vector<std::string> arguments = options.launcher_arguments;
+    extend(arguments, plan.ssh_arguments);
     // A list of hosts starts at once, as it does over ssh, whatever other steps the job has.
-    const bool starts_at_once = (lists_hosts(options) && !options.launcher) || plan.beside_other_jobs;
+    const bool starts_at_once = (plan.listed && !options.launcher) || plan.beside_other_jobs;
     if (plan.starter == &srun_starter && starts_at_once) arguments.emplace_back("--overlap");
     return {.hosts = plan.hosts,
             .whole_allocation = plan.whole_allocation,
             .inside_task = plan.inside_task,
+            .hosts_may_be_late = is_mpi_job_launcher(environment),
             .own_host = plan.own_host,
             .user_arguments = std::move(arguments),
             .environment = environment,

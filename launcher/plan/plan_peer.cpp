@@ -5,6 +5,7 @@
 #include "common/os/random.hpp"
 #include "common/protocol/greeting.hpp"
 #include "launcher/plan/plan.hpp"
+#include "launcher/plan/total_ranks.hpp"
 
 namespace dlaunch {
 namespace {
@@ -80,6 +81,7 @@ public:
             reject_input("--node-rank is {}, but the job has {} and they count from 0; give the right --nnodes",
                          spec_.node_rank.value_or(0), count_of(spec_.members, "node"));
         }
+        if (options_.total_ranks) deal_to_peer(options_, plan_);
         if (is_only_agent() && spec_.job_id.empty()) spec_.job_id = random_hex(8);
         choose_rendezvous(static_cast<bool>(consult));
         return std::move(plan_);

@@ -45,6 +45,11 @@ bool ssh_was_dropped(const std::string& output) {
     return std::ranges::any_of(lines, is_early_hang_up) && std::ranges::all_of(lines, fits);
 }
 
+/// Whether ssh found no such name, or no server at its address.
+bool ssh_came_too_early(const std::string& output) {
+    return contains(output, "ssh: Could not resolve hostname ") || contains(output, "ssh: connect to host ");
+}
+
 StarterCommand ssh_command(const StarterInput& input, int node) {
     const Host& host = input.host(node);
     StarterCommand command{.nodes = {node}, .words = {"ssh"}, .logs_in = true, .disposable = true};
@@ -58,6 +63,7 @@ StarterCommand ssh_command(const StarterInput& input, int node) {
         fmt::format("`ssh {}{} true` must work without a prompt", host.user.empty() ? "" : host.user + '@', host.name);
     command.harmless_messages = {"Authenticated to ", "Transferred: sent ", "Bytes per second: "};
     command.was_dropped = ssh_was_dropped;
+    if (input.hosts_may_be_late) command.came_too_early = ssh_came_too_early;
     return command;
 }
 

@@ -35,6 +35,8 @@ struct StarterCommand {
     std::vector<std::string_view> harmless_messages;
     /// For a command that has failed: whether its output shows a server that was only too busy, and started nothing.
     bool (*was_dropped)(const std::string& output) = [](const std::string&) { return false; };
+    /// For a command that has failed: whether its output shows a host that is still starting, and worth waiting for.
+    bool (*came_too_early)(const std::string& output) = [](const std::string&) { return false; };
     /// For a command that goes on when one of its agents fails: the hosts that its output names as failed, if any.
     std::optional<std::string> (*failed_hosts)(const std::string& output) = [](const std::string&) {
         return std::optional<std::string>{};
@@ -49,6 +51,8 @@ struct StarterInput {
     bool whole_allocation = false;
     /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.
     bool inside_task = false;
+    /// The hosts were started along with this one, so their names and their sshd may not be there yet.
+    bool hosts_may_be_late = false;
     /// The scheduler's name for this host.
     std::string own_host;
     /// The values of --launcher-arg.

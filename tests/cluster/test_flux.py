@@ -57,6 +57,11 @@ def test_a_batch_script_uses_every_node_with_its_own_gpus_and_broker(batch):
     assert column(ranks[1:], "FLUX_URI", "ROCR_VISIBLE_DEVICES") == [(f"local:///broker-{n}", None) for n in (1, 2)]
 
 
+def test_a_total_is_dealt_out_to_the_nodes_that_it_needs(batch):
+    ranks = described(batch("-np", 3, "-N", 2, *DESCRIBE).finish())
+    assert [rank["host"] for rank in ranks] == ["node01", "node01", "node03"]
+
+
 def test_a_list_of_the_instances_hosts_goes_through_flux(batch):
     job = batch("--hosts", "node02:1,node03:1", "sh", "-c", "echo $RANK $CUDA_VISIBLE_DEVICES").finish()
     assert sorted(job.lines) == ["0 2,7", "1 4,5"]
