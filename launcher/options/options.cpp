@@ -302,7 +302,8 @@ void warn_of_likely_slips(const SettingReader& reader, const CommandLine& line, 
                                        : "text that was never replaced; check the quotes around it"));
     }
     const RankCount& ranks = options.spec.ranks;
-    if (runs_launcher(line.program) && (ranks.rule != RankCount::Rule::given || ranks.given > 1)) {
+    const bool one_per_node = (ranks.rule == RankCount::Rule::given && ranks.given == 1) || options.total_ranks == 1;
+    if (runs_launcher(line.program) && !one_per_node) {
         options.warnings.emplace_back(
             "the program is a launcher itself, so each rank will start workers of its own; name the training script "
             "in its place, or add --per-node");

@@ -143,9 +143,10 @@ void deal_to_peer(const Options& options, Plan& plan) {
     }
     const std::optional<int> needed = options.nodes_for_total();
     if (needed.value_or(std::min(total, spec.members)) != spec.members) {
-        reject_input("-n {} is for {}{}, but this is one of {} ({}); change the counts, or start as many with --nnodes",
-                     total, needed ? "" : "at most ", count_of(needed.value_or(total), "node"),
-                     count_of(spec.members, "peer"), plan.why);
+        reject_input(
+            "-n {} is for {}{}, but the job has {}, with one dlaunch on each; change -n or -N, or else the nodes that "
+            "are started and --nnodes",
+            total, needed ? "" : "at most ", count_of(needed.value_or(total), "node"), spec.members);
     }
     std::vector<Host> hosts(static_cast<std::size_t>(spec.members), {.name = "a peer"});
     const RankCounts counts = count_for_hosts(options, total, hosts);

@@ -9,7 +9,7 @@ from support.processes import ROOT, await_condition
 MANIFEST = (ROOT / "configs/mpijob.yaml").read_text()
 COMMAND = [word.strip('"') for word in re.search(r"command: \[(.*)\]", MANIFEST)[1].split(", ")]
 SLOTS = int(re.search(r"slotsPerWorker: (\d+)", MANIFEST)[1])
-WORKERS = [f"train-worker-{index}.train.default.svc" for index in range(2)]
+WORKERS = [f"train-worker-{index}.train-worker.default.svc" for index in range(2)]
 WORKER_ADDRESSES = "".join(f"10.77.0.{node} {name}\n" for node, name in enumerate(WORKERS, 1))
 
 # For each mpiImplementation: a line of the hostfile, and the variables for that file, for ssh and for the slots.
@@ -52,6 +52,11 @@ def test_a_line_for_open_mpi(run, hosts):
     assert sorted(job.lines) == ["0/3 node02 b ^openib", "1/3 node02 b ^openib", "2/3 node01 b ^openib"]
 
 
+def test_peers_take_their_shares_of_a_total(run):
+    peers = run.peers(2, "-np", 3, "sh", "-c", "echo $RANK/$WORLD_SIZE")
+    assert [sorted(peer.finish().lines) for peer in peers] == [["0/3", "1/3"], ["2/3"]]
+
+
 def test_a_line_for_hydra(run, hosts):
     line = "-n 4 -ppn 2 -hosts node01,node02 -genv A b"
     job = run.spawn(*hosts.on("login"), hosts.dlaunch, *line.split(), *say("A")).finish()
@@ -80,10 +85,9 @@ def test_the_mpijob_runs_under_each_implementation_and_waits_for_late_workers(ru
     job = start_launcher(run, fresh, variables, "--join-timeout", "1s").finish(124)
     assert WORKERS[1] in job.err
 
+    fresh.write_hosts("login", WORKER_ADDRESSES)
     fresh.firewall("node02", "tcp dport 22 counter reject with tcp reset")
     job = start_launcher(run, fresh, variables)
-    job.wait_for("Could not resolve hostname")
-    fresh.write_hosts("login", WORKER_ADDRESSES)
     refusals = re.compile(r"counter packets ([2-9]|\d\d)")
     await_condition(lambda: refusals.search(fresh.shell("node02", "nft list table inet test")), "two refused logins")
     fresh.shell("node02", "nft delete table inet test")

@@ -95,7 +95,7 @@ TEST_CASE("a total that the nodes cannot hold is refused") {
         {"-n 5000", "at most 4096 ranks"},
         {"-n 3 --spares 1 -H a:2,b:2,c:2", "a spare could not stand in"},
         {"-n 4 --spares 1 -H a:2,b:2,c:1", "too few other hosts have the 2 slots"},
-        {"-n 4 -N 2 --node-rank 0 --master-addr a", "is for 2 nodes, but this is one of 1 peer"},
+        {"-n 4 -N 2 --node-rank 0 --master-addr a", "is for 2 nodes, but the job has 1,"},
         {"-n 5 --nnodes 2 --rdzv-endpoint a", "this peer has no node rank"},
     }));
     const std::string error = refusal_of(flags);
@@ -140,7 +140,7 @@ TEST_CASE("peers and tasks take their share of -n") {
     CHECK(share("-n 5 -N 4", srun_task("1(x2)", 1, 1)) == 1);
     CHECK(share("-n 4", srun_task("2(x2)", 1, 2)) == 1);
     CHECK(mentions(refusal_of("-n 8", srun_task("2(x2)", 1, 2)), "each of the 4 tasks is one rank"));
-    CHECK(mentions(refusal_of("-n 1", srun_task("1(x2)", 1, 1)), "at most 1 node, but this is one of 2 peers"));
+    CHECK(mentions(refusal_of("-n 1", srun_task("1(x2)", 1, 1)), "at most 1 node, but the job has 2,"));
 }
 
 TEST_CASE("mpirun's default hostfile counts only where dlaunch is in mpirun's place") {
