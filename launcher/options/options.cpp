@@ -68,7 +68,8 @@ void read_total_ranks(const SettingReader& reader, Options& options) {
                      nproc.origin, printable(nproc.value));
     }
     if (options.nnodes > total)
-        reject_input("-n {} is too few for --nnodes {}, since each node runs a rank", total, *options.nnodes);
+        reject_input("-n {} is too few for --nnodes {}, since each node runs a rank", total,
+                     options.nnodes.value_or(1));
     if (const auto needed = options.nodes_for_total(); needed && options.nnodes && needed != options.nnodes) {
         reject_input("-n {} with {} on each node needs {}, but --nnodes is {}; leave one of the three out", total,
                      count_of(ranks.given, "rank"), count_of(*needed, "node"), *options.nnodes);
