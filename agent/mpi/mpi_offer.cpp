@@ -57,10 +57,10 @@ MpiOffer choose_mpi_offer(const AgentSpec& spec, const Survey& survey, const Rou
     const int world_size = round.placement.world_size;
     if (round.world_id.empty() && survey.ranks < world_size) return {};
     if (spec.mpi != MpiChoice::automatic) return {spec.mpi == MpiChoice::pmi1, spec.mpi == MpiChoice::pmix, true};
+    if (outer_launcher_serves_mpi(spec, survey, round.placement, under_launcher)) return {};
+    if (spec.in_mpiruns_place) return {true, true, true};
     // A rank that is alone is a right world of one already. The workers of --per-node would all claim to be their rank.
-    const bool starts_workers = spec.per_node && !survey.links_mpi;
-    const bool serves =
-        world_size > 1 && !starts_workers && !outer_launcher_serves_mpi(spec, survey, round.placement, under_launcher);
+    const bool serves = world_size > 1 && (!spec.per_node || survey.links_mpi);
     return {serves, serves, survey.links_mpi};
 }
 

@@ -210,6 +210,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     MpiChoice mpi = MpiChoice::automatic;
     Framework framework = Framework::none;
     bool per_node = false;
+    /// It was started with mpirun's -n, or as the launcher of an MPIJob, so its ranks may read mpirun's variables.
+    bool in_mpiruns_place = false;
 };
 
 }  // namespace dlaunch

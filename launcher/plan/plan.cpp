@@ -197,6 +197,7 @@ bool speaks_for_tasks(const AgentSpec& spec) {
 Plan make_plan(const Options& options, const LaunchContext& context, const ConsultTasks& consult) {
     Plan plan = follow_rules(options, context, consult);
     plan.spec.scheduler_job = scheduler_job(context.environment);
+    plan.spec.in_mpiruns_place = stands_in_for_mpirun(options, context.environment);
     check_multiple(plan.spec);
     check_message_limits(plan);
     check_python_call(plan);

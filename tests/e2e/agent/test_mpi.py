@@ -196,6 +196,7 @@ def test_the_variables_of_a_launcher_that_has_gone_do_not_leak_in(run, mpi_progr
         ([*ONE_NODE, "--mpi", "none"], False, False),
         ([], False, False),
         (["--mpi", "pmi1"], True, False),
+        (["-n", 1], True, True),
         ([*THREE_NODES, "--per-node"], False, False),
     ],
 )
@@ -205,7 +206,7 @@ def test_what_is_offered(run, flags, pmi1, pmix):
     assert column(ranks, "PMI_RANK") == (numbers if pmi1 else nothing)
     assert column(ranks, "PMIX_RANK") == (numbers if pmix else nothing)
     assert ("I_MPI_PMI_LIBRARY" in ranks[0]["env"]) == (not pmi1)
-    assert column(ranks, "OMPI_COMM_WORLD_RANK") == (numbers if "--mpi" in flags and (pmi1 or pmix) else nothing)
+    assert column(ranks, "OMPI_COMM_WORLD_RANK") == (numbers if {"--mpi", "-n"} & {*flags} and (pmi1 or pmix) else nothing)
 
 
 @in_open_mpi
