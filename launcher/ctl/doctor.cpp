@@ -142,7 +142,7 @@ int run_doctor(std::vector<std::string> arguments) {
     const bool as_json = std::erase(arguments, "--json") > 0;
     const LaunchContext context = read_launch_context();
     CommandLine line = read_command_line(arguments, context.environment);
-    if (!line.program.empty())
+    if (!line.program.empty() && !line.program_is_saved)
         reject_input("doctor takes options and no program, so not {}", quote(line.program.front()));
     line.program = {"doctor"};
     const Options options = interpret(line, context.environment, starter_names());

@@ -4,8 +4,11 @@
 #include <memory>
 
 #include "common/arguments.hpp"
-#include "common/text.hpp"
+#include "common/failure.hpp"
+#include "launcher/hosts/text_file.hpp"
+#include "launcher/options/job_file.hpp"
 #include "launcher/options/program_words.hpp"
+#include "launcher/options/setting_reader.hpp"
 #include "launcher/options/torchrun_grammar.hpp"
 
 namespace dlaunch {
@@ -201,6 +204,33 @@ void expand_home(const std::vector<DeclaredOption>& options, const Environment& 
     }
 }
 
+/// Lays the line's settings, which are those that were typed, over the file's.
+void add_job_file(const std::string& path, const std::vector<DeclaredOption>& options, const Environment& environment,
+                  CommandLine& line) {
+    JobFile file =
+        parse_job_file(read_text(path, "job file"), path, options, lookup(environment, "HOME").value_or("~"));
+    if (!file.roles.empty() && !line.program.empty()) {
+        reject_input("the roles in {} have their commands, so leave out {}", quote(path), quote(line.program.front()));
+    }
+    if (line.program.empty() && file.roles.empty()) {
+        line.program = std::move(file.command);
+        line.program_is_saved = true;
+    }
+    const Settings typed = line.settings;
+    line.settings = overlay(std::move(file.settings), typed);
+    add_settings_from_variables(options, environment, line.settings);
+    for (RoleLine& role : file.roles) {
+        for (const auto& [name, own] : role.settings) {
+            if (!typed.contains(name) || adds_up(name)) continue;
+            line.warnings.push_back(fmt::format("--{} does not hold for role {}, which has its own ({})", name,
+                                                role.name, own.back().origin));
+        }
+        role.settings = overlay(line.settings, role.settings);
+        expand_home(options, environment, role.settings);
+    }
+    line.roles = std::move(file.roles);
+}
+
 }  // namespace
 
 CommandLine read_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
@@ -215,9 +245,16 @@ CommandLine read_command_line(const std::vector<std::string>& arguments, const E
         const std::string& name = option->get_lnames().front();
         for (const std::string& value : option->results()) line.settings[name].push_back({value, "--" + name});
     }
+    Settings typed = line.settings;
     add_settings_from_variables(options, environment, line.settings);
     expand_home(options, environment, line.settings);
-    if (auto note = note_late_options(line, options); note && !program_set_apart)
+    const bool runs_nothing = typed.contains("help") || typed.contains("version") || typed.contains("print-completion");
+    if (const std::string path = runs_nothing ? "" : SettingReader{line}.text("job"); !path.empty()) {
+        line.settings = std::move(typed);  // The file comes before the variables.
+        add_job_file(path, options, environment, line);
+        expand_home(options, environment, line.settings);
+    }
+    if (auto note = note_late_options(line, options); note && !program_set_apart && !line.program_is_saved)
         line.warnings.push_back(std::move(*note));
     return line;
 }

@@ -10,7 +10,7 @@ target_link_libraries(fuzz_target PUBLIC dlaunch_launcher)
 target_link_options(fuzz_target INTERFACE -fsanitize=fuzzer)
 
 add_custom_target(fuzzers)
-foreach(target host_list hostfile membership native_protocol options ras_report scheduler torch_protocol)
+foreach(target host_list hostfile job_file membership native_protocol options ras_report scheduler torch_protocol)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE fuzz_target)
   add_dependencies(fuzzers ${target})
