@@ -1,6 +1,6 @@
 add_library(dlaunch_launcher STATIC)
 dlaunch_embed_script(dlaunch_launcher ssh/install_script "${CMAKE_CURRENT_SOURCE_DIR}/ssh/install.sh")
-dlaunch_add_folders(dlaunch_launcher detach fan_out ssh plan schedulers options hosts)
+dlaunch_add_folders(dlaunch_launcher roles detach fan_out ssh plan schedulers options hosts)
 target_link_libraries(dlaunch_launcher PUBLIC dlaunch_agent
   PRIVATE dlaunch_arguments nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 # A file may include from its own folder, and from those after it.
 FOLDERS = """
-    launcher launcher/ctl launcher/detach launcher/fan_out launcher/ssh launcher/plan
+    launcher launcher/ctl launcher/roles launcher/detach launcher/fan_out launcher/ssh launcher/plan
     launcher/schedulers launcher/options launcher/hosts
     agent agent/ssh agent/time_limit agent/rendezvous agent/report agent/process agent/sweep agent/io agent/diagnosis
     agent/watch agent/evidence agent/plan agent/node

@@ -70,6 +70,7 @@ Environment job_variables(const AgentSpec& spec, const Survey& survey, const Rou
     set_unless_inherited("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     if (placement.local_world_size > 1) set_unless_inherited("OMP_NUM_THREADS", "1");
     if (!spec.scheduler_job.empty()) variables["DLAUNCH_SCHEDULER_JOB"] = spec.scheduler_job;
+    for (const auto& [name, value] : from_assignments(spec.role_variables)) variables[name] = value;
 
     return variables;
 }

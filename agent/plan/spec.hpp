@@ -207,6 +207,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool waits_for_gpus = false;
     MpiChoice mpi = MpiChoice::automatic;
     Framework framework = Framework::none;
+    /// NAME=VALUE, in a job with roles: where the other roles are, and the whole job's count of attempts.
+    std::vector<std::string> role_variables;
 };
 
 }  // namespace dlaunch

@@ -72,8 +72,9 @@ std::vector<std::string> ReportFiles::write(const std::string& job_id, const Ver
                 fmt::format("cannot write {} on {}: {}", quote(path.native()), this_host(), error_text(error)));
     };
     for (const std::filesystem::path& path : {for_next_run, report}) {
-        if (!path.empty())
-            write_one(path, report_as_json(job_id, verdict, progress, history, time_until(Clock::now(), started)));
+        if (path.empty()) continue;
+        const std::string text = report_as_json(job_id, verdict, progress, history, time_until(Clock::now(), started));
+        write_one(path, extend_report ? extend_report(text) : text);
     }
     if (!error_file.empty() && verdict.details.culprit) write_one(error_file, as_error_file(verdict));
     return complaints;

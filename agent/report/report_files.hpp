@@ -38,6 +38,8 @@ struct ReportFiles {
     /// Under --requeue: one more copy of the report, for the job's next run; and the history of those before this one.
     std::filesystem::path for_next_run;
     JobHistory earlier_runs;
+    /// Optional. Adds fields to the report's JSON, on the thread that writes it.
+    std::function<std::string(const std::string&)> extend_report;
 
     /// The first that has a name, if any.
     [[nodiscard]] const std::filesystem::path& first() const;

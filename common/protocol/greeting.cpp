@@ -21,6 +21,7 @@ Features own_features() {
         "--python-call",
         "--daemon-list",
         "--wait-for-gpus",
+        "--job",
         // An agent has --store-tls, and a daemon admits only agents that agree on its key.
         std::string{store_tls::feature},
         std::string{hangs_up_on_dismissal},

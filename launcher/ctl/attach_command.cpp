@@ -6,6 +6,7 @@
 #include "common/failure.hpp"
 #include "launcher/ctl/attached_terminal.hpp"
 #include "launcher/ctl/job_choice.hpp"
+#include "launcher/ctl/role_commands.hpp"
 
 namespace dlaunch {
 namespace {
@@ -20,6 +21,7 @@ struct AttachTarget {
 
 AttachTarget find_attach_target(const AttachCommand& command) {
     LiveJob job = choose_job_here(command.job);
+    refuse_whole_job(job, "attach");
     const RankStatus status = job.ask({.depth = Depth::states});
     const JobSummary& summary = job.summary();
     if (summary.detached_on.empty()) {

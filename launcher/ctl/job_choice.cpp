@@ -5,6 +5,7 @@
 
 #include "common/failure.hpp"
 #include "launcher/ctl/job_views.hpp"
+#include "launcher/ctl/role_commands.hpp"
 
 namespace dlaunch {
 namespace {
@@ -23,6 +24,7 @@ bool fits_name(const LiveJob& job, const std::string& name) {
 void keep_named(std::vector<LiveJob>& jobs, const std::string& name) {
     std::erase_if(jobs, [&](const LiveJob& job) { return !fits_name(job, name); });
     prefer(jobs, [&](const LiveJob& job) { return job.is_named(name); });
+    drop_roles(jobs);
 }
 
 /// Peers that share a home have a log each. Of those that ran beside the latest, this host's is meant.

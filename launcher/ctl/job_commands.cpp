@@ -8,6 +8,7 @@
 #include "launcher/ctl/history_command.hpp"
 #include "launcher/ctl/job_choice.hpp"
 #include "launcher/ctl/job_views.hpp"
+#include "launcher/ctl/role_commands.hpp"
 
 namespace dlaunch {
 namespace {
@@ -84,10 +85,18 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     const auto choose = [&](LiveJob (*choose_here)(const std::string&)) {
         return daemon ? choose_job(find_at_daemon(command, *daemon), command.job, daemon) : choose_here(command.job);
     };
-    if (command.name == "history") return show_history(command, [&] { return choose(choose_job_for_history); });
+    if (command.name == "history") {
+        return show_history(command, [&] {
+            LiveJob job = choose(choose_job_for_history);
+            refuse_whole_job(job, command.name);
+            return job;
+        });
+    }
     LiveJob job = choose(choose_job_here);
+    if (command_acts(command.name)) job = whole_job_of(std::move(job));
     if (command.name == "stop") return stop_job(job, command.kill);
     if (command_acts(command.name)) return intervene_in(job, command);
+    if (has_roles(job)) return show_roles(job, command);
     const RankStatus status = job.ask({.depth = command.name == "status" ? Depth::states : Depth::stacks});
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
     return command.json ? stacks_as_json(job, status) : stacks_as_text(status);

@@ -1,0 +1,206 @@
+#include "launcher/roles/role_lifecycle.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "agent/diagnosis/peer_errors.hpp"
+#include "common/failure.hpp"
+#include "common/protocol/verdicts.hpp"
+
+namespace dlaunch {
+namespace {
+
+/// Whether the role died of losing somebody, who may have been in another role.
+bool lost_its_peer(const Verdict& verdict) {
+    const auto& culprit = verdict.details.culprit;
+    if (!culprit) return false;
+    const RankEvidence& evidence = culprit->evidence;
+    return find_peer_error(evidence.excerpt) == PeerError::gone || contains(evidence.exception, "Connection") ||
+           contains(evidence.exception, "BrokenPipe");
+}
+
+std::string summarize_failure(const Verdict& verdict) {
+    const std::string exception = printable(verdict.details.culprit.value_or(Culprit{}).evidence.exception);
+    return fmt::format("{}{}{}", split(verdict.reason, '\n').front(), exception.empty() ? "" : ": ", exception);
+}
+
+StopRequest ordinary_stop() { return {.signal = SIGTERM, .host = this_host()}; }
+
+}  // namespace
+
+RoleLifecycle::RoleLifecycle(std::vector<Role> roles, int max_restarts)
+    : roles_{std::move(roles)}, max_restarts_{max_restarts}, runs_(roles_.size()) {}
+
+void RoleLifecycle::survey_ended(const std::optional<Verdict>& failure, TimePoint now) {
+    if (stop_) {
+        finish(stop_verdict(*stop_));
+    } else if (failure) {
+        finish(*failure);
+    } else {
+        start(now);
+    }
+}
+
+void RoleLifecycle::role_ended(std::size_t role, const Verdict& verdict, bool has_run, TimePoint now) {
+    Run& run = runs_.at(role);
+    // A role that was told to stop has a signal's code, whatever its ranks made of the signal.
+    const int stop_code = exit_code::of_signal(stop_.value_or(ordinary_stop()).signal);
+    const bool obeyed = run.state == RoleState::stopping &&
+                        (verdict.exit_code == stop_code || verdict.exit_code == exit_code::of_signal(SIGTERM));
+    run = {obeyed ? RoleState::stopped : RoleState::finished, verdict, has_run};
+    if (verdict.exit_code != 0 && !obeyed) {
+        run.state = RoleState::failed;
+        failures_.push_back(role);
+    }
+
+    if (state_ == State::running && (!failures_.empty() || !has_work_left())) {
+        stop_roles(ordinary_stop());
+    } else if (state_ == State::running && roles_[role].service) {
+        actions_.emplace_back(Note{fmt::format(
+            "warning: service {} has exited with code 0, and the job goes on without it", roles_[role].name)});
+    }
+    for (std::size_t other = 0; other < roles_.size(); ++other) {
+        if (is_alive(other)) return;
+    }
+    end_attempt(now);
+}
+
+void RoleLifecycle::stop_requested(const StopRequest& request) {
+    if (state_ == State::done) return;
+    if (!stop_) stop_ = request;
+    if (state_ == State::pausing) {
+        finish(stop_verdict(request));
+    } else if (state_ == State::running || (state_ == State::stopping && request.kill)) {
+        stop_roles(request);
+    }
+}
+
+bool RoleLifecycle::restart_requested(const std::string& host) {
+    if (state_ != State::running) return false;
+    asked_restart_ = "restarted by `dlaunchctl restart` on " + printable(host);
+    actions_.emplace_back(Note{asked_restart_});
+    stop_roles(ordinary_stop());
+    return true;
+}
+
+void RoleLifecycle::advance_to(TimePoint now) {
+    if (now >= next_deadline()) start(now);
+}
+
+std::vector<role_lifecycle::Action> RoleLifecycle::take_actions() { return std::exchange(actions_, {}); }
+
+std::string_view RoleLifecycle::state() const {
+    if (state_ == State::surveying) return "starting";
+    if (state_ == State::pausing) return "restarting";
+    return state_ == State::running ? "running" : "stopping";
+}
+
+std::string_view RoleLifecycle::outcome_of(std::size_t role) const {
+    const RoleState state = runs_.at(role).state;
+    if (state == RoleState::not_started) return "not started";
+    if (state == RoleState::finished) return "finished";
+    return state == RoleState::failed ? "failed" : "stopped";
+}
+
+void RoleLifecycle::start(TimePoint now) {
+    state_ = State::running;
+    ++attempt_;
+    started_ = now;
+    runs_.assign(roles_.size(), {RoleState::running});
+    failures_.clear();
+    asked_restart_.clear();
+    actions_.emplace_back(role_lifecycle::StartRoles{});
+}
+
+void RoleLifecycle::stop_roles(const StopRequest& request) {
+    state_ = State::stopping;
+    for (std::size_t role = 0; role < roles_.size(); ++role) {
+        if (!is_alive(role)) continue;
+        runs_[role].state = RoleState::stopping;
+        actions_.emplace_back(role_lifecycle::StopRole{role, request});
+    }
+}
+
+void RoleLifecycle::end_attempt(TimePoint now) {
+    const std::optional<std::size_t> cause = find_cause();
+    Verdict verdict = cause ? failure_verdict(*cause) : Verdict{};
+    if (stop_) {
+        const Verdict stopped = stop_verdict(*stop_);
+        verdict.exit_code = stopped.exit_code;
+        verdict.reason = cause ? fmt::format("{}; also, {}", stopped.reason, verdict.reason) : stopped.reason;
+    } else if (!cause && !asked_restart_.empty()) {
+        verdict = {exit_code::of_signal(SIGTERM), asked_restart_};
+    }
+    actions_.emplace_back(role_lifecycle::EndAttempt{verdict, cause});
+
+    if (!stop_ && !cause && !asked_restart_.empty()) {
+        start(now);
+    } else if (stop_ || !cause || !allows_restart()) {
+        finish(std::move(verdict));
+    } else {
+        const std::string signature = fmt::format("{} {}", *cause, verdict.exit_code);
+        const Duration pause = back_off_.after(std::chrono::floor<Duration>(now - started_), signature, {0}, 1);
+        actions_.emplace_back(Note{
+            fmt::format("{}; restart {} of {} for all roles{}", summarize_failure(verdict), ++restarts_, max_restarts_,
+                        pause > 0ms ? fmt::format(" in {}, since it keeps failing at once", describe(pause)) : "")});
+        state_ = State::pausing;
+        pause_ends_ = now + pause;
+        advance_to(now);
+    }
+}
+
+void RoleLifecycle::finish(Verdict verdict) {
+    state_ = State::done;
+    actions_.emplace_back(role_lifecycle::Finish{std::move(verdict)});
+}
+
+bool RoleLifecycle::is_alive(std::size_t role) const {
+    return runs_[role].state == RoleState::running || runs_[role].state == RoleState::stopping;
+}
+
+bool RoleLifecycle::has_work_left() const {
+    for (std::size_t role = 0; role < roles_.size(); ++role) {
+        if (!roles_[role].service && is_alive(role)) return true;
+    }
+    return false;
+}
+
+/// A role's verdict comes when all of its ranks have ended, so one that only lost a peer may well be first.
+std::optional<std::size_t> RoleLifecycle::find_cause() const {
+    if (failures_.empty()) return std::nullopt;
+    const auto own_fault =
+        std::ranges::find_if(failures_, [this](std::size_t role) { return !lost_its_peer(runs_[role].verdict); });
+    return own_fault != failures_.end() ? *own_fault : failures_.front();
+}
+
+Verdict RoleLifecycle::failure_verdict(std::size_t cause) const {
+    Verdict verdict = runs_[cause].verdict;
+    const bool may_be_victim = lost_its_peer(verdict);
+    std::vector<std::string> others;
+    for (std::size_t role = 0; role < roles_.size(); ++role) {
+        const Run& run = runs_[role];
+        const bool is_suspect = may_be_victim && run.verdict.details.culprit && !lost_its_peer(run.verdict);
+        if (role != cause && (run.state == RoleState::failed || is_suspect))
+            others.push_back(
+                fmt::format("; role {} failed too ({})", roles_[role].name, summarize_failure(run.verdict)));
+    }
+    verdict.reason = fmt::format("role {}: {}{}", roles_[cause].name, verdict.reason, list_some(others, 3, ""));
+    return verdict;
+}
+
+/// As in any job of a fixed size, only a program's own failure is tried again. After the loss of a node or of a role's
+/// dlaunch, nobody could tell that the earlier ranks are dead.
+bool RoleLifecycle::allows_restart() const {
+    return restarts_ < max_restarts_ &&
+           std::ranges::all_of(
+               failures_,
+               [this](std::size_t role) {
+                   const Verdict& verdict = runs_[role].verdict;
+                   const bool is_programs = verdict.details.culprit || verdict.exit_code == exit_code::deadline;
+                   return runs_[role].has_run && is_programs && !verdict.reason.starts_with("stopped") &&
+                          std::ranges::count(roles_[role].no_restart_on, verdict.exit_code) == 0;
+               });
+}
+
+}  // namespace dlaunch
