@@ -74,6 +74,8 @@ void read_program(const SettingReader& reader, const CommandLine& line, Program&
             reject_input("no program to run, since {} took {} as its value; is a shell variable unset?",
                          settings.back().origin, quote(settings.back().value));
         }
+        if (const Setting* job = reader.last("job"))
+            reject_input("no program to run; name one, or give {} a command or [roles.NAME]", quote(job->value));
         reject_input("no program to run. Usage: dlaunch [options] PROGRAM [ARGS...]; see dlaunch --help");
     }
     program.name = line.program.front();

@@ -11,6 +11,11 @@
 namespace dlaunch {
 namespace {
 
+/// How long the other roles get to finish after a service has lost its peer, which may be one that is finishing.
+constexpr Duration finishing_allowance = 10s;
+/// Covers the rounding of a role's times.
+constexpr Duration timing_margin = 5ms;
+
 /// Whether the role died of losing somebody, who may have been in another role.
 bool lost_its_peer(const Verdict& verdict) {
     const auto& culprit = verdict.details.culprit;
@@ -23,6 +28,15 @@ bool lost_its_peer(const Verdict& verdict) {
 std::string summarize_failure(const Verdict& verdict) {
     const std::string exception = printable(verdict.details.culprit.value_or(Culprit{}).evidence.exception);
     return fmt::format("{}{}{}", split(verdict.reason, '\n').front(), exception.empty() ? "" : ": ", exception);
+}
+
+/// The verdict that a role would have given, had it not been told to stop after its failure.
+Verdict without_stop(Verdict verdict, const Culprit& culprit) {
+    constexpr std::string_view joint = "; also, ";
+    if (const std::size_t at = verdict.reason.find(joint); at != std::string::npos)
+        verdict.reason.erase(0, at + joint.size());
+    verdict.exit_code = culprit.signal > 0 ? exit_code::of_signal(culprit.signal) : std::max(culprit.exit_code, 1);
+    return verdict;
 }
 
 StopRequest ordinary_stop() { return {.signal = SIGTERM, .host = this_host()}; }
@@ -42,50 +56,67 @@ void RoleLifecycle::survey_ended(const std::optional<Verdict>& failure, TimePoin
     }
 }
 
-void RoleLifecycle::role_ended(std::size_t role, const Verdict& verdict, bool has_run, TimePoint now) {
+void RoleLifecycle::role_ended(std::size_t role, RoleEnd end, TimePoint now) {
     Run& run = runs_.at(role);
-    // A role that was told to stop has a signal's code, whatever its ranks made of the signal.
-    const int stop_code = exit_code::of_signal(stop_.value_or(ordinary_stop()).signal);
-    const bool obeyed = run.state == RoleState::stopping &&
-                        (verdict.exit_code == stop_code || verdict.exit_code == exit_code::of_signal(SIGTERM));
-    run = {obeyed ? RoleState::stopped : RoleState::finished, verdict, has_run};
-    if (verdict.exit_code != 0 && !obeyed) {
+    const TimePoint began_to_end = now - end.stopping;
+    // A role that was told to stop has a signal's code, whatever its ranks did before that or made of the signal.
+    const int code = end.verdict.exit_code;
+    bool obeyed = run.state == RoleState::stopping &&
+                  (code == exit_code::of_signal(SIGTERM) || (stop_ && code == exit_code::of_signal(stop_->signal)));
+    if (const auto culprit = end.verdict.details.culprit; obeyed && culprit && began_to_end + timing_margin < told_) {
+        end.verdict = without_stop(std::move(end.verdict), *culprit);
+        obeyed = false;
+    }
+    run = {obeyed ? RoleState::stopped : RoleState::finished, std::move(end.verdict), end.has_run, began_to_end};
+    if (code != 0 && !obeyed) {
         run.state = RoleState::failed;
         failures_.push_back(role);
+        std::ranges::stable_sort(failures_, {}, [this](std::size_t each) { return runs_[each].began_to_end; });
     }
 
-    if (state_ == State::running && (!failures_.empty() || !has_work_left())) {
-        stop_roles(ordinary_stop());
-    } else if (state_ == State::running && roles_[role].service) {
-        actions_.emplace_back(Note{fmt::format(
-            "warning: service {} has exited with code 0, and the job goes on without it", roles_[role].name)});
-    }
+    if (state_ == State::running) react_to_end(role, now);
     for (std::size_t other = 0; other < roles_.size(); ++other) {
         if (is_alive(other)) return;
     }
     end_attempt(now);
 }
 
-void RoleLifecycle::stop_requested(const StopRequest& request) {
+void RoleLifecycle::react_to_end(std::size_t role, TimePoint now) {
+    if (has_work_left() && is_service_without_peer(role)) {
+        deadline_ = std::min(deadline_, now + finishing_allowance);
+    } else if (!has_work_left() || runs_[role].state == RoleState::failed) {
+        stop_roles(ordinary_stop(), now);
+    } else if (roles_[role].service) {
+        actions_.emplace_back(Note{fmt::format(
+            "warning: service {} has exited with code 0, and the job goes on without it", roles_[role].name)});
+    }
+}
+
+void RoleLifecycle::stop_requested(const StopRequest& request, TimePoint now) {
     if (state_ == State::done) return;
     if (!stop_) stop_ = request;
     if (state_ == State::pausing) {
         finish(stop_verdict(request));
     } else if (state_ == State::running || (state_ == State::stopping && request.kill)) {
-        stop_roles(request);
+        stop_roles(request, now);
     }
 }
 
-bool RoleLifecycle::restart_requested(const std::string& host) {
+bool RoleLifecycle::restart_requested(const std::string& host, TimePoint now) {
     if (state_ != State::running) return false;
     asked_restart_ = "restarted by `dlaunchctl restart` on " + printable(host);
     actions_.emplace_back(Note{asked_restart_});
-    stop_roles(ordinary_stop());
+    stop_roles(ordinary_stop(), now);
     return true;
 }
 
 void RoleLifecycle::advance_to(TimePoint now) {
-    if (now >= next_deadline()) start(now);
+    if (now < deadline_) return;
+    if (state_ == State::pausing) {
+        start(now);
+    } else {
+        stop_roles(ordinary_stop(), now);
+    }
 }
 
 std::vector<role_lifecycle::Action> RoleLifecycle::take_actions() { return std::exchange(actions_, {}); }
@@ -105,6 +136,7 @@ std::string_view RoleLifecycle::outcome_of(std::size_t role) const {
 
 void RoleLifecycle::start(TimePoint now) {
     state_ = State::running;
+    deadline_ = never;
     ++attempt_;
     started_ = now;
     runs_.assign(roles_.size(), {RoleState::running});
@@ -113,8 +145,9 @@ void RoleLifecycle::start(TimePoint now) {
     actions_.emplace_back(role_lifecycle::StartRoles{});
 }
 
-void RoleLifecycle::stop_roles(const StopRequest& request) {
-    state_ = State::stopping;
+void RoleLifecycle::stop_roles(const StopRequest& request, TimePoint now) {
+    if (std::exchange(state_, State::stopping) == State::running) told_ = now;
+    deadline_ = never;
     for (std::size_t role = 0; role < roles_.size(); ++role) {
         if (!is_alive(role)) continue;
         runs_[role].state = RoleState::stopping;
@@ -122,7 +155,20 @@ void RoleLifecycle::stop_roles(const StopRequest& request) {
     }
 }
 
+/// A service that talks to the other roles may die of their end before it can be stopped.
+void RoleLifecycle::excuse_services() {
+    for (std::size_t role = 0; role < roles_.size(); ++role) {
+        if (!roles_[role].service && runs_[role].state != RoleState::finished) return;
+    }
+    for (std::size_t role = 0; role < roles_.size(); ++role) {
+        if (!is_service_without_peer(role)) continue;
+        runs_[role].state = RoleState::stopped;
+        std::erase(failures_, role);
+    }
+}
+
 void RoleLifecycle::end_attempt(TimePoint now) {
+    excuse_services();
     const std::optional<std::size_t> cause = find_cause();
     Verdict verdict = cause ? failure_verdict(*cause) : Verdict{};
     if (stop_) {
@@ -145,14 +191,19 @@ void RoleLifecycle::end_attempt(TimePoint now) {
             fmt::format("{}; restart {} of {} for all roles{}", summarize_failure(verdict), ++restarts_, max_restarts_,
                         pause > 0ms ? fmt::format(" in {}, since it keeps failing at once", describe(pause)) : "")});
         state_ = State::pausing;
-        pause_ends_ = now + pause;
+        deadline_ = now + pause;
         advance_to(now);
     }
 }
 
 void RoleLifecycle::finish(Verdict verdict) {
     state_ = State::done;
+    deadline_ = never;
     actions_.emplace_back(role_lifecycle::Finish{std::move(verdict)});
+}
+
+bool RoleLifecycle::is_service_without_peer(std::size_t role) const {
+    return roles_[role].service && runs_[role].state == RoleState::failed && lost_its_peer(runs_[role].verdict);
 }
 
 bool RoleLifecycle::is_alive(std::size_t role) const {
@@ -166,7 +217,7 @@ bool RoleLifecycle::has_work_left() const {
     return false;
 }
 
-/// A role's verdict comes when all of its ranks have ended, so one that only lost a peer may well be first.
+/// A rank's connections close before it has exited, so a role that only lost a peer may well be first.
 std::optional<std::size_t> RoleLifecycle::find_cause() const {
     if (failures_.empty()) return std::nullopt;
     const auto own_fault =
@@ -176,14 +227,11 @@ std::optional<std::size_t> RoleLifecycle::find_cause() const {
 
 Verdict RoleLifecycle::failure_verdict(std::size_t cause) const {
     Verdict verdict = runs_[cause].verdict;
-    const bool may_be_victim = lost_its_peer(verdict);
     std::vector<std::string> others;
-    for (std::size_t role = 0; role < roles_.size(); ++role) {
-        const Run& run = runs_[role];
-        const bool is_suspect = may_be_victim && run.verdict.details.culprit && !lost_its_peer(run.verdict);
-        if (role != cause && (run.state == RoleState::failed || is_suspect))
-            others.push_back(
-                fmt::format("; role {} failed too ({})", roles_[role].name, summarize_failure(run.verdict)));
+    for (const std::size_t role : failures_) {
+        if (role == cause) continue;
+        others.push_back(
+            fmt::format("; role {} failed too ({})", roles_[role].name, summarize_failure(runs_[role].verdict)));
     }
     verdict.reason = fmt::format("role {}: {}{}", roles_[cause].name, verdict.reason, list_some(others, 3, ""));
     return verdict;

@@ -44,19 +44,26 @@ public:
         std::vector<int> no_restart_on;
     };
 
+    struct RoleEnd {
+        Verdict verdict;
+        /// It got as far as starting ranks.
+        bool has_run = true;
+        /// How long it took to end, from the first failure or the order to stop.
+        Duration stopping{};
+    };
+
     RoleLifecycle(std::vector<Role> roles, int max_restarts);
 
     /// The roles have their nodes, unless there is a failure.
     void survey_ended(const std::optional<Verdict>& failure, TimePoint now);
-    /// `has_run` is whether it got as far as starting ranks.
-    void role_ended(std::size_t role, const Verdict& verdict, bool has_run, TimePoint now);
-    void stop_requested(const StopRequest& request);
+    void role_ended(std::size_t role, RoleEnd end, TimePoint now);
+    void stop_requested(const StopRequest& request, TimePoint now);
     /// `dlaunchctl restart`, which costs no restart. Returns false unless the roles run.
-    bool restart_requested(const std::string& host);
+    bool restart_requested(const std::string& host, TimePoint now);
     void advance_to(TimePoint now);
 
     [[nodiscard]] std::vector<role_lifecycle::Action> take_actions();
-    [[nodiscard]] TimePoint next_deadline() const { return state_ == State::pausing ? pause_ends_ : never; }
+    [[nodiscard]] TimePoint next_deadline() const { return deadline_; }
 
     /// As `dlaunchctl` shows it.
     [[nodiscard]] std::string_view state() const;
@@ -65,6 +72,7 @@ public:
     [[nodiscard]] int restarts() const { return restarts_; }
     /// What has become of a role in the latest attempt: "finished", "failed", "stopped" or "not started".
     [[nodiscard]] std::string_view outcome_of(std::size_t role) const;
+    [[nodiscard]] const Verdict& verdict_of(std::size_t role) const { return runs_.at(role).verdict; }
 
 private:
     enum class State { surveying, running, stopping, pausing, done };
@@ -74,12 +82,16 @@ private:
         RoleState state = RoleState::not_started;
         Verdict verdict;
         bool has_run = false;
+        TimePoint began_to_end{};
     };
 
     void start(TimePoint now);
-    void stop_roles(const StopRequest& request);
+    void stop_roles(const StopRequest& request, TimePoint now);
+    void react_to_end(std::size_t role, TimePoint now);
+    void excuse_services();
     void end_attempt(TimePoint now);
     void finish(Verdict verdict);
+    [[nodiscard]] bool is_service_without_peer(std::size_t role) const;
     [[nodiscard]] bool is_alive(std::size_t role) const;
     [[nodiscard]] bool has_work_left() const;
     [[nodiscard]] std::optional<std::size_t> find_cause() const;
@@ -92,10 +104,13 @@ private:
     int attempt_ = -1;
     int restarts_ = 0;
     TimePoint started_{};
-    TimePoint pause_ends_{};
+    /// When the roles were first told to stop.
+    TimePoint told_{};
+    /// The end of a pause, or of the wait after a service has lost its peer.
+    TimePoint deadline_ = never;
     BackOff back_off_;
     std::vector<Run> runs_;
-    /// The roles that have failed in this attempt, in the order of their ends.
+    /// The roles that have failed in this attempt, the earliest first.
     std::vector<std::size_t> failures_;
     std::optional<StopRequest> stop_;
     /// Why the attempt is ending, if that is for `dlaunchctl restart`.

@@ -134,7 +134,9 @@ int run_role_process() {
     };
     files.observer.running = [&] { console->send(RanksRun{}); };
     files.observer.ended = [&](const Verdict& verdict, const Progress& progress, const JobHistory& history) {
-        console->send(RoleOutcome{verdict, progress, history});
+        const Duration stopping = history.attempts.empty() ? 0ms : history.attempts.back().lost.stopping;
+        const Duration now = std::chrono::ceil<Duration>(Clock::now().time_since_epoch());
+        console->send(RoleOutcome{verdict, progress, history, now - stopping});
     };
     try {
         return run_role_order(order, std::move(files));

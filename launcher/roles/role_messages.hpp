@@ -46,6 +46,8 @@ struct RoleOutcome {
     Verdict verdict;
     Progress progress;
     JobHistory history;
+    /// When its first rank failed or was told to stop, or a little later, on the host's steady clock.
+    std::optional<Duration> began_to_end;
 };
 
 using RoleMessage =

@@ -4,6 +4,7 @@
 #include <array>
 #include <csignal>
 #include <numeric>
+#include <utility>
 
 #include "common/failure.hpp"
 #include "common/os/random.hpp"
@@ -52,8 +53,32 @@ void refuse_unsupported(const CommandLine& line) {
     }
 }
 
+/// Each role reads these files for itself, and all but the first would find a pipe empty.
+void refuse_pipes(const CommandLine& line) {
+    for (const char* option : {"env-file", "hostfile"}) {
+        for (const Setting& file : SettingReader{line}.all(option)) {
+            std::error_code absent;
+            if (std::filesystem::is_fifo(file.value, absent))
+                reject_input("{} is a pipe, which several roles cannot read; save it as a file", file.origin);
+        }
+    }
+}
+
+/// A service may well be idle, so it takes a limit on silence only from its own table.
+CommandLine line_of_role(const RoleLine& role, const CommandLine& job) {
+    CommandLine line{role.settings, role.program};
+    for (const char* option : {"hang-timeout", "stall-warning"}) {
+        const Setting* own = SettingReader{line}.last(option);
+        const Setting* shared = SettingReader{job}.last(option);
+        if (role.service && (own == nullptr || (shared != nullptr && shared->origin == own->origin)))
+            line.settings[option] = {{"off", role.origin}};
+    }
+    return line;
+}
+
 Options interpret_with_roles(const CommandLine& line, const Environment& environment) {
     refuse_unsupported(line);
+    refuse_pipes(line);
     Options options = interpret(line, environment, starter_names());
     if (options.spec.recovery.elastic())
         reject_input("{} takes one number in a job with roles: {}", line.settings.at("nnodes").back().origin,
@@ -63,8 +88,9 @@ Options interpret_with_roles(const CommandLine& line, const Environment& environ
     return options;
 }
 
-PlannedRole plan_role(const RoleLine& line, const std::string& job_id, const LaunchContext& context) {
-    PlannedRole role{line.name, line.service, interpret_with_roles({line.settings, line.program}, context.environment)};
+PlannedRole plan_role(const RoleLine& line, const CommandLine& job, const std::string& job_id,
+                      const LaunchContext& context) {
+    PlannedRole role{line.name, line.service, interpret_with_roles(line_of_role(line, job), context.environment)};
     AgentSpec& spec = role.options.spec;
     spec.job_id = fmt::format("{}.{}", job_id, line.name);
     spec.role = line.name;
@@ -134,11 +160,10 @@ RolesPlan plan_roles(const CommandLine& line, const LaunchContext& context) {
     if (spec.job_id.empty()) spec.job_id = random_hex(8);
     spec.scheduler_job = scheduler_job(context.environment);
     for (const RoleLine& role : line.roles) {
-        for (const std::string& warning :
-             plan.roles.emplace_back(plan_role(role, spec.job_id, context)).plan.warnings) {
+        plan.roles.push_back(plan_role(role, line, spec.job_id, context));
+        for (const std::string& warning : std::exchange(plan.roles.back().plan.warnings, {})) {
             if (std::ranges::count(plan.whole.warnings, warning) == 0) plan.whole.warnings.push_back(warning);
         }
-        plan.roles.back().plan.warnings.clear();
     }
     drop_needless_candidates(plan.roles);
     gather_hosts(context.host, plan);

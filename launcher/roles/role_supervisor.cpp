@@ -56,7 +56,7 @@ public:
                    [this](const SignalRanks& order) { signal_ranks(order); }, spec_.stop_signals},
           exits_{loop_, {SIGCHLD}, [this](ReceivedSignal) { for_each_process(&RoleProcess::check_exit); }},
           control_{loop_, spec_, std::string{supervisor_of_roles}, random_hex(8), control_handlers()},
-          pause_{loop_},
+          wake_{loop_},
           runs_(plan_.roles.size()) {
         console_->on_drained([this] { pace_output(); });
         if (limit != nullptr) time_limit_.emplace(loop_, *limit, time_limit_handlers());
@@ -112,7 +112,7 @@ private:
         if (!query.intervention) return false;
         InterventionReply reply{.text = "a job with roles keeps its nodes"};
         if (!query.intervention->evict) {
-            reply.accepted = lifecycle_.restart_requested(query.intervention->from);
+            reply.accepted = lifecycle_.restart_requested(query.intervention->from, Clock::now());
             reply.text = reply.accepted ? "restarting all of its roles" : fmt::format("it is {}", lifecycle_.state());
         }
         control_.pass_on(RankStatus{.id = query.id, .state = std::string{lifecycle_.state()}, .intervention = reply});
@@ -122,7 +122,7 @@ private:
 
     void stop(const StopRequest& request) {
         exit_.told_to_stop(request);
-        lifecycle_.stop_requested(request);
+        lifecycle_.stop_requested(request, Clock::now());
         if (survey_) survey_->stop(request);
         act();
     }
@@ -208,7 +208,9 @@ private:
 
     void role_ended(std::size_t role, RoleOutcome outcome) {
         runs_[role].process.reset();
-        lifecycle_.role_ended(role, outcome.verdict, outcome.progress.attempt >= 0, Clock::now());
+        const TimePoint now = Clock::now();
+        const Duration ending = outcome.began_to_end ? time_until(now, TimePoint{*outcome.began_to_end}) : 0ms;
+        lifecycle_.role_ended(role, {outcome.verdict, outcome.progress.attempt >= 0, ending}, now);
         runs_[role].outcome = std::move(outcome);
         act();
     }
@@ -220,7 +222,7 @@ private:
             for (const role_lifecycle::Action& action : actions)
                 std::visit([this](const auto& order) { perform(order); }, action);
         }
-        pause_.at(lifecycle_.next_deadline(), [this] {
+        wake_.at(lifecycle_.next_deadline(), [this] {
             lifecycle_.advance_to(Clock::now());
             act();
         });
@@ -238,7 +240,7 @@ private:
                                           [this, role](RoleOutcome outcome) { role_ended(role, std::move(outcome)); }});
             } catch (const Failure& failure) {
                 run.outcome = RoleOutcome{{failure.code(), failure.what()}};
-                lifecycle_.role_ended(role, run.outcome->verdict, false, Clock::now());
+                lifecycle_.role_ended(role, {run.outcome->verdict, false}, Clock::now());
             }
         }
     }
@@ -281,10 +283,12 @@ private:
             RoleSummary& summary = ending_->roles.emplace_back(
                 RoleSummary{role.name, role.service, role.nodes, std::string{lifecycle_.outcome_of(index)}});
             if (const auto& outcome = runs_[index].outcome) {
-                summary.verdict = outcome->verdict;
+                summary.verdict = lifecycle_.verdict_of(index);
                 summary.logs = outcome->progress.logs;
             }
         }
+        // A short job may have stopped a service before that ran, and --detach has yet to print the id.
+        if (on_running_ && finish.verdict.exit_code == 0) on_running_();
         if (!history_.attempts.empty()) exit_.keep_history(history_);
         const Verdict verdict = time_limit_ ? time_limit_->conclude(finish.verdict) : finish.verdict;
         exit_.announce(spec_.job_id, verdict, progress(), ExitSequence::Verbosity::whole);
@@ -320,7 +324,7 @@ private:
     JobSignals signals_;
     SignalWatch exits_;
     ControlPort control_;
-    Timer pause_;
+    Timer wake_;
     std::optional<TimeLimitWatch> time_limit_;
     std::optional<RoleProcess> survey_;
     /// By node.

@@ -30,6 +30,15 @@ std::vector<NodeDescription> describe_without_contact(const RolesPlan& plan, con
     return nodes;
 }
 
+/// Without its GPUs, a node's ranks are known only if the user has given their number.
+void forget_counted_ranks(PlannedRole& role) {
+    if (fixed_count(role.options.spec.ranks)) return;
+    Plan& plan = role.plan;
+    for (std::size_t node = 0; node < plan.nodes.size(); ++node) {
+        if (role.options.nproc_given || plan.hosts.empty() || !plan.hosts[node].slots) plan.nodes[node].ranks.reset();
+    }
+}
+
 std::vector<std::string> command_of(const PlannedRole& role) {
     std::vector<std::string> words{role.plan.spec.program.name};
     extend(words, role.plan.spec.program.arguments);
@@ -77,14 +86,7 @@ std::string dry_run_of_roles(RolesPlan plan, const Environment& environment) {
     settle_roles(describe_without_contact(plan, environment), plan);
     if (plan.widest_role) {
         plan.whole.warnings.emplace_back(uncounted_gpus);
-        for (PlannedRole& role : plan.roles) {
-            for (std::size_t node = 0; node < role.nodes.size(); ++node) {
-                const bool is_given =
-                    fixed_count(role.options.spec.ranks) ||
-                    (!role.options.nproc_given && node < role.plan.hosts.size() && role.plan.hosts[node].slots);
-                if (!is_given) role.plan.nodes[node].ranks.reset();
-            }
-        }
+        for (PlannedRole& role : plan.roles) forget_counted_ranks(role);
     }
     return plan.options.dry_run == Options::DryRun::json ? roles_as_json(plan) : roles_as_text(plan);
 }

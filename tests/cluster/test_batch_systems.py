@@ -9,6 +9,7 @@ import pytest
 
 from support.peers import DESCRIBE, LISTEN, assert_all_reduced, column, described
 from support.processes import PROGRAMS, ROOT, await_condition
+from support.roles import SHOW, job_file
 
 
 @pytest.fixture
@@ -35,6 +36,12 @@ def test_pytorch_with_the_example_pbs_script(run, in_job, project):
     login_shell = 'export PBS_O_PATH=$PATH; PATH=/usr/bin:/bin exec bash "$0"'
     job = in_job(pbs(run, "node01", "node02"), "sh", "-c", login_shell, ROOT / "configs/train.pbs")
     assert_all_reduced(2, job.finish())
+
+
+def test_roles_share_out_the_nodes_of_a_pbs_job(run, in_job):
+    words = job_file(run, {"command": SHOW}, a={"nnodes": 2}, b={})
+    job = in_job(pbs(run, "node01", "node02", "node03"), "dlaunch", *words).finish()
+    assert job.lines == ["has a 0/2 node01 all", "has a 1/2 node02 all", "has b 0/1 node03 all"]
 
 
 @pytest.mark.parametrize(

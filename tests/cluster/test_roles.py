@@ -98,7 +98,7 @@ def test_roles_are_refused_in_the_tasks_of_srun(run, slurm):
 
 
 def test_roles_are_warned_of_the_time_limit_and_requeued(run, slurm):
-    worker = shell("trap 'echo saved; exit' USR1; echo ready; while :; do sleep 0.05; done")
+    worker = shell("trap 'echo saved; exit 0' USR1; echo ready; while :; do sleep 0.05; done")
     words = job_file(run, {"warn-before": 40, "requeue": 1}, a=worker, server={"command": HOLD, "service": True})
     job = in_allocation(run, slurm, "-N1 --time=60 --open-mode=append", words)
     job.wait_for("ready", 2)

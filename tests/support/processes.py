@@ -34,7 +34,7 @@ MARK = "DLAUNCH_TEST_MARK"
 
 # What dlaunch says once a start or a stop has taken two seconds. The note on a stop follows a copy of its cause.
 WAIT_NOTES = re.compile(
-    r"^dlaunch: (waiting for \d+ s: |\S+ is waiting for |the ranks on \S+ have finished; waiting "
+    r"^dlaunch: (role \S+: )?(waiting for \d+ s: |\S+ is waiting for |the ranks on \S+ have finished; waiting "
     r"|if this wait goes on: |.*\ndlaunch: waiting for the ranks on ).*\n",
     re.MULTILINE,
 )

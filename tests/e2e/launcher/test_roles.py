@@ -6,13 +6,14 @@ import re
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 
 import pytest
 
 from support.detached import Detached, new_id
 from support.peers import stand_in_gpus
-from support.processes import DLAUNCH, agent_of, await_exit, free_port, is_alive
+from support.processes import DLAUNCH, agent_of, await_condition, await_exit, free_port, is_alive
 from support.roles import HOLD, SHOW, assert_example_learnt, example, held_pids, job_file, shell
 
 FOUR_GPUS = {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}
@@ -196,6 +197,24 @@ def test_one_report_names_the_role_that_failed(run, service):
     run.await_nothing_left()
 
 
+def test_the_role_that_failed_first_is_blamed_although_it_ends_last(run):
+    # Rank 1 of `slow` outlasts its TERM until the job's stop has reached `witness`.
+    lingering = f"trap 'touch failed' TERM; touch up; {{ {after('stopped')}; }} 2>&-"
+    slow = shell(f"if [ $RANK = 0 ]; then {after('up')}; exit 5; fi; {lingering}", **{"nproc-per-node": 2})
+    witness = shell(f"trap 'touch stopped; exit 1' TERM; echo ready witness 0 $$; {after('never')}")
+    job = run.start(*job_file(run, victim=shell(f"{after('go')}; exit 1"), slow=slow, witness=witness))
+    held_pids(job, 1)
+    await_condition((run.folder / "failed").exists, "the failure")
+    run.outlast(2)
+    (run.folder / "go").touch()
+    assert re.search("^dlaunch: role slow: .* code 5; role victim failed too [^;]*$", job.finish(5).err, re.M), job
+
+
+def test_a_pipe_that_only_one_role_could_read_is_refused(run):
+    job = run.run("--env-file", "/dev/stdin", *job_file(run, a=shows()), stdin=subprocess.PIPE, code=2)
+    assert "--env-file is a pipe" in job.err
+
+
 def test_a_role_that_cannot_start_ends_the_job_without_a_restart(run):
     job = run.run(*job_file(run, {"max-restarts": 3}, a={"command": HOLD}, b={"command": "absent"}), code=127)
     assert job.messages.startswith("dlaunch: role b: cannot find 'absent'") and "restart" not in job.err
@@ -230,7 +249,7 @@ def test_the_death_of_a_roles_dlaunch_ends_the_job(run):
 
 
 def test_usr1_reaches_every_role_but_the_services(run):
-    worker = shell("trap 'echo saved; exit' USR1; echo ready $ROLE_NAME 0 $$; while :; do sleep 0.05; done 2>&-")
+    worker = shell("trap 'echo saved; exit 0' USR1; echo ready $ROLE_NAME 0 $$; while :; do sleep 0.05; done 2>&-")
     job = run.start(*job_file(run, a=worker, b=worker, server={"command": HOLD, "service": True}))
     held_pids(job, 3)
     job.signal(signal.SIGUSR1)

@@ -3,6 +3,7 @@
 
 #include "launcher/roles/role_lifecycle.hpp"
 #include "launcher/roles/role_placement.hpp"
+#include "launcher/roles/role_plan.hpp"
 #include "tests/unit/catch.hpp"
 
 namespace dlaunch {
@@ -76,6 +77,20 @@ TEST_CASE("too few GPUs for roles are counted") {
     CHECK(mentions(failure, "the job needs 10 GPUs, and its nodes have 8; r0 takes 6\n"));
 }
 
+TEST_CASE("a service takes limits on silence only from its own table") {
+    TemporaryFolder folder;
+    const std::string path = folder.write("job.toml", R"(command = "x"
+        hang-timeout = 5
+        roles.worker = {}
+        roles.idle = {service = true}
+        roles.busy = {service = true, hang-timeout = 5})");
+    const RolesPlan plan = plan_roles(read_command_line({"--job", path}, {}), {.host = "a"});
+    CHECK(plan.roles.at(0).plan.spec.hang_timeout == 5s);
+    CHECK(plan.roles.at(1).plan.spec.hang_timeout == 0s);
+    CHECK(plan.roles.at(1).plan.spec.stall_warning == 0s);
+    CHECK(plan.roles.at(2).plan.spec.hang_timeout == 5s);
+}
+
 /// A job with a trainer, a sampler and a service, whose actions read like "stop 1".
 struct RolesScene {
     explicit RolesScene(int max_restarts = 0)
@@ -100,7 +115,7 @@ struct RolesScene {
     }
 
     Words end(std::size_t role, const Verdict& verdict = {}, bool has_run = true) {
-        lifecycle.role_ended(role, verdict, has_run, now);
+        lifecycle.role_ended(role, {verdict, has_run}, now);
         return actions();
     }
 
@@ -164,7 +179,7 @@ TEST_CASE("roles that keep failing at once pause, and a stop ends the pause") {
         CHECK(job.actions() == Words{"start"});
     }
     SECTION("a stop") {
-        job.lifecycle.stop_requested({SIGINT});
+        job.lifecycle.stop_requested({SIGINT}, job.now);
         CHECK(job.actions() == Words{"exit 130"});
         CHECK(job.lifecycle.next_deadline() == never);
     }
@@ -178,13 +193,39 @@ TEST_CASE("a role that only lost its peer is not blamed, even if it ends first")
     CHECK(job.reason == "role sampler: rank 0 failed; role trainer failed too (rank 0 failed: ConnectionResetError)");
 }
 
+TEST_CASE(
+    "a role that was already failing when it was told to stop has failed, and one that died of the signal has not") {
+    RolesScene job;
+    job.now += 10s;
+    job.end(0, RolesScene::crash(1));
+    job.now += 2s;
+    Verdict late = RolesScene::crash(7);
+    late = {143, "stopped by SIGTERM; also, " + late.reason, late.details};
+    job.lifecycle.role_ended(2, {late, true, 2s}, job.now);
+    job.lifecycle.role_ended(1, {late, true, 3s}, job.now);
+    CHECK(job.actions() == Words{"exit 7"});
+    CHECK(job.reason == "role sampler: rank 0 failed; role trainer failed too (rank 0 failed)");
+}
+
+TEST_CASE("a service that loses its peer has failed only if the others do not finish soon") {
+    RolesScene job;
+    job.end(0);
+    CHECK(job.end(2, RolesScene::crash(1, "ConnectionResetError")).empty());
+    SECTION("they do") { CHECK(job.end(1) == Words{"exit 0"}); }
+    SECTION("they do not") {
+        job.lifecycle.advance_to(job.now + 10s);
+        CHECK(job.actions() == Words{"stop 1"});
+        CHECK(job.end(1, job.stopped) == Words{"exit 1"});
+    }
+}
+
 TEST_CASE("a stop while roles are ending prevents a restart, and a second Ctrl-C kills") {
     RolesScene job{5};
     job.end(0, RolesScene::crash(3));
     job.end(1, job.stopped);
-    job.lifecycle.stop_requested({SIGINT});
+    job.lifecycle.stop_requested({SIGINT}, job.now);
     CHECK(job.actions().empty());
-    job.lifecycle.stop_requested({SIGINT, true});
+    job.lifecycle.stop_requested({SIGINT, true}, job.now);
     CHECK(job.actions() == Words{"kill 2"});
     CHECK(job.end(2, job.stopped) == Words{"exit 130"});
     CHECK(mentions(job.reason, "; also, role trainer: rank 0 failed"));
@@ -192,7 +233,7 @@ TEST_CASE("a stop while roles are ending prevents a restart, and a second Ctrl-C
 
 TEST_CASE("a stop during the survey starts no role") {
     RoleLifecycle lifecycle{{{"trainer"}}, 0};
-    lifecycle.stop_requested({SIGTERM});
+    lifecycle.stop_requested({SIGTERM}, {});
     lifecycle.survey_ended({}, {});
     CHECK(std::get<role_lifecycle::Finish>(lifecycle.take_actions().at(0)).verdict.exit_code == 143);
     CHECK(lifecycle.outcome_of(0) == "not started");
