@@ -6,7 +6,6 @@
 #include "common/failure.hpp"
 #include "launcher/ctl/attached_terminal.hpp"
 #include "launcher/ctl/job_choice.hpp"
-#include "launcher/ctl/role_commands.hpp"
 
 namespace dlaunch {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "common/failure.hpp"
 #include "launcher/ctl/job_views.hpp"
-#include "launcher/ctl/role_commands.hpp"
+#include "launcher/roles/role_messages.hpp"
 
 namespace dlaunch {
 namespace {
@@ -19,6 +19,19 @@ void prefer(std::vector<LiveJob>& jobs, const std::function<bool(const LiveJob&)
 
 bool fits_name(const LiveJob& job, const std::string& name) {
     return job.is_named(name) || job.summary().job_id.starts_with(name);
+}
+
+bool is_role_of(const LiveJob& role, const std::string& job_id) {
+    return !has_roles(role) && role.summary().job_id.starts_with(job_id + '.');
+}
+
+/// Leaves out the roles of those jobs that are among them.
+void drop_roles(std::vector<LiveJob>& jobs) {
+    std::vector<std::string> ids;
+    for (const LiveJob& job : jobs) {
+        if (has_roles(job)) ids.push_back(job.summary().job_id);
+    }
+    for (const std::string& id : ids) std::erase_if(jobs, [&](const LiveJob& job) { return is_role_of(job, id); });
 }
 
 void keep_named(std::vector<LiveJob>& jobs, const std::string& name) {
@@ -100,6 +113,31 @@ LiveJob choose_job_for_logs(const std::string& name) {
     if (means_latest) prefer(jobs, [&](const LiveJob& job) { return job.summary().job_id == latest_id; });
     prefer_own_peer(jobs);
     return means_latest ? std::move(jobs.back()) : choose_job(std::move(jobs), name, std::nullopt);
+}
+
+bool has_roles(const LiveJob& job) { return job.summary().role == supervisor_of_roles; }
+
+std::vector<LiveJob> find_roles(const LiveJob& job) {
+    std::vector<LiveJob> roles = LiveJob::find_here();
+    std::erase_if(roles, [&](const LiveJob& other) { return !is_role_of(other, job.summary().job_id); });
+    std::ranges::sort(roles, {}, [](const LiveJob& role) { return role.summary().job_id; });
+    return roles;
+}
+
+LiveJob whole_job_of(LiveJob job) {
+    if (job.pid() == 0 || !contains(job.summary().job_id, ".")) return job;
+    for (LiveJob& other : LiveJob::find_here()) {
+        if (has_roles(other) && is_role_of(job, other.summary().job_id)) return std::move(other);
+    }
+    return job;
+}
+
+void refuse_whole_job(const LiveJob& job, std::string_view command) {
+    if (!has_roles(job) || job.has_ended()) return;
+    std::vector<std::string> ids;
+    for (const LiveJob& role : find_roles(job)) ids.push_back(printable(role.summary().job_id));
+    reject_input("{} has roles, and `{}` takes one at a time; {}", job.title(), command,
+                 ids.empty() ? "none runs just now" : "name one of " + list_some(ids));
 }
 
 }  // namespace dlaunch

@@ -21,4 +21,14 @@ inline constexpr int no_such_job = 1;
 /// As that, for `logs`. With no name and no detached job that runs, the latest that has ended is meant.
 [[nodiscard]] LiveJob choose_job_for_logs(const std::string& name);
 
+// In a job with roles, each role is a job of its own under one supervisor.
+
+[[nodiscard]] bool has_roles(const LiveJob& job);
+/// Those that still run, by name.
+[[nodiscard]] std::vector<LiveJob> find_roles(const LiveJob& job);
+/// The job that this one is a role of, if that runs on this machine. Otherwise this one.
+[[nodiscard]] LiveJob whole_job_of(LiveJob job);
+/// For a command that takes one role at a time: throws a Failure that lists them, if the job has any.
+void refuse_whole_job(const LiveJob& job, std::string_view command);
+
 }  // namespace dlaunch

@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "common/failure.hpp"
+#include "common/json.hpp"
 #include "launcher/ctl/history_command.hpp"
 #include "launcher/ctl/job_choice.hpp"
 #include "launcher/ctl/job_views.hpp"
-#include "launcher/ctl/role_commands.hpp"
 
 namespace dlaunch {
 namespace {
@@ -69,6 +69,32 @@ std::string intervene_in(LiveJob& job, const JobCommand& command) {
     const std::string text = printable(reply->text, 2000);
     if (!reply->accepted) throw Failure{1, fmt::format("{} refuses: {}", job.title(), text)};
     return fmt::format("{} is {}\n", job.title(), text);
+}
+
+/// `status` or `stacks`, for each role that still runs.
+std::string show_roles(const LiveJob& job, const JobCommand& command) {
+    const bool wants_stacks = command.name == "stacks";
+    const RankStatus own{.state = job.summary().state};
+    std::string text = wants_stacks ? "" : status_as_text(job, own);
+    Json json = Json::parse(wants_stacks ? stacks_as_json(job, own) : status_as_json(job, own));
+    json["roles"] = Json::object();
+    for (LiveJob& role : find_roles(job)) {
+        const std::string name = role.summary().job_id.substr(job.summary().job_id.size() + 1);
+        const RankStatus status = role.ask({.depth = wants_stacks ? Depth::stacks : Depth::states});
+        text += fmt::format("{}{}", text.empty() ? "" : "\n",
+                            wants_stacks ? fmt::format("role {}:\n{}", printable(name), stacks_as_text(status))
+                                         : status_as_text(role, status));
+        const Json& part = json["roles"][name] =
+            Json::parse(wants_stacks ? stacks_as_json(role, status) : status_as_json(role, status));
+        for (const char* list : {"ranks", "findings", "groups", "evidence"}) {
+            for (Json item : part.value(list, Json::array())) {
+                item["role"] = name;
+                json[list].push_back(std::move(item));
+            }
+        }
+    }
+    if (text.empty()) text = fmt::format("no role of {} runs; it is {}\n", job.title(), printable(own.state));
+    return command.json ? as_document(json) : text;
 }
 
 }  // namespace

@@ -46,6 +46,12 @@ std::string with_dashes(std::string key) {
     return key;
 }
 
+std::vector<std::string> texts_of(const std::vector<TomlWord>& words) {
+    std::vector<std::string> texts(words.size());
+    std::ranges::transform(words, texts.begin(), &TomlWord::text);
+    return texts;
+}
+
 /// As `split_shell_words` reads it back.
 std::string as_shell_word(std::string_view word) {
     std::string quoted = "'";
@@ -93,8 +99,7 @@ private:
     }
 
     void refuse_repetition(const TomlEntry& entry) {
-        std::vector<std::string> parts;
-        for (const TomlWord& part : entry.key) parts.push_back(part.text);
+        std::vector<std::string> parts = texts_of(entry.key);
         const std::size_t option = parts.front() == "roles" ? 2 : 0;
         if (option < parts.size()) parts[option] = with_dashes(parts[option]);
         const auto [first, is_new] = first_lines_.emplace(parts, entry.key.back().line);
@@ -198,8 +203,7 @@ private:
     }
 
     [[nodiscard]] std::vector<std::string> read_command(const TomlEntry& entry, const std::string& origin) const {
-        std::vector<std::string> words;
-        for (const TomlWord& value : entry.values) words.push_back(value.text);
+        std::vector<std::string> words = texts_of(entry.values);
         if (entry.shape == TomlEntry::Shape::single) words = split_command({words.front(), origin});
         if (words.empty() || words.front().empty()) reject_input("{} names no program", origin);
         if (words.front().starts_with('-')) {

@@ -31,7 +31,8 @@ std::string summarize_failure(const Verdict& verdict) {
 }
 
 /// The verdict that a role would have given, had it not been told to stop after its failure.
-Verdict without_stop(Verdict verdict, const Culprit& culprit) {
+Verdict without_stop(Verdict verdict) {
+    const Culprit culprit = verdict.details.culprit.value_or(Culprit{});
     constexpr std::string_view joint = "; also, ";
     if (const std::size_t at = verdict.reason.find(joint); at != std::string::npos)
         verdict.reason.erase(0, at + joint.size());
@@ -63,15 +64,15 @@ void RoleLifecycle::role_ended(std::size_t role, RoleEnd end, TimePoint now) {
     const int code = end.verdict.exit_code;
     bool obeyed = run.state == RoleState::stopping &&
                   (code == exit_code::of_signal(SIGTERM) || (stop_ && code == exit_code::of_signal(stop_->signal)));
-    if (const auto culprit = end.verdict.details.culprit; obeyed && culprit && began_to_end + timing_margin < told_) {
-        end.verdict = without_stop(std::move(end.verdict), *culprit);
+    if (obeyed && end.verdict.details.culprit && began_to_end + timing_margin < told_) {
+        end.verdict = without_stop(std::move(end.verdict));
         obeyed = false;
     }
     run = {obeyed ? RoleState::stopped : RoleState::finished, std::move(end.verdict), end.has_run, began_to_end};
     if (code != 0 && !obeyed) {
         run.state = RoleState::failed;
-        failures_.push_back(role);
-        std::ranges::stable_sort(failures_, {}, [this](std::size_t each) { return runs_[each].began_to_end; });
+        const auto began = [this](std::size_t each) { return runs_[each].began_to_end; };
+        failures_.insert(std::ranges::upper_bound(failures_, began_to_end, {}, began), role);
     }
 
     if (state_ == State::running) react_to_end(role, now);

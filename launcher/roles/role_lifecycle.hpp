@@ -82,7 +82,7 @@ private:
         RoleState state = RoleState::not_started;
         Verdict verdict;
         bool has_run = false;
-        TimePoint began_to_end{};
+        TimePoint began_to_end;
     };
 
     void start(TimePoint now);
@@ -103,9 +103,9 @@ private:
     State state_ = State::surveying;
     int attempt_ = -1;
     int restarts_ = 0;
-    TimePoint started_{};
+    TimePoint started_;
     /// When the roles were first told to stop.
-    TimePoint told_{};
+    TimePoint told_;
     /// The end of a pause, or of the wait after a service has lost its peer.
     TimePoint deadline_ = never;
     BackOff back_off_;

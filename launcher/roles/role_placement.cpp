@@ -78,7 +78,8 @@ private:
         std::vector<std::size_t> order(role.offers.size());
         std::iota(order.begin(), order.end(), 0);
         if (order_ == Order::packed && uses_gpus(role)) return order;
-        std::ranges::stable_sort(order, {}, [&](std::size_t index) { return uses_[role.offers[index].node].roles; });
+        std::ranges::sort(order, {},
+                          [&](std::size_t index) { return std::pair{uses_[role.offers[index].node].roles, index}; });
         return order;
     }
 
@@ -99,8 +100,8 @@ private:
         std::vector<int> gpus = free_gpus(offer, use);
         if (role.oversubscribe) {
             if (needed == 0) needed = std::max<std::ptrdiff_t>(part_of(std::ssize(offer.gpus)), 1);
-            gpus = offer.gpus;
-            std::ranges::stable_sort(gpus, {}, [&](int gpu) { return use.taken.contains(gpu); });
+            std::ranges::copy_if(offer.gpus, std::back_inserter(gpus),
+                                 [&](int gpu) { return use.taken.contains(gpu); });
             needed = std::min(needed, std::ssize(gpus));
         }
         if (needed > std::ssize(gpus)) return {};

@@ -36,7 +36,7 @@ RoleProcess::RoleProcess(EventLoop& loop, std::pair<UniqueFd, UniqueFd> sockets,
               .environment = environment,
               .conversation = sockets.second.get(),
               .own_session = !scheduler_goes_by_session(environment)}},
-      link_{std::in_place, loop, std::move(sockets.first)},
+      link_{std::make_unique<Link>(loop, std::move(sockets.first))},
       errors_watch_{loop, child_.output()},
       deadline_{loop},
       ending_{loop} {}

@@ -38,7 +38,7 @@ private:
     void finish();
 
     ChildProcess child_;
-    std::optional<Link> link_;
+    std::unique_ptr<Link> link_;
     Watch errors_watch_;
     Timer deadline_;
     Timer ending_;

@@ -52,6 +52,7 @@ public:
 
     void run() {
         std::vector<RoleRequest> requests;
+        requests.reserve(plan_.roles.size());
         for (const PlannedRole& role : plan_.roles) requests.push_back(request_of(role));
         const std::vector<std::vector<NodeShare>> shares = place_roles(requests, machines_);
         for (std::size_t role = 0; role < shares.size(); ++role) move(plan_.roles[role], shares[role]);
@@ -73,7 +74,7 @@ private:
         return list != gpus_listed_by(plan_.options.spec) ? list : std::nullopt;
     }
 
-    [[nodiscard]] bool wants_gpus(const PlannedRole& role) const {
+    [[nodiscard]] static bool wants_gpus(const PlannedRole& role) {
         return role.options.spec.binding.gpus != BindingPolicy::Gpus::none &&
                may_have_gpus(from_assignments(role.options.spec.extra_environment));
     }
@@ -169,8 +170,8 @@ private:
             // On the store's own host, only this user is let in.
             if (std::ranges::count(first.addresses, address) == 0) spec.store_allow.push_back(address);
         }
-        std::vector<std::string> hosts;
-        for (const RoleNode& node : role.nodes) hosts.push_back(node.host);
+        std::vector<std::string> hosts(role.nodes.size());
+        std::ranges::transform(role.nodes, hosts.begin(), &RoleNode::host);
         const std::string prefix = fmt::format("DLAUNCH_ROLE_{}_", name_in_variables(role.name));
         return {{prefix + "ADDR", is_spread ? first.addresses.at(0) : Address::loopback().text()},
                 {prefix + "PORT", std::to_string(spec.master_port.value_or(0))},

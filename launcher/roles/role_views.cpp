@@ -22,6 +22,7 @@ std::vector<NodeDescription> describe_without_contact(const RolesPlan& plan, con
         return {describe_this_node(variables, ports)};
     }
     std::vector<NodeDescription> nodes;
+    nodes.reserve(plan.hosts.size());
     for (const Host& host : plan.hosts) {
         nodes.push_back({.identity = std::to_string(nodes.size()),
                          .addresses = {host.name},
@@ -115,12 +116,13 @@ std::string add_roles_to_report(const std::string& report, const std::vector<Rol
             nodes.push_back({{"host", node.host}, {"ranks", node.ranks}, {"gpus", node.gpus}});
             world_size += node.ranks;
         }
+        const Verdict verdict = role.verdict.value_or(Verdict{});
         const bool by_itself = role.verdict && role.state != "stopped";
         json["roles"].push_back({{"name", role.name},
                                  {"service", role.service},
                                  {"state", role.state},
-                                 {"exit_code", by_itself ? Json(role.verdict->exit_code) : Json{}},
-                                 {"reason", or_null(by_itself ? role.verdict->reason : "")},
+                                 {"exit_code", by_itself ? Json(verdict.exit_code) : Json{}},
+                                 {"reason", or_null(by_itself ? verdict.reason : "")},
                                  {"world_size", world_size},
                                  {"nodes", std::move(nodes)},
                                  {"logs", or_null(role.logs)}});

@@ -130,7 +130,7 @@ struct RolesScene {
     }
 
     Verdict stopped{143, "stopped by SIGTERM"};
-    TimePoint now{};
+    TimePoint now;
     RoleLifecycle lifecycle;
     std::string reason;
 };
