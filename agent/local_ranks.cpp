@@ -157,7 +157,7 @@ void LocalRanks::stop(const action::StopRanks& order) {
     ErrorFileReader::Files files;
     const bool is_first = !std::exchange(stopping_, true);
     for (const auto& [number, rank] : ranks_) {
-        if (!is_first || !order.after_failure || rank.exit) continue;
+        if (!is_first || !order.after_failure || rank.exit || ended_unaided_.contains(number)) continue;
         suspects.push_back(number);
         files[number] = rank;
     }

@@ -212,6 +212,8 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     bool per_node = false;
     /// It was started with mpirun's -n, or as the launcher of an MPIJob, so its ranks may read mpirun's variables.
     bool in_mpiruns_place = false;
+    /// NAME=VALUE, in a job with roles: where the other roles are, and the whole job's count of attempts.
+    std::vector<std::string> role_variables;
 };
 
 }  // namespace dlaunch

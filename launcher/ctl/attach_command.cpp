@@ -20,6 +20,7 @@ struct AttachTarget {
 
 AttachTarget find_attach_target(const AttachCommand& command) {
     LiveJob job = choose_job_here(command.job);
+    refuse_whole_job(job, "attach");
     const RankStatus status = job.ask({.depth = Depth::states});
     const JobSummary& summary = job.summary();
     if (summary.detached_on.empty()) {

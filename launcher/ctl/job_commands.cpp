@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "common/failure.hpp"
+#include "common/json.hpp"
 #include "launcher/ctl/history_command.hpp"
 #include "launcher/ctl/job_choice.hpp"
 #include "launcher/ctl/job_views.hpp"
@@ -70,6 +71,32 @@ std::string intervene_in(LiveJob& job, const JobCommand& command) {
     return fmt::format("{} is {}\n", job.title(), text);
 }
 
+/// `status` or `stacks`, for each role that still runs.
+std::string show_roles(const LiveJob& job, const JobCommand& command) {
+    const bool wants_stacks = command.name == "stacks";
+    const RankStatus own{.state = job.summary().state};
+    std::string text = wants_stacks ? "" : status_as_text(job, own);
+    Json json = Json::parse(wants_stacks ? stacks_as_json(job, own) : status_as_json(job, own));
+    json["roles"] = Json::object();
+    for (LiveJob& role : find_roles(job)) {
+        const std::string name = role.summary().job_id.substr(job.summary().job_id.size() + 1);
+        const RankStatus status = role.ask({.depth = wants_stacks ? Depth::stacks : Depth::states});
+        text += fmt::format("{}{}", text.empty() ? "" : "\n",
+                            wants_stacks ? fmt::format("role {}:\n{}", printable(name), stacks_as_text(status))
+                                         : status_as_text(role, status));
+        const Json& part = json["roles"][name] =
+            Json::parse(wants_stacks ? stacks_as_json(role, status) : status_as_json(role, status));
+        for (const char* list : {"ranks", "findings", "groups", "evidence"}) {
+            for (Json item : part.value(list, Json::array())) {
+                item["role"] = name;
+                json[list].push_back(std::move(item));
+            }
+        }
+    }
+    if (text.empty()) text = fmt::format("no role of {} runs; it is {}\n", job.title(), printable(own.state));
+    return command.json ? as_document(json) : text;
+}
+
 }  // namespace
 
 std::string run_job_command(const JobCommand& command, const DaemonFlags& flags) {
@@ -84,10 +111,18 @@ std::string run_job_command(const JobCommand& command, const DaemonFlags& flags)
     const auto choose = [&](LiveJob (*choose_here)(const std::string&)) {
         return daemon ? choose_job(find_at_daemon(command, *daemon), command.job, daemon) : choose_here(command.job);
     };
-    if (command.name == "history") return show_history(command, [&] { return choose(choose_job_for_history); });
+    if (command.name == "history") {
+        return show_history(command, [&] {
+            LiveJob job = choose(choose_job_for_history);
+            refuse_whole_job(job, command.name);
+            return job;
+        });
+    }
     LiveJob job = choose(choose_job_here);
+    if (command_acts(command.name)) job = whole_job_of(std::move(job));
     if (command.name == "stop") return stop_job(job, command.kill);
     if (command_acts(command.name)) return intervene_in(job, command);
+    if (has_roles(job)) return show_roles(job, command);
     const RankStatus status = job.ask({.depth = command.name == "status" ? Depth::states : Depth::stacks});
     if (command.name == "status") return command.json ? status_as_json(job, status) : status_as_text(job, status);
     return command.json ? stacks_as_json(job, status) : stacks_as_text(status);

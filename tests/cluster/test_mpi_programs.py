@@ -11,6 +11,7 @@ from support.processes import PROGRAMS
 from support.slurm import Batch
 
 UNEVEN = ("--hosts", "node01:1,node02:2")
+TWO_BY_TWO = "-N2 --ntasks-per-node=2"
 in_debians = pytest.mark.parametrize("mpi", DEBIANS, indirect=True)
 
 
@@ -41,19 +42,20 @@ def test_mpi4py_over_ssh_on_uneven_nodes(run, hosts, mpi):
     ],
 )
 def test_under_slurm(run, slurm, mpi_program, command):
-    assert_all_reduced(4, Batch(run, slurm, "-N2", f"{command} {mpi_program}").finish())
+    assert_all_reduced(4, Batch(run, slurm, TWO_BY_TWO, f"{command} {mpi_program}").finish())
 
 
 @pytest.mark.parametrize(("mpi", "plugin"), [("mpich-4", "pmi2"), ("openmpi-4", "pmix")], indirect=["mpi"])
 def test_srun_still_serves_its_own_tasks_and_those_that_a_rank_starts(run, slurm, mpi_program, plugin):
-    tasks = f"srun --overlap --mpi={plugin} -N2 -n4 --ntasks-per-node=2"
-    names = f"env | grep -c dlaunch-[0-9a-f]*$; exec {mpi_program}"
-    job = Batch(run, slurm, "-N2 --ntasks-per-node=2", f"{tasks} dlaunch sh -c {shlex.quote(names)}").finish()
-    assert_all_reduced(4, job)
-    assert job.lines.count("0") == 4
+    # One node, since Slurm's PMIx plug-in does not work where nodes share /tmp.
+    tasks = f"srun --overlap --mpi={plugin} -n3 --ntasks-per-node=3"
+    counting = shlex.quote(f"env | grep -c ^PMIX_NAMESPACE=dlaunch; exec {mpi_program}")
+    job = Batch(run, slurm, "-N1 -n3", f"{tasks} dlaunch sh -c {counting}").finish()
+    assert_all_reduced(3, job)
+    assert job.lines.count("0") == 3
 
     rank = shlex.quote(f"[ $RANK != 0 ] || {tasks} {mpi_program}")
-    assert_all_reduced(4, Batch(run, slurm, "-N2 --ntasks-per-node=2", f"dlaunch sh -c {rank}").finish())
+    assert_all_reduced(3, Batch(run, slurm, "-N1 -n3", f"dlaunch --nproc-per-node 2 sh -c {rank}").finish())
 
 
 @in_debians
@@ -116,4 +118,4 @@ def test_a_framework_over_ssh_behind_a_web_proxy(run, hosts, framework):
     ],
 )
 def test_a_framework_under_slurm(run, slurm, framework, command):
-    assert_all_reduced(4, Batch(run, slurm, "-N2", f"{command} {shlex.join(framework)}").finish())
+    assert_all_reduced(4, Batch(run, slurm, TWO_BY_TWO, f"{command} {shlex.join(framework)}").finish())

@@ -206,7 +206,9 @@ def test_what_is_offered(run, flags, pmi1, pmix):
     assert column(ranks, "PMI_RANK") == (numbers if pmi1 else nothing)
     assert column(ranks, "PMIX_RANK") == (numbers if pmix else nothing)
     assert ("I_MPI_PMI_LIBRARY" in ranks[0]["env"]) == (not pmi1)
-    assert column(ranks, "OMPI_COMM_WORLD_RANK") == (numbers if {"--mpi", "-n"} & {*flags} and (pmi1 or pmix) else nothing)
+    assert column(ranks, "OMPI_COMM_WORLD_RANK") == (
+        numbers if {"--mpi", "-n"} & {*flags} and (pmi1 or pmix) else nothing
+    )
 
 
 @in_open_mpi
@@ -252,3 +254,10 @@ def test_a_fence_outlasts_a_restart_of_the_daemon(run):
 def test_the_nccl_example_gets_as_far_as_a_gpu(run, mpi):
     job = run.report("--nproc-per-node", 2, mpi.nccl_example(run.folder), code=1)
     assert "called MPI_Abort with code 1" in job.json["reason"] and re.search("^(CUDA|NCCL): ", job.err, re.MULTILINE)
+
+
+@in_debians
+def test_each_role_is_an_mpi_world_of_its_own(run, mpi_program):
+    roles = "".join(f'[roles.r{size}]\ncommand = "{mpi_program}"\nnproc-per-node = {size}\n' for size in (2, 3))
+    sums = [line.partition(" of ")[2] for line in run.run("--job", run.script("job.toml", roles)).lines]
+    assert sorted(sums) == ["2: 3"] * 2 + ["3: 6"] * 3
