@@ -44,7 +44,7 @@ TEST_CASE("messages keep their bytes") {
     CHECK(hex(encode_job(RankFailed{1, 2, 3, 4, 5, true})) ==
           "0a020406080a02"
           "0c000000000000"
-          "000000000000");
+          "00000000000000");
     CHECK(hex(encode_job(Round{1, 2, 3, {0, 1, 2, 3, 4, 5, 6, 7}, "m", 4, true, false})) ==
           "1e"
           "020406"
@@ -54,7 +54,7 @@ TEST_CASE("messages keep their bytes") {
           "02"
           "00"
           "000000"
-          "0000");
+          "00000000");
     CHECK(hex(encode_job(Verdict{-1, ""})) ==
           "220100"
           "12000000000000000000"
