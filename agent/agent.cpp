@@ -298,12 +298,14 @@ void Agent::perform(const Round& round) {
         }
         act();
     };
-    watch_.emplace(loop_, spec_, survey_, round, ranks_.ranks(), ranks_.keeper().scratch_folder(),
-                   store_ ? &store_->service() : nullptr,
-                   RankWatch::Handlers{
-                       .last_output = [this](int rank) { return ranks_.output().last_output(rank); },
-                       .on_next_output = [this](Callback call) { ranks_.output().on_next_output(std::move(call)); },
-                       .send = send});
+    watch_.emplace(
+        loop_, spec_, survey_, round, ranks_.ranks(), ranks_.keeper().scratch_folder(),
+        store_ ? &store_->service() : nullptr,
+        RankWatch::Handlers{
+            .last_output = [this](int rank) { return ranks_.output().last_output(rank); },
+            .on_next_output = [this](Callback call) { ranks_.output().on_next_output(std::move(call)); },
+            .meets_elsewhere = [this] { return spec_.framework != Framework::none || ranks_.has_begun_mpi(); },
+            .send = send});
     progress_ = {round.attempt,
                  round.restarts,
                  placement.world_size,
@@ -346,7 +348,7 @@ void Agent::introduce(const AttemptStart& attempt) {
 
 AttemptStart Agent::prepare_attempt(const Round& round) {
     auto source = prober_ ? prober_->source_towards(round.master_address) : std::nullopt;
-    if (!source || source->is_loopback()) source = Address::parse(round.master_seen_at);
+    if (!source || source->is_loopback() || is_on_one_host(round)) source = Address::parse(round.master_seen_at);
     const Address own_address = source.value_or(
         Address::parse(is_on_one_host(round) ? round.master_address : "").value_or(Address::loopback()));
     const MpiOffer mpi = choose_mpi_offer(spec_, survey_, round, context_.under_launcher);

@@ -27,7 +27,9 @@ public:
           Handlers handlers);
 
     void stop(StopRequest request);
-    void signal_ranks(const SignalRanks& order) { ranks_.keeper().send(order); }
+    void signal_ranks(const SignalRanks& order) {
+        if (!spec_.is_service) ranks_.keeper().send(order);
+    }
     void suspend_ranks(const SuspendRanks& order) { ranks_.keeper().send(order); }
     void abort(const Verdict& verdict, Duration grace);
     void take_input(const Input& input) { ranks_.take_input(input); }

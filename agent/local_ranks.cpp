@@ -123,14 +123,15 @@ void LocalRanks::report_mpi_failure(int rank, int exit_code, std::string how) {
     ended_unaided_.insert(rank);
     output_.read_ahead(rank);
     // After the deaths that are being looked into, one of which may be why it has aborted.
-    error_files_.then({}, [this, rank, exit_code, how = std::move(how)](const Tracebacks&) {
-        RankFailed failure = examine(rank, Ending::not_yet, {});
-        failure.exit_code = exit_code;
-        failure.how = how;
-        failure.doubtful = false;
-        lifecycle_.rank_failed(std::move(failure), clock_.now());
-        act_soon_.soon(handlers_.act);
-    });
+    error_files_.then({{rank, ranks_.at(rank)}},
+                      [this, rank, exit_code, how = std::move(how)](const Tracebacks& tracebacks) {
+                          RankFailed failure = examine(rank, Ending::not_yet, tracebacks);
+                          failure.exit_code = exit_code;
+                          failure.how = how;
+                          failure.doubtful = false;
+                          lifecycle_.rank_failed(std::move(failure), clock_.now());
+                          act_soon_.soon(handlers_.act);
+                      });
 }
 
 /// Hundreds of attempts would otherwise leave their files in what may be memory.
@@ -199,6 +200,7 @@ void LocalRanks::hear_keeper(const KeeperMessage& message) {
     ErrorFileReader::Files files;
     if (const auto* exit = std::get_if<RankExited>(&message)) {
         output_.read_ahead(exit->rank);
+        if (mpi_) mpi_->drain(exit->rank);
         if (!exit->provoked && (exit->exit_code != 0 || exit->signal != 0)) files[exit->rank] = ranks_.at(exit->rank);
     }
     error_files_.then(std::move(files),
@@ -312,7 +314,12 @@ void LocalRanks::cleared(const std::vector<int>& unkillable) {
         end_when_checked();
         handlers_.act();
     };
-    if (!mpi_ || !mpi_->end(go_on)) end_when_checked();
+    // A rank's exit may have shown a fault against MPI's rules, whose report is then still in line.
+    error_files_.then({}, [this, go_on](const Tracebacks&) { end_mpi_then(go_on); });
+}
+
+void LocalRanks::end_mpi_then(const Callback& next) {
+    if (!mpi_ || !mpi_->end(next)) next();
 }
 
 void LocalRanks::end_when_checked() {
@@ -335,9 +342,12 @@ void LocalRanks::lose_keeper(const std::string& how) {
     lifecycle_.fault({exit_code::cannot_run, fmt::format("the keeper of the ranks on {} {}", this_host(), how)},
                      clock_.now());
     handlers_.act();  // The other nodes hear of it first, and so do not blame the ranks that now vanish.
-    keeper_.end(Keeper::Ending::killed, [this] {
-        end();
-        handlers_.act();
+    // First, since the server would be killed with the ranks. Removing their shared memory does not need them dead.
+    end_mpi_then([this] {
+        keeper_.end(Keeper::Ending::killed, [this] {
+            end();
+            handlers_.act();
+        });
     });
 }
 

@@ -39,6 +39,7 @@ public:
     [[nodiscard]] const LocalRankMap& ranks() const { return ranks_; }
     /// Whether the program of some rank could not be run.
     [[nodiscard]] bool start_failed() const { return start_failed_; }
+    [[nodiscard]] bool has_begun_mpi() const { return mpi_ && mpi_->has_begun(); }
     [[nodiscard]] RankOutput& output() { return output_; }
     /// Null before the first attempt.
     [[nodiscard]] FenceClient* fences() { return fences_.get(); }
@@ -68,6 +69,8 @@ private:
     void check_gpus();
     void warn(const std::string& line);
     void cleared(const std::vector<int>& unkillable);
+    /// Lets the PMIx server, if there is one, clean up.
+    void end_mpi_then(const Callback& next);
     void end_when_checked();
     void lose_keeper(const std::string& how);
     void end();

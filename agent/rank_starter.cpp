@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "agent/plan/framework_variables.hpp"
+#include "agent/plan/mpi_programs.hpp"
 #include "agent/watch/hook_files.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
@@ -71,7 +72,8 @@ SpawnRank RankStarter::spawn_order(RankPlan plan) const {
             .directory = survey_.directory,
             .umask = context_.umask,
             .cpus = std::move(plan.cpus),
-            .wrapped = plan.wrapped};
+            .wrapped = plan.wrapped,
+            .ignored_signals = spec_.is_service ? std::vector{SIGUSR1, SIGUSR2} : std::vector<int>{}};
 }
 
 void RankStarter::start(AttemptStart attempt, FenceClient& fences, MpiService* mpi) {
@@ -149,6 +151,7 @@ void RankStarter::plan(const std::vector<std::string>& listeners) {
     for (RankPlan& plan : plan_ranks(spec_, survey_, round, attempt_.network_variables, folders)) {
         if (mpi_ != nullptr) mpi_->introduce(plan.rank, plan.environment);
         add_framework_variables(spec_.framework, listeners, survey_.bindings.at(ranks.size()), plan.environment);
+        if (mpi_ != nullptr) mark_as_served(plan.environment);
         ranks[plan.rank] = {plan.local_rank, plan.gpus, plan.environment.at("TORCHELASTIC_ERROR_FILE"),
                             plan.environment.at("DLAUNCH_HEARTBEAT_FILE")};
         if (wraps_any_of(spec_.wrapper, plan.rank, 1)) wrap_rank(spec_.wrapper, survey_.wrapped, folders.scratch, plan);

@@ -160,6 +160,7 @@ SymptomTracker::Sample RankWatch::take_sample() const {
 
 void RankWatch::review() {
     Symptoms symptoms = tracker_.review(take_sample(), Clock::now());
+    symptoms.meets_elsewhere = symptoms.silent && handlers_.meets_elsewhere();
     // What has been found stays, so that it is reported once.
     symptoms.unanswered_rank = symptoms_.unanswered_rank;
     symptoms.unanswered_target = symptoms_.unanswered_target;

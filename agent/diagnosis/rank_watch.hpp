@@ -19,6 +19,8 @@ public:
         std::function<std::optional<TimePoint>(int rank)> last_output;
         /// Asks to be called back once. An empty callback withdraws that.
         std::function<void(Callback)> on_next_output;
+        /// Whether the ranks meet through MPI or a --framework.
+        std::function<bool()> meets_elsewhere;
         /// Takes Symptoms and RankStatus.
         std::function<void(const JobMessage&)> send;
     };

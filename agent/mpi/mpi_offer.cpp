@@ -16,6 +16,7 @@ namespace {
 void add_pmi1_variables(const MpiWorld& world, int rank, Environment& environment) {
     // With it, Intel MPI would ask Slurm's library, and not the socket.
     environment.erase("I_MPI_PMI_LIBRARY");
+    environment.erase("PMI_FD");
     environment["PMI_RANK"] = std::to_string(rank);
     environment["PMI_SIZE"] = std::to_string(world.size);
     // MPICH 5 refuses to choose when it sees the variables of both protocols.
@@ -89,6 +90,7 @@ MpiWorld describe_mpi_world(const AgentSpec& spec, const Survey& survey, const R
             .runs = has_all_ranks ? std::vector{RankRun{0, 1, survey.ranks}} : round.rank_runs,
             .shares_host = !has_all_ranks && (spec.task || spec.gpu_share.count > 1 || is_on_one_host(round)),
             .is_task = spec.task.has_value(),
+            .links_mpi = survey.links_mpi,
             .folder = scratch_folder / fmt::format("attempt_{}_mpi", round.attempt)};
 }
 

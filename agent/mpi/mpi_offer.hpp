@@ -45,6 +45,8 @@ struct MpiWorld {
     bool shares_host = false;
     /// The agent is one of several tasks on its node.
     bool is_task = false;
+    /// The executable is linked with MPI.
+    bool links_mpi = false;
     /// For the files of Open MPI and of its server, which makes it.
     std::filesystem::path folder;
 };

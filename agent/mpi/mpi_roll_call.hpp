@@ -19,6 +19,7 @@ public:
     /// Notes that the rank has exited 0. Returns whether it was between the two calls.
     [[nodiscard]] bool exited(int rank);
 
+    [[nodiscard]] bool is_inside(int rank) const { return ranks_.at(rank).state == State::inside; }
     /// The ranks that are not in the world which another here has entered, and has not left.
     [[nodiscard]] std::vector<int> absent() const;
     /// One of those that has exited. Each is given once.

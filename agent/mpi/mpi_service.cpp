@@ -1,5 +1,7 @@
 #include "agent/mpi/mpi_service.hpp"
 
+#include <utility>
+
 #include "common/failure.hpp"
 #include "common/protocol/verdicts.hpp"
 
@@ -31,7 +33,8 @@ MpiEvents MpiService::events_of(const std::string& protocol) {
                     // An exit code has eight bits, and an abort is never a success.
                     constexpr unsigned mask = 0xff;
                     const auto low_bits = static_cast<int>(static_cast<unsigned>(code) & mask);
-                    fail_rank(rank, low_bits != 0 ? low_bits : 1, fmt::format("called MPI_Abort with code {}", code));
+                    fail_rank(rank, low_bits != 0 ? low_bits : 1,
+                              fmt::format("{} with code {}", called_mpi_abort, code));
                 },
             .fence = [this, protocol](
                          std::string bytes,
@@ -48,6 +51,13 @@ void MpiService::introduce(int rank, Environment& environment) const {
 
 void MpiService::initialized(const std::string& protocol, int rank) {
     if (stopping_) return;
+    if (roll_call_.is_inside(rank) && !std::exchange(has_warned_of_second_init_, true)) {
+        handlers_.note(
+            fmt::format("warning: rank {} on {} has called MPI_Init again, perhaps in a subprocess, which may hang or "
+                        "fail; if each "
+                        "process is meant to be alone, add --mpi none",
+                        rank, this_host()));
+    }
     if (!roll_call_.initialized(rank)) {
         if (protocol == protocol_) return;
         handlers_.failed(
@@ -70,10 +80,21 @@ void MpiService::initialized(const std::string& protocol, int rank) {
     });
 }
 
-bool MpiService::rank_exited(int rank, bool succeeded) {
+void MpiService::drain(int rank) {
     if (pmi1_) pmi1_->drain(rank);
+}
+
+bool MpiService::rank_exited(int rank, bool succeeded) {
     if (succeeded && roll_call_.exited(rank)) fail_rank(rank, 1, "exited without calling MPI_Finalize");
     check_absent_ranks();
+    if (succeeded && rank == 0 && world_.size > 1 && world_.links_mpi && !has_begun()) {
+        handlers_.note(
+            fmt::format("warning: the program is linked with MPI, but has not asked dlaunch for its peers. If it "
+                        "called MPI_Init, each "
+                        "rank was a world of one; {}",
+                        offer_.pmi1 && offer_.pmix ? "start one dlaunch per rank with that MPI's own launcher"
+                                                   : "leave out --mpi"));
+    }
     return failed_.contains(rank);
 }
 

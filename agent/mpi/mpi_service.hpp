@@ -31,12 +31,16 @@ public:
     /// Returns the rank's socket for PMI-1, if it is to have one. Throws a Failure.
     [[nodiscard]] UniqueFd open_socket(int rank) { return pmi1_ ? pmi1_->open(rank) : UniqueFd{}; }
 
+    /// For a rank that has exited: hears all that it has said, which may be an abort.
+    void drain(int rank);
     /// Notes that a rank has exited by itself. Returns whether it has been reported as failed, now or before.
     [[nodiscard]] bool rank_exited(int rank, bool succeeded);
     /// The ranks are being stopped, so nothing that they do from now on is a fault.
     void stop();
     /// For when no rank is left. Returns false if there is nothing to wait for; otherwise it calls back.
     [[nodiscard]] bool end(Callback done) { return pmix_ && pmix_->end(std::move(done)); }
+    /// Whether some rank here has called MPI_Init.
+    [[nodiscard]] bool has_begun() const { return !protocol_.empty(); }
 
 private:
     [[nodiscard]] MpiEvents events_of(const std::string& protocol);
@@ -54,6 +58,7 @@ private:
     std::string protocol_;
     std::set<int> failed_;
     bool stopping_ = false;
+    bool has_warned_of_second_init_ = false;
     Timer late_ranks_;
     std::optional<Pmi1Sockets> pmi1_;
     std::optional<PmixService> pmix_;

@@ -15,7 +15,7 @@ public:
 
     /// Returns the rank's end. Throws a Failure.
     [[nodiscard]] UniqueFd open(int rank);
-    /// For a rank that has exited: hears all that it has said, which may explain why.
+    /// Reads all that the rank has written so far.
     void drain(int rank);
 
 private:

@@ -12,13 +12,14 @@ constexpr Duration handshake_timeout = 30s;
 
 }  // namespace
 
-PmixRelay::PmixRelay(EventLoop& loop, std::string world_name, Callback needed)
+PmixRelay::PmixRelay(EventLoop& loop, std::string world_name, Callback needed, std::function<void(int)> exhausted)
     : loop_{loop}, world_name_{std::move(world_name)}, needed_{std::move(needed)} {
     UniqueFd socket = listen_on({Address::loopback()});
     if (!socket) throw_errno("listen on 127.0.0.1 of {} for PMIx", this_host());
     port_ = local_address(socket.get()).port;
     listener_.emplace(loop, std::move(socket),
-                      Listener::Handlers{.accepted = [this](UniqueFd client) { accept(std::move(client)); }});
+                      Listener::Handlers{.accepted = [this](UniqueFd client) { accept(std::move(client)); },
+                                         .exhausted = std::move(exhausted)});
 }
 
 void PmixRelay::accept(UniqueFd socket) {

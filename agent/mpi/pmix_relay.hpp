@@ -14,8 +14,9 @@ namespace dlaunch {
 /// on each connection that begins with the world's name.
 class PmixRelay {
 public:
-    /// `needed` is called at each such connection while there is no server. Throws a Failure.
-    PmixRelay(EventLoop& loop, std::string world_name, Callback needed);
+    /// `needed` is called at each such connection while there is no server. `exhausted` gets the errno if one cannot be
+    /// accepted. Throws a Failure.
+    PmixRelay(EventLoop& loop, std::string world_name, Callback needed, std::function<void(int)> exhausted);
 
     [[nodiscard]] std::uint16_t port() const { return port_; }
     void forward_to(std::uint16_t server_port);

@@ -153,7 +153,11 @@ public:
     }
 
     /// Has the library remove the shared memory of ranks that were killed. Finalizing it would only take longer.
-    void clean_up() const {
+    void clean_up() {
+        for (int index = 0; index < job_.own_ranks; ++index) {
+            client_.rank = static_cast<std::uint32_t>(job_.first_rank + index);
+            static_cast<void>(library_.call("PMIx_server_deregister_client", &client_, nullptr, nullptr));
+        }
         static_cast<void>(library_.call("PMIx_server_deregister_nspace", client_.space.data(), nullptr, nullptr));
         std::error_code absent;
         std::filesystem::remove_all(job_.folder, absent);
@@ -215,7 +219,7 @@ int run_pmix_server() {
     if (!first || !std::holds_alternative<PmixJob>(*first))
         reject_input("{} is for dlaunch's own use", pmix_server_flag);
     try {
-        const PmixServer server{std::get<PmixJob>(std::move(*first))};
+        PmixServer server{std::get<PmixJob>(std::move(*first))};
         agent.tell(PmixListens{server.port()});
         while (auto message = agent.next_message()) agent.finish(std::get<PmixAnswer>(std::move(*message)));
         // The agent may be dead, and then nobody else would end a library that hangs.

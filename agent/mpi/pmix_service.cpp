@@ -51,7 +51,11 @@ PmixService::PmixService(EventLoop& loop, MpiWorld world, const Environment& env
       world_{std::move(world)},
       environment_{environment},
       events_{std::move(events)},
-      relay_{loop, world_.name, [this] { start_server(); }},
+      relay_{loop, world_.name, [this] { start_server(); },
+             [this](int error) {
+                 fail(fmt::format("cannot take the ranks' connections for PMIx on {}: {}; raise `ulimit -Hn` there",
+                                  this_host(), error_text(error)));
+             }},
       deadline_{loop} {}
 
 void PmixService::start_server() {

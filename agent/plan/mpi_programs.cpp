@@ -9,9 +9,20 @@
 #include <cstring>
 
 #include "common/os/descriptor.hpp"
+#include "common/text.hpp"
 
 namespace dlaunch {
 namespace {
+
+constexpr const char* served_variable = "DLAUNCH_SERVED_RANK";
+
+/// Text that changes when an mpirun or srun within the rank puts its own variables in place.
+std::string describe_served_rank(const Environment& environment) {
+    std::vector<std::string> values;
+    for (const char* name : {"PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "MPI_LOCALNRANKS"})
+        values.push_back(lookup(environment, name).value_or(""));
+    return std::to_string(stable_hash(join(values, " ")));
+}
 
 /// As many as the file has at that offset.
 template <class Item>
@@ -38,8 +49,18 @@ void forget_mpi_identity(Environment& environment) {
         "PMI_",          "PMIX_", "MPI_LOCAL",       "OMPI_COMM_WORLD_", "OMPI_MCA_ess",    "OMPI_MCA_orte_",
         "OMPI_MCA_pmix", "PALS_", "MV2_COMM_WORLD_", "JSM_NAMESPACE_",   "OMPI_MCA_schizo", "MPIR_CVAR_PMI_VERSION"};
     std::erase_if(environment, [&](const auto& variable) {
-        return std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.first.starts_with(prefix); });
+        const bool is_outer_dlaunchs_folder =
+            variable.first.ends_with("_backing_directory") && variable.second.ends_with("_mpi");
+        return is_outer_dlaunchs_folder ||
+               std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.first.starts_with(prefix); });
     });
+}
+
+void mark_as_served(Environment& environment) { environment[served_variable] = describe_served_rank(environment); }
+
+void forget_outer_dlaunchs_mpi(Environment& environment) {
+    const auto mark = environment.extract(served_variable);
+    if (mark && mark.mapped() == describe_served_rank(environment)) forget_mpi_identity(environment);
 }
 
 void add_mpirun_numbers(Environment& environment) {

@@ -15,6 +15,11 @@ namespace dlaunch {
 /// For an agent with several ranks, which would otherwise all claim to be the same task.
 void forget_mpi_identity(Environment& environment);
 
+/// Notes in a rank's variables that those for MPI_Init are dlaunch's.
+void mark_as_served(Environment& environment);
+/// For a dlaunch within such a rank, whose own ranks are not that one.
+void forget_outer_dlaunchs_mpi(Environment& environment);
+
 /// Gives a rank's RANK, LOCAL_RANK and their sizes the names that mpirun and mpiexec have for them.
 void add_mpirun_numbers(Environment& environment);
 

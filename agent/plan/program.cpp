@@ -108,6 +108,9 @@ std::string suggest_later_script(const Program& program) {
 
 [[noreturn]] void explain_absence(const Program& program, bool python_allowed) {
     const std::string& name = program.name;
+    if (name.ends_with(".toml"))
+        throw Failure{is_file(name) ? exit_code::not_executable : exit_code::not_found,
+                      fmt::format("{} is not a program; to run a job file, write --job before it", quote(name))};
     if (::access(name.c_str(), F_OK) == 0) {
         throw Failure{exit_code::not_executable,
                       fmt::format("{} on {}{}{}", quote(name), this_host(),

@@ -210,10 +210,13 @@ struct AgentSpec {  // NOLINT(*.Padding): the order is the wire's.
     MpiChoice mpi = MpiChoice::automatic;
     Framework framework = Framework::none;
     bool per_node = false;
-    /// It was started with mpirun's -n, or as the launcher of an MPIJob, so its ranks may read mpirun's variables.
+    /// It was started with a flag of mpirun's, or as the launcher of an MPIJob, so its ranks may read mpirun's
+    /// variables.
     bool in_mpiruns_place = false;
     /// NAME=VALUE, in a job with roles: where the other roles are, and the whole job's count of attempts.
     std::vector<std::string> role_variables;
+    /// A service has no checkpoint to write, so its ranks ignore USR1 and USR2, whoever sends them.
+    bool is_service = false;
 };
 
 }  // namespace dlaunch

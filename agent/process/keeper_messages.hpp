@@ -31,6 +31,7 @@ struct SpawnRank {
     /// The path is that of --wrap's program.
     bool wrapped = false;
     bool has_pmi_socket = false;
+    std::vector<int> ignored_signals;
 };
 
 /// A rank that the template has forked and orphaned. Comes with a pipe, on which it waits for a byte.

@@ -65,7 +65,8 @@ void RankProcesses::spawn(SpawnRank& order, const Streams& streams, bool leased)
                                       .inspector = agent_,
                                       .failed = &failed,
                                       .subreaper = order.rank == setup_rank,
-                                      .inherited = pmi.get()});
+                                      .inherited = pmi.get(),
+                                      .ignored_signals = std::move(order.ignored_signals)});
     if (pid < 0) {
         reports_.emplace_back(SpawnFailed{errno});
         return;

@@ -32,6 +32,8 @@ constexpr auto hints = std::to_array<Hint>({
     {"driver on your system is too old", "the node's driver is older than the program's CUDA; use a build for an older CUDA"},
     {"uncorrectable ECC error", "this GPU's memory is faulty; exclude the node, and tell its administrator"},
     {"ModuleNotFoundError", "a Python file is run by the first python in PATH, or by PYTHON_EXEC; activate the environment before dlaunch, and check that every node has it"},
+    {"coordinator_address should be defined", "JAX does not know its peers; add --framework jax"},
+    {"Number of processes must be defined", "JAX does not know its peers; add --framework jax"},
     {"BdbQuit", "the debugger had no input; give this rank the terminal with --stdin-rank"},
     {"Cannot re-initialize CUDA in forked", "CUDA was started before a fork; use the spawn start method"},
     {"collective operation timeout", "some rank never reached this collective; a --hang-timeout below NCCL's shows where each one is"},

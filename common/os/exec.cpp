@@ -76,6 +76,7 @@ std::string_view exec_advice(int error, const std::filesystem::path& program) {
         ::sched_setaffinity(0, sizeof mask, mask.data());
     }
     reset_signals();
+    for (const int signal : order.ignored_signals) ignore_signal(signal);
     if (!order.directory.empty() && ::chdir(order.directory.c_str()) != 0) {
         const int error = errno;
         write_all(STDERR_FILENO, fmt::format("dlaunch: cannot enter the working directory {} on {}: {}\n",

@@ -20,7 +20,7 @@ using CpuMask = std::array<cpu_set_t, 8>;
 /// How a child is set apart from this process. It always leads a process group.
 enum class Separation { group, group_without_terminal, session };
 
-/// A program to start, and the state to start it in. It gets default signal handling.
+/// A program to start, and the state to start it in. It gets default handling of all but its ignored signals.
 struct Spawn {
     std::filesystem::path path;
     std::vector<std::string> words;
@@ -45,6 +45,7 @@ struct Spawn {
     bool subreaper = false;
     /// A descriptor that it keeps under its number, or -1.
     int inherited = -1;
+    std::vector<int> ignored_signals;
 };
 
 /// Returns the child, or -1 with errno set. A child that cannot run its program says why on its standard

@@ -196,6 +196,8 @@ struct Symptoms {
     std::string unanswered_target;
     /// Some rank has collectives that can be followed, so a TraceRequest is worth sending.
     bool has_collectives = false;
+    /// On a silent node: its ranks meet through MPI or a --framework, and may well have no use for the store.
+    bool meets_elsewhere = false;
 
     bool operator==(const Symptoms&) const = default;
 };

@@ -25,6 +25,8 @@ inline constexpr Duration slow_stop = 2s;
 [[nodiscard]] Verdict sanitized_failure(const Verdict& verdict);
 [[nodiscard]] std::string printable_lines(std::string_view text);
 
+/// How the `how` of a RankFailed begins for an abort.
+inline constexpr std::string_view called_mpi_abort = "called MPI_Abort";
 /// Follows the name of a rank.
 inline constexpr std::string_view left_before_mpi_init =
     "exited without calling MPI_Init, in which other ranks wait; if each rank is meant to be alone, add --mpi none";

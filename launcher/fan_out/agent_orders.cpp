@@ -81,7 +81,7 @@ AgentOrders::AgentOrders(const Plan& plan, const Environment& environment)
 UniqueFd AgentOrders::open_port() {
     // A user who pins the store's port has a firewall to get through, and needs to know this port too.
     // One who expected no launcher has not set that port aside, and may have given it to the next job of a sweep.
-    const auto pinned = plan_.was_alone ? std::nullopt : plan_.spec.master_port;
+    const auto pinned = plan_.was_alone || plan_.chose_master_port ? std::nullopt : plan_.spec.master_port;
     const bool local = plan_.starter == &local_starter;
     const Address address = local ? Address::loopback() : Address{};
     UniqueFd socket = pinned && !local ? listen_on({address, static_cast<std::uint16_t>(*pinned + 1)}) : UniqueFd{};

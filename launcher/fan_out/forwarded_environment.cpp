@@ -4,6 +4,8 @@
 #include <array>
 #include <span>
 
+#include "agent/plan/mpi_programs.hpp"
+
 namespace dlaunch {
 namespace {
 
@@ -44,7 +46,9 @@ bool matches(std::string_view name, std::span<const std::string_view> patterns) 
 
 ForwardedEnvironment sort_for_forwarding(const Environment& environment) {
     ForwardedEnvironment forwarded;
-    for (const auto& [name, value] : environment) {
+    Environment own = environment;
+    forget_mpi_identity(own);
+    for (const auto& [name, value] : own) {
         if (matches(name, never_forwarded)) continue;
         (matches(name, node_first) ? forwarded.fallback : forwarded.overriding).emplace(name, value);
     }

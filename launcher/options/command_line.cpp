@@ -207,8 +207,9 @@ void expand_home(const std::vector<DeclaredOption>& options, const Environment& 
 /// Lays the line's settings, which are those that were typed, over the file's.
 void add_job_file(const std::string& path, const std::vector<DeclaredOption>& options, const Environment& environment,
                   CommandLine& line) {
+    const char* advice = line.settings.contains("job") ? "check the path" : "check DLAUNCH_JOB, which stands for --job";
     JobFile file =
-        parse_job_file(read_text(path, "job file"), path, options, lookup(environment, "HOME").value_or("~"));
+        parse_job_file(read_text(path, "job file", advice), path, options, lookup(environment, "HOME").value_or("~"));
     if (!file.roles.empty() && !line.program.empty()) {
         reject_input("the roles in {} have their commands, so leave out {}", quote(path), quote(line.program.front()));
     }
@@ -236,7 +237,7 @@ void add_job_file(const std::string& path, const std::vector<DeclaredOption>& op
 CommandLine read_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
     const auto app = make_app();
     const std::vector<DeclaredOption> options = describe_options(*app);
-    auto [option_words, program, program_set_apart, warnings] = spell_out(arguments, options);
+    auto [option_words, program, program_set_apart, warnings, has_mpirun_flag] = spell_out(arguments, options);
     // There is no exit code to heed: errors are thrown, and the caller acts on --help and --version.
     static_cast<void>(parse_arguments(*app, std::move(option_words)));
 
@@ -254,6 +255,7 @@ CommandLine read_command_line(const std::vector<std::string>& arguments, const E
         add_job_file(path, options, environment, line);
         expand_home(options, environment, line.settings);
     }
+    line.is_mpiruns = has_mpirun_flag || line.settings.contains("total-ranks");
     if (auto note = note_late_options(line, options); note && !program_set_apart && !line.program_is_saved)
         line.warnings.push_back(std::move(*note));
     return line;

@@ -29,6 +29,8 @@ struct CommandLine {
     std::vector<RoleLine> roles;
     /// The program is the job file's `command`, and was not typed.
     bool program_is_saved = false;
+    /// It was written for mpirun: it has a flag of that one's, or --total-ranks.
+    bool is_mpiruns = false;
 };
 
 /// Parses dlaunch's arguments. An option that is not among them is looked up in the file of --job, and then in the

@@ -190,7 +190,7 @@ std::vector<std::string> read_extra_variables(const SettingReader& reader, const
     for (const Setting& file : reader.all("env-file")) read_env_file(file.value, extra, warnings);
     for (const Setting& setting : reader.all("env")) {
         // mpirun goes on too, and the lines in READMEs name variables that many users lack.
-        if (reader.last("total-ranks") != nullptr && !contains(setting.value, "=") && !setting.value.empty() &&
+        if (reader.is_mpiruns() && !contains(setting.value, "=") && !setting.value.empty() &&
             !environment.contains(setting.value)) {
             warnings.push_back(fmt::format("{} names {}, which is not set", setting.origin, quote(setting.value)));
             continue;

@@ -183,6 +183,7 @@ private:
 
     [[nodiscard]] std::optional<std::string> find_nearest_key(const std::string& name) const {
         if (name == "cmd" || name == "args" || name == "program" || name == "script") return "command";
+        if (name == "n" || name == "np") return "nproc-per-node";
         if (name == "gpus") return "nproc-per-node or gpus-per-rank";
         std::vector<std::string> names{"command", "service"};
         for (const DeclaredOption& option : options_) {

@@ -123,6 +123,7 @@ void read_libraries(const SettingReader& reader, AgentSpec& spec) {
     spec.framework = static_cast<Framework>(reader.choice("framework", {"none", "jax", "tensorflow"}).value_or(0));
     if (spec.mpi == MpiChoice::pmix || spec.mpi == MpiChoice::pmi1 || spec.framework != Framework::none)
         spec.needs.emplace_back(fence_feature);
+    spec.in_mpiruns_place = reader.is_mpiruns();
     spec.per_node = reader.is_on("per-node");
     BindingPolicy& binding = spec.binding;
     binding.deals_all_gpus = spec.framework != Framework::none && reader.last("gpus-per-rank") == nullptr;
@@ -375,7 +376,8 @@ Options placement_only(const Options& options) {
                      .shutdown_timeout = spec.shutdown_timeout,
                      .recovery = spec.recovery,
                      .directory = spec.directory,
-                     .setup = spec.setup},  // It may choose the network, the GPUs and the NCCL.
+                     .setup = spec.setup,  // It may choose the network, the GPUs and the NCCL.
+                     .in_mpiruns_place = spec.in_mpiruns_place},
             .nnodes = options.nnodes,
             .standalone = options.standalone,
             .hostfile = options.hostfile,

@@ -46,6 +46,8 @@ class SettingReader {
 public:
     explicit SettingReader(const CommandLine& line) : line_{line} {}
 
+    [[nodiscard]] bool is_mpiruns() const { return line_.is_mpiruns; }
+
     [[nodiscard]] std::vector<Setting> all(std::string_view name) const {
         const auto found = line_.settings.find(name);
         return found == line_.settings.end() ? std::vector<Setting>{} : found->second;

@@ -105,7 +105,8 @@ SpelledOut spell_out(std::span<const std::string> arguments, std::span<const Dec
         }
     }
     add_translation(mpirun.finish(), spelled);
-    if (has_long_np && !mpirun.first_flag().empty()) {
+    spelled.has_mpirun_flag = !mpirun.first_flag().empty();
+    if (has_long_np && spelled.has_mpirun_flag) {
         reject_input(
             "--np is short for --nproc-per-node here, which is seldom meant beside mpirun's {}; write -np for the "
             "ranks of the job, or -N for those of a node",

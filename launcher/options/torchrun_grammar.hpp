@@ -21,6 +21,7 @@ struct SpelledOut {
     bool program_set_apart = false;
     /// About words that may not mean what the user thinks.
     std::vector<std::string> warnings;
+    bool has_mpirun_flag = false;
 };
 
 /// The pass in front of CLI11: options end at PROGRAM, underscores stand for dashes, and a unique prefix will do.

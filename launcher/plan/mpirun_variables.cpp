@@ -59,7 +59,7 @@ std::vector<std::string> arguments_of_login_program(const Setting& program, cons
 bool is_mpi_job_launcher(const Environment& environment) { return lookup(environment, "K_MPI_JOB_ROLE") == "launcher"; }
 
 bool stands_in_for_mpirun(const Options& options, const Environment& environment) {
-    return options.total_ranks || is_mpi_job_launcher(environment);
+    return options.spec.in_mpiruns_place || is_mpi_job_launcher(environment);
 }
 
 std::optional<Setting> find_default_hostfile(const Environment& environment) {

@@ -114,7 +114,8 @@ Plan plan_without_hosts(const Options& options, const LaunchContext& context) {
     Plan plan = plan_alone(options, context, "there is no host list, no peer option and no scheduler");
     if (const auto variable = find_hostfile_variable(context.environment)) {
         plan.warnings.push_back(fmt::format(
-            "{} counts only with -n, so this node runs alone; add -n, --hostfile or --standalone", *variable));
+            "{} counts only with a flag of mpirun's, so this node runs alone; add -n, --hostfile or --standalone",
+            *variable));
     }
     return plan;
 }

@@ -55,6 +55,8 @@ struct Plan {
     bool beside_other_jobs = false;
     /// It would have run in this process, had this node been free.
     bool was_alone = false;
+    /// dlaunch chose the spec's `master_port`, and not the user, so no firewall expects the launcher beside it.
+    bool chose_master_port = false;
     /// A host that the job has left to others, and that is not known to lack GPUs.
     std::string left_gpu_host;
     /// The launcher is itself one of the scheduler's tasks, or a rank of another dlaunch.

@@ -10,27 +10,12 @@
 #include "common/net/interfaces.hpp"
 #include "common/net/name_lookup.hpp"
 #include "common/net/socket.hpp"
-#include "common/os/random.hpp"
 
 namespace dlaunch {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeDescription, identity, gpus, gpu_variables, cpus, addresses, ports)
 
 namespace {
-
-/// Only even ones, since a launcher takes the port after a store's. They are clear of those that `--store rank0` picks
-/// from, of torchrun's, and of those that the kernel gives to outgoing connections.
-std::vector<int> find_free_ports(int count) {
-    constexpr std::uint32_t first = 20000;
-    constexpr std::uint32_t pairs = 4500;
-    std::vector<int> ports;
-    for (int tries = 0; std::ssize(ports) < count; ++tries) {
-        if (tries == 100 * count) throw_errno("find a free port from {} on {}", first, this_host());
-        const auto port = static_cast<std::uint16_t>(first + 2 * random_below(pairs));
-        if (std::ranges::count(ports, port) == 0 && listen_on({Address{}, port})) ports.push_back(port);
-    }
-    return ports;
-}
 
 /// The address from which this node reaches the first one's store.
 std::optional<Address> address_towards_master(const Environment& environment) {
@@ -46,16 +31,32 @@ std::optional<Address> address_towards_master(const Environment& environment) {
 
 }  // namespace
 
+std::string identify_this_machine() {
+    return this_host() + ' ' + read_file("/proc/sys/kernel/random/boot_id").value_or("");
+}
+
+std::vector<QuietPort> claim_ports_for(NodeDescription& node, int count) {
+    std::vector<QuietPort> claims;
+    node.ports.clear();
+    while (std::ssize(claims) < count) {
+        std::optional<QuietPort> port = claim_quiet_port();
+        if (!port) throw_errno("find a free port for a role's store on {}", this_host());
+        node.ports.push_back(port->number);
+        claims.push_back(std::move(*port));
+    }
+    return claims;
+}
+
 NodeDescription describe_this_node(const Environment& environment, int ports) {
     NodeReport unheard;
     const GpuInventory inventory = may_have_gpus(environment) ? take_gpu_inventory() : GpuInventory{};
     const GpuGrant grant = keep_to_grid_engine_grant(find_grant(environment, inventory), environment, unheard);
     NodeDescription node{
-        .identity = this_host() + ' ' + read_file("/proc/sys/kernel/random/boot_id").value_or(""),
+        .identity = identify_this_machine(),
         .gpu_variables = grant.variables,
         .cpus = std::clamp(static_cast<int>(allowed_cpus().size()), 1, cpu_quota("/").value_or(INT_MAX)),
-        .addresses = outward_addresses(list_interfaces()),
-        .ports = find_free_ports(ports)};
+        .addresses = outward_addresses(list_interfaces())};
+    static_cast<void>(claim_ports_for(node, ports));
     for (const GrantedGpu& gpu : grant.gpus) node.gpus.push_back(gpu.entry);
     const Address leading = address_towards_master(environment).value_or(Address::loopback());
     if (!leading.is_loopback() || node.addresses.empty()) {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/node/quiet_port.hpp"
 #include "common/os/environment.hpp"
 
 namespace dlaunch {
@@ -26,6 +27,11 @@ struct NodeDescription {
     /// Free ones, for the roles' stores.
     std::vector<int> ports;
 };
+
+[[nodiscard]] std::string identify_this_machine();
+
+/// Gives this machine's description new ports. Other jobs keep off them while the result exists. Throws a Failure.
+[[nodiscard]] std::vector<QuietPort> claim_ports_for(NodeDescription& node, int count);
 
 /// Blocks. `environment` is that of a rank, whose MASTER_ADDR every node has reached.
 [[nodiscard]] NodeDescription describe_this_node(const Environment& environment, int ports);

@@ -21,8 +21,9 @@ bool lost_its_peer(const Verdict& verdict) {
     const auto& culprit = verdict.details.culprit;
     if (!culprit) return false;
     const RankEvidence& evidence = culprit->evidence;
-    return find_peer_error(evidence.excerpt) == PeerError::gone || contains(evidence.exception, "Connection") ||
-           contains(evidence.exception, "BrokenPipe");
+    const std::string type = split(evidence.exception, ':').front();
+    return find_peer_error(evidence.excerpt) == PeerError::gone || contains(type, "Connection") ||
+           contains(type, "BrokenPipe");
 }
 
 std::string summarize_failure(const Verdict& verdict) {
@@ -85,6 +86,9 @@ void RoleLifecycle::role_ended(std::size_t role, RoleEnd end, TimePoint now) {
 void RoleLifecycle::react_to_end(std::size_t role, TimePoint now) {
     if (has_work_left() && is_service_without_peer(role)) {
         deadline_ = std::min(deadline_, now + finishing_allowance);
+        actions_.emplace_back(Note{
+            fmt::format("service {} has lost a connection ({}); that is no failure if the other roles finish in {}",
+                        roles_[role].name, summarize_failure(runs_[role].verdict), describe(finishing_allowance))});
     } else if (!has_work_left() || runs_[role].state == RoleState::failed) {
         stop_roles(ordinary_stop(), now);
     } else if (roles_[role].service) {
@@ -158,7 +162,7 @@ void RoleLifecycle::stop_roles(const StopRequest& request, TimePoint now) {
 
 /// A service that talks to the other roles may die of their end before it can be stopped.
 void RoleLifecycle::excuse_services() {
-    for (std::size_t role = 0; role < roles_.size(); ++role) {
+    for (std::size_t role = 0; role < roles_.size() && asked_restart_.empty(); ++role) {
         if (!roles_[role].service && runs_[role].state != RoleState::finished) return;
     }
     for (std::size_t role = 0; role < roles_.size(); ++role) {

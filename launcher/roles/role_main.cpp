@@ -114,6 +114,7 @@ int run_role_order(const RoleOrder& order, ReportFiles files) {
                     .hosts = order.hosts,
                     .whole_allocation = order.whole_allocation,
                     .beside_other_jobs = true,
+                    .chose_master_port = order.chose_master_port,
                     .inside_task = order.inside_task,
                     .own_host = order.own_host};
     const Options options{.launcher_arguments = order.launcher_arguments, .sync = order.sync};

@@ -26,6 +26,7 @@ struct RoleOrder {
     std::vector<Host> hosts;
     bool nproc_given = false;
     bool whole_allocation = false;
+    bool chose_master_port = false;
     bool inside_task = false;
     std::string own_host;
     std::vector<std::string> launcher_arguments;

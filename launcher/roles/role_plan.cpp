@@ -64,14 +64,18 @@ void refuse_pipes(const CommandLine& line) {
     }
 }
 
+/// Whether the option comes from the role's own table.
+bool sets_itself(const RoleLine& role, const CommandLine& job, std::string_view option) {
+    const auto own = role.settings.find(option);
+    const Setting* shared = SettingReader{job}.last(option);
+    return own != role.settings.end() && (shared == nullptr || shared->origin != own->second.back().origin);
+}
+
 /// A service may well be idle, so it takes a limit on silence only from its own table.
 CommandLine line_of_role(const RoleLine& role, const CommandLine& job) {
     CommandLine line{role.settings, role.program};
     for (const char* option : {"hang-timeout", "stall-warning"}) {
-        const Setting* own = SettingReader{line}.last(option);
-        const Setting* shared = SettingReader{job}.last(option);
-        if (role.service && (own == nullptr || (shared != nullptr && shared->origin == own->origin)))
-            line.settings[option] = {{"off", role.origin}};
+        if (role.service && !sets_itself(role, job, option)) line.settings[option] = {{"off", role.origin}};
     }
     return line;
 }
@@ -91,7 +95,9 @@ Options interpret_with_roles(const CommandLine& line, const Environment& environ
 PlannedRole plan_role(const RoleLine& line, const CommandLine& job, const std::string& job_id,
                       const LaunchContext& context) {
     PlannedRole role{line.name, line.service, interpret_with_roles(line_of_role(line, job), context.environment)};
+    role.has_own_port = sets_itself(line, job, "master-port");
     AgentSpec& spec = role.options.spec;
+    spec.is_service = line.service;
     spec.job_id = fmt::format("{}.{}", job_id, line.name);
     spec.role = line.name;
     spec.max_restarts = 0;  // Only the whole job starts again.
@@ -140,6 +146,12 @@ void gather_hosts(const std::string& own_name, RolesPlan& plan) {
         if (widest.plan.starter != role.plan.starter) {
             reject_input("role {} would start with {}, and role {} with {}; choose one for all with --launcher",
                          widest.name, widest.plan.starter->name, role.name, role.plan.starter->name);
+        }
+        if (role.plan.starter == &ssh_starter && widest.options.launcher_arguments != role.options.launcher_arguments) {
+            reject_input(
+                "roles {} and {} differ in launcher-arg, but ssh gets the same for all hosts; put it at the top, and "
+                "what differs into ~/.ssh/config",
+                widest.name, role.name);
         }
         if (!plan.widest_role) plan.widest_role = index;
     }

@@ -19,6 +19,8 @@ struct PlannedRole {
     std::string name;
     bool service = false;
     Options options;
+    /// Its own table has the `master-port`.
+    bool has_own_port = false;
     /// Until the role is settled, the plan that it would have if it were alone.
     Plan plan;
     /// The hosts that it may run on, and the position of each among the job's.

@@ -17,15 +17,18 @@ constexpr Duration role_link_allowance = 10s;
 
 RoleOrder order_for(const PlannedRole& role, AgentSpec spec) {
     const Plan& plan = role.plan;
+    std::vector<std::string> arguments = role.options.launcher_arguments;
+    extend(arguments, plan.ssh_arguments);
     return {.spec = std::move(spec),
             .starter = plan.mode == Plan::Mode::fan_out ? std::string{plan.starter->name} : "",
             .missing_starter = plan.missing_starter,
             .hosts = plan.hosts,
             .nproc_given = plan.nproc_given,
             .whole_allocation = plan.whole_allocation,
+            .chose_master_port = !role.options.spec.master_port,
             .inside_task = plan.inside_task,
             .own_host = plan.own_host,
-            .launcher_arguments = role.options.launcher_arguments,
+            .launcher_arguments = std::move(arguments),
             .sync = role.options.sync};
 }
 

@@ -39,6 +39,20 @@ int count_role_ranks(const PlannedRole& role, const Host& host, int gpus, int cp
     return std::max(gpus / spec.binding.gpus_per_rank, 1);
 }
 
+/// A client that tries until its server listens would wait for ever at a misspelt address.
+void refuse_unknown_variables(const PlannedRole& role, const Environment& variables) {
+    std::vector<std::string> known;
+    for (const auto& [name, value] : variables) known.push_back(name);
+    for (const std::string& word : role.plan.spec.program.arguments) {
+        for (auto at = word.find("%{DLAUNCH_ROLE"); at != std::string::npos; at = word.find("%{DLAUNCH_ROLE", at + 1)) {
+            const std::string name = word.substr(at + 2, word.find('}', at) - at - 2);
+            if (variables.contains(name)) continue;
+            reject_input("the command of role {} names {}, which dlaunch does not set; it sets {}", role.name,
+                         quote(name), list_some(known, 13));
+        }
+    }
+}
+
 class Settlement {
 public:
     Settlement(const std::vector<NodeDescription>& nodes, RolesPlan& plan) : nodes_{nodes}, plan_{plan} {
@@ -64,7 +78,10 @@ public:
             names.push_back(plan_.roles[role].name);
         }
         variables["DLAUNCH_ROLES"] = join(names, ",");
-        for (PlannedRole& role : plan_.roles) role.plan.spec.role_variables = to_assignments(variables);
+        for (PlannedRole& role : plan_.roles) {
+            refuse_unknown_variables(role, variables);
+            role.plan.spec.role_variables = to_assignments(variables);
+        }
     }
 
 private:
@@ -160,7 +177,7 @@ private:
         AgentSpec& spec = role.plan.spec;
         if (!spec.master_port) {
             spec.master_port = static_cast<std::uint16_t>(first.ports.at(index));
-        } else if (spec.master_port == plan_.options.spec.master_port) {
+        } else if (!role.has_own_port) {
             const std::size_t port = *spec.master_port + 2 * index;
             if (port >= UINT16_MAX) reject_input("--master-port leaves no port for role {}; lower it", role.name);
             spec.master_port = static_cast<std::uint16_t>(port);

@@ -127,10 +127,9 @@ private:
         act();
     }
 
-    /// A service has no checkpoint to write, and one without a handler would die while the others write theirs.
     void signal_ranks(const SignalRanks& order) {
-        for (std::size_t role = 0; role < runs_.size(); ++role) {
-            if (runs_[role].process && !plan_.roles[role].service) runs_[role].process->signal_ranks(order);
+        for (const Run& run : runs_) {
+            if (run.process) run.process->signal_ranks(order);
         }
     }
 
@@ -171,6 +170,8 @@ private:
                                           "--env-file set",
                                           printable(host.name), quote(text))};
             }
+            if (ports_.empty() && node->identity == identify_this_machine())
+                ports_ = claim_ports_for(*node, static_cast<int>(plan_.roles.size()));
             nodes.push_back(std::move(*node));
         }
         return nodes;
@@ -329,6 +330,8 @@ private:
     std::optional<RoleProcess> survey_;
     /// By node.
     std::map<int, std::string> survey_output_;
+    /// Those of the stores on this machine, which are closed before and between attempts.
+    std::vector<QuietPort> ports_;
     std::vector<Run> runs_;
 };
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/evidence/process_status.hpp"
+#include "agent/plan/mpi_programs.hpp"
 #include "common/failure.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/text.hpp"
@@ -47,6 +48,7 @@ bool has_lost_slurm_variables(const Environment& environment) {
 
 LaunchContext read_launch_context() {
     LaunchContext context{current_environment(), this_host()};
+    forget_outer_dlaunchs_mpi(context.environment);
     context.lost_slurm_variables = has_lost_slurm_variables(context.environment);
     if (!lookup(context.environment, "SLURM_STEP_ID")) return context;
 

@@ -42,6 +42,10 @@ void Blame::rank_failed(const std::string& host, int node_rank, const RankFailed
             fmt::format("{}{}{}", describe_end(failure), exception.empty() ? "" : ": ", printable(exception));
         groups_.try_emplace(cause.signature, Group{how}).first->second.ranks.push_back(failure.rank);
     }
+    cause.is_abort = failure.how.starts_with(called_mpi_abort);
+    // MPI aborts a rank whose peer has vanished, and can do so before that peer has been reaped.
+    const bool has_vanished = failure.signal == SIGKILL || failure.signal == SIGSEGV;
+    if (has_vanished && cause.certainty == Certainty::certain && cause_ && cause_->is_abort) cause_.reset();
     consider(std::move(cause));
 }
 

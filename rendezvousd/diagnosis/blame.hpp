@@ -52,6 +52,7 @@ private:
         std::string signature;
         /// Its rank is also among those that dlaunch stops.
         bool is_stopped = false;
+        bool is_abort = false;
     };
     struct Group {
         std::string how;

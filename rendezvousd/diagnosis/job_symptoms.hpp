@@ -28,6 +28,7 @@ public:
 
     [[nodiscard]] bool hung(std::size_t running_members) const;
     [[nodiscard]] std::optional<int> stopped_beating() const;
+    [[nodiscard]] bool meet_elsewhere() const { return of_first_.meets_elsewhere; }
     /// What should be looked into now, if anything.
     [[nodiscard]] std::optional<Trouble> trouble(std::size_t running_members) const;
     /// Silence is explained once in an attempt. So is each wait in the store, up to a few: the first may be harmless.

@@ -216,7 +216,7 @@ bool Inquiries::explain(const Inquiry& concluded, const Membership& members, Att
     std::string text = explain_waits(status, settings.stall_warning);
     symptoms_.explained(text.empty() ? trouble : Trouble::waits);
     if (text.empty() && trouble == Trouble::silence)
-        text = explain_silence(status, settings.stall_warning, settings.hosted_store);
+        text = explain_silence(status, settings.stall_warning, settings.hosted_store && !symptoms_.meet_elsewhere());
     if (!text.empty()) outbox.announce(members, text + describe_all_evidence(status, few_evidence_lines));
     look_for_trouble(members, attempt, outbox, now);
     return false;

@@ -83,7 +83,8 @@ def test_nodes_meet_at_their_own_address_even_with_one_name_and_open_no_port_for
     for host in ("node01", "node02"):
         sshd = (laptop.folder / "hosts" / host / "run/sshd.pid").read_text().strip()
         subprocess.run(["nsenter", "--uts", "--target", sshd, "hostname", "ubuntu"], check=True)
-    script = "echo $MASTER_ADDR $(ss -Hltnp | grep -v '[:.]22 ' | grep -vc :$MASTER_PORT)"
+    others = "ss -Hltnp | grep -v '[:.]22 ' | grep -v ${PMIX_SERVER_URI4##*/} | grep -vc :$MASTER_PORT"
+    script = f"echo $MASTER_ADDR $({others})"
     assert launch(*BOTH, "sh", "-c", script).finish().lines == ["10.77.0.1 0"] * 2
     assert launch("--hosts", "gpu-b", "printenv", "MASTER_ADDR").finish().out == "127.0.0.1\n"
 

@@ -35,8 +35,8 @@ def test_mpi4py_over_ssh_on_uneven_nodes(run, hosts, mpi):
     "command",
     [
         "dlaunch --nproc-per-node 2",
-        "srun --ntasks-per-node=1 dlaunch --nproc-per-node 2",
-        "srun --ntasks-per-node=1 --mpi=pmi2 dlaunch --nproc-per-node 2",
+        "srun -n2 --ntasks-per-node=1 dlaunch --nproc-per-node 2",
+        "srun -n2 --ntasks-per-node=1 --mpi=pmi2 dlaunch --nproc-per-node 2",
         "srun --ntasks-per-node=2 dlaunch",
         "srun -n4 --distribution=cyclic dlaunch",
     ],
@@ -113,7 +113,7 @@ def test_a_framework_over_ssh_behind_a_web_proxy(run, hosts, framework):
     "command",
     [
         "dlaunch --nproc-per-node 2",
-        "srun --ntasks-per-node=1 dlaunch --nproc-per-node 2",
+        "srun -n2 --ntasks-per-node=1 dlaunch --nproc-per-node 2",
         "srun --ntasks-per-node=2 dlaunch",
     ],
 )

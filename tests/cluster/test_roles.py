@@ -105,3 +105,8 @@ def test_roles_are_warned_of_the_time_limit_and_requeued(run, slurm):
     job.end_in(42)
     job.await_requeue()
     assert "saved\n" in job.text() and "requeue 1 of 1" in job.text()
+
+
+def test_roles_log_in_with_mpiruns_ssh_arguments(run, hosts):
+    words = ["-H", "node01", "-mca", "plm_rsh_args", "-p 1", *job_file(run, a={"command": "true"})]
+    assert "port 1: Connection refused" in run.spawn(*hosts.on("login"), hosts.dlaunch, *words).finish(125).err

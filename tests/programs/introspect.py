@@ -24,13 +24,17 @@ while environ[len(in_c)]:
     in_c.append(environ[len(in_c)].decode())
 assert sorted(in_c) == sorted(f"{name}={value}" for name, value in os.environ.items())
 
-fresh = ("MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE")
+fresh = ("MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE", "DLAUNCH_SERVED_RANK")
+fresh += ("PMI_FD", "PMIX_NAMESPACE", "PMIX_SERVER_URI")
+descriptors = [
+    "PMI_FD" if each == os.environ.get("PMI_FD") else each for each in os.listdir("/proc/self/fd") if stays_open(each)
+]
 with open("/proc/self/status") as status:
     state = [line for line in status if line.startswith(("SigBlk", "SigIgn", "Cpus_allowed_list", "Umask", "Threads"))]
 facts = {
     # The hook's folder in PYTHONPATH has a new name in each job.
     "environment": {
-        name: name in fresh or re.sub("dlaunch-[0-9a-f]{12}/", "dlaunch-JOB/", value)
+        name: name.startswith(fresh) or re.sub("dlaunch-[0-9a-f]{12}/", "dlaunch-JOB/", value)
         for name, value in os.environ.items()
     },
     "argv": sys.argv,
@@ -49,7 +53,7 @@ facts = {
         for file in (sys.stdin, sys.stdout, sys.stderr)
     ],
     "input": sys.stdin.read(),
-    "descriptors": sorted(filter(stays_open, os.listdir("/proc/self/fd"))),
+    "descriptors": sorted(descriptors),
     "state": state,
     "handlers": [repr(signal.getsignal(number)) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)],
     "leads_group": os.getpgrp() == os.getpid(),

@@ -1,10 +1,16 @@
-"""with_mpi4py.py [raise]: adds up a number from every rank, unless the last is to raise an exception."""
+"""with_mpi4py.py [raise | exit]: adds up a number from every rank, unless the last is to fail first."""
 
+import contextlib
 import sys
 
 from mpi4py import MPI
 
 world = MPI.COMM_WORLD
-if "raise" in sys.argv and world.rank == world.size - 1:
-    raise ValueError("boom")
+if world.rank == world.size - 1:
+    if "raise" in sys.argv:
+        raise ValueError("boom")
+    if "exit" in sys.argv:
+        sys.exit(3)
+    with contextlib.suppress(SystemExit):
+        sys.exit(4)
 print(f"reduced {world.rank} of {world.size}: {world.allreduce(world.rank + 1)}")

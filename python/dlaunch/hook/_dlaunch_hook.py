@@ -21,7 +21,7 @@ from _thread import _count, allocate_lock, get_ident, get_native_id, start_new_t
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import FrameType, TracebackType
     from typing import Any
 
 # agent/watch/hooked_process.cpp has the same numbers and names.
@@ -54,20 +54,42 @@ def fatal_backend_error() -> "BaseException | None":
     return error if names_backend else None
 
 
-def abort_mpi_after_exception() -> None:
-    """mpi4py would call MPI_Finalize on the way out, and wait there for ranks that wait for this one."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    traceback = getattr(sys, "last_traceback", None)
-    # pytest and debuggers set that too, for exceptions that have not reached the outermost frame.
-    if mpi is None or traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
-        return
-    if mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
-        mpi._set_abort_status(1)  # As `python -m mpi4py` does.
+def has_ended_program(traceback: "TracebackType | None") -> bool:
+    """Whether an exception has left the outermost frame. One that was caught there has let that frame go on."""
+    return (
+        traceback is not None and traceback.tb_frame.f_back is None and traceback.tb_frame.f_lasti == traceback.tb_lasti
+    )
+
+
+class MpiExit:
+    """On the way out of a rank that has failed, mpi4py would wait in MPI_Finalize for ranks that wait for this one."""
+
+    def __init__(self) -> None:
+        self.last_exit: SystemExit | None = None
+        # Python tells no exit handler its code.
+        sys.exit = self.exit  # type: ignore[assignment]
+
+    def exit(self, status: "Any" = None, /) -> None:
+        self.last_exit = SystemExit(status)
+        raise self.last_exit
+
+    def abort_if_failed(self) -> None:
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.Get_size() == 1:
+            return
+        # pytest and debuggers set that too, for exceptions that have not come so far.
+        error = getattr(sys, "last_traceback", None)
+        if error is not None and error.tb_frame.f_back is None and not hasattr(sys, "ps1"):
+            mpi._set_abort_status(1)  # As `python -m mpi4py` does.
+        elif self.last_exit is not None and has_ended_program(self.last_exit.__traceback__):
+            code = self.last_exit.code
+            mpi._set_abort_status(code if isinstance(code, int) else int(code is not None))
 
 
 class Hook:
     def __init__(self) -> None:
         self.uses_torch = False
+        self.mpi_exit: MpiExit | None = None
         self.postponed = False
         # A fork of a process that has process groups, such as a data loader's worker. The groups are not its own.
         self.is_worker = False
@@ -87,7 +109,9 @@ class Hook:
         faulthandler.register(STACK_SIGNAL, self.file, all_threads=False)
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        """As a finder in sys.meta_path it finds nothing, and only learns that PyTorch is coming."""
+        """As a finder in sys.meta_path it finds nothing, and only learns that PyTorch or mpi4py is coming."""
+        if name == "mpi4py" and self.mpi_exit is None:
+            self.mpi_exit = MpiExit()
         if name != "torch" or self.uses_torch:
             return
         self.uses_torch = True
@@ -153,7 +177,8 @@ class Hook:
             # A thread that Python's end catches inside PyTorch would abort the process.
             if self.busy.acquire(timeout=10) and self.has_thread and not self.is_worker:
                 self.leave_last_trace()
-            abort_mpi_after_exception()
+            if self.mpi_exit:
+                self.mpi_exit.abort_if_failed()
         except Exception:
             pass
 

@@ -12,7 +12,7 @@ import pytest
 
 from support.mpi import DEBIANS, SYSTEM_LIBRARIES
 from support.peers import DESCRIBE, assert_all_reduced, column, described, require
-from support.processes import DLAUNCH, PROGRAMS, SHORT_TIMEOUT, agent_of, await_condition, free_port
+from support.processes import DLAUNCH, PROGRAMS, SHORT_TIMEOUT, agent_of, await_condition, free_port, parent_of
 
 ONE_NODE = ("--nproc-per-node", 3)
 THREE_NODES = ("--nnodes", 3, "--launcher", "local")
@@ -54,9 +54,11 @@ def test_a_preloaded_mpi_init_is_not_shared(run, mpi):
 
 
 @pytest.mark.parametrize("preload", [[], ["--preload", "json"]], ids=["started", "forked"])
-def test_an_exception_in_one_rank_of_mpi4py_ends_the_job(run, mpi, preload):
-    cause = run.report(*ONE_NODE, *preload, MPI4PY, "raise", env=mpi.for_mpi4py(run.folder), code=1).json["cause"]
+def test_an_exception_or_an_exit_in_one_rank_of_mpi4py_ends_the_job(run, mpi, preload):
+    variables = mpi.for_mpi4py(run.folder)
+    cause = run.report(*ONE_NODE, *preload, MPI4PY, "raise", env=variables, code=1).json["cause"]
     assert (cause["rank"], cause["exception"]) == (2, "ValueError: boom")
+    assert run.report(*ONE_NODE, *preload, MPI4PY, "exit", env=variables, code=3).json["cause"]["rank"] == 2
 
 
 @either_shape
@@ -121,13 +123,13 @@ def test_stacks_show_where_a_rank_is(run, mpi_program):
     await_condition(lambda: re.search(r"rank 2\b.*\n.*pause", run.ctl("stacks", job.pid).out), "rank 2 to pause")
 
 
-@pytest.mark.parametrize("victim", ["rank", "dlaunch"])
+@pytest.mark.parametrize("victim", ["rank", "keeper", "dlaunch"])
 def test_no_shared_memory_outlives_killed_ranks(run, mpi, mpi_program, victim):
     job = run.start(*ONE_NODE, mpi_program, "pause")
     ranks = job.ready(3)
     segments = shared_memory_of(ranks.values())
     assert segments or not mpi.name.startswith("openmpi")
-    os.kill(ranks[0] if victim == "rank" else agent_of(ranks[0]), signal.SIGKILL)
+    os.kill({"rank": ranks[0], "keeper": parent_of(ranks[0]), "dlaunch": agent_of(ranks[0])}[victim], signal.SIGKILL)
     job.finish(None)
     run.await_nothing_left()
     assert not any(path.exists() for path in segments)
@@ -170,7 +172,20 @@ def test_a_rank_may_call_mpirun_itself(run, mpi, mpi_program):
 def test_a_rank_may_call_dlaunch_itself(run, mpi_program):
     outer = ("--nproc-per-node", 2, "sh", "-c", '[ $RANK = 1 ] || "$@"', "-", DLAUNCH, *ONE_NODE)
     assert_all_reduced(3, run.run(*outer, mpi_program))
-    assert run.run(*outer, "--mpi", "none", mpi_program).lines == ["reduced 0 of 1: 1"] * 3
+    # Open MPI's worlds of one race for a folder if they share it.
+    apart = ("sh", "-c", f"TMPDIR=$(mktemp -d) exec {mpi_program}")
+    assert run.run(*outer, "--mpi", "none", *apart).lines == ["reduced 0 of 1: 1"] * 3
+    assert run.run(*outer, "--nproc-per-node", 1, *apart).lines == ["reduced 0 of 1: 1"]
+
+
+def test_a_second_mpi_init_within_a_rank_is_pointed_out(run):
+    rank = "for _ in 1 2; do echo cmd=init pmi_version=1 >&$PMI_FD; read <&$PMI_FD; done; exec sleep 600"
+    run.start("--nproc-per-node", 2, "bash", "-c", rank).wait_for(r"warning: rank \d on \S+ has called MPI_Init again")
+
+
+@in_debians
+def test_jaxs_variables_leave_mpi_working(run, mpi_program):
+    assert_all_reduced(3, run.run(*ONE_NODE, "--framework", "jax", mpi_program))
 
 
 @in_debians
@@ -197,6 +212,7 @@ def test_the_variables_of_a_launcher_that_has_gone_do_not_leak_in(run, mpi_progr
         ([], False, False),
         (["--mpi", "pmi1"], True, False),
         (["-n", 1], True, True),
+        (["-N", 2], True, True),
         ([*THREE_NODES, "--per-node"], False, False),
     ],
 )
@@ -207,7 +223,7 @@ def test_what_is_offered(run, flags, pmi1, pmix):
     assert column(ranks, "PMIX_RANK") == (numbers if pmix else nothing)
     assert ("I_MPI_PMI_LIBRARY" in ranks[0]["env"]) == (not pmi1)
     assert column(ranks, "OMPI_COMM_WORLD_RANK") == (
-        numbers if {"--mpi", "-n"} & {*flags} and (pmi1 or pmix) else nothing
+        numbers if {"--mpi", "-n", "-N"} & {*flags} and (pmi1 or pmix) else nothing
     )
 
 
@@ -261,3 +277,18 @@ def test_each_role_is_an_mpi_world_of_its_own(run, mpi_program):
     roles = "".join(f'[roles.r{size}]\ncommand = "{mpi_program}"\nnproc-per-node = {size}\n' for size in (2, 3))
     sums = [line.partition(" of ")[2] for line in run.run("--job", run.script("job.toml", roles)).lines]
     assert sorted(sums) == ["2: 3"] * 2 + ["3: 6"] * 3
+
+
+@pytest.mark.parametrize(("mpi", "wrong"), [("openmpi-4", "pmi1"), ("mpich-4", "pmix")], indirect=["mpi"])
+def test_the_wrong_protocol_is_pointed_out(run, mpi_program, wrong):
+    # Only one rank calls it, since Open MPI's worlds of one race for a folder.
+    job = run.run("--nproc-per-node", 2, "--mpi", wrong, "--wrap", "true", "--wrap-ranks", 1, mpi_program)
+    assert "each rank was a world of one; leave out --mpi" in job.err
+
+
+@in_debians
+def test_a_silent_mpi_job_is_not_sent_to_the_store(run, mpi_program):
+    job = run.start(*ONE_NODE, "--stall-warning", SHORT_TIMEOUT, mpi_program, "pause")
+    job.ready(3)
+    job.wait_for("dlaunch: no output for 5 s")
+    assert "MASTER_ADDR" not in job.err

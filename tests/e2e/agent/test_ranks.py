@@ -152,7 +152,9 @@ def test_only_rank_0_reads_standard_input(run):
 def test_ranks_inherit_no_descriptors_and_no_signal_settings(run):
     job = run.spawn("sh", "-c", f"trap '' INT PIPE CHLD; exec {DLAUNCH} grep -E 'Sig(Blk|Ign)' /proc/self/status")
     assert job.finish().out.split()[1::2] == ["0" * 16] * 2
-    assert run.run(*LOCAL, "ls", "/proc/self/fd").lines == sorted(["0", "1", "2", "3"] * 2)
+    assert run.run(*LOCAL, "--mpi", "none", "ls", "/proc/self/fd").lines == sorted(["0", "1", "2", "3"] * 2)
+    but_for_mpi = "exec {PMI_FD}>&-; exec ls /proc/self/fd"
+    assert run.run(*LOCAL, "bash", "-c", but_for_mpi).lines == sorted(["0", "1", "2", "3"] * 2)
 
 
 def test_closed_standard_streams_do_no_harm(run):

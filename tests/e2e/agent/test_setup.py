@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -34,6 +35,8 @@ def test_ranks_get_exactly_what_it_leaves(run, mode):
     plain = described(run.run(*flags, *DESCRIBE, env=env))
     job = run.run(*flags, "--setup", text, *DESCRIBE, env=env)
     per_launch = {"MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_HEARTBEAT_FILE", "PYTHONPATH"}
+    per_launch |= {"DLAUNCH_SERVED_RANK", "PMI_FD", "PMIX_NAMESPACE"}
+    per_launch |= {name for name in plain[0]["env"] if re.match("PMIX_SERVER_URI|OMPI_MCA_btl_.*_backing", name)}
     for before, after in zip(plain, described(job), strict=True):
         names = {name for name, _ in before["env"].items() ^ after["env"].items()} - per_launch
         changes = {name: after["env"].get(name) for name in names}

@@ -170,7 +170,7 @@ def test_a_dry_run_shows_each_role(run):
 
 @pytest.mark.parametrize("on_term", ["exit 7", ""])
 def test_a_service_is_stopped_when_the_others_have_ended(run, on_term):
-    service = shell(f"trap '{on_term}' TERM; sleep 600 & touch up; wait", service=True, **{"shutdown-timeout": "200ms"})
+    service = shell(f"trap '{on_term}' TERM; sleep 600 & : >up; wait", service=True, **{"shutdown-timeout": "200ms"})
     job = run.report(*job_file(run, server=service, a=shell(after("up")), b=shell("true")), code=0)
     assert job.messages == ""
     assert job.json["role"] is None and job.json["world_size"] == 3
@@ -199,7 +199,7 @@ def test_one_report_names_the_role_that_failed(run, service):
 
 def test_the_role_that_failed_first_is_blamed_although_it_ends_last(run):
     # Rank 1 of `slow` outlasts its TERM until the job's stop has reached `witness`.
-    lingering = f"trap 'touch failed' TERM; touch up; {{ {after('stopped')}; }} 2>&-"
+    lingering = f"trap ': >failed' TERM; : >up; {{ {after('stopped')}; }} 2>&-"
     slow = shell(f"if [ $RANK = 0 ]; then {after('up')}; exit 5; fi; {lingering}", **{"nproc-per-node": 2})
     witness = shell(f"trap 'touch stopped; exit 1' TERM; echo ready witness 0 $$; {after('never')}")
     job = run.start(*job_file(run, victim=shell(f"{after('go')}; exit 1"), slow=slow, witness=witness))
@@ -256,6 +256,25 @@ def test_usr1_reaches_every_role_but_the_services(run):
     assert job.finish().out.count("saved") == 2
 
 
+@pytest.mark.parametrize("target", ["agent", "rank"])
+def test_a_service_outlives_a_usr1_that_a_scheduler_sends_it(run, target):
+    job = run.start(*job_file(run, a=shell(after("go")), server={"command": HOLD, "service": True}))
+    rank = held_pids(job, 1)["server", 0]
+    os.kill(agent_of(rank) if target == "agent" else rank, signal.SIGUSR1)
+    run.outlast(0.5)
+    run.script("go", "")
+    assert job.finish().messages == ""
+
+
+def test_a_roles_own_port_is_kept_also_where_the_top_has_the_same(run):
+    port = free_port()
+    roles = {
+        "a": {"command": "true", "master-port": free_port()},
+        "b": shell("echo $MASTER_PORT", **{"master-port": port}),
+    }
+    assert run.run(*job_file(run, {"master-port": port}, **roles)).out == f"{port}\n"
+
+
 def test_the_roles_lines_stay_whole_behind_a_slow_reader(run):
     flood = {"command": [sys.executable, "-c", "import os\nfor _ in range(400): print(os.environ['ROLE_NAME'] * 9999)"]}
     words = shlex.join(map(str, [DLAUNCH, *job_file(run, a=flood, b=flood)]))
@@ -300,3 +319,9 @@ def test_a_job_with_roles_can_be_detached(run):
     follower.wait_for("role b: rank 0 .* exit code 3")
     await_exit(supervisor)
     assert job.status()["exit_code"] == 3
+
+
+def test_a_misspelt_variable_or_a_forgotten_flag_is_named(run):
+    words = job_file(run, reward={"command": "true"}, a={"command": "echo '%{DLAUNCH_ROLE_REWRD_ADDR}:80'"})
+    assert re.search("role a names 'DLAUNCH_ROLE_REWRD_ADDR'.*DLAUNCH_ROLE_REWARD_ADDR", run.run(*words, code=2).err)
+    assert "write --job before it" in run.run(words[1], code=126).err

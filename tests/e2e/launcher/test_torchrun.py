@@ -25,7 +25,7 @@ os.write(1, f"out {rank} loss=1,2\\nout {rank} other\\n".encode())
 os.write(2, f"err {rank} warning\\nerr {rank} other\\n".encode())
 """
 # What dlaunch adds, and what is made up anew for each job.
-OURS = re.compile(r"DLAUNCH_.*|NODE_RANK|NNODES")
+OURS = re.compile(r"DLAUNCH_.*|NODE_RANK|NNODES|PMIX?_.*|OMPI_MCA_.*|MPIR_CVAR_PMI_VERSION")
 FRESH = {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"}
 
 

@@ -153,7 +153,7 @@ TEST_CASE("mpirun's default hostfile counts only where dlaunch is in mpirun's pl
 
     const Plan without_total = planned("", environment).plan;
     CHECK(without_total.mode == Plan::Mode::alone);
-    CHECK(mentions(join(without_total.warnings, "\n"), name + " counts only with -n"));
+    CHECK(mentions(join(without_total.warnings, "\n"), name + " counts only with a flag of mpirun's"));
 
     environment["K_MPI_JOB_ROLE"] = "launcher";
     CHECK(layout_of(planned("", environment).plan) == "a:2 b:3");

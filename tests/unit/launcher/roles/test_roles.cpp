@@ -104,6 +104,7 @@ struct RolesScene {
         Words names;
         for (const Action& action : lifecycle.take_actions()) {
             if (std::holds_alternative<StartRoles>(action)) names.emplace_back("start");
+            if (const auto* said = std::get_if<Note>(&action)) note = said->text;
             if (const auto* stop = std::get_if<StopRole>(&action))
                 names.push_back(fmt::format("{} {}", stop->request.kill ? "kill" : "stop", stop->role));
             if (const auto* finish = std::get_if<Finish>(&action)) {
@@ -133,6 +134,7 @@ struct RolesScene {
     TimePoint now;
     RoleLifecycle lifecycle;
     std::string reason;
+    std::string note;
 };
 
 TEST_CASE("a service is stopped after the last other role, and may die of that as it likes") {
@@ -188,7 +190,7 @@ TEST_CASE("roles that keep failing at once pause, and a stop ends the pause") {
 TEST_CASE("a role that only lost its peer is not blamed, even if it ends first") {
     RolesScene job;
     job.end(0, RolesScene::crash(1, "ConnectionResetError"));
-    job.end(1, RolesScene::crash(7, "ValueError"));
+    job.end(1, RolesScene::crash(7, "ValueError: a bad Connection"));
     CHECK(job.end(2, job.stopped) == Words{"exit 7"});
     CHECK(job.reason == "role sampler: rank 0 failed; role trainer failed too (rank 0 failed: ConnectionResetError)");
 }
@@ -210,7 +212,12 @@ TEST_CASE(
 TEST_CASE("a service that loses its peer has failed only if the others do not finish soon") {
     RolesScene job;
     job.end(0);
-    CHECK(job.end(2, RolesScene::crash(1, "ConnectionResetError")).empty());
+    CHECK(job.end(2, RolesScene::crash(1, "ConnectionResetError: by peer")).empty());
+    CHECK(job.note.starts_with("service server has lost a connection (rank 0 failed: ConnectionResetError"));
+    SECTION("a restart is asked for meanwhile") {
+        CHECK(job.lifecycle.restart_requested("login", job.now));
+        CHECK(job.end(1, job.stopped).back() == "start");
+    }
     SECTION("they do") { CHECK(job.end(1) == Words{"exit 0"}); }
     SECTION("they do not") {
         job.lifecycle.advance_to(job.now + 10s);

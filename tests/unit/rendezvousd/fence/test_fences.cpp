@@ -1,3 +1,4 @@
+#include <csignal>
 #include <deque>
 
 #include "agent/rendezvous/fence_client.hpp"
@@ -206,4 +207,14 @@ TEST_CASE("runs say where every rank is, for uneven nodes and for tasks that wer
     CHECK(runs_of({{0, 0}, {1, 8}, {2, 16}}, 20) == std::vector<RankRun>{{0, 2, 8}, {2, 1, 4}});
     CHECK(runs_of({{0, 0}, {0, 1}, {1, 2}, {1, 3}}, 4) == std::vector<RankRun>{{0, 2, 2}});
     CHECK(runs_of({{0, 0}, {1, 1}, {0, 2}, {1, 3}}, 4) == std::vector<RankRun>{{0, 2, 1}, {0, 2, 1}});
+}
+
+TEST_CASE("a rank that was killed is blamed before one that MPI aborted for the loss of it") {
+    JobScene scene = two_nodes_with_a_stall_warning();
+    const int signal = GENERATE(SIGKILL, SIGABRT);
+    scene.from(0, RankFailed{.rank = 0, .exit_code = 15, .how = "called MPI_Abort with code 15"});
+    scene.pass(1s);
+    scene.from(1, RankFailed{.rank = 3, .signal = signal});
+    scene.from_all(Ended{});
+    CHECK(scene.sent<Verdict>(0).at(0).exit_code == (signal == SIGKILL ? 137 : 15));
 }
