@@ -21,7 +21,7 @@ from _thread import _count, allocate_lock, get_ident, get_native_id, start_new_t
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType, TracebackType
+    from types import FrameType
     from typing import Any
 
 # agent/watch/hooked_process.cpp has the same numbers and names.
@@ -54,36 +54,38 @@ def fatal_backend_error() -> "BaseException | None":
     return error if names_backend else None
 
 
-def has_ended_program(traceback: "TracebackType | None") -> bool:
-    """Whether an exception has left the outermost frame. One that was caught there has let that frame go on."""
-    return (
-        traceback is not None and traceback.tb_frame.f_back is None and traceback.tb_frame.f_lasti == traceback.tb_lasti
-    )
-
-
 class MpiExit:
     """On the way out of a rank that has failed, mpi4py would wait in MPI_Finalize for ranks that wait for this one."""
 
     def __init__(self) -> None:
-        self.last_exit: SystemExit | None = None
+        # Of the last sys.exit: its code, the outermost frame, and that frame's instruction then.
+        self.last_exit: tuple[int, FrameType, int] | None = None
         # Python tells no exit handler its code.
         sys.exit = self.exit  # type: ignore[assignment]
 
     def exit(self, status: "Any" = None, /) -> None:
-        self.last_exit = SystemExit(status)
-        raise self.last_exit
+        frame = sys._getframe()
+        while frame.f_back:
+            frame = frame.f_back
+        self.last_exit = (status if isinstance(status, int) else int(status is not None), frame, frame.f_lasti)
+        raise SystemExit(status)
 
-    def abort_if_failed(self) -> None:
-        mpi = sys.modules.get("mpi4py.MPI")
-        if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.Get_size() == 1:
-            return
+    def find_code(self) -> int:
         # pytest and debuggers set that too, for exceptions that have not come so far.
         error = getattr(sys, "last_traceback", None)
         if error is not None and error.tb_frame.f_back is None and not hasattr(sys, "ps1"):
-            mpi._set_abort_status(1)  # As `python -m mpi4py` does.
-        elif self.last_exit is not None and has_ended_program(self.last_exit.__traceback__):
-            code = self.last_exit.code
-            mpi._set_abort_status(code if isinstance(code, int) else int(code is not None))
+            return 1
+        if self.last_exit is None:
+            return 0
+        code, frame, instruction = self.last_exit
+        # If the program has caught it, that frame has gone on.
+        return code if frame.f_lasti == instruction else 0
+
+    def abort_if_failed(self) -> None:
+        mpi = sys.modules.get("mpi4py.MPI")
+        code = self.find_code()
+        if code and mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+            mpi._set_abort_status(code)  # As `python -m mpi4py` does.
 
 
 class Hook:
