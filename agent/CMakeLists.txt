@@ -1,5 +1,6 @@
 add_library(dlaunch_agent STATIC)
-dlaunch_embed_script(dlaunch_agent process/preload_script "${PROJECT_SOURCE_DIR}/python/dlaunch/preload.py")
+dlaunch_embed_script(dlaunch_agent process/preload_script
+  "${PROJECT_SOURCE_DIR}/python/dlaunch/preload.py" "${PROJECT_SOURCE_DIR}/python/dlaunch/preload_auto.py")
 dlaunch_embed_script(dlaunch_agent process/setup_script "${CMAKE_CURRENT_SOURCE_DIR}/process/setup_script.sh")
 set(hook "${PROJECT_SOURCE_DIR}/python/dlaunch/hook")
 dlaunch_embed_script(dlaunch_agent watch/hook_sources

@@ -70,12 +70,14 @@ void PmixService::start_server() {
         const PmixJob job = describe_pmix_job(world_);
         auto [own, theirs] = make_socket_pair();
         // It is not tied to this process, since it must clean up if this one is killed.
-        server_.emplace(ChildProcess::Options{.words = {"/proc/self/exe", std::string{pmix_server_flag}},
-                                              .environment = std::move(environment),
-                                              .tied = false,
-                                              .conversation = theirs.get()});
-        errors_watch_.emplace(loop_, server_->output());
-        link_.emplace(loop_, std::move(own)).send(encode_pmix(job));
+        server_ = std::make_unique<ChildProcess>(
+            ChildProcess::Options{.words = {"/proc/self/exe", std::string{pmix_server_flag}},
+                                  .environment = std::move(environment),
+                                  .tied = false,
+                                  .conversation = theirs.get()});
+        errors_watch_ = std::make_unique<Watch>(loop_, server_->output());
+        link_ = std::make_unique<Link>(loop_, std::move(own));
+        link_->send(encode_pmix(job));
     } catch (const Failure& failure) {
         fail(failure.what());
         return;

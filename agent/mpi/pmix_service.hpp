@@ -34,10 +34,10 @@ private:
     MpiEvents events_;
     State state_ = State::unneeded;
     PmixRelay relay_;
-    std::optional<ChildProcess> server_;
-    std::optional<Watch> errors_watch_;
+    std::unique_ptr<ChildProcess> server_;
+    std::unique_ptr<Watch> errors_watch_;
     std::string errors_;
-    std::optional<Link> link_;
+    std::unique_ptr<Link> link_;
     Timer deadline_;
     Callback ended_;
 };

@@ -35,7 +35,8 @@ void add_tensorflow_variables(const std::vector<std::string>& listeners, const R
     constexpr std::size_t longest_variable = 131'000;
     const Json config{{"cluster", Json::object({{"worker", listeners}})},
                       {"task", {{"type", "worker"}, {"index", parse_integer(environment.at("RANK")).value_or(0)}}}};
-    if ((environment["TF_CONFIG"] = config.dump()).size() <= longest_variable) return;
+    environment["TF_CONFIG"] = config.dump();
+    if (environment["TF_CONFIG"].size() <= longest_variable) return;
     reject_input("TF_CONFIG for {} workers is longer than Linux allows a variable to be; run fewer, with --per-node",
                  listeners.size());
 }

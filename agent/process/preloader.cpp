@@ -22,9 +22,13 @@ std::string write_template_script(const Command& command, const std::string& nam
                                   const std::filesystem::path& script) {
     if (!command.is_python || (command.words.size() == interpreter_words + 1 && !is_file(command.words.back())))
         return fmt::format("{} is not a Python file or module", quote(name));
-    const UniqueFd file{::open(script.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
-    const int error = file ? write_all(file.get(), preload_script()) : errno;
-    return error == 0 ? "" : fmt::format("cannot write {}: {}", quote(script.native()), error_text(error));
+    for (const auto& [path, text] :
+         {std::pair{script, preload_script()}, {script.parent_path() / "preload_auto.py", preload_auto_script()}}) {
+        const UniqueFd file{::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
+        if (const int error = file ? write_all(file.get(), text) : errno; error != 0)
+            return fmt::format("cannot write {}: {}", quote(path.native()), error_text(error));
+    }
+    return {};
 }
 
 std::string as_frame(const std::vector<std::string>& fields) {
@@ -108,12 +112,15 @@ std::size_t Preloader::receive(std::string_view bytes) {
 
 void Preloader::hear(const std::vector<std::string>& words, std::string_view line) {
     const std::vector<std::string> rest{words.begin() + 2, words.end()};
+    const std::string text = printable(trim(line.substr(line.find(words[1]) + words[1].size())), 400);
     if (words[1] == "ready") {
         state_ = State::ready;
         readers_ = from_assignments(rest);
         proceed();
+    } else if (words[1] == "note") {
+        if (spec_.verbosity >= 0) sink_.say(fmt::format("--preload auto on {} {}", this_host(), text));
     } else if (words[1] != "forked") {
-        give_up(printable(trim(line.substr(line.find(words[1]) + words[1].size())), 400));
+        give_up(text);
     } else if (cancelled_orders_ > 0) {
         --cancelled_orders_;
     } else {

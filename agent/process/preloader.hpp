@@ -71,5 +71,6 @@ private:
 };
 
 [[nodiscard]] std::string_view preload_script();
+[[nodiscard]] std::string_view preload_auto_script();
 
 }  // namespace dlaunch

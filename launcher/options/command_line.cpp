@@ -45,22 +45,20 @@ void add_switch(CLI::App& app, const char* names, const char* help) {
 
 // clang-format off
 void declare_options(CLI::App& app) {
-    app.option_defaults()->group("Common options");
+    app.option_defaults()->group("Everyday options");
     add_value(app, "--nnodes", "N|MIN:MAX", "nodes (all that are allocated or listed)");
     add_value(app, "--nproc-per-node", "N", "ranks per node, gpu, cpu or auto (one per GPU)");
     add_value(app, "--hosts", "LIST", "start over ssh on a:8,b:8 or gpu[01-16]");
-    add_value(app, "--hostfile", "FILE", "the same, one host per line");
-    add_switch(app, "-m,--module", "PROGRAM is a Python module");
     add_value(app, "-x,--env", "NAME[=VALUE]", "set a variable for the ranks; repeatable");
     add_switch(app, "-l,--label", "tag each line with its rank and host");
-    add_value(app, "--log-dir", "DIR", "where --tee 3 keeps a log for each rank");
     add_value(app, "--max-restarts", "N", "start all ranks again after a failure (0)");
     add_value(app, "--hang-timeout", "TIME", "show the stacks of a silent job, and end it");
-    add_value(app, "--preload", "MODULES", "import these once per node, and fork the ranks");
+    add_value(app, "--preload", "MODULES", "import these once per node, or auto; then fork");
     add_switch(app, "--detach", "leave the job running, and print its id");
     add_switch(app, "--dry-run", "print the plan and why; =json for scripts");
 
     app.option_defaults()->group("Hosts");
+    add_value(app, "--hostfile", "FILE", "as --hosts, with one host per line");
     add_value(app, "-n,--total-ranks", "N", "ranks in the whole job, as for mpirun");
     add_value(app, "--include", "LIST", "use only these hosts and GPUs: a@b:0,2");
     add_value(app, "--exclude", "LIST", "leave these hosts and GPUs out");
@@ -70,6 +68,7 @@ void declare_options(CLI::App& app) {
     add_switch(app, "--standalone", "this node only, whatever the scheduler says");
 
     app.option_defaults()->group("The program");
+    add_switch(app, "-m,--module", "PROGRAM is a Python module");
     add_switch(app, "--no-python", "PROGRAM is an executable, whatever its name");
     add_switch(app, "--run-path", "PROGRAM is a Python file, whatever its name");
     add_value(app, "--chdir", "DIR", "where the ranks run; only the nodes need have it");
@@ -126,6 +125,7 @@ void declare_options(CLI::App& app) {
     add_value(app, "--requeue", "N", "then, and on preemption, go back into Slurm's queue, at most N times");
 
     app.option_defaults()->group("Output and input");
+    add_value(app, "--log-dir", "DIR", "where --tee 3 keeps a log for each rank");
     add_value(app, "-r,--redirects", "STREAMS", "to log files: 1 stdout, 2 stderr, 3 both; by local rank, 0:1,1:3");
     add_value(app, "-t,--tee", "STREAMS", "the same, and to the console too");
     add_value(app, "--local-ranks-filter", "LIST", "show only these local ranks");

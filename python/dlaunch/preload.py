@@ -5,9 +5,9 @@ dlaunch carries this file inside its executable, and it must run on Python 3.8.
     python -u preload.py MODULES (SCRIPT | -m MODULE | -c CODE) [ARGS...]
 
 All three standard streams start as one socket to the agent. The template answers in lines that begin with "dlaunch":
-"ready" and each NAME=MODULE that was read, "declined" and why, or "forked" and the pids. An order is a 32-bit
-length and NUL-separated fields, with a rank's three streams, its gate and perhaps its socket for PMI-1 attached; an
-empty one forks those so far.
+"ready" and each NAME=MODULE that was read, "declined" and why, "note" and a line for the user, or "forked" and the
+pids. An order is a 32-bit length and NUL-separated fields, with a rank's three streams, its gate and perhaps its socket
+for PMI-1 attached; an empty one forks those so far.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ except ImportError:
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator
+    from typing import Any, Callable, Iterator, NoReturn
 
 PR_SET_PDEATHSIG = 1
 PR_SET_PTRACER = 0x59616D61
@@ -47,6 +47,14 @@ SWITCHES = ("-m", "-c")
 HOOK = getattr(sys.modules.get("_dlaunch_hook"), "hook", None)
 # A scheduler may send these to every process of the job, and they are meant for the ranks.
 RANK_SIGNALS = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")}
+# Those that `auto` lets no import read, unless the template has them. The agent checks all others.
+RANK_VARIABLES = {
+    *("RANK", "LOCAL_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT", "PMI_RANK", "PMI_SIZE", "PMIX_RANK"),
+    *("TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE", "DLAUNCH_ATTEMPT", "DLAUNCH_LOCAL_RANK"),
+}
+# Among the modules: the program's own imports; and in a second try, those that the first has found shareable.
+AUTO = "auto"
+CHOSEN = "auto:chosen"
 
 
 class Declined(Exception):
@@ -90,7 +98,7 @@ def pose_as_program(words: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def noting_reads(readers: dict[str, str]) -> Iterator[None]:
+def noting_reads(readers: dict[str, str], on_read: Callable[[str], None] | None = None) -> Iterator[None]:
     """Notes who asks for a variable by name, or for the arguments. Copying the whole environment does not count."""
 
     def note(name: str) -> None:
@@ -103,6 +111,8 @@ def noting_reads(readers: dict[str, str]) -> Iterator[None]:
         ):
             frame = frame.f_back
         readers.setdefault(name, str(frame.f_globals.get("__name__")))
+        if on_read:
+            on_read(name)
 
     class Arguments(list):  # type: ignore[type-arg]
         def __getitem__(self, index: Any) -> Any:
@@ -137,8 +147,13 @@ def noting_reads(readers: dict[str, str]) -> Iterator[None]:
         kind.__getitem__, kind.__iter__ = get, iterate
 
 
+def ask_module(module: str, function: str) -> bool:
+    """False if it has not been imported, or not as far as that function."""
+    return bool(getattr(sys.modules.get(module), function, bool)())
+
+
 def cuda_is_initialised() -> bool:
-    if "torch.cuda" in sys.modules and sys.modules["torch.cuda"].is_initialized():
+    if ask_module("torch.cuda", "is_initialized"):
         return True
     try:
         # torch.cuda.is_available() is enough to spoil a fork, and only the driver knows of that.
@@ -154,7 +169,12 @@ def fork() -> int:
         return os.fork()
 
 
-def check_threads() -> None:
+def list_threads() -> set[str]:
+    return set(os.listdir("/proc/self/task"))
+
+
+def has_lasting_thread(known: set[str]) -> bool:
+    """Whether a thread beside the known ones is still there after a fork."""
     # OpenBLAS and others end their pools when they see a fork, and start them again on demand.
     child = fork()
     if child == 0:
@@ -162,26 +182,89 @@ def check_threads() -> None:
     os.waitpid(child, 0)
     # A thread that has been joined can stay listed for a moment.
     for _ in range(20):
-        if len(os.listdir("/proc/self/task")) == 1:
-            return
+        if list_threads() <= known:
+            return False
         time.sleep(0.005)
-    raise Declined("the imports left a second thread running, which a forked rank would lack")
+    return True
 
 
-def import_all(modules: list[str]) -> dict[str, str]:
-    readers: dict[str, str] = {}
-    with noting_reads(readers):
-        for module in modules:
-            try:
-                importlib.import_module(module)
-            except BaseException as error:
-                raise Declined(f"importing {module} failed: {type(error).__name__}: {error}") from error
+def mpi_is_initialised() -> bool:
+    return ask_module("mpi4py.MPI", "Is_initialized")
+
+
+def check_can_fork() -> None:
     if cuda_is_initialised():
         raise Declined("the imports initialised CUDA, which does not survive a fork")
-    if "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].Is_initialized():
+    if mpi_is_initialised():
         raise Declined("the imports called MPI_Init, which each rank must do for itself")
-    check_threads()
+    if has_lasting_thread({str(os.getpid())}):
+        raise Declined("the imports left a second thread running, which a forked rank would lack")
+
+
+class FaultFinder:
+    """Tells of each thing that spoils a fork once, when it is new."""
+
+    def __init__(self) -> None:
+        self.threads = list_threads()
+        self.checks = {"initialises CUDA": cuda_is_initialised, "calls MPI_Init": mpi_is_initialised}
+
+    def __call__(self) -> str:
+        faults = [fault for fault, check in self.checks.items() if check()]
+        self.checks = {fault: check for fault, check in self.checks.items() if fault not in faults}
+        if not list_threads() <= self.threads and has_lasting_thread(self.threads):
+            faults.append("starts a thread")
+            self.threads = list_threads()
+        return faults[0] if faults else ""
+
+
+class NotAllShareable(Exception):
+    """Its arguments are a line for the user, and the modules that can be shared."""
+
+
+def import_programs_own(words: list[str], readers: dict[str, str]) -> None:
+    auto = runpy.run_path(os.path.join(os.path.dirname(__file__), "preload_auto.py"))
+    imports = auto["find_imports"](words)
+    trial = auto["ImportTrial"](FaultFinder())
+    known = set(os.environ)
+
+    def on_read(name: str) -> None:
+        if name in RANK_VARIABLES and name not in known:
+            trial.blame_running_module(f"reads {name}")
+
+    with noting_reads(readers, on_read):
+        trial.run(imports)
+    if trial.faults:
+        module, fault = next(iter(trial.faults.items()))
+        others = f"; {len(trial.faults)} modules are like that" if len(trial.faults) > 1 else ""
+        raise NotAllShareable(f"leaves to each rank what needs {module}, which {fault}{others}", trial.shareable())
+
+
+def import_all(modules: list[str], words: list[str]) -> dict[str, str]:
+    readers: dict[str, str] = {}
+    for module in modules:
+        if module == AUTO:
+            import_programs_own(words, readers)
+            continue
+        with noting_reads(readers):
+            try:
+                for name in read_file(f"{__file__}.chosen").decode().split() if module == CHOSEN else [module]:
+                    importlib.import_module(name)
+            except BaseException as error:
+                raise Declined(f"importing {name} failed: {type(error).__name__}: {error}") from error
+    check_can_fork()
     return readers
+
+
+def start_again(agent: _socket.socket, modules: list[str], command: list[str], environment: dict[str, str]) -> NoReturn:
+    """No import can be undone, so a new Python takes this one's place."""
+    for stream in range(3):
+        os.dup2(agent.fileno(), stream)
+    again = ",".join(CHOSEN if module == AUTO else module for module in modules)
+    os.execve(sys.executable, [sys.executable, "-u", __file__, again, *command], environment)
+
+
+def tell(agent: _socket.socket, word: str, text: str) -> None:
+    agent.sendall(f"dlaunch {word} {text.splitlines()[0]}\n".encode(errors="replace"))
 
 
 def receive(agent: _socket.socket, size: int, descriptors: list[int]) -> bytes:
@@ -322,13 +405,21 @@ def serve() -> tuple[list[str], str]:
         HOOK.postpone()
     pose_as_program(words)
     before = dict(os.environ)
-    script = os.path.abspath(words[0])  # An import may change the directory.
+    directory = os.getcwd()  # An import may change it.
+    script = os.path.abspath(words[0])
     try:
         if words[0] not in SWITCHES and b"\0" in read_file(script):
             raise Declined("the program is an archive or compiled, and not Python source")
-        readers = import_all(modules.split(","))
+        readers = import_all(modules.split(","), words)
+    except NotAllShareable as outcome:
+        reason, chosen = outcome.args
+        tell(agent, "note", reason)
+        with open(f"{__file__}.chosen", "w") as file:
+            file.write(" ".join(chosen))
+        os.chdir(directory)
+        start_again(agent, modules.split(","), words, before)
     except Declined as why:
-        agent.sendall(b"dlaunch declined %s\n" % str(why).partition("\n")[0].encode(errors="replace"))
+        tell(agent, "declined", str(why))
         os._exit(0)
     set_by_imports = {name for name, value in os.environ.items() if before.get(name) != value}
     import_output = [os.pread(file, os.fstat(file).st_size, 0) for file in output_files]

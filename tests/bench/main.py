@@ -10,6 +10,7 @@ import idle
 import install
 import mpi
 import output
+import preload
 import recovery
 import rendezvous
 import startup
@@ -20,7 +21,7 @@ from results import Comparison, as_table
 
 BENCHMARKS = {
     module.__name__: module.measure
-    for module in (startup, mpi, recovery, failover, store, rendezvous, output, idle, install, watching)
+    for module in (startup, mpi, preload, recovery, failover, store, rendezvous, output, idle, install, watching)
 }
 NAMES = [*BENCHMARKS, "diagnosis", "goodput"]
 CHART = ROOT / "docs/benchmarks.svg"
