@@ -13,6 +13,7 @@ import output
 import preload
 import recovery
 import rendezvous
+import scale
 import startup
 import store
 import watching
@@ -21,7 +22,7 @@ from results import Comparison, as_table
 
 BENCHMARKS = {
     module.__name__: module.measure
-    for module in (startup, mpi, preload, recovery, failover, store, rendezvous, output, idle, install, watching)
+    for module in (startup, mpi, preload, recovery, failover, store, rendezvous, scale, output, idle, install, watching)
 }
 NAMES = [*BENCHMARKS, "diagnosis", "goodput"]
 CHART = ROOT / "docs/benchmarks.svg"

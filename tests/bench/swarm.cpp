@@ -2,17 +2,23 @@
 //
 // Each has the real Lifecycle, its own TLS link from its own address in 10.1.0.0/16, and the real check of the path to
 // the first node's store. Their GPUs and ranks are made up. Once every agent holds a Round, and those give each rank
-// out once, prints the seconds that it took and the bytes that the links carried; ends the job when its input ends.
+// out once, prints the seconds that it took and the bytes that the links carried. Then does the same for each line of
+// its input, and ends the job when that ends:
+//
+//   fence BYTES     Every agent brings that much for each of its ranks to an MPI fence, and checks the result.
+//   idle SECONDS    Only heartbeats pass.
+//   looks COUNT     The ranks begin to train, and the daemon looks at their collectives that often.
+//   restart         A rank fails, and every agent gets a new Round.
 
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <deque>
 #include <iostream>
 
 #include "agent/lifecycle.hpp"
+#include "agent/rendezvous/fence_client.hpp"
 #include "agent/rendezvous/prober.hpp"
 #include "agent/rendezvous/rank_store.hpp"
 #include "common/failure.hpp"
@@ -22,12 +28,13 @@
 #include "common/os/secret_file.hpp"
 #include "common/overloaded.hpp"
 #include "common/version.hpp"
+#include "tests/bench/made_up_ranks.hpp"
 #include "tests/bench/tcp_bytes.hpp"
 
 namespace dlaunch {
 namespace {
 
-constexpr int ranks_per_agent = 8;
+constexpr int ranks_per_agent = MadeUpRanks::per_node;
 /// Both ends of a probe are in this process, which has too few descriptors for all at once.
 constexpr int most_probes = 256;
 /// One thread would otherwise keep the last callers waiting past their own deadline.
@@ -44,11 +51,13 @@ Join join_of(int node, int agents) {
               .node_rank = node,
               .ranks = ranks_per_agent,
               .role = defaults.role,
+              .max_restarts = 1,
               .heartbeat_timeout = defaults.heartbeat_timeout,
               .join_timeout = defaults.join_timeout,
               .addresses = {address_of(node)},
               .library_addresses = {address_of(node), address_of(node)},
               .report = {.version = std::string{version}, .gpus = ranks_per_agent},
+              .stall_warning = MadeUpRanks::stall_warning,
               .program = "train.py"};
     for (int gpu = 0; gpu < ranks_per_agent; ++gpu) join.report.gpu_claims.push_back("GPU-" + random_hex(18));
     for (const char* name : {"GPU model", "driver version", "working directory", "program"})
@@ -59,12 +68,50 @@ Join join_of(int node, int agents) {
 class Swarm {
 public:
     Swarm(const SocketAddress& daemon, const std::string& secret, int agents)
-        : daemon_{daemon}, key_{secret}, agents_{agents}, holders_(static_cast<std::size_t>(agents)) {
+        : daemon_{daemon}, key_{secret}, agents_{agents}, ranks_{agents, std::nullopt, Clock::now()} {
         for (int node = 0; node < agents; ++node) nodes_.emplace_back(loop_, node, agents);
     }
 
     void gather() {
         for (int dialers = 0; dialers < most_dialers; ++dialers) start_next();
+        loop_.run();
+    }
+
+    void fence(std::size_t bytes_per_rank) {
+        const auto entry_of = [&](const Node& node) {
+            return std::string(bytes_per_rank * ranks_per_agent, static_cast<char>(node.number));
+        };
+        std::string all;
+        for (const Node& node : nodes_) all += entry_of(node);
+        int waiting = agents_;
+        for (Node& node : nodes_) {
+            node.fences.enter("PMIx", entry_of(node), [&](const std::string& result) {
+                if (result != all) reject_input("an agent got a wrong result of its fence");
+                if (--waiting == 0) loop_.stop();
+            });
+        }
+        loop_.run();
+    }
+
+    void await_looks(std::size_t count) {
+        for (Node& node : nodes_) {
+            node.lifecycle.observe({.attempt = attempt_, .has_collectives = true});
+            act(node);
+        }
+        answers_left_ = count * nodes_.size();
+        loop_.run();
+    }
+
+    void idle(Duration time) {
+        Timer end{loop_};
+        end.at(Clock::now() + time, [this] { loop_.stop(); });
+        loop_.run();
+    }
+
+    void restart() {
+        seated_ = 0;
+        nodes_.front().lifecycle.rank_failed({.attempt = attempt_++, .exit_code = 1}, Clock::now());
+        act(nodes_.front());
         loop_.run();
     }
 
@@ -95,6 +142,12 @@ private:
         Coroutine dialing;
         std::optional<Prober> prober;
         std::unique_ptr<Link> link;
+        int rounds = 0;
+        FenceClient fences = make_fence_client(0);
+
+        FenceClient make_fence_client(int attempt) {
+            return {attempt, [this](const JobMessage& message) { link->send(encode_job(message)); }};
+        }
     };
 
     void start_next() {
@@ -102,20 +155,23 @@ private:
     }
 
     void act(Node& node) {
-        const Overloaded perform{[&](const action::Dial&) { node.dialing.start(connect(node)); },
-                                 [&](action::Send& send) {
-                                     if (auto* join = std::get_if<Join>(&send.message))
-                                         join->report.clock_ms = wall_clock_ms();
-                                     node.link->send(encode_job(send.message));
-                                 },
-                                 [&](const OpenStore& order) { node.lifecycle.answer(open_store(order)); },
-                                 [&](const Probe& order) {
-                                     waiting_probes_.emplace_back(&node, order);
-                                     start_probes();
-                                 },
-                                 [&](const Round& round) { take(node, round.placement); },
-                                 [&](const action::Exit& exit) { leave(node, exit.verdict); },
-                                 [](const auto&) {}};
+        const Overloaded perform{
+            [&](const action::Dial&) { node.dialing.start(connect(node)); },
+            [&](action::Send& send) {
+                if (auto* join = std::get_if<Join>(&send.message)) join->report.clock_ms = wall_clock_ms();
+                node.link->send(encode_job(send.message));
+            },
+            [&](const OpenStore& order) { node.lifecycle.answer(open_store(order)); },
+            [&](const Probe& order) {
+                waiting_probes_.emplace_back(&node, order);
+                start_probes();
+            },
+            [&](const Round& round) { take(node, round); },
+            [&](const FenceResult& piece) { node.fences.receive(piece); },
+            [&](const Inquire& question) { answer(node, question); },
+            [&](const action::StopRanks&) { node.lifecycle.ranks_ended(ranks_per_agent, Clock::now()); },
+            [&](const action::Exit& exit) { leave(node, exit.verdict); },
+            [](const auto&) {}};
         for (auto actions = node.lifecycle.take_actions(); !actions.empty(); actions = node.lifecycle.take_actions()) {
             for (Action& action : actions) std::visit(perform, action);
         }
@@ -166,12 +222,20 @@ private:
         }
     }
 
-    void take(const Node& node, const Placement& placement) {
-        if (!node.prober || placement.world_size != agents_ * ranks_per_agent ||
-            placement.first_rank != node.number * ranks_per_agent ||
-            ++holders_.at(static_cast<std::size_t>(node.number)) > 1) {
+    void answer(Node& node, const Inquire& question) {
+        // The first question of the next look shows that the daemon is done with the last.
+        if (answers_left_-- == 0) loop_.stop();
+        for (RankStatus& part : split_status(ranks_.answer(node.number, question, Clock::now())))
+            node.lifecycle.send(std::move(part));
+    }
+
+    void take(Node& node, const Round& round) {
+        if (!node.prober || round.placement.world_size != agents_ * ranks_per_agent ||
+            round.placement.first_rank != node.number * ranks_per_agent || round.attempt != attempt_ ||
+            node.rounds++ != attempt_) {
             reject_input("agent {} got a wrong round", node.number);
         }
+        node.fences = node.make_fence_client(attempt_);
         if (++seated_ == agents_) loop_.stop();
     }
 
@@ -186,7 +250,7 @@ private:
     Key key_;
     int agents_;
     std::string job_ = random_hex(8);
-    std::vector<int> holders_;
+    MadeUpRanks ranks_;
     EventLoop loop_;
     std::optional<RankStore> store_;
     std::deque<Node> nodes_;
@@ -194,6 +258,8 @@ private:
     std::size_t started_ = 0;
     int probes_ = 0;
     int seated_ = 0;
+    int attempt_ = 0;
+    std::size_t answers_left_ = SIZE_MAX;
 };
 
 int run(const std::vector<std::string>& arguments) {
@@ -206,11 +272,29 @@ int run(const std::vector<std::string>& arguments) {
     static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     Swarm swarm{
         {*address, static_cast<std::uint16_t>(*port)}, read_secret_file(argument(2)), static_cast<int>(*agents)};
-    const TimePoint start = Clock::now();
-    swarm.gather();
-    const std::chrono::duration<double> took = Clock::now() - start;
-    std::cout << took.count() << ' ' << swarm.bytes_carried() << '\n' << std::flush;
-    if (!read_all(STDIN_FILENO, 1)) return 1;
+    std::uint64_t carried = 0;
+    const auto measure = [&](const auto& work) {
+        const TimePoint start = Clock::now();
+        work();
+        const std::chrono::duration<double> took = Clock::now() - start;
+        const std::uint64_t before = std::exchange(carried, swarm.bytes_carried());
+        std::cout << took.count() << ' ' << carried - before << '\n' << std::flush;
+    };
+    measure([&] { swarm.gather(); });
+    std::size_t amount = 0;
+    for (std::string command; std::cin >> command;) {
+        if (command == "restart") {
+            measure([&] { swarm.restart(); });
+        } else if (command == "fence" && std::cin >> amount) {
+            measure([&] { swarm.fence(amount); });
+        } else if (command == "looks" && std::cin >> amount) {
+            measure([&] { swarm.await_looks(amount); });
+        } else if (command == "idle" && std::cin >> amount) {
+            measure([&] { swarm.idle(std::chrono::seconds{amount}); });
+        } else {
+            reject_input("swarm does not understand {}", quote(command));
+        }
+    }
     swarm.end_job();
     return 0;
 }

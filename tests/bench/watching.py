@@ -74,7 +74,7 @@ def time_verdicts() -> list[Comparison]:
     whole = Comparison("With the looks that led to it", "ms")
     for _ in range(VERDICT_TURNS):
         for verdict in ("missing", "astray", "slow"):
-            figures = subprocess.check_output([BIN / "for-tests/verdict-time", verdict]).split()
+            figures = subprocess.check_output([BIN / "for-tests/verdict-time", verdict, "1250"]).split()
             for comparison, seconds in zip((last, whole), figures, strict=True):
                 comparison.add(verdict, 1000 * float(seconds))
     return [last, whole]

@@ -45,8 +45,9 @@ public:
     }
 
     static std::string bytes_of(int agent, int fence) {
-        return std::string(static_cast<std::size_t>((agent + fence) % 3) * fence_piece_bytes,
-                           static_cast<char>('a' + agent + fence));
+        std::string bytes(static_cast<std::size_t>((agent + fence) % 3) * fence_piece_bytes,
+                          static_cast<char>('a' + agent + fence));
+        return bytes;
     }
 
     /// Returns what each agent got from each fence.
