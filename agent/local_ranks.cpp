@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "agent/node/mpich_memory.hpp"
 #include "agent/plan/hook_variables.hpp"
 #include "agent/plan/old_pytorch.hpp"
 #include "common/failure.hpp"
@@ -113,10 +114,14 @@ void LocalRanks::serve_mpi(const AttemptStart& attempt) {
     const auto note = [this](const std::string& line) {
         if (spec_.verbosity >= 0) sink_.say(line);
     };
+    const auto pmi1_began = [this](const std::string& store_name) {
+        pmi1_store_ = store_name;
+        keeper_.send(Pmi1Began{store_name});
+    };
     mpi_ = std::make_unique<MpiService>(
         loop_, attempt.mpi, describe_mpi_world(spec_, survey_, attempt.round, keeper_.scratch_folder().path()),
         survey_.environment, spec_.stall_warning, *fences_,
-        MpiService::Handlers{std::bind_front(&LocalRanks::report_mpi_failure, this), failed, note});
+        MpiService::Handlers{std::bind_front(&LocalRanks::report_mpi_failure, this), failed, note, pmi1_began});
 }
 
 void LocalRanks::report_mpi_failure(int rank, int exit_code, std::string how) {
@@ -345,6 +350,7 @@ void LocalRanks::lose_keeper(const std::string& how) {
     // First, since the server would be killed with the ranks. Removing their shared memory does not need them dead.
     end_mpi_then([this] {
         keeper_.end(Keeper::Ending::killed, [this] {
+            if (!pmi1_store_.empty()) remove_mpich_memory(pmi1_store_);
             end();
             handlers_.act();
         });

@@ -95,6 +95,8 @@ private:
     std::unique_ptr<FenceClient> fences_;
     /// Null unless dlaunch serves MPI in this attempt.
     std::unique_ptr<MpiService> mpi_;
+    /// For the shared memory that a lost keeper can no longer remove.
+    std::string pmi1_store_;
     RankStarter starter_;
     Timer act_soon_;
     /// The keeper's reports pass through it, and so keep their order.

@@ -21,6 +21,8 @@ void add_pmi1_variables(const MpiWorld& world, int rank, Environment& environmen
     environment["PMI_SIZE"] = std::to_string(world.size);
     // MPICH 5 refuses to choose when it sees the variables of both protocols.
     environment["MPIR_CVAR_PMI_VERSION"] = "1";
+    // Intel MPI would take the places of Slurm's tasks for those of the ranks.
+    if (environment.contains("SLURM_NODELIST")) environment.emplace("I_MPI_NODEMAP_ALGORITHM", "pmi_process_mapping");
 }
 
 /// These are what PMIx_server_setup_fork gives. They are written out so that the server can wait until it is needed.

@@ -50,6 +50,8 @@ void MpiService::introduce(int rank, Environment& environment) const {
 }
 
 void MpiService::initialized(const std::string& protocol, int rank) {
+    if (protocol == "PMI-1" && handlers_.pmi1_began)
+        std::exchange(handlers_.pmi1_began, nullptr)(name_pmi1_store(world_));
     if (stopping_) return;
     if (roll_call_.is_inside(rank) && !std::exchange(has_warned_of_second_init_, true)) {
         handlers_.note(

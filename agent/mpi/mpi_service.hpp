@@ -20,6 +20,8 @@ public:
         /// The ranks cannot be served.
         std::function<void(const std::string&)> failed;
         std::function<void(const std::string&)> note;
+        /// Once, before the first rank that asks through PMI-1 gets its answer.
+        std::function<void(const std::string& store_name)> pmi1_began;
     };
 
     /// `environment` is what the ranks inherit. It and `fences` must outlive this. Throws a Failure.

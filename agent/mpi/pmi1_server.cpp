@@ -35,8 +35,10 @@ std::string describe_process_mapping(const std::vector<RankRun>& runs) {
     return runs.empty() || text.size() >= longest ? "" : text + ")";
 }
 
+std::string name_pmi1_store(const MpiWorld& world) { return fmt::format("dlaunch-{:08x}", stable_hash(world.name)); }
+
 Pmi1Server::Pmi1Server(const MpiWorld& world, Reply reply, MpiEvents events)
-    : store_name_{fmt::format("dlaunch-{:08x}", stable_hash(world.name))},
+    : store_name_{name_pmi1_store(world)},
       world_size_{world.size},
       own_ranks_{world.own_ranks},
       reply_{std::move(reply)},

@@ -37,7 +37,6 @@ private:
     void enter_barrier(int rank);
     void leave_barrier(std::string_view pairs);
 
-    /// MPICH 5 names its shared memory after it, so each world needs its own. Other users can see that name.
     std::string store_name_;
     int world_size_;
     int own_ranks_;
@@ -55,5 +54,8 @@ private:
 
 /// The value of PMI_process_mapping, which covers every rank; empty if it does not fit one.
 [[nodiscard]] std::string describe_process_mapping(const std::vector<RankRun>& runs);
+
+/// MPICH 5 names its shared memory after the store, so each world needs its own. Other users can see that name.
+[[nodiscard]] std::string name_pmi1_store(const MpiWorld& world);
 
 }  // namespace dlaunch

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "agent/evidence/process_status.hpp"
+#include "agent/node/mpich_memory.hpp"
 #include "agent/process/children.hpp"
 #include "agent/process/descriptor_sender.hpp"
 #include "agent/process/rank_lease.hpp"
@@ -63,8 +64,9 @@ public:
         }
     }
 
-    void kill_all() const {
+    void kill_all() {
         kill_descendants([](pid_t) { return true; }, children_);
+        remove_shared_memory();
     }
 
     /// Unread bytes would turn the close into a reset, which proves nothing.
@@ -137,6 +139,7 @@ private:
                        [&](AllSpawned&) { start_orders_.push_back({std::move(message), {}}); },
                        [&](HoldLink&) { daemon_link_ = std::move(take_passed()[0]); },
                        [&](ReleaseLink&) { daemon_link_.reset(); },
+                       [&](Pmi1Began& began) { pmi1_store_ = std::move(began.store_name); },
                        [&](StopRanks& stop) {
                            start_ranks();  // None begins if they were waiting for the lease.
                            ranks_.defer_stop(stop.deferred);
@@ -150,6 +153,10 @@ private:
                        [](auto&) {}},
             message);
         if (lease_.state(Clock::now()) != RankLease::State::held) start_ranks();
+    }
+
+    void remove_shared_memory() {
+        if (!pmi1_store_.empty()) remove_mpich_memory(std::exchange(pmi1_store_, {}));
     }
 
     void suspend(bool suspended) {
@@ -204,6 +211,7 @@ private:
             lease_ = {};
             if (std::exchange(holding_, false)) signal_trees(children_.read(), SIGCONT);
             relay_ = {};
+            remove_shared_memory();
             daemon_link_.reset();
         }
         // Never blocks: the agent may be frozen.
@@ -232,6 +240,7 @@ private:
     std::string unsent_;
     std::deque<RankProcesses::Streams> passed_;
     UniqueFd daemon_link_;
+    std::string pmi1_store_;
 };
 
 }  // namespace

@@ -49,6 +49,11 @@ struct KillTemplate {};
 struct HoldLink {};
 struct ReleaseLink {};
 
+/// A rank has begun to use this PMI-1 store, and may leave shared memory behind.
+struct Pmi1Began {
+    std::string store_name;
+};
+
 /// Signals each rank's process group, and kills what is left after `grace`.
 struct StopRanks {
     int signal = 0;
@@ -119,7 +124,7 @@ struct Cleared {
 
 using KeeperMessage = std::variant<SpawnRank, AllSpawned, StopRanks, SignalRanks, Lease, RankExited, LeaseRanOut,
                                    SpawnFailed, Cleared, RankStarted, AdoptRank, KillTemplate, HoldLink, ReleaseLink,
-                                   SuspendRanks, SignalUnhandled, ScriptKilled>;
+                                   SuspendRanks, SignalUnhandled, ScriptKilled, Pmi1Began>;
 
 [[nodiscard]] std::string encode_keeper(const KeeperMessage& message);
 [[nodiscard]] std::optional<KeeperMessage> decode_keeper(std::string_view body);

@@ -46,6 +46,7 @@ def test_under_slurm(run, slurm, mpi_program, command):
 
 
 @pytest.mark.parametrize(("mpi", "plugin"), [("mpich-4", "pmi2"), ("openmpi-4", "pmix")], indirect=["mpi"])
+@pytest.mark.parametrize("slurm_version", [[]], ids=["installed"])  # The newest is built without PMIx.
 def test_srun_still_serves_its_own_tasks_and_those_that_a_rank_starts(run, slurm, mpi_program, plugin):
     # One node, since Slurm's PMIx plug-in does not work where nodes share /tmp.
     tasks = f"srun --overlap --mpi={plugin} -n3 --ntasks-per-node=3"

@@ -11,6 +11,11 @@ COMMAND = [word.strip('"') for word in re.search(r"command: \[(.*)\]", MANIFEST)
 SLOTS = int(re.search(r"slotsPerWorker: (\d+)", MANIFEST)[1])
 WORKERS = [f"train-worker-{index}.train-worker.default.svc" for index in range(2)]
 WORKER_ADDRESSES = "".join(f"10.77.0.{node} {name}\n" for node, name in enumerate(WORKERS, 1))
+# One write, since an unbuffered print makes one for each piece.
+TRAIN = r"""
+import os
+os.write(1, f"{os.environ['RANK']} {os.uname().nodename} {os.environ['NCCL_DEBUG']}\n".encode())
+"""
 
 # For each mpiImplementation: a line of the hostfile, and the variables for that file, for ssh and for the slots.
 OPERATOR = {
@@ -37,7 +42,7 @@ def launcher_variables(run, implementation):
 
 
 def start_launcher(run, cluster, variables, *flags):
-    run.script("train.py", "import os\nprint(os.environ['RANK'], os.uname().nodename, os.environ['NCCL_DEBUG'])\n")
+    run.script("train.py", TRAIN)
     assert COMMAND[0] == "dlaunch"
     return run.spawn(*cluster.on("login"), cluster.dlaunch, *flags, *COMMAND[1:], env=variables)
 

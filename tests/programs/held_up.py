@@ -100,7 +100,7 @@ if trouble in ("slow", "uneven"):
         time.sleep(0.4 if is_late else 0.02)
         dist.all_reduce(done)
         if rank == 0:
-            print("step", number)
+            print(f"step {number}")
         if done[0]:
             break
     if trouble == "uneven":
@@ -125,5 +125,5 @@ else:
     step()
 while os.path.exists("stay"):
     time.sleep(0.05)
-print("finished", rank)
+print(f"finished {rank}")
 dist.destroy_process_group()

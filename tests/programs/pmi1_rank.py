@@ -36,4 +36,4 @@ for owner in range(size):
         assert ask(f"get kvsname=a key={owner}-{key}")["value"] == value_of(owner, key)
 ask("barrier_in")
 ask("finalize")
-print("shared", rank)
+print(f"shared {rank}")

@@ -89,7 +89,7 @@ def main():
     host, _, port = os.environ["NCCL_RAS_ADDR"].rpartition(":")
     listener = socket.create_server((host, int(port)), reuse_port=True)
     threading.Thread(target=serve, args=(listener, pids), daemon=True).start()
-    print("ready", rank, os.getpid(), flush=True)
+    print(f"ready {rank} {os.getpid()}", flush=True)
     if rank == 2 and trouble == "stopped":
         os.kill(os.getpid(), signal.SIGSTOP)
     await_file("end")

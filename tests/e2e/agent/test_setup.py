@@ -91,7 +91,7 @@ def test_its_python_beats_the_one_that_pip_installed_dlaunch_for(run):
 
 def test_preload_imports_under_its_variables(run):
     run.script("lib/early.py", "import os\nSEEN, PID = os.environ['FROM_SETUP'], os.getpid()\n")
-    run.script("train.py", "import early, os\nprint(early.SEEN, early.PID != os.getpid())\n")
+    run.script("train.py", "import early, os\nprint(f'{early.SEEN} {early.PID != os.getpid()}')\n")
     text = f"export PYTHONPATH=$PWD/lib FROM_SETUP=yes PYTHON_EXEC={sys.executable}"
     job = run.run("--setup", text, "--preload", "early", "--nproc-per-node", 2, "train.py")
     assert job.lines == ["yes True"] * 2 and job.messages == ""

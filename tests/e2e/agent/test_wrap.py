@@ -141,7 +141,10 @@ def test_the_host_needs_neither_the_program_nor_python(run, program, env, words)
 
 def test_preload_forks_the_ranks_that_are_not_wrapped(run):
     run.script("early.py", "import os\nPID = os.getpid()\n")
-    run.script("train.py", "import early, os\nprint(os.environ['RANK'], early.PID != os.getpid(), os.getenv('W'))\n")
+    run.script(
+        "train.py",
+        "import early, os\nprint(' '.join([os.environ['RANK'], str(early.PID != os.getpid()), str(os.getenv('W'))]))\n",
+    )
     flags, env = ["--nproc-per-node", 2, "--preload", "early", "--wrap", "env W=yes"], {"PYTHON_EXEC": sys.executable}
     some = run.run(*flags, "--wrap-ranks", 0, "train.py", env=env)
     assert (some.lines, some.messages) == (["0 False yes", "1 True None"], "")
