@@ -8,7 +8,7 @@ import time
 from programs import DLAUNCH, PYTHON, ROOT, TORCHRUN
 from results import Comparison
 
-TURNS = 5
+TURNS = 3
 
 
 def time_run(command: list[str], python: str) -> float:
